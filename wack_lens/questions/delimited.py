@@ -1,0 +1,88 @@
+"""Parses CSV and TSV as spreadsheets and scripts write them."""
+
+import csv
+import io
+from collections.abc import Iterator
+from typing import Any
+
+from wack_lens.errors import WackError
+from wack_lens.questions.columns import Wanted, find, fold, fold_header
+
+MAX_TITLE_LINES = 50
+
+
+class Cell(str):
+    """Text from a format that has no lists, so that it may spell one out."""
+
+    __slots__ = ()
+
+
+def delimited_rows(
+    text: str, wanted: Wanted, usual_delimiter: str
+) -> tuple[list[tuple[int, dict[str, Any]]], list[str]]:
+    """The numbered rows below the header, and the header's names."""
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    lines = io.StringIO(text).readlines()
+    if not text.strip():
+        return [], []
+    start, delimiter, header = _find_header(lines, wanted, usual_delimiter)
+    names = fold_header(header, wanted)
+    while names and not names[-1]:
+        names.pop()
+    if not all(find(group, names) for group in wanted):
+        return [], names
+    # "a, b" in the header shows that the space belongs to the delimiter, not to the cells.
+    spaced = len(names) > 1 and all(name.startswith(" ") for name in header[1 : len(names)])
+    quoting = csv.QUOTE_NONE if delimiter == "\t" and _has_bare_quotes(lines[start:]) else csv.QUOTE_MINIMAL
+    rows = []
+    for number, cells in _records(
+        lines, start + 1, delimiter=delimiter, skipinitialspace=spaced, quoting=quoting
+    ):
+        repeats_header = len(names) > 1 and [fold(cell) for cell in cells[: len(names)]] == names
+        if repeats_header or not any(cell.strip() for cell in cells):
+            continue
+        if any(cell.strip() for cell in cells[len(names) :]):
+            raise WackError(
+                f"Line {number} has {len(cells)} cells under a header of {len(names)}; "
+                f"put double quotes around a cell that holds {delimiter!r}."
+            )
+        rows.append((number, {name: Cell(cell) for name, cell in zip(names, cells, strict=False) if name}))
+    return rows, [name for name in names if name]
+
+
+def _find_header(lines: list[str], wanted: Wanted, usual_delimiter: str) -> tuple[int, str, list[str]]:
+    """The first line, and the delimiter, that give the most wanted columns; failing that, the most cells."""
+    readings = []
+    for index, line in enumerate(lines[: MAX_TITLE_LINES + 1]):
+        for delimiter in dict.fromkeys([usual_delimiter, ",", ";", "\t", "|"]):
+            cells = next(csv.reader([line], delimiter=delimiter), [])
+            cells = [cell.replace('"', "") for cell in cells]
+            names = {fold(cell) for cell in cells} - {""}
+            found = sum(find(group, names) is not None for group in wanted)
+            if names and found == len(wanted):
+                return index, delimiter, cells
+            readings.append(((found, min(len(names), 2)), (index, delimiter, cells)))
+    return max(readings, key=lambda reading: reading[0])[1]
+
+
+def _has_bare_quotes(lines: list[str]) -> bool:
+    """Whether a cell goes on after its closing quote, as in TSV that was joined with no quoting at all."""
+    try:
+        for _ in csv.reader(lines, delimiter="\t", strict=True):
+            pass
+    except csv.Error:
+        return len({line.count("\t") for line in lines if line.strip()}) == 1
+    return False
+
+
+def _records(lines: list[str], start: int, **dialect: Any) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines[start:], strict=True, **dialect)
+    number = start + 1
+    try:
+        for cells in reader:
+            yield number, cells
+            number = start + reader.line_num + 1
+    except csv.Error:
+        raise WackError(
+            f'Line {number} has a quoted cell that does not end at its closing quote; write " inside one as "".'
+        ) from None

@@ -1,0 +1,73 @@
+"""Questions from Hugging Face datasets, with the paper's two prepared as it prepares them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from wack_lens.errors import WackError
+from wack_lens.questions.columns import fold, fold_header, require
+from wack_lens.questions.question import Question
+from wack_lens.questions.records import Layout, from_rows
+from wack_lens.questions.values import as_text
+
+# Repository and configuration. rc.nocontext is TriviaQA without its gigabytes of evidence documents.
+PAPER_DATASETS: dict[str, tuple[str, str | None]] = {
+    "triviaqa": ("mandarjoshi/trivia_qa", "rc.nocontext"),
+    "nq": ("google-research-datasets/nq_open", None),
+}
+PAPER_LIMIT = 30_000
+
+
+def hub_questions(name: str, layout: Layout, split: str | None, config: str | None) -> list[Question]:
+    """The distinct questions of one split, "train" unless another is named."""
+    repository, usual_config = PAPER_DATASETS.get(name, (name, None))
+    split = split or "train"
+    rows = _rows(_load(repository, config or usual_config, split), layout, repository)
+    if name == "nq":
+        # A longer list may hold the parts of one answer, and then no one item is right.
+        rows = ((number, row) for number, row in rows if len(row.get("answer") or ()) <= 1)
+    questions = from_rows(rows, layout, f"{repository} ({split})", "row")
+    if name == "nq":
+        questions = [replace(q, question=q.question.removesuffix("?") + "?") for q in questions]
+    if name in PAPER_DATASETS:
+        questions = [_with_lower_case(question) for question in questions]
+    return questions
+
+
+def _with_lower_case(question: Question) -> Question:
+    """A gold in capitals takes more tokens than its lower case, which a limit on tokens may still admit."""
+    lowered = tuple(gold.lower() for gold in question.answers if gold.isupper())
+    return replace(question, answers=question.answers + lowered) if lowered else question
+
+
+def _load(repository: str, config: str | None, split: str) -> Any:
+    import datasets
+
+    try:
+        return datasets.load_dataset(repository, config, split=split, trust_remote_code=False)
+    # The failures of datasets, the Hub client and its HTTP library have no common base.
+    except Exception as error:
+        cause = (
+            " ".join(str(error.__cause__ or error).split())[:400].removesuffix(".") or type(error).__name__
+        )
+        raise WackError(
+            f"{repository!r} is not a file, and loading it as a dataset failed: {cause}."
+        ) from error
+
+
+def _rows(dataset: Any, layout: Layout, repository: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    names = dict(zip(fold_header(dataset.column_names, layout.wanted), dataset.column_names, strict=True))
+    require(layout.wanted, names, repository)
+    # Other columns may hold whole documents or images, which are never decoded.
+    paths = {fold(name) for group in layout.wanted for name in group} | {"aliases", "relation"}
+    used = {name: names[name] for name in names if name in paths or name in {p.split(".")[0] for p in paths}}
+    classes = {name: getattr(dataset.features[column], "names", None) for name, column in used.items()}
+    number = 0
+    for batch in dataset.select_columns(list(used.values())).iter(batch_size=1000):
+        for cells in zip(*(batch[column] for column in used.values()), strict=True):
+            number += 1
+            row = dict(zip(used, cells, strict=True))
+            for name, labels in classes.items():
+                if labels:  # A ClassLabel stores an index, and -1 for no label.
+                    row[name] = labels[row[name]] if row[name] not in {None, -1} else None
+            yield number, as_text(row)

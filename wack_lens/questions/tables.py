@@ -1,0 +1,133 @@
+"""Reads the rows of a JSONL, JSON, CSV, TSV or Parquet file, with every scalar as text."""
+
+import gzip
+import io
+import os
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, Any, Literal, NamedTuple, cast
+
+from wack_lens.errors import WackError
+from wack_lens.questions.columns import Wanted, fold_header, require
+from wack_lens.questions.delimited import delimited_rows
+from wack_lens.questions.json_rows import json_rows
+from wack_lens.questions.values import as_text
+
+MAX_FILE_BYTES = 512 << 20
+MAX_LINE_BYTES = 16 << 20
+MAX_ROWS = 2_000_000
+
+FORMATS = {
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".parquet": "parquet",
+}
+
+
+class Table(NamedTuple):
+    """Numbered rows. `unit` says what the numbers count: Parquet, for one, has no lines."""
+
+    rows: list[tuple[int, dict[str, Any]]]
+    columns: list[str]
+    unit: Literal["line", "row"]
+
+
+def read_rows(path: str | os.PathLike[str], required: Sequence[str]) -> list[tuple[int, dict[str, Any]]]:
+    """Each row with its line number, under lower-case headers, with its whitespace untouched.
+
+    Every row has the `required` keys; a cell that is absent or null is None. Blank rows are left out.
+    """
+    table = read_table(Path(path), [[name] for name in required])
+    absent = dict.fromkeys(fold_header(required, []))
+    return [(number, absent | row) for number, row in table.rows]
+
+
+def file_format(path: Path) -> str | None:
+    """The format that the file's name stands for."""
+    return FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+
+
+def read_table(path: Path, wanted: Wanted) -> Table:
+    """The file's rows, provided that it has some and has the wanted columns."""
+    path = path.expanduser()
+    try:
+        table = _parse(path, wanted)
+    except WackError as error:
+        raise WackError(f"{path}: {error}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise WackError(f"{path} is not UTF-8 text (line {line}); save it as UTF-8.") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise WackError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+    if table.columns:
+        require(wanted, table.columns, path)
+    if not table.rows:
+        raise WackError(f"{path} has no rows.")
+    return table
+
+
+def _parse(path: Path, wanted: Wanted) -> Table:
+    kind = file_format(path)
+    if kind is None:
+        path.stat()  # A missing file is the likelier mistake, and is reported first.
+        raise WackError(f"The name must end in {', '.join(FORMATS)}, with or without .gz.")
+    with _open(path) as file:
+        _check_size(file, by_line=kind in {"jsonl", "csv", "tsv"})
+        file.seek(0)
+        if kind == "parquet":
+            return _parquet(file, wanted)
+        text = io.TextIOWrapper(file, encoding="utf-8-sig").read()
+    if "\0" in text:
+        raise WackError("The file holds NUL bytes, so it is not UTF-8 text; save it as UTF-8.")
+    if kind in {"csv", "tsv"}:
+        return Table(*delimited_rows(text, wanted, "\t" if kind == "tsv" else ","), "line")
+    rows, unit = json_rows(text, wanted)
+    return Table(rows, list(dict.fromkeys(name for _, row in rows for name in row)), unit)
+
+
+def _open(path: Path) -> IO[bytes]:
+    return cast(IO[bytes], gzip.open(path)) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
+def _check_size(file: IO[bytes], by_line: bool) -> None:
+    """Refuses an outsized file before any of it is kept in memory."""
+    size = lines = line_size = 0
+    while chunk := file.read(1 << 20):
+        size += len(chunk)
+        if size > MAX_FILE_BYTES:
+            raise WackError(f"The file holds more than {MAX_FILE_BYTES >> 20} MiB.")
+        if not by_line:
+            continue
+        first, last = chunk.find(b"\n"), chunk.rfind(b"\n")
+        if line_size + (len(chunk) if first < 0 else first) > MAX_LINE_BYTES:
+            raise WackError(f"Line {lines + 1} is longer than {MAX_LINE_BYTES >> 20} MiB.")
+        line_size = line_size + len(chunk) if last < 0 else len(chunk) - last - 1
+        lines += chunk.count(b"\n")
+        if lines > MAX_ROWS:
+            raise WackError(f"The file has more than {MAX_ROWS:,} lines.")
+
+
+def _parquet(file: IO[bytes], wanted: Wanted) -> Table:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        parquet = pq.ParquetFile(file)
+        meta = parquet.metadata
+        if meta.num_rows > MAX_ROWS:
+            raise WackError(f"The file has more than {MAX_ROWS:,} rows.")
+        if sum(meta.row_group(i).total_byte_size for i in range(meta.num_row_groups)) > MAX_FILE_BYTES:
+            raise WackError(f"The file holds more than {MAX_FILE_BYTES >> 20} MiB.")
+        table = parquet.read(use_threads=False)
+    except pa.ArrowException as error:
+        raise WackError(f"The file is not readable Parquet ({error}).") from None
+    names = fold_header(table.column_names, wanted)
+    # Widened to a Python float, the float32 3.14 would read 3.140000104904175.
+    columns = [c.cast(pa.string()).cast(pa.float64()) if c.type == pa.float32() else c for c in table.columns]
+    cells = zip(*(as_text(column.to_pylist()) for column in columns), strict=True)
+    rows = [(number, dict(zip(names, row, strict=True))) for number, row in enumerate(cells, 1)]
+    return Table([(number, row) for number, row in rows if any(row.values())], names, "row")
