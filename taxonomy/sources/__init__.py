@@ -1,0 +1,1 @@
+"""Readers that turn each source's own files into typed samples."""

@@ -1,0 +1,78 @@
+"""FAVA's and mFAVA's rows of tagged text, or samples in LettuceDetect's form."""
+
+import re
+from functools import partial
+from typing import Any, NamedTuple
+
+from taxonomy.errors import TaxonomyError
+from taxonomy.rows import Row, read_rows
+from taxonomy.samples import Sample
+from taxonomy.sources.fava_tags import parse_tags
+from taxonomy.sources.job import Job, Rows
+
+
+class _Layout(NamedTuple):
+    context: str
+    untagged: str
+    correction: str
+
+
+# By the field that holds the tags, in order of preference. FAVA swaps its edit tags after data generation.
+_LAYOUTS = {
+    "gold_annotations": _Layout("references", "generated_text", correction="mark"),
+    "silver_annotations": _Layout("references", "generated_text", correction="mark"),
+    "annotated": _Layout("reference", "passage", correction="mark"),
+    "completion": _Layout("prompt", "prompt", correction="mark"),
+    "errored_passage": _Layout("evidence", "diversified_passage", correction="delete"),
+}
+# A training prompt goes on to quote the text under test, which must not count as its own evidence.
+_END_OF_REFERENCES = re.compile(r"Please identify all the errors|\[Text\]")
+
+
+def read(job: Job) -> Rows:
+    if job.tagged_field is not None and job.tagged_field not in _LAYOUTS:
+        raise TaxonomyError(f"{job.tagged_field!r} is not a tagged field; use {', '.join(_LAYOUTS)}.")
+    rows = read_rows(job.data_path)
+    # One choice for the whole file, so that gold and silver tags are never mixed.
+    present = {name for row in rows if isinstance(row.value, dict) for name in row.value}
+    field = job.tagged_field or next((name for name in _LAYOUTS if name in present), None)
+    if field is None and present and "answer" not in present:
+        raise TaxonomyError(f"{job.data_path}: no row has an answer or any of {', '.join(_LAYOUTS)}.")
+    for row in rows:
+        yield row.where, partial(_convert, job, row, field)
+
+
+def _convert(job: Job, row: Row, field: str | None) -> Sample:
+    fields = row.fields()
+    if field is None:
+        return job.sample(fields)
+    layout = _LAYOUTS[field]
+    answer, spans = parse_tags(
+        _text(fields, field),
+        job.taxonomy.table(job.source),
+        correction=layout.correction,
+        untagged=str(fields.get(layout.untagged, "")),
+    )
+    context = _text(fields, layout.context)
+    if field == "completion":
+        context, *rest = _END_OF_REFERENCES.split(context, maxsplit=1)
+        if not rest:
+            raise TaxonomyError("its prompt is not FAVA's, so the references cannot be told from the text.")
+    return job.sample(
+        {
+            "prompt": context,
+            "context": context,
+            "answer": answer,
+            "labels": [span.model_dump() for span in spans],
+            "split": fields.get("split") or job.split or "test",
+            "language": fields.get("language"),
+            "task_type": "generation",
+            "metadata": {"tagged_field": field},
+        }
+    )
+
+
+def _text(fields: dict[str, Any], name: str) -> str:
+    if not isinstance(fields.get(name), str):
+        raise TaxonomyError(f"the field {name!r} is missing or is not text.")
+    return fields[name]

@@ -1,0 +1,76 @@
+"""What every reader is given, and the steps that they share."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from taxonomy.errors import TaxonomyError
+from taxonomy.files import parse_sample
+from taxonomy.labels import Taxonomy
+from taxonomy.samples import OMISSION, Sample
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A valid row that makes no sample."""
+
+    reason: str
+
+
+# Each row's place, and the call that converts it. The caller decides what a row's failure means.
+Rows = Iterator[tuple[str, Callable[[], Sample | LeftOut]]]
+
+
+@dataclass(frozen=True)
+class Job:
+    source: str
+    data_path: Path
+    metadata_path: Path | None
+    taxonomy: Taxonomy
+    split: str | None
+    language: str | None
+    tagged_field: str | None
+
+    def sample(self, fields: dict[str, Any]) -> Sample:
+        """The sample with these fields, its native labels typed and its gaps filled."""
+        defaults = {
+            "dataset": self.source,
+            "context_modality": self.taxonomy.modality(self.source),
+            "split": self.split,
+            "language": self.language,
+        }
+        fields = _given(defaults) | _given(fields)
+        omission = fields.get("category") == OMISSION
+        if isinstance(fields.get("labels"), list):
+            typed = [self._typed(span) for span in fields["labels"]]
+            fields["labels"] = [span for span in typed if span["category"] != OMISSION]
+            omission = omission or len(fields["labels"]) < len(typed)
+
+        sample = parse_sample(fields)
+        context = sample.context or sample.prompt
+        metadata = sample.metadata | ({OMISSION: True} if omission else {})
+        ids = (metadata.get("source_id"), fields.get("source_id"), metadata.get("instance_id"))
+        source_id = next((str(each) for each in ids if each not in (None, "")), None)
+        metadata["source_id"] = source_id or hashlib.sha256(context.encode()).hexdigest()[:16]
+        return sample.model_copy(update={"context": context, "metadata": metadata})
+
+    def _typed(self, span: object) -> dict[str, Any]:
+        if not isinstance(span, dict):
+            raise TaxonomyError(f"a span should be an object with start, end and label, not {span!r:.60}.")
+        span = dict(span)
+        label = span.get("label") or span.pop("label_type", None)
+        if not isinstance(label, str):
+            raise TaxonomyError(f"the span {span.get('start')}:{span.get('end')} has no label.")
+        category, subcategory = self.taxonomy.map_label(self.source, label)
+        # Where the table leaves the subcategory open, one that the row gives for that category stands.
+        if subcategory is None and span.get("category") == category:
+            subcategory = span.get("subcategory")
+            if subcategory is not None:
+                self.taxonomy.describe(category, str(subcategory))
+        return span | {"label": label, "category": category, "subcategory": subcategory}
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,36 @@
+"""Rows that are samples already, with native labels, and optionally a parallel file of metadata."""
+
+from functools import partial
+
+from taxonomy.errors import TaxonomyError
+from taxonomy.rows import Row, read_rows
+from taxonomy.samples import Sample
+from taxonomy.sources.job import Job, Rows
+from taxonomy.validation import located
+
+
+def read(job: Job) -> Rows:
+    rows = read_rows(job.data_path)
+    metadata = read_rows(job.metadata_path) if job.metadata_path else [Row("", {})] * len(rows)
+    if len(metadata) != len(rows):
+        unpaired = max(rows, metadata, key=len)[min(len(rows), len(metadata))]
+        raise TaxonomyError(
+            f"{unpaired.where}: it has no partner, since {job.data_path} has {len(rows)} rows "
+            f"and {job.metadata_path} has {len(metadata)}."
+        )
+    for row, about in zip(rows, metadata, strict=True):
+        yield row.where, partial(_convert, job, row, about)
+
+
+def _convert(job: Job, row: Row, about: Row) -> Sample:
+    fields = row.fields()
+    with located(about.where):
+        added = about.fields()
+    own = fields.get("metadata") or {}
+    if not isinstance(own, dict):
+        raise TaxonomyError(f"metadata should be an object, not {own!r:.60}.")
+    sample = job.sample(fields | {"metadata": own | added})
+    # The one sign that a join by position has slipped.
+    if added.get("is_hallucinated") is False and sample.labels:
+        raise TaxonomyError(f"it has spans, but {about.where} says it is clean; keep the files in one order.")
+    return sample

@@ -1,0 +1,1 @@
+"""Synthetic samples, made by injecting known faults into real code and documents."""

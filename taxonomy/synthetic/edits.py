@@ -1,0 +1,41 @@
+"""A fault is one edit to an answer that was faithful."""
+
+from dataclasses import dataclass
+from random import Random
+
+
+@dataclass(frozen=True)
+class Fault:
+    """`clean[start:end]` becomes `wrong`, which may be an insertion."""
+
+    clean: str
+    start: int
+    end: int
+    wrong: str
+
+    @property
+    def answer(self) -> str:
+        return self.clean[: self.start] + self.wrong + self.clean[self.end :]
+
+    @property
+    def offsets(self) -> tuple[int, int]:
+        """Where the wrong text stands in `answer`, without the white space around it."""
+        start = self.start + len(self.wrong) - len(self.wrong.lstrip())
+        return start, start + len(self.wrong.strip())
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """A context, a request, and the faults that its answer admits, by native label."""
+
+    context: str
+    question: str
+    faults: dict[str, list[Fault]]
+
+
+def other_number(number: str, rng: Random) -> str:
+    """The number with one digit changed, so that its form gives nothing away."""
+    digits = [index for index, character in enumerate(number) if character.isdigit()]
+    # A round number stays round, and none gains a leading zero.
+    index = rng.choice([index for index in digits if number[index] != "0"] or digits[-1:])
+    return number[:index] + rng.choice("123456789".replace(number[index], "")) + number[index + 1 :]
