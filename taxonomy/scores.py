@@ -1,6 +1,6 @@
 """Precision, recall and F1 by example, by character, and by character with its category."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -75,7 +75,8 @@ def score_table(gold: Sequence[Sample], predicted: Sequence[Sequence[Span]]) -> 
     rows = []
     for key in sorted(groups, key=lambda key: (key[0], key[1], key[2] != ALL, key[2])):
         samples = [gold[index] for index in groups[key]]
-        scores, floor = sum((each[index] for index in groups[key]), Scores()), _floor(samples)
+        scores = sum((each[index] for index in groups[key]), Scores())
+        floor = _floor(samples, scores)
         is_typed = all(span.category for sample in samples for span in sample.labels)
         for level in ("example", "span", "typed") if is_typed else ("example", "span"):
             counts = getattr(scores, level)
@@ -123,10 +124,16 @@ def _covered(spans: Iterable[Span]) -> int:
     return total
 
 
-def _floor(samples: Sequence[Sample]) -> Scores:
-    def flag_everything(category: str | None) -> Scores:
-        spans = [[Span(start=0, end=len(s.answer), category=category)] if s.answer else [] for s in samples]
-        return score(samples, spans)
-
-    categories = {span.category for sample in samples for span in sample.labels} or {None}
-    return max(map(flag_everything, categories), key=lambda scores: scores.typed.overlap)
+def _floor(samples: Sequence[Sample], scores: Scores) -> Scores:
+    """What flagging every character would score. The gold counts are those of any other prediction."""
+    answers = sum(bool(sample.answer) for sample in samples)
+    characters = sum(len(sample.answer) for sample in samples)
+    by_category: Counter[str | None] = Counter()
+    for sample in samples:
+        for category in {span.category for span in sample.labels}:
+            by_category[category] += _covered(span for span in sample.labels if span.category == category)
+    return Scores(
+        Counts(scores.example.gold, answers, scores.example.gold),
+        Counts(scores.span.gold, characters, scores.span.gold),
+        Counts(max(by_category.values(), default=0), characters, scores.typed.gold),
+    )

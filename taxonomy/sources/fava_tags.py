@@ -61,7 +61,16 @@ def parse_tags(
     if opened:
         raise TaxonomyError(f"<{opened[-1][0]}> is never closed.")
     text = "".join(pieces) + tagged[position:]
+    _check_no_broken_tag(text, [*label_of, *_EDITS], untagged)
     return text, [_trimmed(text, start, end, label_of[name]) for start, end, name in sorted(found)]
+
+
+def _check_no_broken_tag(text: str, names: list[str], untagged: str) -> None:
+    """A tag that lost a bracket or was cut short would pass for text, and its span for supported."""
+    name = "|".join(map(re.escape, names))
+    for broken in re.finditer(rf"</\w+|< ?/? ?(?:{name})\b|\b(?:{name})>", text, re.IGNORECASE):
+        if broken[0] not in untagged:
+            raise TaxonomyError(f"{broken[0]!r:.60} is a broken tag.")
 
 
 def _trimmed(text: str, start: int, end: int, label: str) -> Span:

@@ -42,6 +42,9 @@ class Job:
             "language": self.language,
         }
         fields = _given(defaults) | _given(fields)
+        # LettuceDetect writes "prose" into every sample that was given no modality, so that says nothing.
+        if fields["context_modality"] == "prose":
+            fields["context_modality"] = defaults["context_modality"]
         omission = fields.get("category") == OMISSION
         if isinstance(fields.get("labels"), list):
             typed = [self._typed(span) for span in fields["labels"]]

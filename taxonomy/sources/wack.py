@@ -20,11 +20,11 @@ _MONTH = "|".join(f"{month[:3]}(?:{month[3:]})?" for month in MONTHS)
 _YEAR = r"(?:1\d|20)\d\d"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 _TEMPORAL = re.compile(
-    rf"""(?:(?:in|on|the|early|late|mid|around|c\.)[ -])*
+    rf"""(?:(?:in|on|by|the|early|late|mid|around|c\.)[ -])*
     (?: {_YEAR}s? (?:\ ?(?:[-–/]+|to)\ ?\d{{2,4}})?
       | (?:{_DAY}\ (?:of\ )?)? (?:{_MONTH})\.? (?:\ {_DAY})? (?:[ ,]+\d{{3,4}})?
       | \d{{4}}-\d\d-\d\d | \d\d?[/.]\d\d?[/.]\d{{4}} | \d\d?:\d\d(?:\ ?[ap]\.?m\.?)?
-      | \d+\ ?(?:BCE?|AD|CE) | AD\ \d+ | \w+[ -]century
+      | '?\d0s | \d+\ ?(?:BCE?|AD|CE) | AD\ \d+ | \w+[ -]century
       | (?:mon|tues|wednes|thurs|fri|satur|sun)day )""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -34,7 +34,7 @@ _NUMBER_WORD = (
 )
 # A lower-case word may follow as the unit: "8 legs" is a number, "50 Cent" and "One Direction" are not.
 _NUMERICAL = re.compile(
-    rf"""(?i:about\ |approximately\ |over\ )?
+    rf"""(?i:(?:about|around|approximately|over|up\ to)\ |~)?
     (?: [-−+$€£]?\ ?\d[\d.,/]*(?:st|nd|rd|th)? | (?i:(?:{_NUMBER_WORD})(?:[ -](?:{_NUMBER_WORD}))*)\b )
     (?: \ ?% | \ ?°\ ?[CF]? | \ ?[a-z][a-z/\ ]* )?""",
     re.VERBOSE,
@@ -92,7 +92,9 @@ def _model_name(path: Path) -> str:
 
 
 def _convert(job: Job, row: Row, model: str) -> Sample | LeftOut:
-    labelled = _Labelled.model_validate(row.fields())
+    fields = row.fields()
+    check_version(fields.get("format_version", RUN_FORMAT_VERSION), RUN_FORMAT_VERSION)
+    labelled = _Labelled.model_validate(fields)
     if labelled.setting == "neutral":
         return LeftOut("neutral control")
     if labelled.label == "mixed":

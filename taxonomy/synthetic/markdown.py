@@ -132,7 +132,7 @@ def _changed_names(part: _Part, rng: Random) -> Iterator[Fault]:
     found = [
         (sentence, name)
         for sentence in part.sentences
-        for name in proper_nouns(_blanked(sentence, _CITATION))
+        for name in proper_nouns(_blanked(sentence, _CITATION, _EQUATION))
         if re.search(rf"(?<![\w/.-]){name[0]}(?![\w/-])", sentence[max(0, name.start() - 1) : name.end() + 1])
     ]
     names = sorted({name[0] for _, name in found})
