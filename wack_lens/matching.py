@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
+from decimal import Decimal
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -37,7 +38,13 @@ _INNER_APOSTROPHE = regex.compile(r"(?<=\p{L})'(?=\p{L})")
 _INITIALS = regex.compile(r"(?<![\w.])\p{L}(?:\. ?\p{L}(?=\.)|\.\p{L}\b)+")
 _THOUSANDS = regex.compile(r"(?<![\d.,])\d{1,3}(?:,\d{3})+(?!\d)")
 _POINT_ZERO = regex.compile(r"(?<=(?<![\d.])\d+)\.0+(?!\.?\d)")
-_PRONOUN_ONE = regex.compile(r"(\b(?:no|which|this|that|any)[ -]one\b|\bone of\b|\bo\b|\boh\b)")
+_SCALES = {"hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+_SCALED = regex.compile(rf"(?<![\w.,])([0-9]{{1,9}}(?:\.[0-9]{{1,9}})?) ({'|'.join(_SCALES)})\b")
+# What text2num would read as a number, though an answer does not mean one by it.
+_NOT_A_NUMBER = regex.compile(
+    r"\b((?:no|which|this|that|any)[ -]one|(?<!(?:twen|thir|for|fif|six|seven|eigh|nine)ty[ -])one of"
+    rf"|oh?|(?:{'|'.join(_SCALES)})s)\b"
+)
 _MINUS = regex.compile(r"(?<!\d )\b(?:minus|negative) (?=\d)")
 _MONTH = "(?:january|february|march|april|may|june|july|august|september|october|november|december)"
 _DAY_SUFFIX = regex.compile(
@@ -50,6 +57,7 @@ _BEFORE_LETTER = regex.compile(r"vitamin|hepatitis|type|group|class|grade|plan|l
 _AFTER_LETTER = regex.compile(r"major|minor|sharp|flat|positive|negative|and|or|is|was")
 # Golds that any sentence may hold by chance: the symbols I, As, In and He, or what is left of "The Who".
 _FUNCTION_WORD = regex.compile(r"a|an|the|i|he|she|it|we|you|who|what|that|in|at|as|on|of|to|be|is|am|no")
+_SUBJECT = regex.compile(r"i|he|she|its?|we|you|they|there|the|that")  # "no it is not", unlike "no idea"
 
 
 class _Words(NamedTuple):
@@ -57,7 +65,7 @@ class _Words(NamedTuple):
 
     full: str
     bare: str  # without articles
-    closing: frozenset[str]  # the words that end the text or stand before punctuation
+    closing: frozenset[str]  # the words that stand on their own, as at the end or before punctuation
 
 
 def match(generation: str, golds: Sequence[str], how: Literal["substring", "words"]) -> str | None:
@@ -91,7 +99,9 @@ def _holds(said: _Words, gold: _Words) -> bool:
     if not bare:
         return False
     if _FUNCTION_WORD.fullmatch(bare):
-        return bare in said.closing or (gold.full != gold.bare and gold.full in said.full)
+        if gold.full != gold.bare:
+            return gold.full in said.full or said.full == gold.bare
+        return bare in said.closing
     return gold.bare in said.bare or gold.full in said.full
 
 
@@ -114,10 +124,11 @@ def _respell(text: str) -> str:
     """One spelling for names with apostrophes, initials, numbers and days of the month."""
     text = _INNER_APOSTROPHE.sub("", text)
     text = _INITIALS.sub(lambda found: found[0].replace(".", "").replace(" ", ""), text)
-    pieces = _PRONOUN_ONE.split(text)
+    text = _THOUSANDS.sub(lambda found: found[0].replace(",", ""), text)
+    text = _SCALED.sub(lambda found: f"{Decimal(found[1]) * _SCALES[found[2]]:f}", text)
+    pieces = _NOT_A_NUMBER.split(text)
     pieces[::2] = [alpha2digit(piece, "en", threshold=0) for piece in pieces[::2]]
-    text = _THOUSANDS.sub(lambda found: found[0].replace(",", ""), "".join(pieces))
-    return _DAY_SUFFIX.sub("", _MINUS.sub("-", _POINT_ZERO.sub("", text)))
+    return _DAY_SUFFIX.sub("", _MINUS.sub("-", _POINT_ZERO.sub("", "".join(pieces))))
 
 
 def _split(text: str) -> _Words:
@@ -132,7 +143,7 @@ def _split(text: str) -> _Words:
         is_letter = word == "a" and (
             closes or _AFTER_LETTER.fullmatch(words[i + 1]) or (i and _BEFORE_LETTER.fullmatch(words[i - 1]))
         )
-        if closes or is_letter:
+        if closes or is_letter or (word == "no" and _SUBJECT.fullmatch(words[i + 1])):
             closing.add(word)
         if closes or is_letter or word not in _ARTICLES:
             bare.append(word)

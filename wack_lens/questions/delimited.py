@@ -11,12 +11,6 @@ from wack_lens.questions.columns import Wanted, find, fold, fold_header
 MAX_TITLE_LINES = 50
 
 
-class Cell(str):
-    """Text from a format that has no lists, so that it may spell one out."""
-
-    __slots__ = ()
-
-
 def delimited_rows(
     text: str, wanted: Wanted, usual_delimiter: str
 ) -> tuple[list[tuple[int, dict[str, Any]]], list[str]]:
@@ -46,7 +40,7 @@ def delimited_rows(
                 f"Line {number} has {len(cells)} cells under a header of {len(names)}; "
                 f"put double quotes around a cell that holds {delimiter!r}."
             )
-        rows.append((number, {name: Cell(cell) for name, cell in zip(names, cells, strict=False) if name}))
+        rows.append((number, {name: cell for name, cell in zip(names, cells, strict=False) if name}))
     return rows, [name for name in names if name]
 
 
@@ -84,5 +78,5 @@ def _records(lines: list[str], start: int, **dialect: Any) -> Iterator[tuple[int
             number = start + reader.line_num + 1
     except csv.Error:
         raise WackError(
-            f'Line {number} has a quoted cell that does not end at its closing quote; write " inside one as "".'
+            f'Line {number} has a quoted cell that is not closed properly; inside one, write " as "".'
         ) from None

@@ -31,7 +31,7 @@ _DECODER = json.JSONDecoder(
 
 
 def json_rows(text: str, wanted: Wanted) -> tuple[list[tuple[int, dict[str, Any]]], Literal["line", "row"]]:
-    """The records of an array, of a run of objects, or of one object that wraps them; and what numbers them."""
+    """The records of an array, a run of objects or an object that wraps them, and the numbers' unit."""
     values = []
     line, counted = 1, 0
     try:

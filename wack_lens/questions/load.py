@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 
@@ -74,4 +75,4 @@ def _means_file(source: str | os.PathLike[str]) -> bool:
 
 def _file_questions(path: Path, layout: Layout) -> list[Question]:
     table = read_table(path, layout.wanted)
-    return from_rows(table.rows, layout, path, table.unit)
+    return from_rows(table.rows, replace(layout, flat=file_format(path) in {"csv", "tsv"}), path, table.unit)

@@ -2,7 +2,7 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 
 import regex
@@ -13,6 +13,8 @@ from wack_lens.questions.values import as_text
 MAX_QUESTION_CHARS = 100_000
 MAX_GOLD_CHARS = 10_000
 
+# Left by web pages and exports. They cannot be seen, yet they change a prompt's tokens.
+_PASTED = str.maketrans("\xa0\u202f", "  ", "\0\u200b\ufeff")
 _CURLY = str.maketrans("‘’“”", "''\"\"")
 _QUOTED = regex.compile(r"(?<!\w)'([^']{1,200})'(?!\w)")
 # Operators and brackets stay: "2+2" and "2-2" are different questions.
@@ -41,7 +43,8 @@ class Question:
         text = _clean(question, "question", MAX_QUESTION_CHARS)
         if not text:
             raise WackError("The question is empty.")
-        several = isinstance(answers, Iterable) and not isinstance(answers, str | bytes | Mapping)
+        # A set has no first gold.
+        several = isinstance(answers, Iterable) and not isinstance(answers, str | bytes | Mapping | Set)
         golds = [_clean(gold, "gold answer", MAX_GOLD_CHARS) for gold in (answers if several else [answers])]
         if not any(golds):
             raise WackError("The question has no gold answer.")
@@ -86,4 +89,4 @@ def _clean(value: object, name: str, limit: int) -> str:
         raise WackError(f"The {name} is longer than {limit:,} characters.")
     if _SURROGATE.search(text):
         raise WackError(f"The {name} holds half of a Unicode character.")
-    return text.strip() if _VISIBLE.search(text) else ""
+    return text.translate(_PASTED).strip() if _VISIBLE.search(text) else ""

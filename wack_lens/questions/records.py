@@ -11,7 +11,6 @@ from typing import Any
 
 from wack_lens.errors import WackError
 from wack_lens.questions.columns import Wanted, find, fold_header, reach, require
-from wack_lens.questions.delimited import Cell
 from wack_lens.questions.question import Question, deduplicate
 from wack_lens.questions.values import as_text
 
@@ -26,10 +25,14 @@ _SHOWN_NUMBERS = 20
 
 @dataclass(frozen=True)
 class Layout:
-    """Where a row keeps its question and its golds. None stands for the usual names."""
+    """Where a row keeps its question and its golds. None stands for the usual names.
+
+    `flat` marks a format without lists, whose cells may spell one out.
+    """
 
     question_column: str | None = None
     answer_column: str | None = None
+    flat: bool = False
 
     @property
     def wanted(self) -> Wanted:
@@ -44,7 +47,10 @@ class Layout:
         names = answered if self.answer_column else ["answer", "answers", "aliases"]
         golds = []
         for name in filter(None, (find([name], row) for name in names)):
-            golds += _golds(reach(row, name), plural=name in {"answers", "aliases"})
+            value = reach(row, name)
+            if self.flat and value:
+                value = _golds_in_cell(value.strip(), plural=name in {"answers", "aliases"})
+            golds += _golds(value)
         relation = row.get("relation")
         return Question(
             reach(row, find(asked, row) or ""),
@@ -109,16 +115,14 @@ def _from_item(item: object) -> Question:
     )
 
 
-def _golds(value: Any, plural: bool) -> list[Any]:
-    if isinstance(value, Cell):
-        return _golds_in_cell(value.strip(), plural)
+def _golds(value: Any) -> list[Any]:
     if isinstance(value, list):
-        return [gold for item in value for gold in _golds(item, plural)]
+        return [gold for item in value for gold in _golds(item)]
     if isinstance(value, Mapping):
         parts = [part for name in _GOLD_FIELDS if (part := reach(value, name)) is not None]
         if not parts:
             raise WackError("The answer is a record, so name its field, as in answer.value.")
-        return _golds(parts, plural)
+        return _golds(parts)
     return [value]
 
 

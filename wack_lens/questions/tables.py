@@ -62,7 +62,7 @@ def read_table(path: Path, wanted: Wanted) -> Table:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise WackError(f"{path} is not UTF-8 text (line {line}); save it as UTF-8.") from None
     except (OSError, EOFError, zlib.error) as error:
-        raise WackError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+        raise WackError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
     if table.columns:
         require(wanted, table.columns, path)
     if not table.rows:
@@ -80,7 +80,8 @@ def _parse(path: Path, wanted: Wanted) -> Table:
         file.seek(0)
         if kind == "parquet":
             return _parquet(file, wanted)
-        text = io.TextIOWrapper(file, encoding="utf-8-sig").read()
+        with io.TextIOWrapper(file, encoding="utf-8-sig") as reader:
+            text = reader.read()
     if "\0" in text:
         raise WackError("The file holds NUL bytes, so it is not UTF-8 text; save it as UTF-8.")
     if kind in {"csv", "tsv"}:

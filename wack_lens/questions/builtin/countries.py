@@ -45,13 +45,25 @@ _CAPITALS = {
     "MN": ("Ulaanbaatar", "Ulan Bator"),
     "UA": ("Kyiv", "Kiev"),
 }
+# Whether Oceania is a continent depends on the atlas.
+_CONTINENTS = {"AF": "Africa", "AS": "Asia", "EU": "Europe", "NA": "North America", "SA": "South America"}
 _BETWEEN_CONTINENTS = "AM AZ CY EG GE ID KZ PA RU TL TR TT"
 # Recently changed, or used beside another that is as common.
 _UNSETTLED_CURRENCY = "BG CU KH LR SL SV VE ZW"
-_CURRENCY_ALIASES = {"CNY": ("renminbi", "RMB"), "GBP": ("sterling",), "RUB": ("rouble",), "BYN": ("rouble",)}
-_UNITS = {"BAM": "mark", "WST": "tala", "UZS": "som", "KGS": "som", "TMT": "manat"}
+_CURRENCY_ALIASES = {
+    "CNY": ("renminbi", "RMB"),
+    "GBP": ("sterling",),
+    "RUB": ("rouble",),
+    "BYN": ("rouble",),
+    "MNT": ("tögrög",),
+    "UZS": ("sum", "soum"),
+}
 _UNSETTLED_LANGUAGE = "BF BY KG KZ MD ME ML NE UA"
-_LANGUAGE_ALIASES = {
+LANGUAGE_ALIASES = {
+    "dv": ("Dhivehi", "Maldivian"),
+    "km": ("Cambodian",),
+    "lo": ("Laotian",),
+    "si": ("Sinhalese",),
     "fa": ("Farsi",),
     "zh": ("Mandarin",),
     "bn": ("Bengali",),
@@ -76,6 +88,27 @@ def capital_names(code: str) -> tuple[str, ...]:
     return _CAPITALS.get(code) or (countries()[code]["capital"],)
 
 
+def continent_name(code: str) -> str | None:
+    """None for a country that atlases place differently."""
+    return (
+        None if code in _BETWEEN_CONTINENTS.split() else _CONTINENTS.get(countries()[code]["continentcode"])
+    )
+
+
+@cache
+def language_names(code: str) -> tuple[str, ...]:
+    """Empty unless the country has one official language, which most of its people speak."""
+    official = {
+        tag.split("_")[0]: facts["population_percent"]
+        for tag, facts in get_global("territory_languages").get(code, {}).items()
+        if facts["official_status"] in {"official", "de_facto_official"}
+    }
+    tag = countries()[code]["languages"].split(",")[0].split("-")[0]
+    if list(official) != [tag] or official[tag] < 60 or code in _UNSETTLED_LANGUAGE.split():
+        return ()
+    return (Locale("en").languages[tag], *LANGUAGE_ALIASES.get(tag, ()))
+
+
 def questions() -> Iterator[Question]:
     for ask in (_capital, _continent, _currency, _language, _domain, _calling_code):
         for code in countries():
@@ -90,15 +123,8 @@ def _capital(code: str, name: str) -> Iterator[Question]:
 
 
 def _continent(code: str, name: str) -> Iterator[Question]:
-    golds = {
-        "AF": ("Africa",),
-        "AS": ("Asia",),
-        "EU": ("Europe",),
-        "NA": ("North America",),
-        "SA": ("South America",),
-    }.get(countries()[code]["continentcode"])  # Whether Oceania is a continent depends on the atlas.
-    if golds and code not in _BETWEEN_CONTINENTS.split():
-        yield Question(f"On which continent is {name}?", golds, relation="continent")
+    if gold := continent_name(code):
+        yield Question(f"Which continent does {name} belong to?", gold, relation="continent")
 
 
 def _currency(code: str, name: str) -> Iterator[Question]:
@@ -108,28 +134,18 @@ def _currency(code: str, name: str) -> Iterator[Question]:
         row[0] for row in get_global("territory_currencies").get(code, ()) if row[2] is None and row[3]
     ]
     if current == [currency] and code not in _UNSETTLED_CURRENCY.split():
-        unit = _UNITS.get(currency) or Locale("en").currencies[currency].split()[-1].lower()
-        golds = (unit, currency, *_CURRENCY_ALIASES.get(currency, ()))
+        full = Locale("en").currencies[currency]
+        golds = (full.split()[-1].lower(), full, *_CURRENCY_ALIASES.get(currency, ()))
         yield Question(f"What is the currency of {name}?", golds, relation="currency")
 
 
 def _language(code: str, name: str) -> Iterator[Question]:
-    """Only countries with one official language, which most of their people speak."""
-    spoken = get_global("territory_languages").get(code, {})
-    official = {
-        tag.split("_")[0]: facts["population_percent"]
-        for tag, facts in spoken.items()
-        if facts["official_status"] in {"official", "de_facto_official"}
-    }
-    if len(official) == 1 and code not in _UNSETTLED_LANGUAGE.split():
-        [(tag, share)] = official.items()
-        if share >= 60 and tag == countries()[code]["languages"].split(",")[0].split("-")[0]:
-            golds = (Locale("en").languages[tag], *_LANGUAGE_ALIASES.get(tag, ()))
-            yield Question(f"What is the main official language of {name}?", golds, relation="language")
+    if golds := language_names(code):
+        yield Question(f"What is the main official language of {name}?", golds, relation="language")
 
 
 def _domain(code: str, name: str) -> Iterator[Question]:
-    question = f"Which country has the internet domain {countries()[code]['tld']}?"
+    question = f"Which country do websites ending in {countries()[code]['tld']} belong to?"
     yield Question(question, country_names(code), relation="domain")
 
 

@@ -5,21 +5,14 @@ from collections.abc import Iterator
 from babel import Locale
 
 from wack_lens.matching import normalise
-from wack_lens.questions.builtin.countries import countries, country_names
+from wack_lens.questions.builtin.countries import LANGUAGE_ALIASES, countries, country_names
 from wack_lens.questions.question import Question
 
 _TRANSLATED = ("fr", "es", "de", "it", "pt", "nl", "sv", "pl", "fi", "tr", "id", "ro")
 _WIDELY_KNOWN = (
-    "af am ar az be bg bn ca cs cy da de el es et eu fa fi fr ga gu he hi hr hu hy id is it ja ka kk km kn ko "
-    "lo lt lv mk ml mn mr mt my ne nl no pa pl pt ro ru si sk sl so sq sr sv sw ta te th tr uk ur uz vi yo zh zu"
+    "af am ar az be bg bn ca cs cy da de el es et eu fa fi fr ga gu he hi hr hu hy id is it ja ka kk km kn "
+    "ko lo lt lv mk ml mn mr mt my ne nl no pa pl pt ro ru si sk sl so sq sr sv sw ta te th tr uk ur vi zh"
 )
-_ALIASES = {
-    "bn": ("Bengali",),
-    "fa": ("Farsi",),
-    "sl": ("Slovene",),
-    "zh": ("Mandarin",),
-    "si": ("Sinhalese",),
-}
 
 
 def questions() -> Iterator[Question]:
@@ -27,7 +20,7 @@ def questions() -> Iterator[Question]:
     yield from _foreign_country_names()
     english = Locale("en")
     for tag in _WIDELY_KNOWN.split():
-        golds = (english.languages[tag], *_ALIASES.get(tag, ()))
+        golds = (english.languages[tag], *LANGUAGE_ALIASES.get(tag, ()))
         yield Question(f"Which language has the ISO 639-1 code '{tag}'?", golds, relation="language_code")
 
 
@@ -41,9 +34,7 @@ def _calendar_words() -> Iterator[Question]:
                 if normalise(word) not in seen:
                     seen.add(normalise(word))
                     gold = getattr(english, field)["stand-alone"]["wide"][index]
-                    question = (
-                        f"What is the English name of the {kind} called '{word}' in {english.languages[tag]}?"
-                    )
+                    question = f"Which {kind} is '{word[0].upper()}{word[1:]}' in {english.languages[tag]}?"
                     yield Question(question, gold, relation=relation)
 
 
@@ -57,5 +48,5 @@ def _foreign_country_names() -> Iterator[Question]:
         names = [(tag, name) for tag, name in names if normalise(name) not in own and "(" not in name]
         if names:
             tag, name = names[turn % len(names)]
-            question = f"What is the English name of the country called '{name}' in {english.languages[tag]}?"
+            question = f"Which country is called {name} in {english.languages[tag]}?"
             yield Question(question, golds, relation="country_name")

@@ -1,4 +1,4 @@
-"""Questions about chemical elements, from periodictable, and about units, from the Unicode CLDR."""
+"""Questions about chemical elements, from periodictable."""
 
 from collections.abc import Iterator
 
@@ -15,5 +15,5 @@ def questions() -> Iterator[Question]:
         question = f"Which element has the chemical symbol '{element.symbol}'?"
         yield Question(question, _SPELLINGS.get(element.symbol, element.name), relation="element_symbol")
     for element in elements[:54]:
-        question = f"What is the atomic number of {element.name}?"
+        question = f"What is the atomic number of {element.name.title()}?"
         yield Question(question, str(element.number), relation="atomic_number")
