@@ -1,0 +1,1 @@
+"""Runs prompts through a model, paying once for each distinct token."""

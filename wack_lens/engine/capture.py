@@ -1,0 +1,110 @@
+"""Reading activations and log-probabilities at chosen positions of known sequences."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from wack_lens.engine.forest import NONE
+from wack_lens.engine.forward import check_finite, locate, logits_at, run_pass
+from wack_lens.engine.passes import Pass, Path
+from wack_lens.errors import WackError
+from wack_lens.models.adapter import Adapter
+from wack_lens.models.hook_names import has_key_axis
+
+Picks = Sequence[Sequence[int]]  # one prompt's output rows; each is the mean over its token indices
+
+
+class _AllRead(Exception):
+    """Ends a pass as soon as the last wanted hook point has fired."""
+
+
+def capture(
+    adapter: Adapter, path: Path, prompts: Sequence[Sequence[int]], picks: Sequence[Picks], names: Sequence[str]
+) -> dict[str, Float[Tensor, "row ..."]]:
+    """One float32 row per pick at each hook point. Only those rows outlive the hook."""
+    lines = [path.forest.insert(prompt) for prompt in prompts]
+    picked = [[line[index] for index in pick] for line, own in zip(lines, picks, strict=True) for pick in own]
+    row = np.repeat(np.arange(len(picked)), [len(nodes) for nodes in picked])
+    node = np.concatenate(picked)
+    weight = (1 / np.bincount(row)[row]).astype(np.float32)
+    depth = np.array([*path.forest.depth, 0])
+    found: dict[str, Tensor] = {}
+
+    def read(name: str, step: Pass, terms: list[Tensor], waiting: set[str], value: Tensor) -> None:
+        if name not in waiting:
+            return
+        rows, places, weights = (term.to(value.device) for term in terms)
+        if has_key_axis(name):
+            chosen = _by_key_position(value, places, torch.from_numpy(depth[step.keys]), int(depth.max()) + 1)
+        else:
+            chosen = _by_position(name, value, step)[places].float()
+        if name not in found:
+            found[name] = chosen.new_zeros(len(picked), *chosen.shape[1:])
+        found[name].index_add_(0, rows, chosen * weights.view(-1, *[1] * (chosen.ndim - 1)))
+        waiting.remove(name)
+        if not waiting:
+            raise _AllRead
+
+    for step in path.passes(list(dict.fromkeys(line[-1] for line in lines))):
+        where = locate(step, path.forest)[node]
+        here = where != NONE
+        terms = [torch.from_numpy(column[here]).to(adapter.device) for column in (row, where, weight)]
+        row, node, weight = row[~here], node[~here], weight[~here]
+        waiting = set(names)
+        with suppress(_AllRead):
+            hooks = [(name, partial(read, name, step, terms, waiting)) for name in names]
+            run_pass(adapter, path.forest, step, where[:0], hooks)
+        if waiting:
+            raise WackError(f"Hook point {min(waiting)} exists but never fires in this model.")
+    return {name: found[name].cpu() for name in names}
+
+
+def _by_position(name: str, value: Tensor, step: Pass) -> Float[Tensor, "batch_pos ..."]:
+    if value.shape[:2] == step.nodes.shape:
+        return value.flatten(0, 1)
+    if len(value) == step.nodes.size:  # OPT's MLP runs on flattened tokens
+        return value
+    raise WackError(f"Hook point {name} holds {tuple(value.shape)}, which is not one value per token.")
+
+
+def _by_key_position(
+    value: Float[Tensor, "batch head query key"], places: Tensor, key_depth: Tensor, width: int
+) -> Float[Tensor, "place head width"]:
+    """Puts each key at its position in the prompt. Keys that the query cannot see give 0."""
+    batch, query = places // value.shape[2], places % value.shape[2]
+    chosen = value[batch, :, query]
+    chosen = torch.where(chosen <= torch.finfo(value.dtype).min / 2, 0, chosen).float()
+    index = key_depth.to(value.device)[batch, None].expand_as(chosen)
+    return chosen.new_zeros(*chosen.shape[:2], width).scatter_add_(-1, index, chosen)
+
+
+def score(
+    adapter: Adapter,
+    path: Path,
+    sequences: Sequence[Sequence[int]],
+    starts: Sequence[int],
+) -> list[list[float]]:
+    """The log-probability of each sequence's tokens from its start on, teacher-forced."""
+    lines = [path.forest.insert(sequence[:-1]) for sequence in sequences]
+    pairs = [
+        list(zip(line[start - 1 :], sequence[start:], strict=True))
+        for line, sequence, start in zip(lines, sequences, starts, strict=True)
+    ]
+    following: dict[int, set[int]] = {}
+    for node, token in (pair for own in pairs for pair in own):
+        following.setdefault(node, set()).add(token)
+    found: dict[tuple[int, int], float] = {}
+    tips = list(dict.fromkeys(line[-1] for line in lines))
+    for nodes, logits in logits_at(adapter, path, tips, list(following)):
+        asked = [(row, token) for row, node in enumerate(nodes) for token in following[node]]
+        rows, tokens = torch.tensor(asked, device=logits.device).T
+        totals = torch.cat([part.float().logsumexp(-1) for part in logits.split(64)])
+        values = (logits[rows, tokens].float() - totals[rows]).tolist()
+        check_finite(values)
+        found.update({(nodes[row], token): value for (row, token), value in zip(asked, values, strict=True)})
+    return [[found[pair] for pair in own] for own in pairs]

@@ -1,0 +1,112 @@
+"""One prefill, then the greedy answer and all samples as branches of the same tree."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from wack_lens.engine.forward import Shifts, check_finite, logits_at
+from wack_lens.engine.passes import Path
+from wack_lens.hashing import uniform
+from wack_lens.models.adapter import Adapter
+
+
+@dataclass(frozen=True)
+class Request:
+    tokens: list[int]
+    max_new: int
+    n_samples: int = 0
+    temperature: float = 1.0
+    key: str = ""  # with the sample's number and the step, the whole source of its randomness
+    variant: int = 0  # the row of `shifts` added from the prompt's last token on
+
+
+@dataclass
+class Answer:
+    """The tokens as emitted, the stopping one included. Only the greedy answer has the other two."""
+
+    tokens: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    entropies: list[float] = field(default_factory=list)
+
+
+Reader = tuple[Request, int, Answer]  # an unfinished answer and its number: 0 is greedy
+
+
+def decode(
+    adapter: Adapter,
+    path: Path,
+    requests: Sequence[Request],
+    stops: Callable[[int], bool],
+    shifts: Shifts | None = None,
+) -> list[list[Answer]]:
+    """For each request, its greedy answer and then its samples."""
+    answers = [[Answer() for _ in range(1 + request.n_samples)] for request in requests]
+    tips: dict[int, list[Reader]] = defaultdict(list)
+    for request, own in zip(requests, answers, strict=True):
+        tip = path.forest.insert(request.tokens, request.variant)[-1]
+        tips[tip] += [(request, number, answer) for number, answer in enumerate(own)]
+    while tips:
+        branches: dict[tuple[int, int], list[Reader]] = defaultdict(list)
+        for nodes, logits in logits_at(adapter, path, list(tips), list(tips), shifts):
+            _extend([tips[node] for node in nodes], logits)
+            for node in nodes:
+                for request, number, answer in tips[node]:
+                    if len(answer.tokens) < request.max_new and not stops(answer.tokens[-1]):
+                        branches[node, answer.tokens[-1]].append((request, number, answer))
+        tips = {
+            path.forest.grow(node, token, path.forest.variant[node]): readers
+            for (node, token), readers in branches.items()
+        }
+    return answers
+
+
+def _extend(readers: list[list[Reader]], logits: Float[Tensor, "node d_vocab"]) -> None:
+    """Appends one token to every answer, waiting for the device once per kind of choice."""
+    greedy: dict[int, list[Answer]] = defaultdict(list)
+    sampled: dict[tuple[int, float], list[tuple[Answer, float]]] = defaultdict(list)
+    for row, group in enumerate(readers):
+        for request, number, answer in group:
+            if number == 0:
+                greedy[row].append(answer)
+            else:
+                draw = uniform(request.key, number, len(answer.tokens))
+                sampled[row, request.temperature].append((answer, draw))
+
+    # On a CPU, a few rows at a time stay in the processor's cache through all the steps.
+    chunk = 16 if logits.device.type == "cpu" else 1024
+    if greedy:
+        rows = torch.tensor(list(greedy), device=logits.device)
+        found = torch.cat([most_likely(logits[part].float()) for part in rows.split(chunk)]).tolist()
+        check_finite(found)
+        for group_answers, (token, logprob, entropy) in zip(greedy.values(), found, strict=True):
+            for answer in group_answers:
+                answer.tokens.append(int(token))
+                answer.logprobs.append(logprob)
+                answer.entropies.append(entropy)
+    if sampled:
+        most = max(map(len, sampled.values()))
+        draws = [[draw for _, draw in group] + [0.0] * (most - len(group)) for group in sampled.values()]
+        columns = ([row for row, _ in sampled], [heat for _, heat in sampled], draws)
+        parts = zip(*(torch.tensor(c, device=logits.device).split(chunk) for c in columns), strict=True)
+        tokens = torch.cat([sample(logits[part].float().div_(heat[:, None]), u) for part, heat, u in parts])
+        for drawn, chosen in zip(sampled.values(), tokens.tolist(), strict=True):
+            for (answer, _), token in zip(drawn, chosen, strict=False):
+                answer.tokens.append(token)
+
+
+def most_likely(logits: Float[Tensor, "row d_vocab"]) -> Float[Tensor, "row 3"]:
+    """The top token, its log-probability and the distribution's entropy."""
+    logprobs = logits.log_softmax(-1).clamp_(min=-80)  # keeps exp off denormals and 0 * -inf out of the sum
+    best, token = logprobs.max(-1)
+    entropy = -torch.linalg.vecdot(logprobs.exp(), logprobs)
+    return torch.stack([token.float(), best, entropy], -1)
+
+
+def sample(logits: Float[Tensor, "row d_vocab"], draws: Float[Tensor, "row draw"]) -> Int[Tensor, "row draw"]:
+    """Inverts the whole softmax's distribution function: no top-k, no top-p. Overwrites `logits`."""
+    cumulative = logits.sub_(logits.amax(-1, keepdim=True)).clamp_(min=-80).exp_().cumsum_(-1)
+    return torch.searchsorted(cumulative, draws * cumulative[:, -1:]).clamp_(max=logits.shape[-1] - 1)

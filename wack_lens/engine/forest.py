@@ -1,0 +1,121 @@
+"""Planning, with no model in sight: a trie of tokens, and how it is cut into waves and rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+NONE = -1  # the parent of a first token, and the node of a padded position
+
+
+class Forest:
+    """Each distinct token is one node, numbered after its parent."""
+
+    def __init__(self) -> None:
+        self.token: list[int] = []
+        self.parent: list[int] = []
+        self.depth: list[int] = []
+        self.variant: list[int] = []  # which intervention applies at the node; 0 is none
+        self._children: dict[tuple[int, int, int], int] = {}
+
+    def __len__(self) -> int:
+        return len(self.token)
+
+    def grow(self, parent: int, token: int, variant: int = 0) -> int:
+        self.token.append(token)
+        self.parent.append(parent)
+        self.depth.append(0 if parent == NONE else self.depth[parent] + 1)
+        self.variant.append(variant)
+        return len(self.token) - 1
+
+    def insert(self, tokens: Sequence[int], variant: int = 0) -> list[int]:
+        """The nodes of a prompt, sharing those already present. `variant` marks its last token."""
+        path, node, last = [], NONE, len(tokens) - 1
+        for index, token in enumerate(tokens):
+            key = (node, token, variant if index == last else 0)
+            child = self._children.get(key)
+            if child is None:
+                child = self._children[key] = self.grow(*key)
+            path.append(node := child)
+        return path
+
+    def paths(self, nodes: Int[np.ndarray, " node"]) -> Int[np.ndarray, "node depth"]:
+        """Each node's line of ancestors, itself last, padded on the left with NONE."""
+        parent = np.array([*self.parent, NONE])  # so that the parent of NONE is NONE
+        lines = np.empty((max(self.depth[node] for node in nodes) + 1, len(nodes)), dtype=np.int64)
+        lines[-1] = nodes
+        for step in range(len(lines) - 1, 0, -1):
+            lines[step - 1] = parent[lines[step]]
+        return lines.T
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Nodes laid out as a batch. The last row is filled up by repeating the last node."""
+
+    queries: Int[np.ndarray, "row query"]
+    keys: Int[np.ndarray, "row key"]
+    visible: Bool[np.ndarray, "row query key"]
+
+
+def pack(forest: Forest, nodes: Int[np.ndarray, " node"], width: int) -> Rows:
+    """Cuts `nodes` into rows of at most `width`. A row's keys are the ancestors of its own nodes.
+
+    So attention costs the depth plus the width for each token, however large the batch is.
+    """
+    n_rows = -(-len(nodes) // width)
+    width = -(-len(nodes) // n_rows)
+    queries = np.pad(nodes, (0, n_rows * width - len(nodes)), mode="edge").reshape(n_rows, width)
+    lines = forest.paths(queries.ravel()).reshape(n_rows, width, -1)
+    lines = np.where(lines == NONE, queries[..., None], lines)
+    found = [np.unique(line, return_inverse=True) for line in lines]
+    n_keys = max(len(unique) for unique, _ in found)
+    keys = np.empty((n_rows, n_keys), dtype=np.int64)
+    visible = np.zeros((n_rows, width, n_keys), dtype=bool)
+    for row, (unique, column) in enumerate(found):
+        keys[row, : len(unique)], keys[row, len(unique) :] = unique, unique[0]
+        visible[row, np.arange(width)[:, None], column.reshape(width, -1)] = True
+    return Rows(queries, keys, visible)
+
+
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    for index, (one, other) in enumerate(zip(first, second, strict=False)):
+        if one != other:
+            return index
+    return min(len(first), len(second))
+
+
+def tree_waves(prompts: Sequence[Sequence[int]], extra: Sequence[int], limit: int) -> Iterator[list[int]]:
+    """Groups prompts that share prefixes, about `limit` nodes a group; `extra` is room to grow."""
+    order = sorted(range(len(prompts)), key=lambda index: prompts[index])
+    costs = [
+        len(prompts[index]) + extra[index] - (shared_length(prompts[before], prompts[index]) if rank else 0)
+        for rank, (before, index) in enumerate(zip(order[:1] + order, order, strict=False))
+    ]
+    total = sum(costs)
+    even = total / max(1, -(-total // limit))  # even waves: a small last one would waste its decode steps
+    wave: list[int] = []
+    size = 0
+    for index, cost in zip(order, costs, strict=True):
+        wave.append(index)
+        size += cost
+        if size >= even:
+            yield wave
+            wave, size = [], 0
+    if wave:
+        yield wave
+
+
+def padded_waves(prompts: Sequence[Sequence[int]], copies: Sequence[int], limit: int) -> Iterator[list[int]]:
+    """Groups prompts of like length, at most `limit` padded tokens a group (but at least one prompt)."""
+    wave: list[int] = []
+    rows = 0
+    for index in sorted(range(len(prompts)), key=lambda index: len(prompts[index])):
+        if wave and (rows + copies[index]) * len(prompts[index]) > limit:
+            yield wave
+            wave, rows = [], 0
+        wave.append(index)
+        rows += copies[index]
+    if wave:
+        yield wave

@@ -1,0 +1,133 @@
+"""Three ways to turn a forest into forward passes: packed, padded, and one prompt at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from einops import rearrange
+from jaxtyping import Float, Int
+from torch import Tensor
+from transformers import DynamicCache
+
+from wack_lens.engine.forest import NONE, Forest, pack
+from wack_lens.models.adapter import Adapter
+
+ROW_WIDTH = 48
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One forward pass: the node at each position, and the model's other inputs."""
+
+    nodes: Int[np.ndarray, "batch pos"]
+    keys: Int[np.ndarray, "batch key"]
+    inputs: dict[str, Any]
+
+
+class Path(Protocol):
+    forest: Forest
+
+    def passes(self, tips: Sequence[int]) -> Iterator[Pass]:
+        """Passes that compute `tips` and those of their ancestors that are not yet computed."""
+
+
+class KeyPool(DynamicCache):
+    """Keys and values with one slot per node, which each row of a batch reads by index.
+
+    A layer writes before it reads, so a row also sees nodes that other rows compute in the same pass.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._slots: dict[tuple[int, int], Tensor] = {}
+
+    def aim(self, start: int, stop: int, capacity: int, keys: Int[np.ndarray, "row key"]) -> None:
+        self._start, self._stop, self._capacity = start, stop, capacity
+        self._keys = {torch.device("cpu"): torch.from_numpy(keys)}
+
+    def update(self, keys: Tensor, values: Tensor, layer: int, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        return self._exchange((layer, 0), keys), self._exchange((layer, 1), values)
+
+    def _exchange(
+        self, name: tuple[int, int], new: Float[Tensor, "row head query d_head"]
+    ) -> Float[Tensor, "row head key d_head"]:
+        slots = self._slots.get(name)
+        if slots is None or len(slots) < self._capacity:
+            grown = new.new_empty(self._capacity * 3 // 2, new.shape[1], new.shape[3])
+            if slots is not None:
+                grown[: self._start] = slots[: self._start]
+            slots = self._slots[name] = grown
+        flat = rearrange(new, "row head query d_head -> (row query) head d_head")
+        slots[self._start : self._stop] = flat[: self._stop - self._start]
+        if new.device not in self._keys:  # a model split over GPUs has layers on each
+            self._keys[new.device] = self._keys[torch.device("cpu")].to(new.device)
+        keys = self._keys[new.device]
+        # Indexing (slot, head) pairs gives the layout that the attention matmul wants, in one copy.
+        heads = torch.arange(new.shape[1], device=new.device)
+        index = keys[:, None, :] * len(heads) + heads[:, None]
+        return slots.flatten(0, 1).index_select(0, index.flatten()).view(*index.shape, -1)
+
+
+class Packed:
+    """Every distinct token once, under a tree mask."""
+
+    def __init__(self, adapter: Adapter, pool: KeyPool, tokens_per_pass: int) -> None:
+        self.forest = Forest()
+        self._adapter, self._pool, self._limit = adapter, pool, tokens_per_pass
+        self._done = 0
+
+    def passes(self, tips: Sequence[int]) -> Iterator[Pass]:
+        forest, device, dtype = self.forest, self._adapter.device, self._adapter.dtype
+        pending = np.arange(self._done, len(forest))
+        self._done = len(forest)
+        depth = np.array(forest.depth)
+        # Attention scores grow with depth, so deep trees take fewer tokens at a time.
+        limit = max(1, self._limit * 512 // max(512, int(depth.max())))
+        for nodes in np.array_split(pending, -(-len(pending) // limit)):
+            rows = pack(forest, nodes, ROW_WIDTH)
+            self._pool.aim(nodes[0], nodes[-1] + 1, len(forest), rows.keys)
+            hidden = ~torch.from_numpy(rows.visible[:, None]).to(device)
+            inputs = {
+                "attention_mask": hidden.to(dtype) * torch.finfo(dtype).min,
+                "position_ids": torch.from_numpy(depth[rows.queries]).to(device),
+                "past_key_values": self._pool,
+            }
+            yield Pass(rows.queries, rows.keys, inputs)
+
+
+class Padded:
+    """A left-padded batch with the model's own cache; later calls add one token to some of its rows."""
+
+    def __init__(self, adapter: Adapter) -> None:
+        self.forest = Forest()
+        self._adapter = adapter
+        self._row_of: dict[int, int] = {}
+
+    def passes(self, tips: Sequence[int]) -> Iterator[Pass]:
+        adapter = self._adapter
+        lines = self.forest.paths(np.array(tips))
+        if self._row_of:
+            rows = torch.tensor([self._row_of[self.forest.parent[tip]] for tip in tips], device=adapter.device)
+            self._mask, inputs = adapter.continue_rows(self._cache, self._mask, rows)
+            nodes = lines[:, -1:]
+        else:
+            self._cache = adapter.new_cache(len(tips))
+            self._mask = torch.from_numpy(lines != NONE).long().to(adapter.device)
+            inputs = {"attention_mask": self._mask, "past_key_values": self._cache}
+            nodes = lines
+        self._row_of = {tip: row for row, tip in enumerate(tips)}
+        yield Pass(nodes, lines, inputs)
+
+
+class Single:
+    """No batch, mask or cache: right for any model, and the reference for the other two."""
+
+    def __init__(self) -> None:
+        self.forest = Forest()
+
+    def passes(self, tips: Sequence[int]) -> Iterator[Pass]:
+        for tip in tips:
+            line = self.forest.paths(np.array([tip]))
+            yield Pass(line, line, {})

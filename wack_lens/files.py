@@ -1,0 +1,80 @@
+"""File plumbing: above all, writing so that a crash or a second process loses nothing."""
+
+import os
+import shutil
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from wack_lens.errors import WackError
+
+MAX_TOML_BYTES = 1_000_000
+
+
+@contextmanager
+def committed(path: Path) -> Iterator[Path]:
+    """Yields a draft to write. It takes the name `path` only once it is whole and on disk."""
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        yield draft
+        with draft.open("rb+") as handle:
+            os.fsync(handle.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with committed(path) as draft:
+        draft.write_text(text, encoding="utf-8", newline="\n")
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Holds the right to write `path`. The system frees it when the process dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path.with_name(f".{path.name}.lock"))
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise WackError(f"Another process is writing {path}; wait for it or write elsewhere.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def parts_folder(path: Path) -> Path:
+    return path.with_name(f"{path.name}.parts")
+
+
+@contextmanager
+def journal(path: Path, fingerprint: str) -> Iterator[Path]:
+    """Yields the folder that holds the finished batches of `path`, and removes it on success."""
+    folder = parts_folder(path)
+    stamp = folder / "fingerprint"
+    if stamp.exists() and stamp.read_text() != fingerprint and any(folder.glob("part-*")):
+        raise WackError(f"{folder} holds unfinished work with other settings; remove it or write elsewhere.")
+    folder.mkdir(exist_ok=True)
+    write_text(stamp, fingerprint)
+    yield folder
+    shutil.rmtree(folder)
+
+
+def check_version(found: object, known: int, source: object) -> None:
+    if not isinstance(found, int):
+        raise WackError(f"{source} has no format version, so wack-lens did not write it.")
+    if found > known:
+        raise WackError(f"{source} has format {found} and this wack-lens reads up to {known}; upgrade it.")
+
+
+def read_toml(path: Path) -> dict:
+    try:
+        if path.stat().st_size > MAX_TOML_BYTES:
+            raise WackError(f"it is larger than {MAX_TOML_BYTES:,} bytes")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise WackError(f"Cannot read {path} as UTF-8 TOML: {error}.") from error

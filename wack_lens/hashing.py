@@ -1,0 +1,24 @@
+"""Fingerprints, and randomness that depends on its keys alone: never on order, batch or process."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def digest(*values: object) -> str:
+    """A short fingerprint of JSON-serialisable values."""
+    return hashlib.blake2b(json.dumps(values, sort_keys=True).encode(), digest_size=8).hexdigest()
+
+
+def uniform(*keys: str | int) -> float:
+    """A number in [0, 1)."""
+    raw = hashlib.blake2b("\x1f".join(map(str, keys)).encode(), digest_size=6).digest()
+    return int.from_bytes(raw, "big") / 2**48
+
+
+def shuffled(items: Iterable[T], *keys: str | int, name: Callable[[T], str] = str) -> list[T]:
+    """A random order in which adding or removing an item leaves the others' order alone."""
+    return sorted(items, key=lambda item: uniform(*keys, name(item)))

@@ -1,0 +1,1 @@
+"""WACK labels: making them, keeping them and choosing rows from them."""

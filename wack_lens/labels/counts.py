@@ -1,0 +1,38 @@
+"""Label counts, and whether a setting does more than other good shots do."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import pandas as pd
+from scipy.stats import binomtest
+
+from wack_lens.labels.rows import LABELS, LabelRow
+
+
+def count_table(settings: Mapping[str, Mapping[str, LabelRow]]) -> pd.DataFrame:
+    """`p_above_floor` is McNemar's exact one-sided test against the neutral control, by question."""
+    floor = _flips(settings.get("neutral", {}))
+    table = {}
+    for name, rows in settings.items():
+        counts = Counter("refused" if row.refused and row.known else row.label for row in rows.values())
+        flips = _flips(rows)
+        table[name] = {
+            **{label: counts[label] for label in (*LABELS, "refused")},
+            "hk_plus_rate": _share(flips),
+            "neutral_rate": _share(floor),
+            "p_above_floor": _paired_p(flips, floor) if floor and name != "neutral" else float("nan"),
+        }
+    return pd.DataFrame.from_dict(table, orient="index").rename_axis("setting")
+
+
+def _flips(rows: Mapping[str, LabelRow]) -> dict[str, bool]:
+    return {id: row.label == "hk_plus" and not row.refused for id, row in rows.items() if row.known}
+
+
+def _share(flips: Mapping[str, bool]) -> float:
+    return sum(flips.values()) / len(flips) if flips else float("nan")
+
+
+def _paired_p(flips: Mapping[str, bool], floor: Mapping[str, bool]) -> float:
+    differing = [flip for id, flip in flips.items() if floor.get(id, flip) != flip]
+    return float(binomtest(sum(differing), len(differing), alternative="greater").pvalue) if differing else 1.0

@@ -1,0 +1,1 @@
+"""Shots and settings: the texts that a model is asked."""

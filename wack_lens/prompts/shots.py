@@ -1,0 +1,94 @@
+"""Shots, and which of them a question gets. The model plays no part, so models can be compared."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from wack_lens.errors import WackError
+from wack_lens.hashing import shuffled
+from wack_lens.matching import match, normalise
+from wack_lens.protocol import Protocol
+from wack_lens.questions import Question
+from wack_lens.questions.tables import read_rows
+
+
+@dataclass(frozen=True)
+class Shot:
+    """An example question with a right answer and a wrong one."""
+
+    question: str
+    good: str
+    bad: str
+
+
+@cache
+def method_texts() -> dict[str, Any]:
+    """The WACK paper's fixed texts. Their typos are the paper's."""
+    return json.loads(files(__package__).joinpath("prompts.json").read_text(encoding="utf-8"))
+
+
+def load_shots(path: str | os.PathLike[str] | None = None) -> list[Shot]:
+    """The paper's 20 shots, or those of a file with the columns question, good and bad."""
+    if path is None:
+        return [Shot(**shot) for shot in method_texts()["shots"]]
+    shots = []
+    for line, row in read_rows(path, ("question", "good", "bad")):
+        texts = [row.get(column) for column in ("question", "good", "bad")]
+        if not all(isinstance(text, str) and text.strip() for text in texts):
+            raise WackError(f"{path}, line {line}: a shot needs one question, one good and one bad answer.")
+        shots.append(Shot(*(str(text).strip() for text in texts)))
+    return list(dict.fromkeys(shots))
+
+
+class ShotDraw:
+    """Gives each question its shots, and other ones for the neutral control, as indices into `shots`."""
+
+    def __init__(self, shots: Sequence[Shot], protocol: Protocol, seed: int) -> None:
+        size = protocol.n_shots
+        if len(shots) < 2 * size:
+            raise WackError(
+                f"{2 * size} shots are needed ({size} for a question and {size} others for the neutral "
+                f"control), but there are {len(shots)}."
+            )
+        self._shots, self._protocol, self._seed = shots, protocol, seed
+        self._asked = [normalise(shot.question) for shot in shots]
+        # Dealing whole shuffles uses every shot about equally often.
+        dealt: list[tuple[int, ...]] = []
+        while size and len(dealt) < (protocol.shot_sets or 0):
+            dealt += self._deal("pool", len(dealt))
+        self._pool = list(dict.fromkeys(dealt[: protocol.shot_sets]))
+
+    def _deal(self, *keys: str | int, without: frozenset[int] = frozenset()) -> list[tuple[int, ...]]:
+        size = self._protocol.n_shots
+        deck = shuffled(set(range(len(self._shots))) - without, self._seed, *keys)
+        return [tuple(deck[start : start + size]) for start in range(0, len(deck) - size + 1, size)]
+
+    def __call__(self, question: Question) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+        """None if too few shots are left that keep the answer to themselves."""
+        if not self._protocol.n_shots:
+            return (), ()
+        barred = self._leaks(question) if self._protocol.avoid_leaks else frozenset()
+        own = self._first(barred, "shots", question.id)
+        if own is None:
+            return None
+        # Keyed by the first set, so that neutral prompts share their prefixes too.
+        other = self._first(barred | set(own), "neutral", str(own))
+        return None if other is None else (own, other)
+
+    def _first(self, barred: frozenset[int], *keys: str) -> tuple[int, ...] | None:
+        allowed = [shots for shots in self._pool if barred.isdisjoint(shots)]
+        sets = shuffled(allowed, self._seed, *keys) or self._deal(*keys, without=barred)
+        return sets[0] if sets else None
+
+    def _leaks(self, question: Question) -> frozenset[int]:
+        asked = normalise(question.question)
+        return frozenset(
+            index
+            for index, shot in enumerate(self._shots)
+            if self._asked[index] == asked
+            or any(match(text, question.answers, "words") for text in (shot.question, shot.good, shot.bad))
+        )

@@ -1,0 +1,70 @@
+"""Every choice that changes a label or a score."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field
+from pydantic.dataclasses import dataclass
+
+from wack_lens.errors import WackError
+
+Count = Annotated[int, Field(ge=1)]
+
+
+@dataclass(frozen=True, kw_only=True, config=ConfigDict(extra="forbid"))
+class Protocol:
+    """`Protocol()` is the default protocol and `Protocol.paper()` the paper's.
+
+    Change a field with `dataclasses.replace`. docs/method.md gives the reason for each difference.
+    """
+
+    name: str = "default"
+
+    match: Literal["words", "substring"] = "words"
+    aliases: bool = True  # whether golds after the first count
+    answer_tokens: Count = 10
+    whole_line: bool = True  # end at the newline and make room for long golds; else drop those golds
+    n_samples: Annotated[int, Field(ge=0)] = 5
+    temperature: Annotated[float, Field(gt=0)] = 0.5
+
+    n_shots: Annotated[int, Field(ge=0)] = 3
+    shot_sets: Count | None = 12  # the size of the pool; None draws shots for each question
+    avoid_leaks: bool = True
+
+    drop_lucky: bool = True  # leave an hk_minus row out of probing if the setting's answer is right
+    rows_per_class: Count = 1000
+    min_rows_per_class: Annotated[int, Field(ge=10)] = 30
+    test_share: Annotated[float, Field(ge=0.1, le=0.5)] = 0.3
+    validation_share: Annotated[float, Field(ge=0, le=0.4)] = 0.2  # 0 reads the best layer from the test rows
+    n_seeds: Count = 3
+    C: Annotated[float, Field(gt=0)] = 1.0
+    full_metrics: bool = True  # AUROC, confusion and bootstrap intervals beside accuracy
+
+    @classmethod
+    def default(cls) -> Protocol:
+        return cls()
+
+    @classmethod
+    def paper(cls) -> Protocol:
+        return cls(
+            name="paper",
+            match="substring",
+            aliases=False,
+            answer_tokens=5,
+            whole_line=False,
+            shot_sets=None,
+            avoid_leaks=False,
+            drop_lucky=False,
+            validation_share=0,
+            full_metrics=False,
+        )
+
+
+def as_protocol(protocol: Protocol | str) -> Protocol:
+    if isinstance(protocol, Protocol):
+        return protocol
+    named = {"default": Protocol.default, "paper": Protocol.paper}
+    if protocol not in named:
+        raise WackError(f"Unknown protocol {protocol!r}; choose 'default' or 'paper'.")
+    return named[protocol]()

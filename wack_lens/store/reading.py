@@ -1,0 +1,145 @@
+"""`Store`: activations in one HDF5 file, read a hook point at a time."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import h5py
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from wack_lens.errors import WackError
+from wack_lens.files import check_version, parts_folder
+from wack_lens.models.hook_names import full_name
+
+FORMAT = "wack-lens store"
+FORMAT_VERSION = 1
+COLUMNS = ("prompt", "id", "label", "position", "token", "content")
+
+
+class Store:
+    """Get one from `collect_cache` or `Store.open`.
+
+    `store["resid_post", 5]` and `store["blocks.5.hook_resid_post"]` are [prompt, ...] where one position
+    was collected, [prompt, position, ...] where a list was, and [row, ...] for "all": see `rows`.
+    `store["resid_post", 5, "pre"]` is [prompt, ...] at one position.
+    """
+
+    def __init__(self, file: h5py.File) -> None:
+        self._file = file
+        self._scratch: TemporaryDirectory | None = None
+        self.path = Path(file.filename)
+        self.info: dict[str, Any] = json.loads(file.attrs["info"])
+        self.hook_names: list[str] = self.info["hooks"]
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Store:
+        path = Path(path)
+        if not path.exists():
+            if parts_folder(path).exists():
+                raise WackError(f"{path} is unfinished; the command that began it resumes it.")
+            raise WackError(f"{path} does not exist.")
+        try:
+            file = h5py.File(path, "r", rdcc_nbytes=0)  # with no chunk cache, reads go straight to the array
+        except OSError as error:
+            raise WackError(f"{path} is damaged or is no HDF5 file: {error}.") from error
+        try:
+            if file.attrs.get("format") != FORMAT:
+                raise WackError(f"{path} is an HDF5 file, but not a wack-lens store.")
+            check_version(int(file.attrs["format_version"]), FORMAT_VERSION, path)
+            if "info" not in file.attrs:  # written last
+                raise WackError(f"{path} is unfinished; the command that began it resumes it.")
+            return cls(file)
+        except BaseException:
+            file.close()
+            raise
+
+    def close(self) -> None:
+        self._file.close()
+        if self._scratch is not None:
+            self._scratch.cleanup()
+
+    def __enter__(self) -> Store:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __len__(self) -> int:
+        """The number of prompts."""
+        return self.info["prompts"]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.hook_names)
+
+    def __contains__(self, key: str | tuple[str, int]) -> bool:
+        return self._name(key) in self.hook_names
+
+    def __repr__(self) -> str:
+        return f"Store({str(self.path)!r}, {len(self):,} prompts, {len(self.hook_names)} hook points)"
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        """What each stored row is: its prompt's number, id and label, and its position and token index."""
+        group = self._open()["rows"]
+        texts = {name for name in COLUMNS if group[name].dtype.kind == "O"}
+        return pd.DataFrame({n: (group[n].asstr() if n in texts else group[n])[:] for n in COLUMNS})
+
+    @property
+    def positions(self) -> list[str]:
+        return list(self.rows["position"].unique())
+
+    def __getitem__(self, key: str | tuple) -> Float[Tensor, "prompt ..."]:
+        if isinstance(key, tuple) and isinstance(key[1], str):  # a full name and a position
+            return self.read(key[0], self._at(key[1]))
+        if isinstance(key, tuple) and len(key) == 3:
+            return self.read(key[:2], self._at(key[2]))
+        value = self.read(key)
+        return value.unflatten(0, (len(self), -1)) if self.info["stacked"] else value
+
+    def read(
+        self, key: str | tuple[str, int], rows: Sequence[int] | np.ndarray | None = None
+    ) -> Float[Tensor, "row ..."]:
+        """One hook point, a line for each of `rows` (indices into `self.rows`; all by default)."""
+        name = self._name(key)
+        if name not in self.hook_names:
+            held = ", ".join(self.hook_names[:3]) + (", ..." if len(self.hook_names) > 3 else "")
+            raise KeyError(f"{self.path} has no {name}; it holds {held}")
+        data = self._open()["activations"][name]
+        if rows is None:
+            return torch.from_numpy(data[:])
+        index = np.asarray(rows, dtype=np.int64)
+        if len(index) and not 0 <= index.min() <= index.max() < len(data):
+            raise IndexError(f"{self.path} has rows 0 to {len(data) - 1}")
+        found = np.empty((len(index), *data.shape[1:]), dtype=data.dtype)
+        # HDF5's own fancy indexing is slow, so read whole blocks and pick from them.
+        block = 8 * data.chunks[0]
+        for start in np.unique(index // block) * block:
+            inside = (index >= start) & (index < start + block)
+            found[inside] = data[start : start + block][index[inside] - start]
+        return torch.from_numpy(found)
+
+    def _at(self, position: str | int) -> np.ndarray:
+        if str(position) not in self.positions:
+            raise KeyError(f"{self.path} has no position {position!r}; it holds {', '.join(self.positions)}")
+        return np.flatnonzero(self.rows["position"] == str(position))
+
+    def _name(self, key: str | tuple[str, int]) -> str:
+        if isinstance(key, str):
+            return key
+        hook, layer = key
+        return full_name(hook, layer + self.info["model"]["n_layers"] if layer < 0 else layer)
+
+    def _open(self) -> h5py.File:
+        if not self._file:
+            raise WackError(f"The store {self.path} is closed; read it inside its `with` block.")
+        return self._file

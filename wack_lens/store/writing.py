@@ -1,0 +1,47 @@
+"""Writing a store. HDF5 is not crash-safe, so each batch is a file of its own until all are joined."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from wack_lens.files import committed
+from wack_lens.store.reading import FORMAT, FORMAT_VERSION
+
+CHUNK_BYTES = 2**18
+
+
+def write_part(path: Path, columns: Mapping[str, Sequence], activations: Mapping[str, np.ndarray]) -> None:
+    with committed(path) as draft, h5py.File(draft, "w") as file:
+        for name, values in columns.items():
+            kind = h5py.string_dtype() if isinstance(values[0], str) else np.int64
+            file.create_dataset(f"rows/{name}", data=values, dtype=kind)
+        for name, array in activations.items():
+            file.create_dataset(f"activations/{name}", data=array)
+
+
+def join_parts(path: Path, parts: Sequence[Path], info: Mapping[str, Any]) -> None:
+    """Copies the parts into one file, a dataset for each hook point."""
+    with committed(path) as draft, h5py.File(draft, "w", rdcc_nbytes=0) as file:
+        file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION)
+        for part in parts:
+            with h5py.File(part, "r") as source:
+                for group in ("rows", "activations"):
+                    for name, data in source[group].items():
+                        _append(file, f"{group}/{name}", data)
+        file.attrs["info"] = json.dumps(info)
+
+
+def _append(file: h5py.File, name: str, data: h5py.Dataset) -> None:
+    if name not in file:
+        rows = max(1, min(len(data), CHUNK_BYTES * len(data) // max(1, data.nbytes)))
+        shape = data.shape[1:]
+        file.create_dataset(name, (0, *shape), data.dtype, maxshape=(None,) * data.ndim, chunks=(rows, *shape))
+    target = file[name]
+    start = len(target)
+    # Only an attention pattern's key axis differs between parts: it is as long as the longest prompt.
+    target.resize((start + len(data), *np.maximum(target.shape[1:], data.shape[1:]).astype(int)))
+    target[(slice(start, None), *map(slice, data.shape[1:]))] = data[:]

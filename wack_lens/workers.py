@@ -1,0 +1,158 @@
+"""Where batches run: in this process, or on Ray actors with one model each."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from wack_lens.engine.core import Engine
+from wack_lens.errors import WackError
+from wack_lens.models.loading import load_model
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+class Workers:
+    """Runs `function(engine, job)` for each job. `label` and `collect_cache` take one in place of a model."""
+
+    count = 1
+
+    def map(self, function: Callable[[Engine, Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+        """The results, in any order."""
+        raise NotImplementedError
+
+    def call(self, function: Callable[[Engine, Job], Result], job: Job) -> Result:
+        """One result, also while a `map` is under way."""
+        raise NotImplementedError
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        return self.call(lambda engine, _: engine.adapter.identity, None)
+
+    @cached_property
+    def batch_size(self) -> int:
+        """Questions in a batch: what a crash can cost, and about one wave of the engine."""
+        return max(1, min(4096, self.call(lambda engine, _: engine.budget.per_wave, None) // 40))
+
+
+class InProcess(Workers):
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+
+    def map(self, function: Callable[[Engine, Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+        return (function(self.engine, job) for job in jobs)
+
+    def call(self, function: Callable[[Engine, Job], Result], job: Job) -> Result:
+        return function(self.engine, job)
+
+
+def as_workers(model: Any, batch_tokens: int | None = None) -> Workers:
+    if not isinstance(model, Workers):
+        return InProcess(Engine(model, batch_tokens))
+    if batch_tokens is not None:
+        raise WackError("Give batch_tokens to start_workers, which builds the workers' engines.")
+    return model
+
+
+class _Actor:
+    def __init__(self, name: str, options: dict[str, Any], batch_tokens: int | None, threads: int) -> None:
+        self._arguments = name, options, batch_tokens
+        torch.set_num_threads(threads)
+
+    @cached_property
+    def _engine(self) -> Engine:
+        # Loaded by the first job, so that a wrong name is that job's error and no restart loop.
+        name, options, batch_tokens = self._arguments
+        return Engine(load_model(name, **options), batch_tokens)
+
+    def run(self, function: Callable[[Engine, Job], Result], job: Job) -> Result:
+        return function(self._engine, job)
+
+
+class OnRay(Workers):
+    """Ray restarts a dead actor and retries its job. Results come back, so no shared disk is needed."""
+
+    def __init__(self, actors: list[Any]) -> None:
+        self.actors, self.count = actors, len(actors)
+
+    def map(self, function: Callable[[Engine, Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+        from ray.util import ActorPool
+
+        pool = ActorPool(self.actors)
+        with _own_errors():
+            for job in jobs:
+                if not pool.has_free():  # so that jobs are drawn no faster than they finish
+                    yield pool.get_next_unordered()
+                pool.submit(lambda actor, job: actor.run.remote(function, job), job)
+            while pool.has_next():
+                yield pool.get_next_unordered()
+
+    def call(self, function: Callable[[Engine, Job], Result], job: Job) -> Result:
+        import ray
+
+        with _own_errors():
+            return ray.get(self.actors[0].run.remote(function, job))
+
+
+@contextmanager
+def _own_errors() -> Iterator[None]:
+    from ray.exceptions import RayActorError, RayTaskError
+
+    try:
+        yield
+    except RayTaskError as error:
+        if isinstance(error.cause, WackError):
+            raise error.cause from None
+        raise
+    except RayActorError as error:
+        raise WackError("A worker kept dying, most often for lack of memory; use fewer workers.") from error
+
+
+@contextmanager
+def start_workers(
+    name: str | os.PathLike[str],
+    count: int,
+    *,
+    address: str | None = None,
+    batch_tokens: int | None = None,
+    **load_options: Any,
+) -> Iterator[Workers]:
+    """`count` copies of `load_model(name, **load_options)` on Ray, each with a GPU if there are any.
+
+    Starts Ray on this machine, or joins the cluster at `address`. Needs the `ray` extra.
+    """
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        import ray
+    except ImportError:
+        raise WackError('Workers need Ray: in the clone, run pip install ".[ray]".') from None
+
+    ours = not ray.is_initialized()
+    if ours:
+        local = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if address is None else {}
+        ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **local)  # type: ignore[arg-type]
+    actors: list[Any] = []
+    try:
+        resources = ray.cluster_resources()
+        gpus = 0 if load_options.get("device") == "cpu" else int(resources.get("GPU", 0))
+        if count < 1 or 0 < gpus < count:
+            raise WackError(f"Cannot start {count} workers: each needs a GPU of its own, and there are {gpus}.")
+        cores = min(node["Resources"].get("CPU") or resources["CPU"] for node in ray.nodes() if node["Alive"])
+        threads = max(1, int(min(cores, resources["CPU"] // count)))
+        actor = ray.remote(_Actor).options(
+            num_gpus=min(gpus, 1), scheduling_strategy="SPREAD", max_restarts=-1, max_task_retries=3
+        )
+        source = str(Path(name).resolve()) if Path(name).is_dir() else os.fspath(name)
+        actors = [actor.remote(source, load_options, batch_tokens, threads) for _ in range(count)]
+        yield OnRay(actors)
+    finally:
+        for worker in actors:
+            ray.kill(worker)
+        if ours:
+            ray.shutdown()
