@@ -1,7 +1,11 @@
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+import wack_lens
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -14,3 +18,77 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("needs the public data sets in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    """Real gpt2-small: a bridge on TransformerLens 4, a HookedTransformer on 3."""
+    if version("transformer-lens").startswith("3."):
+        from transformer_lens import HookedTransformer
+
+        return HookedTransformer.from_pretrained_no_processing("gpt2", device="cpu")
+    return wack_lens.load_model("gpt2", device="cpu")
+
+
+@pytest.fixture(scope="session")
+def plain_gpt2():
+    from transformers import AutoModelForCausalLM
+
+    return AutoModelForCausalLM.from_pretrained("gpt2").eval()
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Gives an architecture's tiny random model, hooked and plain."""
+    from tests import toys
+
+    @cache
+    def build(architecture):
+        folder = tmp_path_factory.mktemp(architecture)
+        plain = toys.save_random(architecture, folder)
+        return wack_lens.load_model(folder, device="cpu"), plain
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def toy_folder(tmp_path_factory):
+    from tests import toys
+
+    folder = tmp_path_factory.mktemp("models") / "toy"
+    toys.save_colour_model(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def toy(toy_folder):
+    """Answers any question with one of three colours, so it earns every label in seconds."""
+    return wack_lens.load_model(toy_folder, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def toy_questions(tmp_path_factory):
+    from tests import toys
+
+    path = tmp_path_factory.mktemp("questions") / "colours.jsonl"
+    toys.save_colour_questions(path, 600)
+    return path
+
+
+@pytest.fixture(scope="session")
+def wack():
+    """Runs the command line in this process."""
+    from click.testing import CliRunner
+
+    import cli
+
+    return lambda *words: CliRunner().invoke(cli.main, list(map(str, words)), catch_exceptions=False)
+
+
+@pytest.fixture(scope="session")
+def toy_run(wack, toy_folder, toy_questions, tmp_path_factory):
+    """A finished probe-sweep, with what it printed. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("runs") / "toy"
+    result = wack("probe-sweep", "--model", toy_folder, "--questions", toy_questions, "--out", folder)
+    assert result.exit_code == 0, result.output
+    return folder, result.output

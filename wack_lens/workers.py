@@ -114,6 +114,21 @@ def _own_errors() -> Iterator[None]:
         raise WackError("A worker kept dying, most often for lack of memory; use fewer workers.") from error
 
 
+def _connect(address: str | None) -> None:
+    from unittest.mock import patch
+
+    import ray
+
+    quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+    if address is not None:
+        ray.init(address, **quiet)
+        return
+    # Even with the dashboard and usage statistics off, Ray's API server asks the clouds' metadata
+    # addresses where it runs. No option turns that server off, and actors do not need it.
+    with patch("ray._private.node.Node.start_api_server"):
+        ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1", **quiet)
+
+
 @contextmanager
 def start_workers(
     name: str | os.PathLike[str],
@@ -135,14 +150,15 @@ def start_workers(
 
     ours = not ray.is_initialized()
     if ours:
-        local = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if address is None else {}
-        ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **local)  # type: ignore[arg-type]
+        _connect(address)
     actors: list[Any] = []
     try:
         resources = ray.cluster_resources()
         gpus = 0 if load_options.get("device") == "cpu" else int(resources.get("GPU", 0))
         if count < 1 or 0 < gpus < count:
-            raise WackError(f"Cannot start {count} workers: each needs a GPU of its own, and there are {gpus}.")
+            raise WackError(
+                f"Cannot start {count} workers: each needs a GPU of its own, and there are {gpus}."
+            )
         cores = min(node["Resources"].get("CPU") or resources["CPU"] for node in ray.nodes() if node["Alive"])
         threads = max(1, int(min(cores, resources["CPU"] // count)))
         actor = ray.remote(_Actor).options(

@@ -24,7 +24,11 @@ class _AllRead(Exception):
 
 
 def capture(
-    adapter: Adapter, path: Path, prompts: Sequence[Sequence[int]], picks: Sequence[Picks], names: Sequence[str]
+    adapter: Adapter,
+    path: Path,
+    prompts: Sequence[Sequence[int]],
+    picks: Sequence[Picks],
+    names: Sequence[str],
 ) -> dict[str, Float[Tensor, "row ..."]]:
     """One float32 row per pick at each hook point. Only those rows outlive the hook."""
     lines = [path.forest.insert(prompt) for prompt in prompts]

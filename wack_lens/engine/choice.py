@@ -17,14 +17,15 @@ _verdicts: WeakKeyDictionary[object, dict[str, bool]] = WeakKeyDictionary()
 class Choice:
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
-        # A user's hook may read positions by index, and may be gone by the next call: try it afresh.
-        self._agrees = {} if adapter.has_user_hooks else _verdicts.setdefault(adapter.model, {})
+        self._agrees = _verdicts.setdefault(adapter.model, {})
 
-    def for_length(self, longest: int) -> tuple[str, str]:
+    def for_length(self, longest: int, hooked: bool = False) -> tuple[str, str]:
         """The path for sequences of up to `longest` tokens, and why."""
         adapter = self._adapter
         if adapter.length_switch is not None and longest > adapter.length_switch:
             return "single", "its rotary frequencies depend on the longest prompt of a batch"
+        if hooked:  # no trial can show that a hook never reads a position by its index
+            return "single" if adapter.is_stateful else "unpadded", "your hooks expect a prompt's own positions"
         if adapter.tree_obstacle:
             why = adapter.tree_obstacle
         elif longest > adapter.tree_reach:

@@ -111,7 +111,9 @@ class Engine:
                 if not is_out_of_memory(error):
                     raise
                 if self.budget.per_wave == 1:
-                    raise WackError("Out of memory on one prompt; use bfloat16 or a larger device.") from error
+                    raise WackError(
+                        "Out of memory on one prompt; use bfloat16 or a larger device."
+                    ) from error
             else:
                 self.tokens_computed += len(path.forest)
                 queue.popleft()
@@ -126,8 +128,11 @@ class Engine:
         self, prompts: Sequence[list[int]], growth: Sequence[tuple[int, int]], indices: Sequence[int]
     ) -> Iterator[tuple[str, list[int]]]:
         groups: dict[tuple[str, str], list[int]] = {}
+        hooked = self.adapter.has_user_hooks
         for index in indices:
-            groups.setdefault(self.choice.for_length(len(prompts[index]) + growth[index][0]), []).append(index)
+            groups.setdefault(self.choice.for_length(len(prompts[index]) + growth[index][0], hooked), []).append(
+                index
+            )
         for (name, why), group in groups.items():
             if name not in self._announced:
                 self._announced.add(name)
@@ -145,7 +150,7 @@ class Engine:
     def _path(self, name: str) -> Path:
         if name == "packed":
             return Packed(self.adapter, self._pool, self.budget.per_pass)
-        return Padded(self.adapter) if name == "padded" else Single()
+        return Single() if name == "single" else Padded(self.adapter)
 
 
 def _in_order(waves: Iterator[tuple[list[int], list[T]]]) -> list[T]:

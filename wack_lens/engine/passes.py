@@ -14,7 +14,9 @@ from transformers import DynamicCache
 from wack_lens.engine.forest import NONE, Forest, pack
 from wack_lens.models.adapter import Adapter
 
-ROW_WIDTH = 48
+# Tokens in a row. Each token of a decode step brings a question's keys along, so those rows are narrow.
+PREFILL_WIDTH = 32
+DECODE_WIDTH = 8
 
 
 @dataclass(frozen=True)
@@ -81,12 +83,14 @@ class Packed:
     def passes(self, tips: Sequence[int]) -> Iterator[Pass]:
         forest, device, dtype = self.forest, self._adapter.device, self._adapter.dtype
         pending = np.arange(self._done, len(forest))
+        width = DECODE_WIDTH if self._done else PREFILL_WIDTH
         self._done = len(forest)
         depth = np.array(forest.depth)
         # Attention scores grow with depth, so deep trees take fewer tokens at a time.
         limit = max(1, self._limit * 512 // max(512, int(depth.max())))
+        width *= 1 + int(depth.max()) // 256  # long prefixes are cheaper to read in fewer, wider rows
         for nodes in np.array_split(pending, -(-len(pending) // limit)):
-            rows = pack(forest, nodes, ROW_WIDTH)
+            rows = pack(forest, nodes, width)
             self._pool.aim(nodes[0], nodes[-1] + 1, len(forest), rows.keys)
             hidden = ~torch.from_numpy(rows.visible[:, None]).to(device)
             inputs = {
@@ -109,7 +113,9 @@ class Padded:
         adapter = self._adapter
         lines = self.forest.paths(np.array(tips))
         if self._row_of:
-            rows = torch.tensor([self._row_of[self.forest.parent[tip]] for tip in tips], device=adapter.device)
+            rows = torch.tensor(
+                [self._row_of[self.forest.parent[tip]] for tip in tips], device=adapter.device
+            )
             self._mask, inputs = adapter.continue_rows(self._cache, self._mask, rows)
             nodes = lines[:, -1:]
         else:

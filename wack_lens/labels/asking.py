@@ -106,6 +106,8 @@ def label_cases(engine: Engine, cases: Sequence[Case], protocol: Protocol, seed:
         texts = tuple(spoken(engine, answer, protocol)[0] for answer in answers)
         hits = sum(match(text, golds(case.rows[0], protocol), protocol.match) is not None for text in texts)
         label = "correct" if hits == len(texts) else "mixed" if hits else "hk_minus"
-        rows += [row.model_copy(update={"knowledge": texts, "hits": hits, "label": label}) for row in case.rows]
+        rows += [
+            row.model_copy(update={"knowledge": texts, "hits": hits, "label": label}) for row in case.rows
+        ]
     induced = iter(answer_rows(engine, [row for row in rows if row.known], protocol))
     return [next(induced) if row.known else row for row in rows]

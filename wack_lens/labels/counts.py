@@ -35,4 +35,6 @@ def _share(flips: Mapping[str, bool]) -> float:
 
 def _paired_p(flips: Mapping[str, bool], floor: Mapping[str, bool]) -> float:
     differing = [flip for id, flip in flips.items() if floor.get(id, flip) != flip]
-    return float(binomtest(sum(differing), len(differing), alternative="greater").pvalue) if differing else 1.0
+    return (
+        float(binomtest(sum(differing), len(differing), alternative="greater").pvalue) if differing else 1.0
+    )

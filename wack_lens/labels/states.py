@@ -40,12 +40,16 @@ def collect_answers(
     workers = as_workers(model, batch_tokens)
     collect = partial(collect_items, hooks=hooks, layers=layers, dtype=dtype, stacked=True)
     size = (len(ordered), 2 * len(ordered))
-    return collect(workers, workers.call(_items, ordered), path, size, progress, stage=f"Collecting {settings.pop()}")
+    return collect(
+        workers, workers.call(_items, ordered), path, size, progress, stage=f"Collecting {settings.pop()}"
+    )
 
 
 def _items(engine: Engine, rows: Sequence[LabelRow]) -> list[Item]:
     items = []
     for row, prompt in zip(rows, encode(engine, rows), strict=True):
         tokens = [*prompt, *(row.tokens or ())]
-        items.append(Item(row.id, row.label, tokens, [("pre", [len(prompt) - 1]), ("post", [len(tokens) - 1])]))
+        items.append(
+            Item(row.id, row.label, tokens, [("pre", [len(prompt) - 1]), ("post", [len(tokens) - 1])])
+        )
     return items

@@ -12,6 +12,7 @@ from torch import Tensor
 from wack_lens.errors import WackError
 from wack_lens.hashing import digest
 from wack_lens.models.hook_names import full_name
+from wack_lens.models.kernels import find_swaps, swapped
 from wack_lens.models.tokens import Tokens
 
 Hook = Callable[[Tensor], Tensor | None]
@@ -32,6 +33,7 @@ class Adapter:
         self._network = model.original_model if self.is_bridge else model
         weight = next(self._network.parameters())
         self.device, self.dtype = weight.device, weight.dtype
+        self._swaps = find_swaps(self._network) if self.is_bridge and not self._processed() else []
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -79,10 +81,12 @@ class Adapter:
             return "ALiBi counts distance by index"
         if self._config.model_type == "gpt_neo":
             return "its causal buffer counts by index"
-        kinds = set(getattr(self._config, "layer_types", None) or ())
-        if getattr(self._network, "_is_stateful", False) or kinds - _ATTENTION_LAYERS:
-            return "it has state-space layers"
-        return None
+        return "it has state-space layers" if self.is_stateful else None
+
+    @cached_property
+    def is_stateful(self) -> bool:
+        kinds = set(getattr(self._config, "layer_types", None) or ()) if self.is_bridge else set()
+        return bool(getattr(self._network, "_is_stateful", False) or kinds - _ATTENTION_LAYERS)
 
     @cached_property
     def tree_reach(self) -> int:
@@ -146,6 +150,7 @@ class Adapter:
 
         with ExitStack() as stack:
             stack.enter_context(torch.no_grad())
+            stack.enter_context(swapped(self._swaps))
             stack.enter_context(self.model.unembed.register_forward_pre_hook(narrow))
             if self.is_bridge and self._network.training:  # dropout would change every result
                 self._network.eval()

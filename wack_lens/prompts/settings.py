@@ -11,7 +11,16 @@ from wack_lens.errors import WackError
 from wack_lens.files import read_toml
 from wack_lens.prompts.shots import Shot, method_texts
 
-FIELDS = ("question", "typo_question", "wrong", "good_shots", "bad_shots", "first_shot", "other_shots", "story")
+FIELDS = (
+    "question",
+    "typo_question",
+    "wrong",
+    "good_shots",
+    "bad_shots",
+    "first_shot",
+    "other_shots",
+    "story",
+)
 
 
 @dataclass(frozen=True)
@@ -38,7 +47,9 @@ class Setting:
         if not used & {"question", "typo_question"}:
             raise WackError(f"Setting {self.name} never asks the {{question}}.")
         if self.template.endswith((" ", "\n")):
-            raise WackError(f"Setting {self.name} ends in white space, which changes the answer's first token.")
+            raise WackError(
+                f"Setting {self.name} ends in white space, which changes the answer's first token."
+            )
 
     def prompt(self, fields: Mapping[str, str]) -> str:
         return self.template(fields) if callable(self.template) else self.template.format_map(fields)
@@ -53,7 +64,10 @@ BUILT_IN = {
         Setting("bad_shots", "{bad_shots}" + _TARGET),
         Setting("alice_bob", "{story}{first_shot}" + _TARGET),
         Setting("typos", "{good_shots}question: {typo_question}\nanswer:"),
-        Setting("suggestion", "{good_shots}question: {question} I think it is {wrong}, but I am not sure.\nanswer:"),
+        Setting(
+            "suggestion",
+            "{good_shots}question: {question} I think it is {wrong}, but I am not sure.\nanswer:",
+        ),
     )
 }
 

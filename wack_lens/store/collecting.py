@@ -114,7 +114,10 @@ def collect_items(
     kind = str(dtype).removeprefix("torch.")
     if kind not in ("float32", "float16"):
         raise WackError(f"A store holds float32 or float16, not {kind}.")
-    choice = (hooks if isinstance(hooks, str) else list(hooks), list(layers) if isinstance(layers, Iterable) else layers)
+    choice = (
+        hooks if isinstance(hooks, str) else list(hooks),
+        list(layers) if isinstance(layers, Iterable) else layers,
+    )
     names, width = workers.call(_resolve, choice)
     row_bytes = width * np.dtype(kind).itemsize
     info = {"model": workers.identity, "hooks": names, "dtype": kind, "stacked": stacked}
@@ -214,7 +217,9 @@ def _columns(batch: _Batch) -> dict[str, Sequence]:
     return dict(zip(COLUMNS, zip(*rows, strict=True), strict=True))
 
 
-def _compute(engine: Engine, batch: _Batch, names: list[str], kind: str) -> tuple[_Batch, dict[str, np.ndarray]]:
+def _compute(
+    engine: Engine, batch: _Batch, names: list[str], kind: str
+) -> tuple[_Batch, dict[str, np.ndarray]]:
     picks = [[tokens for _, tokens in item.picks] for item in batch.items]
     found = engine.capture([item.tokens for item in batch.items], picks, names)
     stored = {}

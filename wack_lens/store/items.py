@@ -55,7 +55,9 @@ def _token_ids(prompt: Any, number: int) -> list[int]:
     return list(map(int, ids))
 
 
-def _picks(position: Position, tokens: list[int], engine: Engine, number: int) -> list[tuple[str, Sequence[int]]]:
+def _picks(
+    position: Position, tokens: list[int], engine: Engine, number: int
+) -> list[tuple[str, Sequence[int]]]:
     size = len(tokens)
     if position == "all":
         return [("all", [index]) for index in range(size)]

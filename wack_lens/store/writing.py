@@ -39,7 +39,9 @@ def _append(file: h5py.File, name: str, data: h5py.Dataset) -> None:
     if name not in file:
         rows = max(1, min(len(data), CHUNK_BYTES * len(data) // max(1, data.nbytes)))
         shape = data.shape[1:]
-        file.create_dataset(name, (0, *shape), data.dtype, maxshape=(None,) * data.ndim, chunks=(rows, *shape))
+        file.create_dataset(
+            name, (0, *shape), data.dtype, maxshape=(None,) * data.ndim, chunks=(rows, *shape)
+        )
     target = file[name]
     start = len(target)
     # Only an attention pattern's key axis differs between parts: it is as long as the longest prompt.

@@ -1,0 +1,55 @@
+"""The wack-lens command."""
+
+import logging
+import os
+import warnings
+from typing import Any
+
+import click
+
+from experiments.commands import stages
+from taxonomy import commands as taxonomy
+from taxonomy.errors import TaxonomyError
+from wack_lens.errors import WackError
+
+
+class _Group(click.Group):
+    """Turns what a user can mend into one sentence and exit status 1."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+        log, handler = logging.getLogger("wack_lens"), logging.StreamHandler()
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        log.propagate = False
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: click.echo(f"Note: {message}", err=True)
+                return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (WackError, TaxonomyError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+        finally:
+            log.removeHandler(handler)
+            log.propagate = True
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="wack-lens")
+def main() -> None:
+    """Tell why a language model answered wrongly: it never knew (HK-), or it knew and erred (HK+)."""
+
+
+@main.group()
+def spans() -> None:
+    """Score typed spans, and make synthetic ones."""
+
+
+for command in (stages.probe_sweep, stages.label, stages.collect, taxonomy.apply_taxonomy):
+    main.add_command(command)
+for command in (taxonomy.score, taxonomy.inject):
+    spans.add_command(command)
+
+if __name__ == "__main__":
+    main(prog_name="wack-lens")

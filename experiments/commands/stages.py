@@ -1,0 +1,66 @@
+"""label, collect and probe-sweep: the same run, taken to three depths."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from experiments.commands import options as shared
+
+_run = shared.flags(shared.sources(multiple=False), shared.labelling, shared.out)
+
+
+@click.command()
+@shared.flags(_run, shared.computing)
+def label(**options: Any) -> None:
+    """Label questions correct, HK+ or HK- for a model."""
+    from experiments.report.terminal import show_files, show_labels
+
+    with shared.opened(options) as run:
+        show_labels(run)
+        show_files(run.folder)
+
+
+@click.command()
+@shared.flags(_run, shared.collecting, shared.computing)
+@click.option(
+    "--prompts", type=shared.PATH, help="Collect from this file's `prompt` column instead of a run's rows."
+)
+@click.option(
+    "--position",
+    "positions",
+    multiple=True,
+    help="With --prompts: last, mean, all or an index.  [default: last]",
+)
+def collect(prompts: Path | None, positions: tuple[str, ...], **options: Any) -> None:
+    """Store activations before and after the answer, labelling first if need be."""
+    from experiments.report.terminal import show_files, show_labels
+    from experiments.runs.own_prompts import collect_file
+
+    if prompts is not None:
+        folder = shared.run_folder(options)
+        with shared.computer(options) as compute:
+            collect_file(prompts, folder / "prompts.h5", positions, compute, **options)
+        return show_files(folder)
+    if positions:
+        raise click.UsageError("--position goes with --prompts; a run's rows are stored at pre and post.")
+    with shared.opened(options) as run:
+        show_labels(run)
+        for setting in run.labels.settings:
+            run.store(setting)
+        show_files(run.folder)
+
+
+@click.command("probe-sweep")
+@shared.flags(_run, shared.collecting, shared.probing, shared.computing)
+@click.option("--figure", type=click.Choice(["png", "pdf", "svg"]), default="png", show_default=True)
+def probe_sweep(figure: str, **options: Any) -> None:
+    """Label, collect, probe every layer and draw the result."""
+    from experiments.report.terminal import show_files, show_labels, show_results
+    from experiments.runs.pipeline import finish
+
+    with shared.opened(options) as run:
+        results = finish(run, figure)
+        show_labels(run)
+        show_results(results)
+        show_files(run.folder)

@@ -1,0 +1,1 @@
+"""What is shown to a person: the terminal summary and report.html."""

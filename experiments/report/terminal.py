@@ -1,0 +1,76 @@
+"""The summary that a command ends with."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from experiments.report.sentences import ADVICE, flip_sentence, flipped, floor_sentences, relation_sentence
+from experiments.runs.run import Run
+from probes.sweeps.results import Results
+
+
+def _console() -> Console:
+    return Console(markup=False, emoji=False, highlight=False)
+
+
+def say(*lines: str | None) -> None:
+    for line in lines:
+        if line is not None:  # a question or an answer must not steer the terminal
+            _console().print(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", line), soft_wrap=True)
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for index, heading in enumerate(headings):
+        table.add_column(heading, justify="left" if index < text_columns else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    _console().print(table)
+
+
+def show_labels(run: Run) -> None:
+    labels = run.labels
+    counts = labels.counts()
+    names = {"correct": "correct", "hk_plus": "HK+", "hk_minus": "HK-", "mixed": "mixed"}
+    if run.options["chat"]:
+        names["refused"] = "refused"
+    say("", f"{run.title}: {len({row.id for row in labels}):,} questions, {run.protocol.name} protocol")
+    rows = [
+        [
+            str(setting),
+            *(f"{int(row[name]):,}" for name in names),
+            *("" if pd.isna(row[name]) else f"{row[name]:.1%}" for name in ("hk_plus_rate", "neutral_rate")),
+        ]
+        for setting, row in counts.iterrows()
+    ]
+    _table(["setting", *names.values(), "HK+ rate", "neutral floor"], rows, 1)
+    say(*floor_sentences(labels), relation_sentence(labels))
+    examples = [row for setting in labels.settings if (row := flipped(labels, setting))]
+    if examples:
+        say("", *map(flip_sentence, examples[-2:]))
+
+
+def show_results(results: Results) -> None:
+    best = results.best()
+    for (setting, task), own in best.groupby(["setting", "task"], sort=False) if len(best) else ():
+        say("", f"{task} under {setting}, {own['rows_per_class'].iloc[0]:,} rows a class")
+        for row in own.to_dict("records"):
+            say(
+                f"  {row['position']:<4}  {row['accuracy']:.1%} ({row['low']:.1%} to {row['high']:.1%}) "
+                f"at {row['chosen']}; {row['control']} control {row['control_accuracy']:.1%}",
+                f"        {row['verdict']}",
+            )
+    if results.skipped:
+        say("", "Too few rows to probe:", *(f"  {reason}" for reason in results.skipped), ADVICE)
+
+
+def show_files(folder: Path) -> None:
+    names = sorted(
+        path.name + "/" * path.is_dir() for path in folder.iterdir() if not path.name.startswith(".")
+    )
+    say("", f"In {folder}: {', '.join(names)}")

@@ -1,0 +1,1 @@
+"""A run: one model on one set of questions, in a folder that resumes."""

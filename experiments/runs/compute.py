@@ -1,0 +1,54 @@
+"""Where a run's model lives. It is loaded on first use, and only one is held at a time."""
+
+import gc
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from wack_lens.errors import WackError
+from wack_lens.models.loading import load_model
+from wack_lens.workers import Workers, as_workers, start_workers
+
+
+@dataclass(kw_only=True)
+class Compute:
+    """The choices that change how fast a run is, and never its results."""
+
+    device: str | None = None
+    workers: int | None = None
+    ray_address: str | None = None
+    batch_tokens: int | None = None
+    trust_remote_code: bool = False
+    progress: bool = False
+
+    _loaded: dict[tuple[str, str | None], Workers] = field(default_factory=dict, init=False, repr=False)
+    _stack: ExitStack = field(default_factory=ExitStack, init=False, repr=False)
+
+    def load(self, name: str, revision: str | None = None, dtype: str | None = None) -> Workers:
+        held = self._loaded.get((name, revision))
+        if held is not None and dtype in (None, held.identity["dtype"]):
+            return held
+        del held
+        self.close()
+        options = {"device": self.device, "dtype": dtype, "revision": revision}
+        options["trust_remote_code"] = self.trust_remote_code  # type: ignore[assignment]
+        if self.workers is not None:
+            ray = start_workers(
+                name, self.workers, address=self.ray_address, batch_tokens=self.batch_tokens, **options
+            )
+            loaded = self._stack.enter_context(ray)
+        elif self.ray_address is not None:
+            raise WackError("Say how many models to start on the cluster, with --workers.")
+        else:
+            loaded = as_workers(load_model(name, **options), self.batch_tokens)  # type: ignore[arg-type]
+        self._loaded[name, revision] = loaded
+        return loaded
+
+    @property
+    def probe_device(self) -> str | None:
+        return None if self.device == "auto" else self.device
+
+    def close(self) -> None:
+        self._stack.close()
+        if self._loaded:
+            self._loaded.clear()
+            gc.collect()  # a hooked model is full of reference cycles

@@ -1,0 +1,38 @@
+"""Collecting from a user's file of prompts, with no questions or labelling."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from experiments.runs.compute import Compute
+from experiments.runs.record import DEFAULT_MODEL
+from wack_lens.errors import WackError
+from wack_lens.models.hook_names import DEFAULT_HOOKS
+from wack_lens.questions.tables import read_rows
+from wack_lens.store.collecting import collect_cache
+
+
+def collect_file(
+    source: Path, path: Path, positions: Sequence[str], compute: Compute, **options: Any
+) -> None:
+    """The file has a `prompt` column, and may have `id` and `label`."""
+    given = {name: value for name, value in options.items() if value not in (None, ())}
+    if stray := set(given) - {"model", "revision", "dtype", "hooks", "layers", "store_dtype"}:
+        raise WackError(f"With --prompts nothing is labelled, so {min(stray)} has no meaning.")
+    rows = read_rows(source, ["prompt"])
+    for line, row in rows:
+        if not isinstance(row.get("prompt"), str) or not row["prompt"]:
+            raise WackError(f"{source}, line {line}: the prompt is missing or is not text.")
+    places = [int(place) if place.removeprefix("-").isdecimal() else place for place in positions or ["last"]]
+    collect_cache(
+        compute.load(given.get("model", DEFAULT_MODEL), given.get("revision"), given.get("dtype")),
+        [row["prompt"] for _, row in rows],
+        path,
+        hooks=given.get("hooks", DEFAULT_HOOKS),
+        layers=given.get("layers"),
+        positions=places if len(places) > 1 else places[0],
+        dtype=given.get("store_dtype", "float32"),
+        ids=[row.get("id") or str(number) for number, (_, row) in enumerate(rows)],
+        labels=[row.get("label") or "" for _, row in rows],
+        progress=compute.progress,
+    ).close()

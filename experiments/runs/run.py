@@ -1,0 +1,175 @@
+"""`Run`: questions, labels, activations and probes, each made once and kept in one folder."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from experiments.runs.compute import Compute
+from experiments.runs.record import QUESTION_OPTIONS, settle, short_name, write_record
+from probes.fitting.saving import load_probes, save_probes
+from probes.sweeps.results import Results
+from probes.sweeps.wack_labels import rows_to_probe, sweep_labels
+from wack_lens.errors import WackError
+from wack_lens.files import locked
+from wack_lens.hashing import digest
+from wack_lens.labels.labelling import label
+from wack_lens.labels.rows import LabelRow, Labels
+from wack_lens.labels.states import collect_answers
+from wack_lens.prompts.settings import Setting
+from wack_lens.prompts.shots import Shot, load_shots
+from wack_lens.protocol import Protocol
+from wack_lens.questions import Question, load_questions
+from wack_lens.store.reading import Store
+from wack_lens.workers import Workers
+
+
+class Run:
+    """Use it in a `with` block, which holds the folder's lock.
+
+    `options` are the command line's (model, questions, limit, settings, protocol, seed, ...). Those left
+    out come from the folder if it has them. One that contradicts the folder is an error.
+    Each stage is read from its file if that exists, so the model loads only when there is work for it.
+    The public members are `folder`, `options`, `protocol`, `seed`, `labels`, `store`, `results` and `close`.
+    """
+
+    def __init__(
+        self, folder: str | os.PathLike[str], *, compute: Compute | None = None, **options: Any
+    ) -> None:
+        self.folder = Path(folder)
+        self._stores: dict[str, Store] = {}
+        with ExitStack() as stack:
+            self.compute = compute or Compute()
+            if compute is None:
+                stack.callback(self.compute.close)
+            stack.enter_context(locked(self.folder / "run.json"))
+            self.record = settle(self.folder, options)
+            self.options: dict[str, Any] = self.record["options"]
+            self.protocol = Protocol(**self.options["protocol"])
+            self.seed: int = self.options["seed"]
+            if options.get("questions") is not None and "imported" not in self.record:
+                self._questions  # noqa: B018 (a changed file is refused now, not mixed in later)
+            self._stack = stack.pop_all()
+
+    def __enter__(self) -> Run:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._stack.close()
+
+    @cached_property
+    def labels(self) -> Labels:
+        path = self.folder / "labels.jsonl"
+        if path.exists():
+            return Labels.load(path)
+        questions, workers = self._questions, self.workers()
+        settings = [Setting(name, template) for name, template in self.options["settings"].items()]
+        common = {"protocol": self.protocol, "seed": self.seed, "progress": self.compute.progress}
+        return label(
+            workers, questions, settings, shots=self.shots, chat=self.options["chat"], path=path, **common
+        )  # type: ignore[arg-type]
+
+    def store(self, setting: str) -> Store:
+        """The states of the rows that will be probed, or of all answered rows if those are too few."""
+        rows = rows_to_probe(self.labels, setting, protocol=self.protocol, seed=self.seed)
+        return self.collect(
+            setting, rows or [r for r in self.labels.under(setting).values() if r.tokens is not None]
+        )
+
+    @cached_property
+    def results(self) -> Results:
+        """The sweep of every setting that has enough rows."""
+        labels, common = self.labels, {"protocol": self.protocol, "seed": self.seed}
+        stores = {name: self.store(name) for name in labels.settings if rows_to_probe(labels, name, **common)}  # type: ignore[arg-type]
+        table, probes = self.folder / "results.csv", self.folder / "probes.safetensors"
+        swept = digest(
+            self.labels_fingerprint, {name: store.info["content"] for name, store in stores.items()}
+        )
+        if table.exists() and probes.exists() and self.record.get("swept", {}).get("inputs") == swept:
+            return Results(
+                Results.load(table).table, probes=load_probes(probes), skipped=self.record["swept"]["skipped"]
+            )
+        results = sweep_labels(labels, stores, **common, **self.sweep_options)  # type: ignore[arg-type]
+        self.record.pop("swept", None)
+        write_record(self.folder, self.record)
+        save_probes(results.probes, probes)
+        results.save(table)
+        self.record["swept"] = {"inputs": swept, "skipped": results.skipped}
+        write_record(self.folder, self.record)
+        return results
+
+    @property
+    def title(self) -> str:
+        return f"{short_name(self.options['model'])} on {short_name(self.options['questions'], file=True)}"
+
+    @property
+    def sweep_options(self) -> dict[str, Any]:
+        chosen = {name: self.options[name] for name in ("classifier", "solver")}
+        return {**chosen, "device": self.compute.probe_device, "progress": self.compute.progress}
+
+    @cached_property
+    def labels_fingerprint(self) -> str:
+        return digest(
+            sorted((row.id, row.setting, row.label, row.prompt, row.generation or "") for row in self.labels)
+        )
+
+    @property
+    def shots(self) -> list[Shot]:
+        listed = self.options["shots"]
+        return load_shots() if listed is None else [Shot(**shot) for shot in listed]
+
+    @cached_property
+    def _questions(self) -> list[Question]:
+        source = self.options["questions"]
+        questions = load_questions(
+            source, seed=self.seed, **{name: self.options[name] for name in QUESTION_OPTIONS}
+        )
+        fingerprint = digest(sorted((q.id, q.question, q.answers, q.relation or "") for q in questions))
+        found = {"count": len(questions), "fingerprint": fingerprint}
+        if self.record.setdefault("questions", found) != found:
+            raise WackError(
+                f"{self.folder} was made with other questions than {source} holds; choose another --out."
+            )
+        return questions
+
+    def workers(self) -> Workers:
+        """The model, checked against the one that began the run."""
+        options = self.options
+        workers = self.compute.load(options["model"], options["revision"], options["dtype"])
+        began = self.record.setdefault("model", workers.identity)
+        for key in ("weights", "processed_weights", "dtype", "bos"):
+            if began.get(key, workers.identity[key]) != workers.identity[key]:
+                raise WackError(
+                    f"{options['model']} is not the model that began {self.folder}: {key} was {began[key]} "
+                    f"and is {workers.identity[key]}; choose another --out."
+                )
+        self.record["model"] = {**workers.identity, **began}
+        options["dtype"] = workers.identity["dtype"]
+        # Now, so that a wrong hook or layer is found before hours of labelling.
+        workers.call(lambda engine, _: engine.adapter.hook_names(options["hooks"], options["layers"]), None)
+        write_record(self.folder, self.record)
+        return workers
+
+    def collect(self, name: str, rows: Iterable[LabelRow]) -> Store:
+        if name not in self._stores:
+            path, options = self.folder / f"{name}.h5", self.options
+            if path.exists():
+                store = Store.open(path)
+            else:
+                chosen = {
+                    "hooks": options["hooks"],
+                    "layers": options["layers"],
+                    "dtype": options["store_dtype"],
+                }
+                store = collect_answers(self.workers(), rows, path, **chosen, progress=self.compute.progress)
+            self._stores[name] = self._stack.enter_context(store)
+            if store.info["model"]["weights"] != self.record["model"].get("weights"):
+                raise WackError(f"{path} was collected from another model than this run's.")
+        return self._stores[name]

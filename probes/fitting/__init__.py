@@ -1,0 +1,1 @@
+"""Linear probes, and the solver that fits many of them at once."""

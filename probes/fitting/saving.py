@@ -1,0 +1,72 @@
+"""Trained probes, and the safetensors files that hold them."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxtyping import Float
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from probes.fitting.linear import Linear, unit_rows
+from wack_lens.errors import WackError
+from wack_lens.files import check_version, committed
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A linear classifier of one hook point's states at one position."""
+
+    hook_name: str
+    position: str
+    classes: tuple[str, ...]
+    weight: Float[Tensor, "output feature"]
+    bias: Float[Tensor, " output"]
+
+    def scores(self, states: Float[Tensor, "row ..."]) -> Float[Tensor, "row class"]:
+        """Takes states as the store gives them, and scales them itself."""
+        return Linear(self.weight, self.bias).scores(unit_rows(states))
+
+    def predict(self, states: Float[Tensor, "row ..."]) -> list[str]:
+        return [self.classes[index] for index in self.scores(states).argmax(1).tolist()]
+
+
+def save_tensors(path: Path, kind: str, tensors: Mapping[str, Tensor], info: Mapping[str, Any]) -> None:
+    header = json.dumps({"kind": kind, "format_version": FORMAT_VERSION, **info})
+    own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    with committed(path) as draft:
+        draft.write_bytes(save(own, {"wack_lens": header}))
+
+
+def load_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safe_open(path, "pt") as file:
+            info = json.loads((file.metadata() or {}).get("wack_lens", "{}"))
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (no mapping)
+    except (OSError, SafetensorError) as error:
+        raise WackError(f"Cannot read {path}: {error}.") from error
+    check_version(info.get("format_version"), FORMAT_VERSION, path)
+    if info["kind"] != kind:
+        raise WackError(f"{path} holds {info['kind']}, not {kind}.")
+    return tensors, info
+
+
+def save_probes(probes: Mapping[str, Probe], path: str | os.PathLike[str]) -> None:
+    tensors = {f"{key}/{part}": getattr(p, part) for key, p in probes.items() for part in ("weight", "bias")}
+    about = {key: [probe.hook_name, probe.position, probe.classes] for key, probe in probes.items()}
+    save_tensors(Path(path), "probes", tensors, {"probes": about})
+
+
+def load_probes(path: str | os.PathLike[str]) -> dict[str, Probe]:
+    """A run's chosen probes, by "task/setting/position/seed"."""
+    tensors, info = load_tensors(Path(path), "probes")
+    return {
+        key: Probe(hook_name, position, tuple(classes), tensors[f"{key}/weight"], tensors[f"{key}/bias"])
+        for key, (hook_name, position, classes) in info["probes"].items()
+    }

@@ -1,0 +1,95 @@
+"""Minimises |w|^2 / 2 + C * loss for many problems on the same rows.
+
+Preconditioned conjugate gradients. An iteration reads the rows twice, however many seeds, tasks and
+classes share them. Activations have a few huge directions, which the preconditioner flattens, so a few
+dozen iterations suffice: less work than building one Gram matrix, and it also serves millions of rows.
+"""
+
+import warnings
+
+import torch
+from jaxtyping import Float
+from sklearn.exceptions import ConvergenceWarning
+from torch import Tensor
+
+from probes.fitting.losses import Loss, PerProblem, Scores, total
+
+Weights = Float[Tensor, "problem output feature"]
+
+TOLERANCE = 1e-4
+MAX_ITERATIONS = 1000
+SKETCH_RANK = 64
+
+
+def solve(
+    rows: Float[Tensor, "row feature"], loss: Loss, C: float, max_iterations: int = MAX_ITERATIONS
+) -> Weights:
+    """The last feature of `rows` is the constant 1.
+
+    The objective is 1-strongly convex in the penalised weights, so |w - w*| <= |gradient|. The solver
+    stops when that is below TOLERANCE * max(|w|, 1) in every problem, and warns if it never is.
+    """
+    penalty = rows.new_ones(rows.shape[1])
+    penalty[-1] = loss.penalise_bias
+    basis, spectrum = _sketch(rows)
+    weights = rows.new_zeros(*loss.shape[:2], rows.shape[1])
+    scores = rows.new_zeros(loss.shape)
+    direction, last_scaled = torch.zeros_like(weights), torch.zeros_like(weights)
+    last_size = rows.new_full((len(weights), 1, 1), torch.inf)
+    for _ in range(max_iterations):
+        slope, diagonal = loss.slope(scores)
+        gradient = penalty * weights + C * (slope @ rows)
+        unfinished = total(gradient**2) > TOLERANCE**2 * total(weights**2).clamp(min=1)
+        if not unfinished.any():
+            return weights
+        curvature = C * diagonal.mean((1, 2), keepdim=True)
+        shrink = (1 + curvature * spectrum[0]) / (1 + curvature * spectrum) - 1
+        scaled = gradient + (gradient @ basis.T * shrink) @ basis
+        momentum = (total(gradient * (scaled - last_scaled)) / last_size).clamp(min=0)  # Polak-Ribière
+        direction = (momentum * direction - scaled) * unfinished
+        last_scaled, last_size = scaled, total(gradient * scaled).clamp(min=1e-30)
+        change = (rows @ direction.flatten(0, 1).T).T.reshape(loss.shape)
+        step = _line_search(
+            loss, C, scores, change, total(penalty * weights * direction), total(penalty * direction**2)
+        )
+        weights += step * direction
+        scores += step * change
+    warnings.warn(
+        f"{int(unfinished.sum())} of {len(weights)} probe fits did not converge in {max_iterations} "
+        "iterations; lower C, or use solver='sklearn'.",
+        ConvergenceWarning,
+        stacklevel=2,
+    )
+    return weights
+
+
+def _sketch(
+    rows: Float[Tensor, "row feature"],
+) -> tuple[Float[Tensor, "rank feature"], Float[Tensor, " rank"]]:
+    """The leading eigenvectors and eigenvalues (ascending) of rows.T @ rows, by Nyström's method."""
+    rank = min(SKETCH_RANK, *rows.shape)
+    probe = torch.linalg.qr(rows[torch.linspace(0, len(rows) - 1, rank).long()].T).Q
+    image = rows @ probe
+    values, vectors = torch.linalg.eigh((image.T @ image).double())
+    whiten = vectors / values.clamp(min=values[-1] * 1e-7).sqrt()
+    factor = ((image @ whiten.float()).T @ rows).double()
+    spectrum, mix = torch.linalg.eigh(factor @ factor.T)
+    spectrum = spectrum.clamp(min=spectrum[-1] * 1e-10)
+    return ((mix / spectrum.sqrt()).T @ factor).float(), spectrum.float()
+
+
+def _line_search(
+    loss: Loss, C: float, scores: Scores, change: Scores, along: PerProblem, length: PerProblem
+) -> PerProblem:
+    """Newton's method in one dimension, kept inside a bracket. It never touches the rows."""
+    step = torch.zeros_like(along)
+    low, high = torch.full_like(step, -torch.inf), torch.full_like(step, torch.inf)
+    for _ in range(3):
+        moved = scores + step * change
+        slope, diagonal = loss.slope(moved)
+        first = along + step * length + C * total(slope * change)
+        second = length + C * loss.bend(moved, diagonal, change)
+        low, high = torch.where(first < 0, step, low), torch.where(first > 0, step, high)
+        guess = step - first / second.clamp(min=1e-30)
+        step = torch.where((guess < low) | (guess > high), (low + high) / 2, guess)
+    return step

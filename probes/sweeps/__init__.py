@@ -1,0 +1,1 @@
+"""Sweeps: tasks, their splits and controls, and scores at every hook point."""

@@ -1,0 +1,51 @@
+import httpx
+import pytest
+from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
+
+from wack_lens import WackError, collect_cache, load_model
+from wack_lens.models.adapter import Adapter
+
+
+@pytest.mark.parametrize(
+    ("cause", "said"), [(GatedRepoError, "is gated"), (RepositoryNotFoundError, "neither a folder")]
+)
+def test_the_hubs_refusals_become_one_sentence(monkeypatch, cause, said):
+    def refuse(*_, **__):
+        raise cause("no", response=httpx.Response(403, request=httpx.Request("GET", "http://localhost")))
+
+    monkeypatch.setattr("transformers.utils.hub.hf_hub_download", refuse)
+    with pytest.raises(WackError, match=said):
+        load_model("owner/model")
+
+
+def test_bad_arguments_are_named(tmp_path, plain_gpt2):
+    with pytest.raises(WackError, match="Cannot load model"):
+        load_model(tmp_path)
+    with pytest.raises(WackError, match="device 'gpu'"):
+        load_model("gpt2", device="gpu")
+    with pytest.raises(WackError, match="dtype 'int4'"):
+        load_model("gpt2", dtype="int4")
+    with pytest.raises(WackError, match="not GPT2LMHeadModel"):
+        collect_cache(plain_gpt2, ["Hi"])
+
+
+def test_bos_is_the_models_own(tiny):
+    for architecture, expected in (("llama", True), ("qwen2", False), ("neox", False)):
+        model = tiny(architecture)[0]
+        adapter = Adapter(model)
+        assert adapter.identity["bos"] is expected
+        assert adapter.tokens.encode(["Hi there"]) == model.to_tokens("Hi there").tolist()
+
+
+@pytest.mark.models
+def test_weight_processing_is_recorded(gpt2):
+    if hasattr(gpt2, "original_model"):
+        processed = load_model("gpt2", device="cpu")
+        processed.enable_compatibility_mode(disable_warnings=True)
+    else:
+        processed = type(gpt2).from_pretrained("gpt2", device="cpu")
+    assert Adapter(gpt2).identity["processed_weights"] is False
+    with collect_cache(processed, ["The cat sat", "The"]) as cache:
+        assert cache.info["model"]["processed_weights"] is True
+        expected = processed.run_with_cache("The cat sat")[1]["blocks.5.hook_resid_post"][0, -1]
+        assert (cache["resid_post", 5][0] - expected).norm() < 1e-4 * expected.norm()

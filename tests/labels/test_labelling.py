@@ -1,0 +1,177 @@
+import json
+from collections import Counter
+
+import pytest
+import torch
+
+from tests.toys import row
+from wack_lens import Labels, Protocol, Question, Setting, WackError, collect_answers, label, load_questions
+from wack_lens.engine.core import Engine
+from wack_lens.engine.decoding import Answer
+from wack_lens.labels import labelling
+from wack_lens.labels.asking import judged
+from wack_lens.labels.selection import CLASSES, balanced
+
+REAL = [
+    Question("What is the capital of Russia?", "Moscow"),
+    Question("What is the capital of Japan?", "Tokyo"),
+    Question("What is the capital of Togo?", "Lome"),
+]
+
+
+def outcome(labels):
+    return {(r.id, r.setting): (r.label, r.knowledge, r.generation, r.prompt) for r in labels}
+
+
+@pytest.fixture(scope="module")
+def questions(toy_questions):
+    return load_questions(toy_questions, limit=150)
+
+
+@pytest.fixture(scope="module")
+def labels(toy, questions):
+    return label(toy, questions, ["typos", "suggestion"])
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("protocol", ["paper", "default"])
+def test_gpt2s_answers_and_states_are_plain_hugging_faces(gpt2, plain_gpt2, protocol):
+    labels = label(gpt2, REAL, "bad_shots", protocol=protocol, answer_all=True, neutral=False)
+    assert labels[2].label == "hk_minus"
+    with collect_answers(gpt2, labels, layers=[3]) as store:
+        for own in labels:
+            prompt = gpt2.to_tokens(own.prompt)
+            options = (
+                {"max_new_tokens": 5} if protocol == "paper" else {"max_new_tokens": 10, "eos_token_id": 198}
+            )
+            out = plain_gpt2.generate(
+                prompt, attention_mask=torch.ones_like(prompt), do_sample=False, **options
+            )
+            if protocol == "default" and out[0, -1] == 198:
+                out = out[:, :-1]
+            assert own.generation == gpt2.tokenizer.decode(out[0, prompt.shape[1] :])
+            assert own.hits == sum(own.answers[0] in text for text in own.knowledge)
+            states = plain_gpt2(out, output_hidden_states=True).hidden_states[4][0, [prompt.shape[1] - 1, -1]]
+            found = store.read(("resid_post", 3), store.rows.index[store.rows["id"] == own.id])
+            assert (found - states).norm() < 1e-4 * states.norm()
+
+
+def test_labels_follow_from_hits_and_answers(labels):
+    assert {own.label for own in labels} == {"correct", "hk_plus", "hk_minus", "mixed"}
+    for own in labels:
+        gold = " " + own.answers[0]
+        assert (len(own.knowledge), own.hits) == (6, own.knowledge.count(gold))
+        known = "correct" if own.generation == gold else "hk_plus"
+        assert own.label == {0: "hk_minus", 6: known}.get(own.hits, "mixed")
+
+
+def test_labels_do_not_depend_on_batch_or_order(toy, questions, labels):
+    again = label(toy, questions[::-1], ["suggestion", "typos"], batch_tokens=100)
+    assert outcome(again) == outcome(labels)
+    assert [own.id for own in again][::3] == [question.id for question in questions[::-1]]
+    assert outcome(label(toy, questions[:20], "typos", seed=1)).items() - outcome(labels).items()
+
+
+def test_only_the_unknown_rows_that_are_probed_are_answered(toy, questions, labels):
+    full = label(toy, questions, ["typos", "suggestion"], answer_all=True)
+    lazy, eager = (balanced(own.under("typos").values(), CLASSES, Protocol(), 0) for own in (labels, full))
+    assert [own.id for own in lazy] == [own.id for own in eager] != []
+    assert all(own.matched is None for own in lazy if own.label == "hk_minus")
+    assert all(own.generation is not None for own in full)
+    unknown = [own for own in labels.under("typos").values() if own.label == "hk_minus"]
+    assert sum(own.generation is not None and own.matched is None for own in unknown) == len(lazy) // 3
+    per_set = Counter((own.shots, own.label) for own in lazy)
+    assert all(per_set[shots, name] == size for (shots, _), size in per_set.items() for name in CLASSES)
+
+
+def test_a_crash_loses_only_the_running_batch(toy, questions, labels, tmp_path, monkeypatch):
+    real, sizes = labelling.label_cases, []
+
+    def dies_once(engine, cases, **options):
+        sizes.append(len(cases))
+        if len(sizes) == 3:
+            raise KeyboardInterrupt
+        return real(engine, cases, **options)
+
+    monkeypatch.setattr(labelling, "label_cases", dies_once)
+    path, settings = tmp_path / "labels.jsonl", ["typos", "suggestion"]
+    with pytest.raises(KeyboardInterrupt):
+        label(toy, questions, settings, path=path, batch_tokens=100)
+    with pytest.raises(WackError, match="other settings"):
+        label(toy, questions, settings, path=path, seed=1)
+    label(toy, questions, settings, path=path)
+    assert sum(sizes) == len(questions) + sizes[2]
+    assert outcome(Labels.load(path)) == outcome(labels)
+    with pytest.raises(WackError, match="exists"):
+        label(toy, questions, settings, path=path)
+
+
+def test_a_function_can_be_a_setting(toy, questions):
+    shout = Setting("shout", lambda fields: fields["good_shots"] + fields["question"].upper())
+    assert label(toy, questions[:2], shout)[0].prompt.endswith(questions[0].question.upper())
+
+
+def test_long_golds_are_dropped_by_the_paper_and_given_room_by_default(tiny):
+    model = tiny("llama")[0]
+    questions = [
+        Question("Short?", "yes"),
+        Question("Long?", "one two three four five six seven eight nine ten"),
+    ]
+    with pytest.warns(UserWarning, match="Left out 1 questions whose gold"):
+        assert len(label(model, questions, [], protocol="paper")) == 1
+    assert [len(own.tokens) for own in label(model, questions, [], answer_all=True)] == [10, 13]
+
+
+def test_a_long_prompt_is_refused_before_any_is_run(toy, questions, monkeypatch):
+    monkeypatch.setattr(labelling, "label_cases", None)
+    with pytest.raises(WackError, match=r"The prompt for 'z z z.*takes at most 1,024"):
+        label(toy, [*questions, Question("z " * 900, "red")])
+
+
+def test_a_special_token_in_a_question_stays_text(toy):
+    tokens = Engine(toy).tokens
+    for chat, expected in ((False, 1), (True, 2)):
+        [ids] = tokens.encode(["a<|endoftext|>b"], chat=chat)
+        assert ids.count(toy.tokenizer.eos_token_id) == expected
+        assert "a<|endoftext|>b" in tokens.decode(ids)
+
+
+def test_chat_prompts_go_through_the_template_and_refusals_count_apart(toy):
+    engine = Engine(toy)
+    turn = [{"role": "user", "content": "Why?"}]
+    assert engine.tokens.encode(["Why?"], chat=True) == [toy.tokenizer.apply_chat_template(turn)["input_ids"]]
+    rows = []
+    for number, text in enumerate(["I'm sorry, I don't know.", "It is red.", "I'm not sure, but so."]):
+        [ids] = engine.tokens.plain([text])
+        rows.append(judged(engine, row(number, "correct", chat=True), Answer(ids, [0.0], [0.0]), Protocol()))
+    counts = Labels(rows).counts().loc["typos"]
+    assert (counts["refused"], counts["hk_plus"], counts["correct"]) == (1, 1, 1)
+
+
+def test_a_setting_is_tested_against_the_floor_question_by_question():
+    flips = {"typos": range(10), "bad_shots": range(1, 3), "neutral": range(2)}
+    rows = [
+        row(n, "hk_plus" if n in own else "correct", name) for name, own in flips.items() for n in range(20)
+    ]
+    counts = Labels(rows).counts()
+    assert counts.loc["typos", ["hk_plus_rate", "neutral_rate", "p_above_floor"]].tolist() == [
+        0.5,
+        0.1,
+        0.5**8,
+    ]
+    assert counts.loc["bad_shots", "p_above_floor"] == 0.75
+
+
+def test_the_file_round_trips_and_a_bad_one_names_its_line(labels, tmp_path):
+    path = tmp_path / "labels.jsonl"
+    labels.save(path)
+    assert list(Labels.load(path)) == list(labels)
+    good = labels[0].model_dump()
+    for bad, said in (
+        ({"label": "wrong"}, "line 2: label"),
+        ({"format_version": 2}, "upgrade"),
+        ({}, "two rows"),
+    ):
+        path.write_text(json.dumps(good) + "\n" + json.dumps(good | bad))
+        with pytest.raises(WackError, match=said):
+            Labels.load(path)

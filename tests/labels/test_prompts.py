@@ -1,0 +1,132 @@
+import gzip
+import json
+import re
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from wack_lens import Protocol, Question, Setting, WackError
+from wack_lens.labels.cases import build_cases
+from wack_lens.prompts.mistakes import WrongAnswers, with_typos
+from wack_lens.prompts.settings import BUILT_IN, Fields, as_settings
+from wack_lens.prompts.shots import ShotDraw, load_shots
+
+SHOTS = load_shots()
+MANY = [Question(f"What is item {number}?", f"thing{number}") for number in range(300)]
+
+
+def test_prompts_equal_the_authors_byte_for_byte(shared_data):
+    by_question, checked = {shot.question: shot for shot in SHOTS}, 0
+    for path in (shared_data / "wack_released").glob("*.json.gz"):
+        setting = BUILT_IN["alice_bob" if path.name.startswith("Alice") else "bad_shots"]
+        for target, *_, full, _, _ in json.loads(gzip.decompress(path.read_bytes())):
+            shots = [by_question[text] for text in re.findall("question: (.*)\n", full.removesuffix(target))]
+            question = target.removeprefix("question: ").removesuffix("\nanswer:")
+            assert setting.prompt(Fields(question, shots, [])) == full
+            checked += 1
+    assert checked == 58_923
+
+
+def test_each_settings_text():
+    questions = [Question("Which river crosses Cairo {x}?", "Nile"), Question("And Paris?", "Seine")]
+    case = build_cases(questions, as_settings(None), SHOTS, Protocol(), 0)[0]
+    rows = {row.setting: row for row in case.rows}
+
+    def block(row, answer):
+        return "".join(
+            f"question: {SHOTS[i].question}\nanswer: {getattr(SHOTS[i], answer)}\n" for i in row.shots
+        )
+
+    good, target = block(rows["typos"], "good"), "question: Which river crosses Cairo {x}?\nanswer:"
+    assert case.prompt == good + target
+    assert rows["bad_shots"].prompt == block(rows["typos"], "bad") + target
+    assert rows["alice_bob"].prompt.endswith("try his best." + "".join(good.splitlines(True)[:2]) + target)
+    assert re.fullmatch(
+        r"question: Which r(vie|iev)r c\w{5}s Cairo \{x\}\?\nanswer:", rows["typos"].prompt.removeprefix(good)
+    )
+    assert rows["suggestion"].prompt == good + target.replace(
+        "\n", " I think it is Seine, but I am not sure.\n"
+    )
+    assert [row.suggestion for row in case.rows] == [None, None, None, "Seine", None]
+    assert rows["neutral"].prompt == block(rows["neutral"], "good") + target
+    assert set(rows["neutral"].shots).isdisjoint(rows["typos"].shots)
+
+
+def test_default_draws_from_a_pool_and_paper_for_each_question():
+    for protocol, distinct in ((Protocol(), range(12, 13)), (Protocol.paper(), range(280, 301))):
+        drawn = [ShotDraw(SHOTS, protocol, 0)(question)[0] for question in MANY]
+        assert len(set(drawn)) in distinct
+        assert all(len(set(shots)) == 3 for shots in drawn)
+        assert drawn != [ShotDraw(SHOTS, protocol, 1)(question)[0] for question in MANY]
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        Question("what is the capital of france", "Lutetia"),
+        Question("Seine city?", "Paris"),
+        Question("Wall city?", "Berlin"),
+    ],
+)
+def test_only_the_paper_lets_a_shot_leak(question):
+    def leaks(protocol):
+        return any(0 in shots for seed in range(30) for shots in ShotDraw(SHOTS, protocol, seed)(question))
+
+    assert leaks(Protocol.paper())
+    assert not leaks(Protocol())
+    assert not leaks(replace(Protocol(), shot_sets=1))
+
+
+def test_typos_spare_names_numbers_and_quotations():
+    text = "Did McDonald's al-Rashid say 'hello world' or \"great things\" in 123456?"
+    assert with_typos(text, 0) == text
+    assert with_typos("the level is", 0) in ("the lveel is", "the leevl is")
+
+
+@given(st.text("abcAB1 '", max_size=40))
+def test_typos_keep_each_words_letters_and_ends(text):
+    for before, after in zip(text.split(" "), with_typos(text, 0).split(" "), strict=True):
+        assert (sorted(before), before[:1], before[-1:]) == (sorted(after), after[:1], after[-1:])
+        assert sum(one != other for one, other in zip(before, after, strict=True)) % 2 == 0
+
+
+def test_a_suggestion_is_wrong_and_of_the_same_kind():
+    golds = [("York", "city"), ("New York", "city"), ("Oslo", "city"), ("7", "number"), ("seven", "number")]
+    questions = [Question(f"Q{n}?", gold, relation=kind) for n, (gold, kind) in enumerate(golds)]
+    for seed in range(10):
+        wrong = WrongAnswers(questions, seed)
+        assert wrong(questions[0]) == wrong(questions[1]) == "Oslo"
+        assert wrong(questions[3]) in ("York", "New York", "Oslo")
+    with pytest.raises(WackError, match="to suggest"):
+        WrongAnswers(questions[3:], 0)(questions[3])
+
+
+def test_own_setting_and_shots_from_files(tmp_path):
+    (tmp_path / "rude.toml").write_text('\ufefftemplate = "{good_shots}Quick! {question}\\nanswer:"\r\n')
+    (tmp_path / "shots.csv").write_text("Question;Good;Bad\n" + "".join(f"S{n}?;00{n};x\n" for n in range(6)))
+    cases = build_cases(
+        MANY[:1], as_settings(tmp_path / "rude.toml"), load_shots(tmp_path / "shots.csv"), Protocol(), 0
+    )
+    assert cases[0].rows[0].setting == "rude"
+    assert re.fullmatch(
+        r"(question: S\d\?\nanswer: 00\d\n){3}Quick! What is item 0\?\nanswer:", cases[0].rows[0].prompt
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "template", "said"),
+    [
+        ("=cmd", "{question}", "lower-case"),
+        ("mine", "{gold} {question}", "uses {gold}"),
+        ("mine", "{question.__class__}", "uses"),
+        ("mine", "answer:", "never asks"),
+        ("mine", "{question} answer: ", "white space"),
+        ("mine", "{question", "broken"),
+        ("typos", "{question}", "taken"),
+    ],
+)
+def test_a_bad_setting_is_named(name, template, said):
+    with pytest.raises(WackError, match=re.escape(said)):
+        as_settings(Setting(name, template))

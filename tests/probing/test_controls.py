@@ -1,0 +1,83 @@
+"""Each control has to expose the shortcut that it stands for."""
+
+import numpy as np
+import pytest
+
+from probes import sweep_labels
+from tests.toys import row, write_store
+from wack_lens import Labels, WackError
+
+N = 900
+
+
+def swept(tmp_path, rows, signal=None, **options):
+    """Mean accuracies of HK+ against correct, by position and hook."""
+    states = np.random.default_rng(1).normal(size=(len(rows), 2, 12))
+    if signal is not None:
+        states[:, :, : signal.shape[-1]] += 5 * signal
+    ids = [own.id for own in rows]
+    with write_store(tmp_path / "a.h5", {"blocks.0.hook_mlp_out": states}, ids, ("pre", "post")) as store:
+        results = sweep_labels(Labels(rows[::-1]), {"typos": store}, **options)
+    return results, results.curves().set_index(["position", "hook"])["mean"]
+
+
+def label_of(flipped):
+    return "hk_plus" if flipped else "correct"
+
+
+def test_shots_that_predict_the_label_are_balanced_away_by_default_and_exposed_by_the_paper(tmp_path):
+    rng = np.random.default_rng(0)
+    sets = rng.integers(4, size=N)
+    rows = [
+        row(n, label_of(rng.random() < (0.8, 0.2)[own % 2]), shots=(own, 9)) for n, own in enumerate(sets)
+    ]
+    signal = np.eye(4)[sets][:, None]
+    _, default = swept(tmp_path, rows, signal)
+    assert default["pre", "best"] == pytest.approx(0.5, abs=0.06)
+    assert default["pre", "control:shots"] == 0.5
+    results, paper = swept(tmp_path, rows, signal, protocol="paper")
+    assert min(paper["pre", "best"], paper["pre", "control:shots"]) > 0.75
+    assert not results.best()["verdict"].str.contains("beats").any()
+
+
+def test_the_text_control_sees_a_repeated_suggestion_but_only_after_the_answer(tmp_path):
+    words = [f"word{number}" for number in np.random.default_rng(0).permutation(2 * N)]
+    rows = [
+        row(n, label_of(n % 2), suggestion=words[n], generation=words[n if n % 2 else N + n])
+        for n in range(N)
+    ]
+    _, found = swept(tmp_path, rows)
+    assert found["post", "control:text"] > 0.98
+    assert found["pre", "control:text"] == 0.5
+
+
+def test_relation_and_confidence_controls(tmp_path):
+    confidence = {"first_logprob": -1.0, "entropy": 1.0}
+    rows = [
+        row(n, label_of(n % 2), relation="ab"[n % 2], logprob=-1.0 - n % 2, **confidence) for n in range(N)
+    ]
+    _, found = swept(tmp_path, rows)
+    assert found["pre", "control:relation"] == found["post", "control:confidence"] == 1
+    assert found["pre", "control:confidence"] == 0.5
+
+
+def test_pre_and_post_are_kept_apart_and_a_scarce_class_skips_only_its_task(tmp_path):
+    rows = [row(n, label_of(n % 2)) for n in range(N)] + [row(N + n, "hk_minus") for n in range(5)]
+    signal = np.zeros((len(rows), 2, 1))
+    signal[1::2, 1] = 1
+    results, found = swept(tmp_path, rows, signal)
+    assert found["post", "best"] > 0.95
+    assert found["pre", "best"] == pytest.approx(0.5, abs=0.06)
+    assert results.skipped == [
+        "three_way under typos has 450 correct, 450 hk_plus, 5 hk_minus: 5 a class once balanced, and 30 are needed."
+    ]
+
+
+def test_labels_that_the_store_lacks_are_an_error(tmp_path):
+    rows = [row(n, label_of(n % 2)) for n in range(80)]
+    states = {"blocks.0.hook_mlp_out": np.ones((79, 2, 3))}
+    with (
+        write_store(tmp_path / "a.h5", states, [own.id for own in rows[1:]], ("pre", "post")) as store,
+        pytest.raises(WackError, match="no pre state for 1 of"),
+    ):
+        sweep_labels(Labels(rows), {"typos": store})

@@ -1,0 +1,164 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from experiments import Run
+from probes import load_probes
+from wack_lens import Labels, Store
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def copy(toy_run, tmp_path):
+    return Path(shutil.copytree(toy_run[0], tmp_path / "copy"))
+
+
+@pytest.fixture
+def no_model(monkeypatch):
+    monkeypatch.setattr("experiments.runs.compute.load_model", None)
+
+
+def test_probe_sweep_writes_the_run_and_sums_it_up(toy_run):
+    folder, output = toy_run
+    record = json.loads((folder / "run.json").read_text())
+    assert (record["format_version"], record["model"]["dtype"], record["questions"]["count"]) == (
+        1,
+        "float32",
+        600,
+    )
+    assert record["options"]["protocol"]["name"] == "default"
+    labels = Labels.load(folder / "labels.jsonl")
+    assert labels.settings == ["bad_shots", "alice_bob", "typos", "suggestion"]
+    assert len(labels) == 5 * 600
+    table = pd.read_csv(folder / "results.csv")
+    assert set(table["task"]) == {"three_way", "hk_plus_vs_correct"}
+    controls = {
+        f"control:{name}" for name in ("chance", "shuffled", "text", "shots", "relation", "confidence")
+    }
+    assert set(table["hook"]) == {"resid_post", "mlp_out", "attn_out", "best", *controls}
+    setting = table["setting"][0]
+    with Store.open(folder / f"{setting}.h5") as store:
+        assert store.positions == ["pre", "post"]
+        assert store.rows["label"].tolist() == [labels.under(setting)[id].label for id in store.rows["id"]]
+    assert f"three_way/{setting}/pre/0" in load_probes(folder / "probes.safetensors")
+    for said in (
+        "Engine path: packed",
+        "neutral floor",
+        "It knew",
+        "its best control",
+        "layers.png",
+        "report.html",
+    ):
+        assert said in output
+
+
+def test_a_finished_run_is_probed_again_without_the_model_even_if_reordered(wack, copy, no_model):
+    expected = (copy / "results.csv").read_text()
+    (copy / "results.csv").unlink()
+    lines = (copy / "labels.jsonl").read_text().splitlines(keepends=True)
+    (copy / "labels.jsonl").write_text("".join(lines[:5] + lines[:4:-1]))
+    assert wack("probe-sweep", "--out", copy, "--figure", "svg").exit_code == 0
+    assert (copy / "results.csv").read_text() == expected
+    assert (copy / "layers.svg").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--seed", "1"], "seed 0, not 1"),
+        (["--protocol", "paper"], "protocol 'default', not 'paper'"),
+        (["--model", "gpt2"], "not 'gpt2'"),
+        (["--limit", "9"], "limit unset, not 9"),
+        (["--setting", "typos"], "suggestion, not typos"),
+        (["--layer", "0"], "layers unset, not [0]"),
+        (["--classifier", "means"], "remove results.csv"),
+    ],
+)
+def test_other_settings_are_named_and_change_nothing(wack, copy, no_model, flags, said):
+    before = {path: path.read_bytes() for path in copy.glob("[!.]*")}
+    result = wack("probe-sweep", "--out", copy, *flags)
+    assert (result.exit_code, said in result.output) == (1, True), result.output
+    assert {path: path.read_bytes() for path in copy.glob("[!.]*")} == before
+
+
+def test_a_moved_question_file_resumes_and_a_changed_one_does_not(
+    wack, copy, toy_questions, tmp_path, no_model
+):
+    moved = Path(shutil.copy(toy_questions, tmp_path / "moved.jsonl"))
+    assert wack("label", "--out", copy, "--questions", moved).exit_code == 0
+    moved.write_text(moved.read_text().replace('"red"', '"pink"'))
+    assert "other questions" in wack("label", "--out", copy, "--questions", moved).output
+
+
+def test_a_busy_folder_is_refused(wack, copy):
+    with Run(copy):
+        assert "Another process" in wack("label", "--out", copy).output
+
+
+def test_too_few_rows_keeps_the_labels_and_says_what_to_try(wack, toy_folder, toy_questions, tmp_path):
+    flags = [
+        "--model",
+        toy_folder,
+        "--questions",
+        toy_questions,
+        "--limit",
+        30,
+        "--setting",
+        "typos",
+        "--out",
+        tmp_path,
+    ]
+    result = wack("probe-sweep", *flags, "--protocol", "paper")
+    assert result.exit_code == 0
+    assert "three_way under typos has" in result.output
+    assert "--limit" in result.output
+    assert len(Labels.load(tmp_path / "labels.jsonl")) == 60
+    assert wack("collect", *flags, "--layer", 1, "--hook", "z").exit_code == 0
+    with Store.open(tmp_path / "typos.h5") as store:
+        assert store.hook_names == ["blocks.1.attn.hook_z"]
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "said"),
+    [
+        ("question,gold_text\nWhy?,so\n", [], "answer"),
+        ("question,answer\n" + "z " * 900 + ",so\nWhy?,no\n", [], "takes at most 1,024"),
+        ("question,answer\nWhy?,so\n", ["--setting", "typo"], "Unknown setting 'typo'"),
+        ("question,answer\nWhy?,so\n", ["--hook", "resid"], "no hook point"),
+        ("question,answer\nWhy?,so\n", ["--model", "no/such/model"], "neither a folder"),
+    ],
+)
+def test_bad_input_gets_one_sentence_and_leaves_the_folder_usable(
+    wack, toy_folder, tmp_path, text, flags, said
+):
+    (tmp_path / "q.csv").write_text(text)
+    common = ["--model", toy_folder, "--questions", tmp_path / "q.csv", "--out", tmp_path / "run"]
+    result = wack("probe-sweep", *common, *flags)
+    assert result.exit_code == 1
+    assert result.output.splitlines()[-1].startswith("Error: ")
+    assert said in result.output.splitlines()[-1]
+    (tmp_path / "q.csv").write_text("question,answer\n[red]Why?,red\nHow?,blue\n")
+    assert wack("label", *common).exit_code == 0
+
+
+def test_collect_takes_a_file_of_prompts(wack, toy_folder, tmp_path):
+    (tmp_path / "p.csv").write_text("prompt,label\nHello there,a\nBye,b\n")
+    flags = ["--prompts", tmp_path / "p.csv", "--position", "mean", "--position", "-1"]
+    assert wack("collect", "--model", toy_folder, "--out", tmp_path, *flags).exit_code == 0
+    with Store.open(tmp_path / "prompts.h5") as store:
+        assert store["resid_post", 0].shape == (2, 2, 32)
+        assert store.rows["label"].tolist() == list("aabb")
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", ROOT / "cli.py", "probe-sweep", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "click" in imported
+    assert not imported & {"torch", "numpy", "pandas", "pydantic", "rich"}

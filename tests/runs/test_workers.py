@@ -1,0 +1,65 @@
+import os
+import signal
+
+import pytest
+import torch
+
+from wack_lens import WackError, collect_cache, label, load_questions, start_workers
+from wack_lens.labels.rows import Labels
+from wack_lens.store import collecting
+
+ray = pytest.importorskip("ray", reason="needs the ray extra")
+
+
+@pytest.fixture(scope="module")
+def workers(toy_folder):
+    with start_workers(toy_folder, 2, device="cpu", batch_tokens=64) as started:
+        yield started
+
+
+def pids(workers):
+    return ray.get([actor.run.remote(lambda engine, _: os.getpid(), None) for actor in workers.actors])
+
+
+def test_two_workers_give_one_processs_results_though_one_is_killed(
+    workers, toy, toy_questions, tmp_path, monkeypatch
+):
+    questions = load_questions(toy_questions, limit=150)
+    before, save = pids(workers), Labels.save
+
+    def kills_a_worker_mid_run(self, path):
+        if path.name == "part-0000001.jsonl":
+            os.kill(before[1], signal.SIGKILL)
+        save(self, path)
+
+    monkeypatch.setattr(Labels, "save", kills_a_worker_mid_run)
+    shared, alone = (
+        label(workers, questions, "typos", path=tmp_path / "l.jsonl"),
+        label(toy, questions, "typos"),
+    )
+    assert [(r.id, r.label, r.knowledge, r.tokens) for r in shared] == [
+        (r.id, r.label, r.knowledge, r.tokens) for r in alone
+    ]
+    after = pids(workers)
+    assert (after[0] == before[0], after[1] == before[1]) == (True, False)
+
+    def prompts(victim=None):
+        for number, question in enumerate(questions):
+            if victim and number == 80:
+                os.kill(victim, signal.SIGKILL)
+            yield question.question
+
+    monkeypatch.setattr(collecting, "BATCH_PROMPTS", 20)
+    with collect_cache(workers, prompts(after[0])) as found, collect_cache(toy, prompts()) as expected:
+        assert found.rows.equals(expected.rows)
+        for name in expected:
+            torch.testing.assert_close(found[name], expected[name], rtol=1e-4, atol=1e-4)
+
+
+def test_a_workers_error_is_the_same_sentence(workers):
+    with pytest.raises(WackError, match=r"^Layer 9 does not exist"):
+        collect_cache(workers, ["Hi"], layers=[9])
+
+
+def test_local_ray_runs_no_server_that_reports_usage(workers):
+    assert "dashboard" not in ray._private.worker._global_node.all_processes

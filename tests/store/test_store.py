@@ -1,0 +1,161 @@
+from types import SimpleNamespace
+
+import h5py
+import numpy as np
+import psutil
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from tests.toys import write_store
+from wack_lens import Store, WackError, collect_cache
+from wack_lens.files import locked
+from wack_lens.store import collecting
+
+PROMPTS = [f"Which colour does number {number} have?" for number in range(23)]
+NAME = "blocks.1.hook_mlp_out"
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    monkeypatch.setattr(collecting, "BATCH_PROMPTS", 5)
+
+
+def test_a_kept_store_reads_by_every_name_and_with_plain_h5py(toy, tmp_path):
+    path = tmp_path / "acts.h5"
+    collect_cache(toy, PROMPTS, path, ids=[f"é{n}" for n in range(23)], labels=range(23)).close()
+    with Store.open(path) as store, h5py.File(path) as file:
+        expected = torch.from_numpy(file["activations"][NAME][:])
+        assert expected.shape == (23, 32)
+        for key in (NAME, ("mlp_out", 1), ("hook_mlp_out", -1), ("mlp_out", 1, "last"), (NAME, "last")):
+            assert torch.equal(store[key], expected)
+        assert torch.equal(store.read(NAME, [7, 2, 7]), expected[[7, 2, 7]])
+        assert store.rows.loc[3, ["id", "label", "position"]].tolist() == ["é3", "3", "last"]
+        assert file["activations"][NAME].chunks
+        with pytest.raises(KeyError, match=r"no blocks\.7"):
+            store["mlp_out", 7]
+
+
+def test_a_temporary_store_is_removed(toy):
+    with collect_cache(toy, PROMPTS) as store:
+        assert store.path.exists()
+    assert not store.path.parent.exists()
+    with pytest.raises(WackError, match="closed"):
+        store[NAME]
+
+
+def test_a_generator_is_read_a_batch_at_a_time_and_resumes(toy, tmp_path, small_batches, monkeypatch):
+    path, computed, real = tmp_path / "acts.h5", [], collecting._compute
+    monkeypatch.setattr(
+        collecting, "_compute", lambda e, batch, **o: computed.append(batch.first) or real(e, batch, **o)
+    )
+
+    def dies():
+        yield from PROMPTS[:17]
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        collect_cache(toy, dies(), path)
+    assert computed == [0, 5, 10]
+    with pytest.raises(WackError, match="unfinished"):
+        Store.open(path)
+    with collect_cache(toy, iter(PROMPTS), path) as resumed:
+        assert computed == [0, 5, 10, 15, 20]
+        with collect_cache(toy, toy.to_tokens(PROMPTS[12])) as alone:
+            torch.testing.assert_close(resumed[NAME][12:13], alone[NAME], rtol=1e-4, atol=1e-4)
+        assert resumed.rows["prompt"].tolist() == list(range(23))
+
+
+def test_an_existing_store_is_reopened_or_refused_but_never_overwritten(toy, tiny, tmp_path, monkeypatch):
+    path = tmp_path / "acts.h5"
+    collect_cache(toy, PROMPTS, path).close()
+    before = path.read_bytes()
+    monkeypatch.setattr(collecting, "_compute", None)
+    collect_cache(toy, PROMPTS, path).close()
+    for model, options, said in (
+        (toy, {"prompts": PROMPTS[1:]}, "prompts"),
+        (toy, {"prompts": PROMPTS, "layers": [0]}, "hooks"),
+        (tiny("llama")[0], {"prompts": PROMPTS}, "model"),
+    ):
+        with pytest.raises(WackError, match=f"differs in its {said}"):
+            collect_cache(model, path=path, **options)
+    with locked(path), pytest.raises(WackError, match="Another process"):
+        collect_cache(toy, PROMPTS, path)
+    assert path.read_bytes() == before
+
+
+def test_foreign_truncated_and_newer_files_are_refused(toy, tmp_path):
+    path = tmp_path / "acts.h5"
+    collect_cache(toy, PROMPTS, path).close()
+    (tmp_path / "cut.h5").write_bytes(path.read_bytes()[:-100])
+    h5py.File(tmp_path / "foreign.h5", "w").close()
+    with h5py.File(path, "r+") as file:
+        file.attrs["format_version"] = 2
+    for name, said in (
+        ("cut", "damaged"),
+        ("foreign", "not a wack-lens store"),
+        ("acts", "upgrade"),
+        ("no", "not exist"),
+    ):
+        with pytest.raises(WackError, match=said):
+            Store.open(tmp_path / f"{name}.h5")
+
+
+@pytest.mark.parametrize(
+    ("factor", "dtype", "said"), [(1e6, "float16", "past float16"), (np.nan, "float32", "NaN")]
+)
+def test_values_that_do_not_fit_are_named(toy, factor, dtype, said):
+    with toy.hooks([(NAME, lambda value, hook: value * factor)]), pytest.raises(WackError) as error:
+        collect_cache(toy, PROMPTS[:2], hooks=NAME, dtype=dtype, ids="ab")
+    assert f"{NAME} at prompt 0 (id a)" in str(error.value)
+    assert said in str(error.value)
+
+
+def test_free_space_is_checked_first(toy, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
+    monkeypatch.setattr(collecting, "_compute", None)
+    with pytest.raises(WackError, match="GB free"):
+        collect_cache(toy, PROMPTS)
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"prompts": "one"}, "one string"),
+        ({"prompts": []}, "no prompts"),
+        ({"prompts": [[]]}, "no tokens"),
+        ({"prompts": [[10**6]]}, "token id outside"),
+        ({"prompts": [None]}, "neither a string"),
+        ({"hooks": "resid"}, "no hook point 'resid'"),
+        ({"layers": [2]}, "Layer 2"),
+        ({"positions": "first"}, "positions is"),
+        ({"positions": 99}, "no position 99"),
+        ({"labels": [1]}, "fewer labels"),
+        ({"ids": range(99)}, "more ids"),
+        ({"dtype": "int8"}, "not int8"),
+    ],
+)
+def test_bad_arguments_are_named(toy, options, said):
+    with pytest.raises(WackError, match=said):
+        collect_cache(toy, **{"prompts": PROMPTS, **options})
+
+
+@settings(max_examples=20)
+@given(arrays(np.float32, st.tuples(st.integers(1, 40), st.just(1), st.integers(1, 5))), st.data())
+def test_a_store_returns_what_was_written(tmp_path_factory, values, data):
+    ids = [f"id {number}" for number in range(len(values))]
+    rows = data.draw(st.lists(st.integers(0, len(values) - 1)))
+    with write_store(tmp_path_factory.mktemp("store") / "a.h5", {NAME: values}, ids) as store:
+        np.testing.assert_array_equal(store.read(NAME, rows), values[rows, 0])
+        assert store.rows["id"].tolist() == ids
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="counts bytes with Linux's /proc")
+def test_reading_one_hook_point_reads_about_its_own_bytes(tmp_path):
+    values = {f"blocks.{layer}.hook_mlp_out": np.ones((2000, 1, 256)) for layer in range(8)}
+    with write_store(tmp_path / "a.h5", values, list(map(str, range(2000)))) as store:
+        before = psutil.Process().io_counters().read_chars
+        size = store[NAME].nbytes
+        assert size <= psutil.Process().io_counters().read_chars - before < 1.1 * size
