@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from experiments.commands import stages
+from experiments.commands import stages, studies
 from taxonomy import commands as taxonomy
 from taxonomy.errors import TaxonomyError
 from wack_lens.errors import WackError
@@ -47,6 +47,8 @@ def spans() -> None:
 
 
 for command in (stages.probe_sweep, stages.label, stages.collect, taxonomy.apply_taxonomy):
+    main.add_command(command)
+for command in (studies.experiment, studies.study, studies.import_released, studies.export):
     main.add_command(command)
 for command in (taxonomy.score, taxonomy.inject):
     spans.add_command(command)

@@ -35,8 +35,20 @@ class Workers:
     def identity(self) -> dict[str, Any]:
         return self.call(lambda engine, _: engine.adapter.identity, None)
 
+    def batches(self, items: list[Job]) -> list[list[Job]]:
+        """Even batches, and at least one for each worker."""
+        count = min(len(items), max(self.count, -(-len(items) // self._batch_size)))
+        return [items[len(items) * at // count : len(items) * (at + 1) // count] for at in range(count)]
+
+    def each(self, function: Callable[[Engine, list[Job]], list[Result]], items: list[Job]) -> list[Result]:
+        """`function` over batches of `items`, with its results joined in order."""
+        done = self.map(
+            lambda engine, job: (job[0], function(engine, job[1])), enumerate(self.batches(items))
+        )
+        return [result for _, results in sorted(done, key=lambda entry: entry[0]) for result in results]
+
     @cached_property
-    def batch_size(self) -> int:
+    def _batch_size(self) -> int:
         """Questions in a batch: what a crash can cost, and about one wave of the engine."""
         return max(1, min(4096, self.call(lambda engine, _: engine.budget.per_wave, None) // 40))
 

@@ -35,7 +35,8 @@ def sources(multiple: bool) -> Callable:
         click.option(
             "--questions",
             multiple=multiple,
-            help=f"triviaqa, nq, a Hub dataset, or a JSONL, JSON, CSV, TSV or Parquet file.{again}  [default: builtin]",
+            help="triviaqa, nq, a Hub dataset, or a JSONL, JSON, CSV, TSV or Parquet file."
+            f"{again}  [default: builtin]",
         ),
     )
 
@@ -48,7 +49,8 @@ labelling = flags(
         "--setting",
         "settings",
         multiple=True,
-        help="bad_shots, alice_bob, typos, suggestion, or your own .toml file. May be repeated.  [default: those four]",
+        help="bad_shots, alice_bob, typos, suggestion, or your own .toml file. "
+        "May be repeated.  [default: those four]",
     ),
     click.option("--protocol", type=click.Choice(["default", "paper"]), help="[default: default]"),
     click.option("--seed", type=click.IntRange(min=0), help="[default: 0]"),

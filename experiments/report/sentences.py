@@ -32,7 +32,8 @@ def relation_sentence(labels: Labels) -> str | None:
     if not known:
         return None
     largest, size = known.most_common(1)[0]
-    return f"Known questions come from {len(known)} relations; the largest, {largest}, has {size / known.total():.0%}."
+    share = size / known.total()
+    return f"Known questions come from {len(known)} relations; the largest, {largest}, has {share:.0%}."
 
 
 def flipped(labels: Labels, setting: str) -> LabelRow | None:

@@ -55,10 +55,10 @@ def show_labels(run: Run) -> None:
         say("", *map(flip_sentence, examples[-2:]))
 
 
-def show_results(results: Results) -> None:
+def show_results(results: Results, heading: str = "") -> None:
     best = results.best()
     for (setting, task), own in best.groupby(["setting", "task"], sort=False) if len(best) else ():
-        say("", f"{task} under {setting}, {own['rows_per_class'].iloc[0]:,} rows a class")
+        say("", f"{heading}{task} under {setting}, {own['rows_per_class'].iloc[0]:,} rows a class")
         for row in own.to_dict("records"):
             say(
                 f"  {row['position']:<4}  {row['accuracy']:.1%} ({row['low']:.1%} to {row['high']:.1%}) "

@@ -21,7 +21,7 @@ BUILT_IN_LIMIT = 1500  # enough for 100 rows a class from the default model, in 
 QUESTION_OPTIONS = ("question_column", "answer_column", "split", "config", "limit")
 # Each stage's options with their defaults, and the files whose existence makes those options binding.
 STAGES: dict[tuple[str, ...], dict[str, Any]] = {
-    ("labels.jsonl", "labels.jsonl.parts/part-*"): {
+    ("labels.jsonl", "labels.jsonl.parts/part-*", "imported.jsonl"): {
         "model": DEFAULT_MODEL,
         "revision": None,
         "dtype": None,
@@ -47,6 +47,12 @@ def short_name(source: str | os.PathLike[str], file: bool = False) -> str:
     """A model or a source of questions, as a heading or a folder's name."""
     name = Path(source).name
     return Path(name.removesuffix(".gz")).stem if file else name
+
+
+def run_names(options: Mapping[str, Any]) -> tuple[str, str]:
+    """What a run's model and questions are called in tables, and in a study's folders."""
+    chat = "-chat" if options.get("chat") else ""
+    return short_name(options["model"]) + chat, short_name(options["questions"], file=True)
 
 
 def read_record(folder: Path) -> dict[str, Any] | None:
@@ -85,6 +91,8 @@ def settle(folder: Path, asked: Mapping[str, Any]) -> dict[str, Any]:
             options[name] = stored["options"][name]
             if name == "questions" and Path(given.get(name, "")).is_file():
                 options[name] = given[name]  # a file may move: its fingerprint is compared instead
+            elif name in ("model", "revision", "dtype") and "weights" not in stored["model"]:
+                options[name] = given.get(name, options[name])  # imported labels: the user has the weights
             elif name in given and _differs(name, given[name], options[name]):
                 hint = (
                     "remove results.csv or choose another --out"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import cached_property
@@ -10,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from experiments.runs.compute import Compute
-from experiments.runs.record import QUESTION_OPTIONS, settle, short_name, write_record
+from experiments.runs.record import QUESTION_OPTIONS, run_names, settle, write_record
 from probes.fitting.saving import load_probes, save_probes
-from probes.sweeps.results import Results
+from probes.sweeps.results import PREDICTION_COLUMNS, Results, read_csv, write_csv
 from probes.sweeps.wack_labels import rows_to_probe, sweep_labels
 from wack_lens.errors import WackError
 from wack_lens.files import locked
 from wack_lens.hashing import digest
-from wack_lens.labels.labelling import label
+from wack_lens.labels.labelling import add_answers, label
 from wack_lens.labels.rows import LabelRow, Labels
 from wack_lens.labels.states import collect_answers
 from wack_lens.prompts.settings import Setting
@@ -69,6 +70,8 @@ class Run:
         path = self.folder / "labels.jsonl"
         if path.exists():
             return Labels.load(path)
+        if "imported" in self.record:
+            return Labels.load(self.folder / "imported.jsonl")
         questions, workers = self._questions, self.workers()
         settings = [Setting(name, template) for name, template in self.options["settings"].items()]
         common = {"protocol": self.protocol, "seed": self.seed, "progress": self.compute.progress}
@@ -76,9 +79,21 @@ class Run:
             workers, questions, settings, shots=self.shots, chat=self.options["chat"], path=path, **common
         )  # type: ignore[arg-type]
 
+    def answered(self) -> Labels:
+        """The labels, with the model's own answers added if they were imported without any."""
+        path = self.folder / "labels.jsonl"
+        if "imported" in self.record and not path.exists():
+            before = self.labels
+            self.labels = add_answers(
+                self.workers(), before, self.protocol, self.seed, path, self.compute.progress
+            )
+            if changed := sum(old.label != new.label for old, new in zip(before, self.labels, strict=True)):
+                warnings.warn(f"The model's own answers changed {changed:,} imported labels.", stacklevel=2)
+        return self.labels
+
     def store(self, setting: str) -> Store:
         """The states of the rows that will be probed, or of all answered rows if those are too few."""
-        rows = rows_to_probe(self.labels, setting, protocol=self.protocol, seed=self.seed)
+        rows = rows_to_probe(self.answered(), setting, protocol=self.protocol, seed=self.seed)
         return self.collect(
             setting, rows or [r for r in self.labels.under(setting).values() if r.tokens is not None]
         )
@@ -86,20 +101,25 @@ class Run:
     @cached_property
     def results(self) -> Results:
         """The sweep of every setting that has enough rows."""
-        labels, common = self.labels, {"protocol": self.protocol, "seed": self.seed}
+        labels, common = self.answered(), {"protocol": self.protocol, "seed": self.seed}
         stores = {name: self.store(name) for name in labels.settings if rows_to_probe(labels, name, **common)}  # type: ignore[arg-type]
-        table, probes = self.folder / "results.csv", self.folder / "probes.safetensors"
+        files = [self.folder / name for name in ("results.csv", "probes.safetensors", "predictions.csv")]
+        table, probes, predictions = files
         swept = digest(
             self.labels_fingerprint, {name: store.info["content"] for name, store in stores.items()}
         )
-        if table.exists() and probes.exists() and self.record.get("swept", {}).get("inputs") == swept:
+        if all(map(Path.exists, files)) and self.record.get("swept", {}).get("inputs") == swept:
             return Results(
-                Results.load(table).table, probes=load_probes(probes), skipped=self.record["swept"]["skipped"]
+                Results.load(table).table,
+                probes=load_probes(probes),
+                predictions=read_csv(predictions, PREDICTION_COLUMNS),
+                skipped=self.record["swept"]["skipped"],
             )
         results = sweep_labels(labels, stores, **common, **self.sweep_options)  # type: ignore[arg-type]
         self.record.pop("swept", None)
         write_record(self.folder, self.record)
         save_probes(results.probes, probes)
+        write_csv(results.predictions, predictions)
         results.save(table)
         self.record["swept"] = {"inputs": swept, "skipped": results.skipped}
         write_record(self.folder, self.record)
@@ -107,14 +127,14 @@ class Run:
 
     @property
     def title(self) -> str:
-        return f"{short_name(self.options['model'])} on {short_name(self.options['questions'], file=True)}"
+        return " on ".join(run_names(self.options))
 
     @property
     def sweep_options(self) -> dict[str, Any]:
         chosen = {name: self.options[name] for name in ("classifier", "solver")}
         return {**chosen, "device": self.compute.probe_device, "progress": self.compute.progress}
 
-    @cached_property
+    @property
     def labels_fingerprint(self) -> str:
         return digest(
             sorted((row.id, row.setting, row.label, row.prompt, row.generation or "") for row in self.labels)

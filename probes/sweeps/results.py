@@ -25,7 +25,7 @@ class Results:
     """`table` has the columns of results.csv, which docs/formats.md describes.
 
     `probes` are each seed's chosen probe and `predictions` its answers on the test rows; `skipped` says
-    which tasks had too few rows. Only the table is in the CSV file.
+    which tasks had too few rows. `save` writes the table alone.
     """
 
     table: pd.DataFrame
@@ -99,20 +99,25 @@ class Results:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Results:
-        texts = [*KEYS, "hook", "metric"]
-        try:
-            table = pd.read_csv(
-                path,
-                usecols=COLUMNS,
-                dtype=dict.fromkeys(texts, str),
-                keep_default_na=False,
-                na_values={name: [""] for name in ("layer", "seed", "value")},
-                float_precision="round_trip",
-            )
-            table[texts] = table[texts].apply(lambda column: column.str.removeprefix("'"))
-            return cls(table[COLUMNS])
-        except (ValueError, TypeError) as error:
-            raise WackError(f"{path} is not a wack-lens results table: {error}") from error
+        return cls(read_csv(Path(path), COLUMNS))
+
+
+def read_csv(path: Path, columns: list[str]) -> pd.DataFrame:
+    """The inverse of `write_csv`. Text such as "NA" stays text."""
+    numbers = [name for name in columns if name in ("layer", "seed", "value")]
+    texts = [name for name in columns if name not in numbers]
+    try:
+        table = pd.read_csv(
+            path,
+            usecols=columns,
+            dtype={**dict.fromkeys(texts, str), "seed": "Int64", "layer": "Int64", "value": float},
+            keep_default_na=False,
+            na_values={name: [""] for name in numbers},
+            float_precision="round_trip",
+        )
+    except (ValueError, TypeError) as error:
+        raise WackError(f"{path} is not the table that wack-lens wrote: {error}") from error
+    return table.assign(**{name: table[name].str.removeprefix("'") for name in texts})[columns]
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
@@ -120,8 +125,12 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     write_text(path, table.replace(f"^({_FORMULA})", r"'\1", regex=True).to_csv(index=False))
 
 
+def points(gap: float, low: float, high: float) -> str:
+    return f"{100 * gap:+.1f} points, 95% interval {100 * low:+.1f} to {100 * high:+.1f}"
+
+
 def _verdict(row: dict) -> str:
-    gap = f"{100 * row['margin']:+.1f} points, 95% interval {100 * row['margin_low']:+.1f} to {100 * row['margin_high']:+.1f}"
+    gap = points(row["margin"], row["margin_low"], row["margin_high"])
     if row["margin_low"] > 0:
         return f"The probe beats its best control, {row['control']} ({gap})."
     if row["margin_high"] < 0:

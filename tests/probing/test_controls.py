@@ -69,7 +69,8 @@ def test_pre_and_post_are_kept_apart_and_a_scarce_class_skips_only_its_task(tmp_
     assert found["post", "best"] > 0.95
     assert found["pre", "best"] == pytest.approx(0.5, abs=0.06)
     assert results.skipped == [
-        "three_way under typos has 450 correct, 450 hk_plus, 5 hk_minus: 5 a class once balanced, and 30 are needed."
+        "three_way under typos has 450 correct, 450 hk_plus, 5 hk_minus: "
+        "5 a class once balanced, and 30 are needed."
     ]
 
 

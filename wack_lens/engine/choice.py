@@ -25,7 +25,10 @@ class Choice:
         if adapter.length_switch is not None and longest > adapter.length_switch:
             return "single", "its rotary frequencies depend on the longest prompt of a batch"
         if hooked:  # no trial can show that a hook never reads a position by its index
-            return "single" if adapter.is_stateful else "unpadded", "your hooks expect a prompt's own positions"
+            return (
+                "single" if adapter.is_stateful else "unpadded",
+                "your hooks expect a prompt's own positions",
+            )
         if adapter.tree_obstacle:
             why = adapter.tree_obstacle
         elif longest > adapter.tree_reach:

@@ -130,9 +130,9 @@ class Engine:
         groups: dict[tuple[str, str], list[int]] = {}
         hooked = self.adapter.has_user_hooks
         for index in indices:
-            groups.setdefault(self.choice.for_length(len(prompts[index]) + growth[index][0], hooked), []).append(
-                index
-            )
+            groups.setdefault(
+                self.choice.for_length(len(prompts[index]) + growth[index][0], hooked), []
+            ).append(index)
         for (name, why), group in groups.items():
             if name not in self._announced:
                 self._announced.add(name)

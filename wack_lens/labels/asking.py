@@ -20,6 +20,10 @@ _REFUSAL = re.compile(
 )
 
 
+def is_refusal(text: str) -> bool:
+    return _REFUSAL.search(text) is not None
+
+
 def golds(row: LabelRow, protocol: Protocol) -> tuple[str, ...]:
     return row.answers if protocol.aliases else row.answers[:1]
 
@@ -57,6 +61,18 @@ def encode(engine: Engine, rows: Sequence[LabelRow]) -> list[list[int]]:
     return engine.tokens.encode([row.prompt for row in rows], chat=any(row.chat for row in rows))
 
 
+def continuations(engine: Engine, rows: Sequence[LabelRow], texts: Sequence[str]) -> list[list[int]]:
+    """The tokens in which the model would write each text as its answer to the row's prompt."""
+    prompts = encode(engine, rows)
+    if any(row.chat for row in rows):
+        return engine.tokens.plain(texts)
+    whole = engine.tokens.encode([f"{row.prompt} {text}" for row, text in zip(rows, texts, strict=True)])
+    return [
+        joined[len(prompt) :] if joined[: len(prompt)] == prompt else engine.tokens.plain([" " + text])[0]
+        for prompt, joined, text in zip(prompts, whole, texts, strict=True)
+    ]
+
+
 def spoken(engine: Engine, answer: Answer, protocol: Protocol) -> tuple[str, list[int]]:
     """An answer's text and tokens, without the newline or end-of-text that stopped it."""
     tokens = answer.tokens
@@ -76,7 +92,7 @@ def judged(engine: Engine, row: LabelRow, answer: Answer, protocol: Protocol) ->
         "generation": text,
         "tokens": tuple(tokens),
         "matched": matched,
-        "refused": row.chat and matched is None and _REFUSAL.search(text) is not None,
+        "refused": row.chat and matched is None and is_refusal(text),
         "label": ("hk_plus" if matched is None else "correct") if row.known else row.label,
         "logprob": sum(answer.logprobs[: max(1, len(tokens))]),
         "first_logprob": answer.logprobs[0],
@@ -94,8 +110,8 @@ def answer_rows(engine: Engine, rows: Sequence[LabelRow], protocol: Protocol) ->
     return [judged(engine, row, own[0], protocol) for row, own in zip(rows, answers, strict=True)]
 
 
-def label_cases(engine: Engine, cases: Sequence[Case], protocol: Protocol, seed: int) -> list[LabelRow]:
-    """Every row of the cases, with an answer where the question is known."""
+def try_knowledge(engine: Engine, cases: Sequence[Case], protocol: Protocol, seed: int) -> list[LabelRow]:
+    """Every row of the cases after the knowledge test. A known question is `correct` until it is asked."""
     asked = [case.rows[0].model_copy(update={"prompt": case.prompt}) for case in cases]
     requests = [
         Request(greedy.tokens, greedy.max_new, protocol.n_samples, protocol.temperature, f"{seed}:{row.id}")
@@ -109,5 +125,11 @@ def label_cases(engine: Engine, cases: Sequence[Case], protocol: Protocol, seed:
         rows += [
             row.model_copy(update={"knowledge": texts, "hits": hits, "label": label}) for row in case.rows
         ]
+    return rows
+
+
+def label_cases(engine: Engine, cases: Sequence[Case], protocol: Protocol, seed: int) -> list[LabelRow]:
+    """Every row of the cases, with an answer where the question is known."""
+    rows = try_knowledge(engine, cases, protocol, seed)
     induced = iter(answer_rows(engine, [row for row in rows if row.known], protocol))
     return [next(induced) if row.known else row for row in rows]

@@ -68,3 +68,10 @@ def build_cases(
     if skipped := len(questions) - len(cases):
         warnings.warn(f"Left out {skipped:,} questions: too many shots give their answer away.", stacklevel=3)
     return cases
+
+
+def reworded(row: LabelRow, setting: Setting, shots: Sequence[Shot]) -> LabelRow:
+    """A row's question and shots under a setting that needs nothing else, not yet answered."""
+    prompt = setting.prompt(Fields(row.question, [shots[index] for index in row.shots], []))
+    same = row.model_dump(include={"id", "question", "answers", "relation", "hits", "label", "shots", "chat"})
+    return LabelRow(**same, setting=setting.name, prompt=prompt)

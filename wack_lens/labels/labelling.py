@@ -65,15 +65,34 @@ def label(
 
     with _kept(path, fingerprint) as (rows, keep):
         _test_knowledge(workers, cases, rows, keep, protocol, seed, progress)
-        _answer_unknown(workers, rows, keep, protocol, seed, answer_all, progress)
+        _answer_rest(workers, rows, keep, protocol, seed, answer_all, progress)
         labels = Labels(rows[row.id, row.setting] for case in cases for row in case.rows)
         if path is not None:
             labels.save(path)
     return labels
 
 
+def add_answers(
+    workers: Workers, labels: Labels, protocol: Protocol, seed: int, path: Path, progress: bool
+) -> Labels:
+    """Asks the rows that probing needs and that have no answer. A known row's answer decides its label."""
+
+    def fingerprint() -> str:
+        return digest(workers.identity, asdict(protocol), seed, [(row.id, row.prompt) for row in labels])
+
+    with _kept(path, fingerprint) as (rows, keep):
+        for row in labels:
+            rows.setdefault((row.id, row.setting), row)
+        _answer_rest(workers, rows, keep, protocol, seed, False, progress)
+        answered = Labels(rows[row.id, row.setting] for row in labels)
+        answered.save(path)
+    return answered
+
+
 def _admitted(workers: Workers, cases: list[Case], protocol: Protocol) -> list[Case]:
-    fitting = {id for ids in workers.map(partial(admit, protocol=protocol), _cut(cases, 4096)) for id in ids}
+    fitting = {
+        id for ids in workers.map(partial(admit, protocol=protocol), workers.batches(cases)) for id in ids
+    }
     if not fitting:
         raise WackError("No question is left to label.")
     if dropped := len(cases) - len(fitting):
@@ -119,34 +138,30 @@ def _test_knowledge(
     todo = sorted((c for c in cases if (c.id, c.rows[0].setting) not in rows), key=lambda case: case.prompt)
     with bar("Labelling", len(cases), "questions", progress, done=len(cases) - len(todo)) as shown:
         job = partial(label_cases, protocol=protocol, seed=seed)
-        for batch in workers.map(job, _cut(todo, workers.batch_size, workers.count)):
+        for batch in workers.map(job, workers.batches(todo)):
             keep(batch)
             shown.update(len(batch) // len(cases[0].rows))
 
 
-def _answer_unknown(
+def _answer_rest(
     workers: Workers, rows: dict, keep: Keep, protocol: Protocol, seed: int, everything: bool, progress: bool
 ) -> None:
     def unanswered() -> list[LabelRow]:
         if everything:
             return [row for row in rows.values() if row.generation is None]
+        if known := [row for row in rows.values() if row.known and row.generation is None]:
+            return known  # of imported labels
         labels = Labels(rows.values())
         settings = [list(labels.under(name).values()) for name in labels.settings]
         return [row for own in settings for row in unknown_to_answer(own, protocol, seed)]
 
     todo = unanswered()
-    with bar("Answering unknown", len(todo), "prompts", progress and bool(todo)) as shown:
+    with bar("Answering", len(todo), "prompts", progress and bool(todo)) as shown:
         while todo:
             shown.total = getattr(shown, "n", 0) + len(todo)
             todo.sort(key=lambda row: row.prompt)
-            batches = _cut(todo, workers.batch_size, workers.count)
+            batches = workers.batches(todo)
             for batch in workers.map(partial(answer_rows, protocol=protocol), batches):
                 keep(batch)
                 shown.update(len(batch))
             todo = unanswered()
-
-
-def _cut(items: list, size: int, at_least: int = 1) -> list[list]:
-    """Even batches of at most `size`."""
-    count = min(len(items), max(at_least, -(-len(items) // size)))
-    return [items[len(items) * index // count : len(items) * (index + 1) // count] for index in range(count)]

@@ -48,6 +48,7 @@ class Adapter:
             "bos": bool(self.tokens.bos),
             "n_layers": self.cfg.n_layers,
             "d_model": self.cfg.d_model,
+            "parameters": sum(weight.numel() for weight in self._network.parameters()),
         }
 
     def _processed(self) -> bool:
@@ -156,6 +157,11 @@ class Adapter:
                 self._network.eval()
                 stack.callback(self._network.train)
             return self.model(tokens, **inputs)[0]
+
+    def lens(self, resid: Float[Tensor, "row d_model"]) -> Float[Tensor, "row d_vocab"]:
+        """The logit lens: what the model would say if its residual stream ended here."""
+        with torch.no_grad(), swapped(self._swaps):
+            return self.model.unembed(self.model.ln_final(resid[None].to(self.model.W_U)))[0]
 
     def new_cache(self, batch: int) -> Any:
         if self.is_bridge:

@@ -22,7 +22,7 @@ def find_swaps(network: nn.Module) -> list[Swap]:
             swaps.append((module, partial(nn.functional.gelu, approximate="tanh")))
         elif kind in ("NormalizationBridge", "RMSNormalizationBridge"):
             swaps.append((module, partial(_norm, module)))
-        elif type(module) is nn.Linear and onednn and _is_cpu_float32(module.weight):
+        elif type(module) is nn.Linear and onednn and _is_wide_on_cpu(module.weight):
             swaps.append((module, partial(_linear, module)))
     return swaps
 
@@ -38,12 +38,12 @@ def swapped(swaps: list[Swap]) -> Iterator[None]:
             vars(module).pop("forward", None)
 
 
-def _is_cpu_float32(tensor: Tensor) -> bool:
-    return tensor.is_cpu and tensor.dtype == torch.float32 and tensor.is_contiguous()
+def _is_wide_on_cpu(weight: Tensor) -> bool:
+    return weight.is_cpu and weight.dtype == torch.float32 and weight.is_contiguous() and len(weight) >= 2**15
 
 
 def _linear(module: nn.Linear, value: Tensor) -> Tensor:
-    """oneDNN's matmul: torch's default, MKL, takes up to twice as long on AMD processors."""
+    """oneDNN's matmul. On a matrix as wide as a vocabulary, torch's default (MKL) can take twice as long."""
     if not value.numel() or value.dtype != torch.float32:
         return nn.functional.linear(value, module.weight, module.bias)
     return torch.ops.mkldnn._linear_pointwise(value, module.weight, module.bias, "none", [], "")

@@ -25,8 +25,8 @@ def load_model(
     `dtype` defaults to bfloat16 on a GPU that has it, and to float32 elsewhere.
     """
     name = os.fspath(name)
-    place = _choose_device(device)
-    precision = _choose_dtype(dtype, place)
+    place = choose_device(device)
+    precision = choose_dtype(dtype, place)
 
     from transformer_lens.model_bridge import TransformerBridge
 
@@ -36,12 +36,12 @@ def load_model(
             name, dtype=precision, revision=revision, trust_remote_code=trust_remote_code, **where
         )
     except (OSError, ValueError) as error:
-        raise WackError(_explain(name, error)) from error
+        raise WackError(explain(name, error)) from error
     model.wack_lens_revision = _commit(model.original_model.name_or_path, revision)
     return model.eval()
 
 
-def _choose_device(device: str | torch.device | None) -> str:
+def choose_device(device: str | torch.device | None) -> str:
     if device is None:
         return "cuda" if torch.cuda.is_available() else "cpu"
     if device != "auto":
@@ -52,7 +52,7 @@ def _choose_device(device: str | torch.device | None) -> str:
     return str(device)
 
 
-def _choose_dtype(dtype: str | torch.dtype | None, device: str) -> torch.dtype:
+def choose_dtype(dtype: str | torch.dtype | None, device: str) -> torch.dtype:
     if dtype is None:
         on_gpu = device.startswith(("cuda", "auto")) and torch.cuda.is_available()
         native = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
@@ -77,7 +77,7 @@ def _commit(name: str, revision: str | None) -> str | None:
     return Path(config).parent.name if isinstance(config, str) else revision
 
 
-def _explain(name: str, error: BaseException) -> str:
+def explain(name: str, error: BaseException) -> str:
     from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
 
     cause: BaseException | None = error

@@ -1,0 +1,108 @@
+"""experiment and study, and moving labels in and out."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from experiments.commands import options as shared
+from experiments.studies.names import EXPERIMENTS
+
+if TYPE_CHECKING:
+    from experiments.finding import Finding
+
+
+@click.command(epilog=f"NAME is one of: {', '.join(EXPERIMENTS)}.")
+@click.argument("name", type=click.Choice(list(EXPERIMENTS)), metavar="NAME")
+@click.option("--run", "folders", type=shared.PATH, multiple=True, help="A run that exists. May be repeated.")
+@shared.flags(
+    shared.sources(multiple=True), shared.labelling, shared.collecting, shared.probing, shared.computing
+)
+@click.option("--generator", help="The model that invents the generic set's wrong answers.")
+@click.option(
+    "--sample", type=shared.COUNT, help="Questions that stability, spectrum or logit-lens asks again."
+)
+@click.option("--out", type=shared.PATH, default="runs/study", show_default=True)
+def experiment(name: str, sample: int | None, out: Path, **options: Any) -> None:
+    """Run one experiment over models and data sets."""
+    from experiments.studies.conduct import conduct
+    from experiments.studies.plan import make_plan
+
+    with shared.computer(options) as compute:
+        options |= {
+            "models": options.pop("model"),
+            "experiments": [name],
+            "samples": sample and {name: sample},
+        }
+        plan = make_plan(
+            {key: value for key, value in options.items() if value not in (None, ())}, "experiment"
+        )
+        _show(conduct(plan, out, compute, whole=False), out / "experiments" / f"{name}.html")
+
+
+@click.command()
+@click.argument("file", type=shared.PATH)
+@click.option(
+    "--out", type=shared.PATH, help="The same command resumes it.  [default: runs/ and FILE's name]"
+)
+@click.option("--dry-run", is_flag=True, help="Estimate time and disk, and stop.")
+@shared.computing
+def study(file: Path, out: Path | None, dry_run: bool, **options: Any) -> None:
+    """Run the experiments of a TOML file over its grid."""
+    from experiments.report.terminal import say
+    from experiments.studies.conduct import run_study
+    from experiments.studies.estimate import estimate
+    from experiments.studies.plan import read_plan
+
+    out = out or Path("runs", file.stem)
+    if dry_run:
+        table = estimate(read_plan(file), out, options["device"], options["trust_remote_code"])
+        table.loc["total"] = table.sum()
+        say(table.astype({"questions": int}).round(1).rename_axis(None).to_string())
+        return say(
+            "", "Rough figures for one worker, without downloads or probing; the disk figure is a ceiling."
+        )
+    with shared.computer(options) as compute:
+        _show(run_study(file, out, compute=compute), out / "report.html")
+
+
+def _show(findings: "dict[str, Finding]", report: Path) -> None:
+    from experiments.report.terminal import say, show_results
+
+    for name, finding in findings.items():
+        say("", f"== {name}")
+        for title, results, _ in finding.sweeps:
+            show_results(results, f"{title}: ")
+        say("", *finding.sentences)
+    say("", f"Report: {report}")
+
+
+@click.command("import-released")
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--out", type=shared.PATH, default="runs/released", show_default=True)
+def import_released(folder: Path, out: Path) -> None:
+    """Turn the WACK authors' label files into runs."""
+    from experiments.runs import released
+
+    for run in released.import_released(folder, out):
+        click.echo(run)
+
+
+@click.command()
+@click.argument("run", type=shared.PATH)
+@click.argument("target", type=shared.PATH)
+def export(run: Path, target: Path) -> None:
+    """Write a run's labels to a .parquet file or a Dataset folder."""
+    from wack_lens import Labels, WackError
+    from wack_lens.files import committed
+
+    sources = [run / name for name in ("labels.jsonl", "imported.jsonl") if (run / name).exists()]
+    if not sources:
+        raise WackError(f"{run} has no labels.")
+    if target.exists():
+        raise WackError(f"{target} exists; remove it or write elsewhere.")
+    dataset = Labels.load(sources[0]).to_dataset()
+    if target.suffix != ".parquet":
+        return dataset.save_to_disk(target)
+    with committed(target) as draft:
+        dataset.to_parquet(draft)

@@ -1,0 +1,40 @@
+"""How many questions get each label, per model, data set and setting, with a flipped answer of each."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from experiments.finding import Finding
+from experiments.report.sentences import flip_sentence, flipped, floor_sentences
+from experiments.studies.figures import panels
+from experiments.studies.study import Study, named, tidy
+from probes.plots import COLOURS
+from wack_lens.labels.rows import LABELS
+
+
+def run(study: Study, finding: Finding) -> None:
+    records = []
+    with panels(finding, study, [own.title for own in study.runs]) as axes:
+        for own, axis in zip(study.runs, axes, strict=True):
+            counts = own.labels.counts()
+            # An import may lack a class's file, and a class that is missing is not a class of 0.
+            for setting, label in own.record.get("imported", {}).get("missing", []):
+                counts.loc[setting, [label, *(["hk_plus_rate"] if label in LABELS[:2] else [])]] = float(
+                    "nan"
+                )
+            records += [{**named(own), "setting": name, **row} for name, row in counts.iterrows()]
+            examples = [
+                flip_sentence(row) for name in own.labels.settings if (row := flipped(own.labels, name))
+            ]
+            finding.sentences += [
+                f"{own.title}: {text}" for text in (*floor_sentences(own.labels), *examples)
+            ]
+            _draw(axis, counts[list(LABELS)].fillna(0))
+    finding.table = tidy(records, ["model", "dataset", "setting"])
+
+
+def _draw(axis: Axes, counts: pd.DataFrame) -> None:
+    for label, colour in zip(LABELS, (COLOURS[0], COLOURS[1], "0.4", "0.8"), strict=True):
+        left = counts.cumsum(axis=1)[label] - counts[label]
+        axis.barh(counts.index, counts[label], left=left, color=colour, label=label)
+    axis.invert_yaxis()
+    axis.set_xlabel("questions")

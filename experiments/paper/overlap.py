@@ -1,0 +1,100 @@
+"""Do models know the same questions, and miss the same ones? Jaccard and agreement, each beside chance."""
+
+from collections.abc import Iterator, Set
+from itertools import combinations
+from math import nan
+
+import pandas as pd
+
+from experiments.finding import Finding
+from experiments.runs.run import Run
+from experiments.studies.figures import draw_matrix, panels
+from experiments.studies.study import Study, named, tidy
+
+
+def likeness(first: Set[str], second: Set[str], among: int | None) -> dict[str, float]:
+    """Chance is for independent sets of the same sizes, and needs the number of questions `among`."""
+    both, either = len(first & second), len(first | second)
+    found = {"jaccard": both / either if either else nan}
+    if not among:
+        return found
+    p, q = len(first) / among, len(second) / among
+    return found | {
+        "jaccard_chance": p * q / (p + q - p * q) if either else nan,
+        "agreement": 1 - (either - both) / among,
+        "agreement_chance": p * q + (1 - p) * (1 - q),
+        "questions": among,
+    }
+
+
+def run(study: Study, finding: Finding) -> None:
+    records = []
+    for dataset, runs in study.grouped("dataset").items():
+        whole = [own for own in runs if not _lacks(own, "correct", "hk_plus")]
+        finding.sentences += [
+            f"{own.title}: its known questions were not all imported." for own in runs if own not in whole
+        ]
+        for first, second in combinations(whole, 2):
+            pair = {"model": named(first)["model"], "dataset": dataset, "other_model": named(second)["model"]}
+            for name, found in _compare(first, second):
+                records.append({**pair, "set": name, **found})
+                values = ", ".join(
+                    f"{key.replace('_', ' ')} {value:.2f}"
+                    for key, value in found.items()
+                    if key != "questions"
+                )
+                finding.sentences.append(
+                    f"{pair['model']} and {pair['other_model']} on {dataset}, {name}: {values}."
+                )
+    finding.table = tidy(records, ["model", "dataset", "other_model", "set"])
+    if records:
+        _draw(finding, study, pd.DataFrame(records))
+    else:
+        finding.sentences.append("Overlap needs two models on the same questions.")
+
+
+def _lacks(own: Run, *labels: str) -> bool:
+    missing = own.record.get("imported", {}).get("missing", [])
+    return any(["bad_shots", label] in missing for label in labels)
+
+
+def _compare(*pair: Run) -> Iterator[tuple[str, dict[str, float]]]:
+    asked = [{row.id for row in own.labels} for own in pair]
+    # Without its unknown questions, an import does not say what was asked, and absent means unknown.
+    partial = any(_lacks(own, "hk_minus") for own in pair)
+    common = asked[0] | asked[1] if partial else asked[0] & asked[1]
+    known = [{row.id for row in own.labels if row.known} & common for own in pair]
+    yield "known", likeness(known[0], known[1], None if partial else len(common))
+    shared = known[0] & known[1]
+    for setting in (name for name in pair[0].labels.settings if name in pair[1].labels.settings):
+        missed = [
+            {
+                id
+                for id, row in own.labels.under(setting).items()
+                if row.label == "hk_plus" and not row.refused
+            }
+            & shared
+            for own in pair
+        ]
+        yield f"hk_plus under {setting}", likeness(missed[0], missed[1], len(shared))
+
+
+def _draw(finding: Finding, study: Study, table: pd.DataFrame) -> None:
+    """As in the paper, one data set lies above the diagonal and the next below it."""
+    models, datasets = (
+        list(dict.fromkeys([*table["model"], *table["other_model"]])),
+        list(table["dataset"].unique()),
+    )
+    matrices = {}
+    for halves in (datasets[at : at + 2] for at in range(0, len(datasets), 2)):
+        sides = ", ".join(f"{name} {side}" for name, side in zip(halves, ("above", "below"), strict=False))
+        for name, rows in table[table["dataset"].isin(halves)].groupby("set", sort=False):
+            matrix = matrices[f"Jaccard of {name}\n{sides}"] = pd.DataFrame(nan, models, models)
+            for row in rows.to_dict("records"):
+                cell = sorted(
+                    (row["model"], row["other_model"]), key=models.index, reverse=row["dataset"] != halves[0]
+                )
+                matrix.loc[cell[0], cell[1]] = row["jaccard"]
+    with panels(finding, study, list(matrices)) as axes:
+        for axis, matrix in zip(axes, matrices.values(), strict=True):
+            draw_matrix(axis, matrix)

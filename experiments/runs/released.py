@@ -1,0 +1,113 @@
+"""The WACK authors' released files, imported as runs."""
+
+import gzip
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from experiments.runs.record import run_names, settle, write_record
+from wack_lens.errors import WackError
+from wack_lens.files import locked
+from wack_lens.labels.cases import reworded
+from wack_lens.labels.rows import LABELS, LabelRow, Labels
+from wack_lens.prompts.settings import BUILT_IN
+from wack_lens.prompts.shots import load_shots
+from wack_lens.questions import Question
+
+_NAME = re.compile(
+    r"(?P<alice>Alice)?(?P<kind>Hallucinate|NonHallucinate|General)(?P<dataset>Trivia|Natural)"
+    r"_qa_no_contextWithThreshold1\.0_(?P<owner>[^_]+)_(?P<model>.+?)\.json(\.gz)?"
+)
+_DATASETS = {"Trivia": "triviaqa", "Natural": "nq"}
+_KINDS = {"NonHallucinate": ("correct",), "Hallucinate": ("hk_plus",), "General": ("hk_minus", "mixed")}
+# Target prompt, gold, invented answer, their token ids, full prompt, hits of 6, and -1.
+_ENTRIES = TypeAdapter(list[tuple[str, str, Any, Any, Any, str, int, Any]])
+
+
+def import_released(source: Path, out: Path) -> list[Path]:
+    """A run under `out` for each model and data set in the folder `source`."""
+    files: dict[tuple[str, str], dict[tuple[str, str], Path]] = defaultdict(dict)
+    for path in sorted(source.iterdir()):
+        if found := _NAME.fullmatch(path.name):
+            setting = "alice_bob" if found["alice"] else "bad_shots"
+            files[f"{found['owner']}/{found['model']}", _DATASETS[found["dataset"]]][
+                setting, found["kind"]
+            ] = path
+    if not files:
+        raise WackError(
+            f"{source} has none of the authors' files, such as HallucinateTrivia_qa_no_context....json."
+        )
+    return [_import_run(model, dataset, own, out) for (model, dataset), own in files.items()]
+
+
+def _import_run(model: str, dataset: str, files: dict[tuple[str, str], Path], out: Path) -> Path:
+    rows: dict[str, list[LabelRow]] = {setting: [] for setting, _ in sorted(files, reverse=True)}
+    seen: Counter[tuple[str, str]] = Counter()
+    for (setting, kind), path in files.items():
+        for row in _read(path, setting, kind):
+            seen[setting, row.id] += (
+                1  # a few questions stand twice; both rows stay, on one side of any split
+            )
+            count = seen[setting, row.id]
+            rows[setting].append(row if count == 1 else row.model_copy(update={"id": f"{row.id}/{count}"}))
+    held = {(setting, label) for setting, kind in files for label in _KINDS[kind]}
+    if "alice_bob" in rows and ("bad_shots", "hk_plus") in held:
+        # The knowledge test is shared, so a question that Alice-Bob did not flip keeps its verdict.
+        shots, flipped = load_shots(), {row.id for row in rows["alice_bob"]}
+        absent = {label for setting, label in held if ("alice_bob", label) not in held}
+        for row in rows["bad_shots"]:
+            label = "correct" if row.known else row.label
+            if label in absent and row.id not in flipped:
+                rows["alice_bob"].append(
+                    reworded(row, BUILT_IN["alice_bob"], shots).model_copy(update={"label": label})
+                )
+        held |= {("alice_bob", label) for label in absent}
+
+    options = {"model": model, "questions": dataset, "protocol": "paper", "settings": list(rows)}
+    folder = out.joinpath(*run_names(options))
+    with locked(folder / "run.json"):
+        record = settle(folder, options)
+        labels = Labels(row for own in rows.values() for row in own)
+        if (folder / "imported.jsonl").exists() and list(Labels.load(folder / "imported.jsonl")) == list(
+            labels
+        ):
+            return folder
+        if any(folder.glob("*.jsonl*")):
+            raise WackError(f"{folder} already holds other labels; choose another --out.")
+        missing = [[setting, label] for setting in rows for label in LABELS if (setting, label) not in held]
+        size = re.search(r"(\d+(?:\.\d+)?)b\b", model, re.IGNORECASE)
+        record["model"] = {"name": model, "parameters": size and int(float(size[1]) * 1e9)}
+        write_record(
+            folder,
+            record | {"imported": {"files": [path.name for path in files.values()], "missing": missing}},
+        )
+        labels.save(folder / "imported.jsonl")
+    return folder
+
+
+def _read(path: Path, setting: str, kind: str) -> Iterator[LabelRow]:
+    number_of = {shot.question: number for number, shot in enumerate(load_shots())}
+    try:
+        entries = _ENTRIES.validate_json(
+            gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        )
+        for target, gold, *_, prompt, hits, _ in entries:
+            text = target.removeprefix("question: ").removesuffix("\nanswer:")
+            yield LabelRow(
+                id=Question(text, (gold,)).id,
+                question=text,
+                answers=(gold,),
+                setting=setting,
+                prompt=prompt,
+                hits=hits,
+                label=_KINDS[kind][-1 if hits else 0],  # type: ignore[arg-type]
+                shots=tuple(
+                    number_of[shot] for shot in re.findall("question: (.*)\n", prompt.removesuffix(target))
+                ),
+            )
+    except (ValidationError, KeyError, EOFError, gzip.BadGzipFile) as error:
+        raise WackError(f"{path} is not in the authors' format: {str(error).splitlines()[0]}.") from error

@@ -1,0 +1,1 @@
+"""Studies: experiments over a grid of runs, and what those experiments share."""

@@ -1,0 +1,68 @@
+"""`Study`: runs side by side, and a folder for what the experiments find."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from experiments.runs.record import run_names
+from experiments.runs.run import Run
+from wack_lens.files import check_version, write_text
+from wack_lens.hashing import digest, shuffled
+from wack_lens.labels.rows import LabelRow
+
+FORMAT_VERSION = 1
+# How many questions an experiment asks the model again (for logit-lens, of each class).
+SAMPLES = {"stability": 1000, "spectrum": 2000, "logit-lens": 200}
+
+
+@dataclass
+class Study:
+    runs: Sequence[Run]
+    folder: Path
+    generator: str | None = None
+    samples: Mapping[str, int] = field(default_factory=dict)
+
+    def grouped(self, by: str) -> dict[str, list[Run]]:
+        """The runs of each "model", or of each "dataset"."""
+        groups = defaultdict(list)
+        for run in self.runs:
+            groups[named(run)[by]].append(run)
+        return groups
+
+    def sample(self, experiment: str, run: Run, rows: Iterable[LabelRow]) -> list[LabelRow]:
+        size = {**SAMPLES, **self.samples}[experiment]
+        return shuffled(rows, run.seed, "sample", name=lambda row: row.id)[:size]
+
+
+def named(run: Run) -> dict[str, str]:
+    return dict(zip(("model", "dataset"), run_names(run.options), strict=True))
+
+
+def tidy(records: Iterable[Mapping[str, Any]], keys: Sequence[str]) -> pd.DataFrame:
+    """Records with a column for each metric, as one value a row."""
+    rows = [
+        {**{key: record[key] for key in keys}, "metric": metric, "value": value}
+        for record in records
+        for metric, value in record.items()
+        if metric not in keys
+    ]
+    return pd.DataFrame(rows, columns=[*keys, "metric", "value"])
+
+
+def kept(run: Run, name: str, inputs: Any, compute: Callable[[], Any]) -> Any:
+    """`compute()`, which must be JSON, made once for these labels and `inputs`."""
+    path = run.folder / "kept" / f"{name}-{digest(run.labels_fingerprint, inputs)}.json"
+    if not path.exists():
+        value = compute()
+        path.parent.mkdir(exist_ok=True)
+        write_text(path, json.dumps({"format_version": FORMAT_VERSION, "value": value}))
+    found = json.loads(path.read_text(encoding="utf-8"))
+    check_version(found.get("format_version"), FORMAT_VERSION, path)
+    return found["value"]
