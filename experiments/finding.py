@@ -14,7 +14,9 @@ class Finding:
 
     name: str
     about: str
-    table: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
+    table: pd.DataFrame = field(
+        default_factory=lambda: pd.DataFrame(columns=["model", "dataset", "metric", "value"]), repr=False
+    )
     sentences: list[str] = field(default_factory=list)
     figures: list[Path] = field(default_factory=list)
     # Per run's title: a sweep that the report draws itself, and the column that tells its curves apart.

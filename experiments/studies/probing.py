@@ -120,7 +120,7 @@ def record(finding: Finding, study: Study, run: Run, results: Results, lines: st
         return
     names = named(run)
     table = results.table.assign(**names)[[*names, *COLUMNS]]
-    finding.table = pd.concat([finding.table, table], ignore_index=True)
+    finding.table = pd.concat([finding.table, table], ignore_index=True) if len(finding.table) else table
     finding.sweeps.append((run.title, results, lines))
     path = study.folder / f"{finding.name}-{names['model']}-{names['dataset']}-layers.png"
     plot_layers(results, path, lines=lines, title=f"{finding.name}: {run.title}")

@@ -1,0 +1,72 @@
+"""Collection: three hooks of every layer, at the last token of bad-shots prompts."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.labelling import one_batch
+from benchmarks.timing import Line, race, seconds, speed_up, spread
+from wack_lens import Protocol, Question, collect_cache
+from wack_lens.engine.core import Engine
+from wack_lens.models.hook_names import DEFAULT_HOOKS
+from wack_lens.workers import InProcess
+
+
+def one_at_a_time(model: Any, prompts: Sequence[str], names: list[str]) -> None:
+    for prompt in prompts:
+        cache = model.run_with_cache(prompt)[1]
+        [cache[name][0, -1].cpu() for name in names]
+
+
+def batched(model: Any, prompts: Sequence[str], names: list[str], batch: int) -> None:
+    """Sorted by length, with `names_filter`, and without the logits."""
+    ordered = sorted(prompts, key=len)
+    for start in range(0, len(ordered), batch):
+        own = ordered[start : start + batch]
+        last = [len(ids) - 1 for ids in model.tokenizer(own)["input_ids"]]
+        cache = model.run_with_cache(own, names_filter=names, stop_at_layer=model.cfg.n_layers)[1]
+        [cache[name][range(len(own)), last].cpu() for name in names]
+
+
+def run(
+    name: str, model: Any, plain: Any, questions: Sequence[Question], scale: int, repeats: int
+) -> Iterator[Line]:
+    for protocol in (Protocol.paper(), Protocol.default()):
+        engine = Engine(model)
+        names = engine.adapter.hook_names(DEFAULT_HOOKS, None)
+        prompts = [case.rows[0].prompt for case in one_batch(engine, questions, protocol, 120 * scale)]
+        few, some = prompts[::20], prompts[::8]
+
+        def unstored(engine: Engine = engine, prompts: list[str] = prompts, names: list[str] = names) -> None:
+            tokens = engine.tokens.encode(prompts)
+            engine.capture(tokens, [[[len(own) - 1]] for own in tokens], names)
+
+        def stored(engine: Engine = engine, prompts: list[str] = prompts) -> None:
+            collect_cache(InProcess(engine), prompts).close()
+
+        with torch.no_grad():
+            stored(prompts=prompts[:2])
+            one_at_a_time(model, few[:1], names)
+            batch = min(
+                (len(some) // 3, len(some)),
+                key=lambda size: seconds(partial(batched, model, some, names, size)),
+            )
+            rates = race(
+                {
+                    "ours": (stored, len(prompts)),
+                    "unstored": (unstored, len(prompts)),
+                    "single": (partial(one_at_a_time, model, few, names), len(few)),
+                    "batched": (partial(batched, model, some, names, batch), len(some)),
+                },
+                repeats,
+            )
+        case, ours = f"{name}, {protocol.name}", rates["ours"]
+        yield speed_up("collect", case, "`run_with_cache`, one at a time", ours, rates["single"], "8×")
+        yield speed_up("collect", case, f"`run_with_cache`, batches of {batch}", ours, rates["batched"], "3×")
+        both = (f"{np.median(own):.3g}/s" for own in (ours, rates["unstored"]))
+        yield Line(
+            "collect", case, "no store", *both, spread(rates["unstored"] / ours - 1, "+.0%"), "under +10%"
+        )

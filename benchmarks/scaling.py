@@ -1,0 +1,65 @@
+"""Time and peak memory at 3,000 and 30,000 prompts, each in a fresh process."""
+
+import resource
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.timing import Line, seconds
+from tests.toys import save_colour_model, save_colour_questions
+from wack_lens import Question, collect_cache, label, load_model, load_questions
+
+SIZES = (3000, 30_000)
+
+
+def _peak_megabytes() -> float:
+    if sys.platform == "linux":  # ru_maxrss would start from the parent's peak
+        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1e3
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def _collect(texts: list[str], size: int) -> tuple[float, float]:
+    """gpt2's first layer, with its neurons: 21 kB a prompt, so that a leak would show."""
+    model, hooks = load_model("gpt2"), ("resid_post", "mlp_out", "attn_out", "mlp.hook_post")
+    prompts = (f"{number}. {texts[number % len(texts)][:24]}" for number in range(size))
+    return seconds(lambda: collect_cache(model, prompts, hooks=hooks, layers=[0]).close()), _peak_megabytes()
+
+
+def _label(_: list[str], size: int) -> tuple[float, float]:
+    """A toy model, so that what grows is our bookkeeping."""
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        save_colour_model(folder / "toy")
+        save_colour_questions(folder / "questions.jsonl", size)
+        model, questions = load_model(folder / "toy"), load_questions(folder / "questions.jsonl")
+        return seconds(
+            lambda: label(model, questions, "bad_shots", path=folder / "labels.jsonl")
+        ), _peak_megabytes()
+
+
+def run(questions: Sequence[Question]) -> Iterator[Line]:
+    texts = [question.question for question in questions]
+    for stage, case, work in (("collect", "gpt2, first layer", _collect), ("label", "toy model", _label)):
+        with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+            (short, low), (long, high) = pool.map(work, [texts] * 2, SIZES)
+        yield Line(
+            stage,
+            case,
+            "30,000 against 3,000: time",
+            f"{long:.0f} s",
+            f"{short:.1f} s",
+            f"{long / short:.1f}×",
+            "10×",
+        )
+        yield Line(
+            stage,
+            case,
+            "30,000 against 3,000: memory",
+            f"{high:.0f} MB",
+            f"{low:.0f} MB",
+            f"{high / low - 1:+.0%}",
+            "under +20%",
+        )

@@ -1,0 +1,47 @@
+"""Interleaved timing, so that a machine's slow minutes fall on every contender alike."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+Contender = tuple[Callable[[], object], float]  # the work, and how many units it does
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def race(contenders: Mapping[str, Contender], repeats: int) -> dict[str, np.ndarray]:
+    """Units a second, for each contender and repeat."""
+    rounds = [[units / seconds(work) for work, units in contenders.values()] for _ in range(repeats)]
+    return dict(zip(contenders, np.array(rounds).T, strict=True))
+
+
+def spread(values: np.ndarray, form: str) -> str:
+    return f"{np.median(values):{form}} ({values.min():{form}} to {values.max():{form}})"
+
+
+@dataclass(frozen=True)
+class Line:
+    stage: str
+    case: str
+    against: str
+    ours: str
+    theirs: str
+    result: str
+    target: str
+
+    def __str__(self) -> str:
+        return "| " + " | ".join(vars(self).values()) + " |"
+
+
+def speed_up(stage: str, case: str, against: str, ours: np.ndarray, theirs: np.ndarray, target: str) -> Line:
+    rates = (f"{np.median(own):.3g}/s" for own in (ours, theirs))
+    return Line(stage, case, against, *rates, spread(ours / theirs, ".1f").replace(" (", "× (", 1), target)

@@ -1,0 +1,55 @@
+"""The experiments that run the model, against plain Hugging Face or a model with known habits."""
+
+import pytest
+import torch
+
+from experiments import Run
+from experiments.beyond.logit_lens import gold_ranks
+from experiments.beyond.spectrum import knowledge_scores
+from experiments.paper import stability
+from tests.studies.planted import carry_out, values
+from tests.toys import row
+from wack_lens import Protocol
+from wack_lens.engine.core import Engine
+
+PROMPT = "question: What is the capital of the United States?\nanswer:"
+
+
+def plain_run(gpt2, plain_gpt2, text):
+    tokens = gpt2.to_tokens(text)
+    with torch.no_grad():
+        return tokens[0], plain_gpt2(tokens, output_hidden_states=True)
+
+
+@pytest.mark.models
+def test_the_knowledge_score_sums_golds_but_not_their_extensions(gpt2, plain_gpt2):
+    def probability(gold, length):
+        tokens, out = plain_run(gpt2, plain_gpt2, f"{PROMPT} {gold}")
+        return float(out.logits[0, :-1].softmax(-1)[range(len(tokens) - 1), tokens[1:]][-length:].prod())
+
+    rows = [row(0, "correct", prompt=PROMPT, answers=("Washington", "Washington DC", "New York"))]
+    expected = probability("Washington", 1) + probability("New York", 2)
+    assert knowledge_scores(Engine(gpt2), rows, Protocol()) == pytest.approx([expected], rel=1e-3)
+
+
+@pytest.mark.models
+def test_logit_lens_ranks_are_read_before_the_answer(gpt2, plain_gpt2):
+    tokens, out = plain_run(gpt2, plain_gpt2, PROMPT + " Washington")
+    lens = [
+        plain_gpt2.lm_head(plain_gpt2.transformer.ln_f(state[0, -2])) for state in out.hidden_states[1:-1]
+    ]
+    expected = [1 + int((logits > logits[tokens[-1]]).sum()) for logits in [*lens, out.logits[0, -2]]]
+    [found] = gold_ranks(Engine(gpt2), [row(0, "correct", prompt=PROMPT, answers=("Washington",))])
+    assert found == pytest.approx(expected, abs=1)
+
+
+def test_stability_changes_one_thing_at_a_time(tmp_path, toy_folder, toy_questions):
+    """The toy always ends after one word, so more room changes nothing; its shots do sway it."""
+    run = Run(tmp_path / "run", model=toy_folder, questions=toy_questions, limit=80, settings="typos")
+    found = values(carry_out(stability, tmp_path, run), "first", "second").xs("agreement", level=2)
+    assert found["baseline", "20 tokens"] == found["baseline", "40 tokens"] == 1
+    assert (
+        max(found["baseline", "other shots"], found["baseline", "no shots"]) < found["baseline", "10 samples"]
+    )
+    pairs = found.drop(("all", "all"))
+    assert (len(pairs), found["all", "all"]) == (28, pytest.approx(pairs.mean()))

@@ -1,0 +1,80 @@
+"""report.html in a real browser."""
+
+import shutil
+
+import pytest
+
+from experiments.runs.pipeline import finish
+from tests.studies.planted import labelled, plant_run, sign
+
+sync_api = pytest.importorskip("playwright.sync_api", reason="needs playwright")
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on the PATH")
+
+HOSTILE = "</script><script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\">"
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    rows = labelled("typos", knowledge=(" so",))
+    rows[1] = rows[1].model_copy(update={"question": HOSTILE, "generation": "<b>bold</b>"})
+    folder = tmp_path_factory.mktemp("report") / "run"
+    with plant_run(
+        folder, rows, lambda own, at, n: {0: sign(own)} if (at, n) == ("post", 1) else {}, model="<i>m"
+    ) as run:
+        results = finish(run)
+    quiet = [
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--disable-quic",
+    ]
+    with sync_api.sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=CHROMIUM, args=[*quiet, "--host-resolver-rules=MAP * ~NOTFOUND"]
+        )
+        page, seen = browser.new_page(offline=True), []
+        page.on("request", lambda request: seen.append(request.url))
+        page.on("pageerror", lambda error: seen.append(error))
+        page.goto((folder / "report.html").as_uri())
+        assert seen == [page.url]
+        yield page, results
+        browser.close()
+
+
+def test_hovering_shows_the_tables_value(report):
+    page, results = report
+    column = page.locator(".column").nth(1)
+    assert not column.locator(".tip").is_visible()
+    column.hover()
+    value = results.curves().query("position == 'post' and layer == 1")["mean"].item()
+    assert column.locator(".tip").is_visible()
+    assert f"post {value:.1%}" in column.locator(".tip").text_content()
+
+
+def test_verdicts_heat_map_and_confusion(report):
+    page, _ = report
+    pre, post = page.locator(".verdict").all_inner_texts()
+    assert ("beats" in pre, "beats" in post) == (False, True)
+    assert page.locator(".heat td").count() == 2 * 3
+    assert sum(map(int, page.locator(".confusion").last.locator("td").all_text_contents())) == 3 * 120
+
+
+def test_search_finds_a_question_and_its_text_stays_text(report):
+    page, _ = report
+    page.fill("input", "ONERROR hk_plus")
+    assert page.locator(".questions tbody td").all_text_contents() == [
+        HOSTILE,
+        "so",
+        "so",
+        "<b>bold</b>hk_plus",
+    ]
+    assert page.title() == "<i>m on facts · wack-lens"
+    assert page.locator("img, i").count() == 0
+
+
+def test_a_narrow_screen_needs_no_sideways_scrolling(report):
+    page, _ = report
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.evaluate("document.querySelectorAll('details').forEach((box) => { box.open = true; })")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
