@@ -1,11 +1,13 @@
 """File plumbing: above all, writing so that a crash or a second process loses nothing."""
 
+import json
 import os
 import shutil
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -69,6 +71,18 @@ def check_version(found: object, known: int, source: object) -> None:
         raise WackError(f"{source} has no format version, so wack-lens did not write it.")
     if found > known:
         raise WackError(f"{source} has format {found} and this wack-lens reads up to {known}; upgrade it.")
+
+
+def read_json(path: Path, known: int) -> dict[str, Any] | None:
+    """One of our own versioned files, or None if it does not exist."""
+    if not path.exists():
+        return None
+    try:
+        record = json.loads(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise WackError(f"{path} is damaged: {error}.") from error
+    check_version(record.get("format_version") if isinstance(record, dict) else None, known, path)
+    return record
 
 
 def read_toml(path: Path) -> dict:

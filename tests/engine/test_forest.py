@@ -38,6 +38,6 @@ def test_waves_hold_every_prompt_once_and_padded_ones_fit(prompts, limit):
 
 def test_a_variant_shares_all_but_the_last_token():
     forest = Forest()
-    plain, steered = forest.insert([5, 6, 7]), forest.insert([5, 6, 7], variant=1)
+    plain, steered = forest.insert([5, 6, 7]), forest.insert([5, 6, 7], {2: 1})
     assert plain[:2] == steered[:2]
     assert (forest.variant[plain[2]], forest.variant[steered[2]]) == (0, 1)

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from wack_lens.engine.forest import NONE
-from wack_lens.engine.forward import check_finite, locate, logits_at, run_pass
+from wack_lens.engine.forward import by_position, check_finite, locate, logits_at, run_pass
 from wack_lens.engine.passes import Pass, Path
 from wack_lens.errors import WackError
 from wack_lens.models.adapter import Adapter
@@ -46,7 +46,7 @@ def capture(
         if has_key_axis(name):
             chosen = _by_key_position(value, places, torch.from_numpy(depth[step.keys]), int(depth.max()) + 1)
         else:
-            chosen = _by_position(name, value, step)[places].float()
+            chosen = by_position(name, value, step)[places].float()
         if name not in found:
             found[name] = chosen.new_zeros(len(picked), *chosen.shape[1:])
         found[name].index_add_(0, rows, chosen * weights.view(-1, *[1] * (chosen.ndim - 1)))
@@ -66,14 +66,6 @@ def capture(
         if waiting:
             raise WackError(f"Hook point {min(waiting)} exists but never fires in this model.")
     return {name: found[name].cpu() for name in names}
-
-
-def _by_position(name: str, value: Tensor, step: Pass) -> Float[Tensor, "batch_pos ..."]:
-    if value.shape[:2] == step.nodes.shape:
-        return value.flatten(0, 1)
-    if len(value) == step.nodes.size:  # OPT's MLP runs on flattened tokens
-        return value
-    raise WackError(f"Hook point {name} holds {tuple(value.shape)}, which is not one value per token.")
 
 
 def _by_key_position(

@@ -18,6 +18,7 @@ from wack_lens.engine.decoding import Answer, Request, decode
 from wack_lens.engine.forest import padded_waves, tree_waves
 from wack_lens.engine.forward import Shifts
 from wack_lens.engine.passes import KeyPool, Packed, Padded, Path, Single
+from wack_lens.engine.tracing import Bounds, trace
 from wack_lens.errors import WackError
 from wack_lens.models.adapter import Adapter
 
@@ -49,16 +50,24 @@ class Engine:
             raise WackError(f"{what} has a token id outside the model's 0 to {cfg.d_vocab - 1:,}.")
 
     def generate(
-        self, requests: Sequence[Request], *, whole_line: bool, shifts: Shifts | None = None
+        self,
+        requests: Sequence[Request],
+        *,
+        whole_line: bool,
+        shifts: Shifts | None = None,
+        read: Sequence[str] = (),
     ) -> list[list[Answer]]:
-        """For each request, the greedy answer and then the samples. `whole_line` stops at a newline."""
+        """For each request, the greedy answer and then the samples. `whole_line` stops at a newline.
+
+        `read` names hook points whose state at the prompt's last token comes with the answers.
+        """
 
         @cache
         def stops(token: int) -> bool:
             return token in self.tokens.ends or (whole_line and "\n" in self.tokens.decode([token]))
 
         def work(path: Path, wave: list[int]) -> list[list[Answer]]:
-            return decode(self.adapter, path, [requests[index] for index in wave], stops, shifts)
+            return decode(self.adapter, path, [requests[index] for index in wave], stops, shifts, read)
 
         prompts = [request.tokens for request in requests]
         growth = [(request.max_new, 1 + request.n_samples) for request in requests]
@@ -86,12 +95,22 @@ class Engine:
             rows = torch.from_numpy(np.concatenate([np.arange(offsets[i], offsets[i + 1]) for i in wave]))
             for name in names:
                 value = values.pop(name)
-                whole = found.get(name, value.new_zeros(offsets[-1], *value.shape[1:]))
+                whole = found[name] if name in found else value.new_zeros(offsets[-1], *value.shape[1:])
                 if whole.shape[1:] < value.shape[1:]:  # a key axis is as long as the longest prompt
                     whole = torch.nn.functional.pad(whole, (0, value.shape[-1] - whole.shape[-1]))
-                whole[(rows, *map(slice, value.shape[1:]))] = value
+                whole[(rows, *(slice(size) for size in value.shape[1:]))] = value
                 found[name] = whole
         return found
+
+    def trace(
+        self, prompts: Sequence[list[int]], bounds: Sequence[Bounds], names: Sequence[str]
+    ) -> list[dict[str, Float[Tensor, "token ..."]]]:
+        """Each prompt's answer, token by token: hook points, attention to the context, and likelihood."""
+
+        def work(path: Path, wave: list[int]) -> list[dict[str, Tensor]]:
+            return trace(self.adapter, path, [prompts[i] for i in wave], [bounds[i] for i in wave], names)
+
+        return _in_order(self._waves(prompts, [(0, 1)] * len(prompts), work))
 
     def _waves(
         self,

@@ -26,11 +26,12 @@ class Request:
 
 @dataclass
 class Answer:
-    """The tokens as emitted, the stopping one included. Only the greedy answer has the other two."""
+    """The tokens as emitted, the stopping one included. Only the greedy answer has their figures."""
 
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     entropies: list[float] = field(default_factory=list)
+    states: dict[str, Tensor] = field(default_factory=dict)  # at the prompt's last token
 
 
 Reader = tuple[Request, int, Answer]  # an unfinished answer and its number: 0 is greedy
@@ -42,21 +43,27 @@ def decode(
     requests: Sequence[Request],
     stops: Callable[[int], bool],
     shifts: Shifts | None = None,
+    read: Sequence[str] = (),
 ) -> list[list[Answer]]:
     """For each request, its greedy answer and then its samples."""
     answers = [[Answer() for _ in range(1 + request.n_samples)] for request in requests]
     tips: dict[int, list[Reader]] = defaultdict(list)
     for request, own in zip(requests, answers, strict=True):
-        tip = path.forest.insert(request.tokens, request.variant)[-1]
+        tip = path.forest.insert(request.tokens, {len(request.tokens) - 1: request.variant})[-1]
         tips[tip] += [(request, number, answer) for number, answer in enumerate(own)]
+    states: dict[str, dict[int, Tensor]] = {name: {} for name in read}
     while tips:
         branches: dict[tuple[int, int], list[Reader]] = defaultdict(list)
-        for nodes, logits in logits_at(adapter, path, list(tips), list(tips), shifts):
+        for nodes, logits in logits_at(adapter, path, list(tips), list(tips), shifts, states):
             _extend([tips[node] for node in nodes], logits)
             for node in nodes:
                 for request, number, answer in tips[node]:
                     if len(answer.tokens) < request.max_new and not stops(answer.tokens[-1]):
                         branches[node, answer.tokens[-1]].append((request, number, answer))
+        for node, readers in tips.items() if states else ():
+            for _, _, answer in readers:
+                answer.states = {name: at[node] for name, at in states.items()}
+        states = {}
         tips = {
             path.forest.grow(node, token, path.forest.variant[node]): readers
             for (node, token), readers in branches.items()

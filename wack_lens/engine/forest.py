@@ -1,6 +1,6 @@
 """Planning, with no model in sight: a trie of tokens, and how it is cut into waves and rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,11 +29,11 @@ class Forest:
         self.variant.append(variant)
         return len(self.token) - 1
 
-    def insert(self, tokens: Sequence[int], variant: int = 0) -> list[int]:
-        """The nodes of a prompt, sharing those already present. `variant` marks its last token."""
-        path, node, last = [], NONE, len(tokens) - 1
+    def insert(self, tokens: Sequence[int], variants: Mapping[int, int] | None = None) -> list[int]:
+        """The nodes of a prompt, sharing those already present. `variants` marks tokens by their index."""
+        path, node, marks = [], NONE, variants or {}
         for index, token in enumerate(tokens):
-            key = (node, token, variant if index == last else 0)
+            key = (node, token, marks.get(index, 0))
             child = self._children.get(key)
             if child is None:
                 child = self._children[key] = self.grow(*key)
@@ -88,7 +88,7 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
 
 def tree_waves(prompts: Sequence[Sequence[int]], extra: Sequence[int], limit: int) -> Iterator[list[int]]:
     """Groups prompts that share prefixes, about `limit` nodes a group; `extra` is room to grow."""
-    order = sorted(range(len(prompts)), key=lambda index: prompts[index])
+    order = sorted(range(len(prompts)), key=lambda index: list(prompts[index]))
     costs = [
         len(prompts[index]) + extra[index] - (shared_length(prompts[before], prompts[index]) if rank else 0)
         for rank, (before, index) in enumerate(zip(order[:1] + order, order, strict=False))

@@ -23,6 +23,14 @@ def locate(step: Pass, forest: Forest) -> Int[np.ndarray, " node"]:
     return where[:-1]
 
 
+def by_position(name: str, value: Tensor, step: Pass) -> Float[Tensor, "batch_pos ..."]:
+    if value.shape[:2] == step.nodes.shape:
+        return value.flatten(0, 1)
+    if len(value) == step.nodes.size:  # OPT's MLP runs on flattened tokens
+        return value
+    raise WackError(f"Hook point {name} holds {tuple(value.shape)}, which is not one value per token.")
+
+
 def run_pass(
     adapter: Adapter,
     forest: Forest,
@@ -43,20 +51,38 @@ def run_pass(
 
 
 def _shift(table: Tensor, variants: Tensor, value: Tensor) -> Tensor:
-    return value + table.to(value)[variants.to(value.device)].view_as(value)
+    return value + table.to(value)[variants.to(value.device)].view(value.shape)
 
 
 def logits_at(
-    adapter: Adapter, path: Path, tips: Sequence[int], wanted: Sequence[int], shifts: Shifts | None = None
+    adapter: Adapter,
+    path: Path,
+    tips: Sequence[int],
+    wanted: Sequence[int],
+    shifts: Shifts | None = None,
+    states: Mapping[str, dict[int, Tensor]] | None = None,
 ) -> Iterator[tuple[list[int], Float[Tensor, "node d_vocab"]]]:
-    """Computes up to `tips`, and yields each of the `wanted` nodes once, with its logits."""
+    """Computes up to `tips`, and yields each of the `wanted` nodes once, with its logits.
+
+    `states` names hook points, and is filled with their values at those nodes.
+    """
     left = np.array(wanted, dtype=np.int64)
     for step in path.passes(tips):
         where = locate(step, path.forest)[left]
-        logits = run_pass(adapter, path.forest, step, where[where != NONE], shifts=shifts)
-        if len(logits):
-            yield left[where != NONE].tolist(), logits
+        nodes, places = left[where != NONE].tolist(), where[where != NONE]
+        hooks = [
+            (name, partial(_keep, own, name, step, nodes, places)) for name, own in (states or {}).items()
+        ]
+        logits = run_pass(adapter, path.forest, step, places, hooks, shifts)
+        if nodes:
+            yield nodes, logits
         left = left[where == NONE]
+
+
+def _keep(
+    kept: dict[int, Tensor], name: str, step: Pass, nodes: list[int], places: np.ndarray, value: Tensor
+) -> None:
+    kept.update(zip(nodes, by_position(name, value, step)[places].float().cpu(), strict=True))
 
 
 def check_finite(values: Sequence[float]) -> None:

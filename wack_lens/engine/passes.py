@@ -41,6 +41,8 @@ class KeyPool(DynamicCache):
     A layer writes before it reads, so a row also sees nodes that other rows compute in the same pass.
     """
 
+    is_packed = True
+
     def __init__(self) -> None:
         super().__init__()
         self._slots: dict[tuple[int, int], Tensor] = {}
@@ -108,6 +110,8 @@ class Padded:
         self.forest = Forest()
         self._adapter = adapter
         self._row_of: dict[int, int] = {}
+        self._cache: Any = None
+        self._mask = torch.empty(0)
 
     def passes(self, tips: Sequence[int]) -> Iterator[Pass]:
         adapter = self._adapter

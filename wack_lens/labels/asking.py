@@ -63,10 +63,16 @@ def encode(engine: Engine, rows: Sequence[LabelRow]) -> list[list[int]]:
 
 def continuations(engine: Engine, rows: Sequence[LabelRow], texts: Sequence[str]) -> list[list[int]]:
     """The tokens in which the model would write each text as its answer to the row's prompt."""
-    prompts = encode(engine, rows)
-    if any(row.chat for row in rows):
+    return continue_prompts(engine, [row.prompt for row in rows], texts, any(row.chat for row in rows))
+
+
+def continue_prompts(
+    engine: Engine, asked: Sequence[str], texts: Sequence[str], chat: bool
+) -> list[list[int]]:
+    if chat:
         return engine.tokens.plain(texts)
-    whole = engine.tokens.encode([f"{row.prompt} {text}" for row, text in zip(rows, texts, strict=True)])
+    prompts = engine.tokens.encode(asked)
+    whole = engine.tokens.encode([f"{prompt} {text}" for prompt, text in zip(asked, texts, strict=True)])
     return [
         joined[len(prompt) :] if joined[: len(prompt)] == prompt else engine.tokens.plain([" " + text])[0]
         for prompt, joined, text in zip(prompts, whole, texts, strict=True)

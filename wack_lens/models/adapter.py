@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from wack_lens.errors import WackError
 from wack_lens.hashing import digest
+from wack_lens.models.attention import FusedAttention, Receive, Regions, weight_on
 from wack_lens.models.hook_names import full_name
 from wack_lens.models.kernels import find_swaps, swapped
 from wack_lens.models.tokens import Tokens
@@ -131,6 +132,20 @@ class Adapter:
                 point.add_hook(lambda value, hook, _call=hook: _call(value))
                 handle = point.fwd_hooks[-1]
                 stack.callback(_remove_hook, point, handle)
+            yield
+
+    @contextmanager
+    def watching(self, regions: Regions, receive: Callable[[int], Receive]) -> Iterator[None]:
+        """Gives `receive(layer)` the attention that each head pays to each region of the keys."""
+        swaps = dict(self._swaps)
+        with ExitStack() as stack:
+            for layer, block in enumerate(self.model.blocks):
+                fused, name = swaps.get(getattr(block, "attn", block)), full_name("pattern", layer)
+                if isinstance(fused, FusedAttention):
+                    fused.watched = regions, receive(layer)
+                    stack.callback(setattr, fused, "watched", None)
+                elif name in self.points:
+                    stack.enter_context(self.hooked([(name, partial(weight_on, regions, receive(layer)))]))
             yield
 
     def forward(

@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-Swap = tuple[nn.Module, Callable[..., Tensor]]
+from wack_lens.models.attention import FusedAttention, can_fuse
+
+Swap = tuple[nn.Module, Callable[..., Any]]
 
 
 def find_swaps(network: nn.Module) -> list[Swap]:
@@ -22,6 +24,8 @@ def find_swaps(network: nn.Module) -> list[Swap]:
             swaps.append((module, partial(nn.functional.gelu, approximate="tanh")))
         elif kind in ("NormalizationBridge", "RMSNormalizationBridge"):
             swaps.append((module, partial(_norm, module)))
+        elif can_fuse(module):
+            swaps.append((module, FusedAttention(module)))
         elif type(module) is nn.Linear and onednn and _is_wide_on_cpu(module.weight):
             swaps.append((module, partial(_linear, module)))
     return swaps

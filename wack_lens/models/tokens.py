@@ -39,10 +39,18 @@ class Tokens:
         """No BOS. Text such as `<|endoftext|>` stays text unless `special` is set."""
         if not texts:
             return []
+        return self._tokenise(texts, split_special_tokens=not special)["input_ids"]
+
+    def with_offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """As `plain`, with the characters that each token covers."""
+        found = self._tokenise([text], split_special_tokens=True, return_offsets_mapping=True)
+        return found["input_ids"][0], found["offset_mapping"][0]
+
+    def _tokenise(self, texts: Sequence[str], **options: bool) -> Any:
         if (longest := max(map(len, texts))) > MAX_CHARACTERS:
             raise WackError(f"A prompt has {longest:,} characters; the limit is {MAX_CHARACTERS:,}.")
-        options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
-        return self.tokenizer(list(texts), split_special_tokens=not special, **options)["input_ids"]
+        options |= {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
+        return self.tokenizer(list(texts), **options)
 
     def encode(self, texts: Sequence[str], *, special: bool = False, chat: bool = False) -> list[list[int]]:
         """Whole prompts. With `chat`, each is one user turn, and the template brings its own BOS."""

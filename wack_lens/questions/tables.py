@@ -4,7 +4,8 @@ import gzip
 import io
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple, cast
 
@@ -46,6 +47,13 @@ def read_rows(path: str | os.PathLike[str], required: Sequence[str]) -> list[tup
     return [(number, absent | row) for number, row in table.rows]
 
 
+def read_text_lines(path: Path) -> list[str]:
+    """The lines that are not blank, trimmed."""
+    with _reading(path), _open(path) as file:
+        _check_size(file, by_line=True)
+        return [line.strip() for line in _text(file).split("\n") if line.strip()]
+
+
 def file_format(path: Path) -> str | None:
     """The format that the file's name stands for."""
     return FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
@@ -54,8 +62,19 @@ def file_format(path: Path) -> str | None:
 def read_table(path: Path, wanted: Wanted) -> Table:
     """The file's rows, provided that it has some and has the wanted columns."""
     path = path.expanduser()
-    try:
+    with _reading(path):
         table = _parse(path, wanted)
+    if table.columns:
+        require(wanted, table.columns, path)
+    if not table.rows:
+        raise WackError(f"{path} has no rows.")
+    return table
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except WackError as error:
         raise WackError(f"{path}: {error}") from None
     except UnicodeDecodeError as error:
@@ -63,11 +82,15 @@ def read_table(path: Path, wanted: Wanted) -> Table:
         raise WackError(f"{path} is not UTF-8 text (line {line}); save it as UTF-8.") from None
     except (OSError, EOFError, zlib.error) as error:
         raise WackError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
-    if table.columns:
-        require(wanted, table.columns, path)
-    if not table.rows:
-        raise WackError(f"{path} has no rows.")
-    return table
+
+
+def _text(file: IO[bytes]) -> str:
+    file.seek(0)
+    with io.TextIOWrapper(file, encoding="utf-8-sig") as reader:
+        text = reader.read()
+    if "\0" in text:
+        raise WackError("The file holds NUL bytes, so it is not UTF-8 text; save it as UTF-8.")
+    return text
 
 
 def _parse(path: Path, wanted: Wanted) -> Table:
@@ -77,13 +100,9 @@ def _parse(path: Path, wanted: Wanted) -> Table:
         raise WackError(f"The name must end in {', '.join(FORMATS)}, with or without .gz.")
     with _open(path) as file:
         _check_size(file, by_line=kind in {"jsonl", "csv", "tsv"})
-        file.seek(0)
         if kind == "parquet":
             return _parquet(file, wanted)
-        with io.TextIOWrapper(file, encoding="utf-8-sig") as reader:
-            text = reader.read()
-    if "\0" in text:
-        raise WackError("The file holds NUL bytes, so it is not UTF-8 text; save it as UTF-8.")
+        text = _text(file)
     if kind in {"csv", "tsv"}:
         return Table(*delimited_rows(text, wanted, "\t" if kind == "tsv" else ","), "line")
     rows, unit = json_rows(text, wanted)

@@ -2,11 +2,11 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -29,6 +29,8 @@ from wack_lens.workers import Workers, as_workers
 BATCH_BYTES = 128 * 2**20
 BATCH_PROMPTS = 512
 BATCH_TOKENS = 65_536
+
+Read = Callable[[Engine, Sequence[Item], Sequence[str]], dict[str, torch.Tensor]]  # a row for each pick
 
 
 def collect_cache(
@@ -98,6 +100,11 @@ class _Batch:
         return f"part-{self.first:010}-{content}.h5"
 
 
+def _capture(engine: Engine, items: Sequence[Item], names: Sequence[str]) -> dict[str, torch.Tensor]:
+    picks = [[tokens for _, tokens in item.picks] for item in items]
+    return engine.capture([item.tokens for item in items], picks, names)
+
+
 def collect_items(
     workers: Workers,
     items: Iterable[Item],
@@ -109,6 +116,7 @@ def collect_items(
     layers: int | Iterable[int] | None = None,
     dtype: str | torch.dtype = "float32",
     stacked: bool = False,
+    read: Read = _capture,
     stage: str = "Collecting",
 ) -> Store:
     kind = str(dtype).removeprefix("torch.")
@@ -118,9 +126,9 @@ def collect_items(
         hooks if isinstance(hooks, str) else list(hooks),
         list(layers) if isinstance(layers, Iterable) else layers,
     )
-    names, width = workers.call(_resolve, choice)
+    names, stored, width = workers.call(partial(_resolve, read=read), choice)
     row_bytes = width * np.dtype(kind).itemsize
-    info = {"model": workers.identity, "hooks": names, "dtype": kind, "stacked": stacked}
+    info = {"model": workers.identity, "hooks": stored, "dtype": kind, "stacked": stacked}
     batches = _batches(items, max(1, BATCH_BYTES // (4 * width)))
 
     scratch = TemporaryDirectory(prefix="wack-lens-") if path is None else None
@@ -132,7 +140,8 @@ def collect_items(
             if size:
                 _check_space(folder, size[1] * row_bytes)
             with bar(stage, size and size[0], "prompts", progress) as shown:
-                parts, n_prompts = _write_parts(workers, batches, folder, names, kind, shown)
+                compute = partial(_compute, read=read, names=names, kind=kind)
+                parts, n_prompts = _write_parts(workers, batches, folder, compute, shown)
             content = digest([part.name for part in parts])
             join_parts(target, parts, {**info, "prompts": n_prompts, "content": content})
     store = Store.open(target)
@@ -140,18 +149,20 @@ def collect_items(
     return store
 
 
-def _resolve(engine: Engine, choice: tuple) -> tuple[list[str], int]:
-    """The hook points' full names and the numbers in a row. One token shows that each of them fires."""
+def _resolve(engine: Engine, choice: tuple, read: Read) -> tuple[list[str], list[str], int]:
+    """The hook points, what is stored of them, and the numbers in a row. A trial shows that each fires."""
     names = engine.adapter.hook_names(*choice)
-    return names, sum(value.numel() for value in engine.capture([[0]], [[[0]]], names).values())
+    trial = read(engine, [Item("", "", [0, 0], [("last", [1])])], names)
+    return names, list(trial), sum(value.numel() for value in trial.values())
 
 
 def _batches(items: Iterable[Item], max_rows: int) -> Iterator[_Batch]:
     batch, rows, tokens = _Batch(0, []), 0, 0
-    for number, item in zip(count(1), items, strict=False):
+    for number, item in enumerate(items, 1):
         batch.items.append(item)
         rows, tokens = rows + len(item.picks), tokens + len(item.tokens)
-        if rows >= max_rows or tokens >= BATCH_TOKENS or len(batch.items) == BATCH_PROMPTS:
+        fullness = max(rows / max_rows, tokens / BATCH_TOKENS, len(batch.items) / BATCH_PROMPTS)
+        if fullness >= (2 if item.shares_next else 1):
             yield batch
             batch, rows, tokens = _Batch(number, []), 0, 0
     if batch.items:
@@ -178,7 +189,7 @@ def _check_space(folder: Path, store_bytes: int) -> None:
 
 
 def _write_parts(
-    workers: Workers, batches: Iterable[_Batch], folder: Path, names: list[str], kind: str, shown: Any
+    workers: Workers, batches: Iterable[_Batch], folder: Path, compute: Callable, shown: Any
 ) -> tuple[list[Path], int]:
     parts: list[Path] = []
     sizes: list[int] = []
@@ -194,7 +205,7 @@ def _write_parts(
 
     writing: Future | None = None
     with ThreadPoolExecutor(1) as writer:  # writes one batch while the next runs
-        for batch, activations in workers.map(partial(_compute, names=names, kind=kind), missing()):
+        for batch, activations in workers.map(compute, missing()):
             if writing:
                 writing.result()
             writing = writer.submit(write_part, folder / batch.name, _columns(batch), activations)
@@ -218,12 +229,10 @@ def _columns(batch: _Batch) -> dict[str, Sequence]:
 
 
 def _compute(
-    engine: Engine, batch: _Batch, names: list[str], kind: str
+    engine: Engine, batch: _Batch, read: Read, names: list[str], kind: str
 ) -> tuple[_Batch, dict[str, np.ndarray]]:
-    picks = [[tokens for _, tokens in item.picks] for item in batch.items]
-    found = engine.capture([item.tokens for item in batch.items], picks, names)
     stored = {}
-    for name, value in found.items():
+    for name, value in read(engine, batch.items, names).items():
         narrow = value.to(getattr(torch, kind))
         if not narrow.sum(dtype=torch.float64).isfinite():
             row = int(narrow.flatten(1).isfinite().all(1).int().argmin())

@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from wack_lens.engine.core import Engine
+from wack_lens.engine.tracing import Bounds
 from wack_lens.errors import WackError
 
 Position = str | int
@@ -17,6 +18,8 @@ class Item:
     label: str
     tokens: list[int]
     picks: list[tuple[str, Sequence[int]]]  # a row each: its position's name, and the tokens it averages
+    bounds: Bounds | None = None  # for an answer behind its context
+    shares_next: bool = False  # the next item has the same long context, so a batch would rather not end here
 
 
 def as_positions(positions: Position | Iterable[Position]) -> tuple[list[Position], bool]:

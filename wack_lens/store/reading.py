@@ -125,7 +125,8 @@ class Store:
         block = 8 * data.chunks[0]
         for start in np.unique(index // block) * block:
             inside = (index >= start) & (index < start + block)
-            found[inside] = data[start : start + block][index[inside] - start]
+            own = index[inside]
+            found[inside] = data[own.min() : own.max() + 1][own - own.min()]
         return torch.from_numpy(found)
 
     def _at(self, position: str | int) -> np.ndarray:

@@ -1,0 +1,93 @@
+"""Reading a given answer token by token: its states, where it looks, and how likely it is."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from einops import rearrange
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from wack_lens.engine.decoding import most_likely
+from wack_lens.engine.forest import NONE
+from wack_lens.engine.forward import by_position, locate, run_pass
+from wack_lens.engine.passes import Pass, Path
+from wack_lens.errors import WackError
+from wack_lens.models.adapter import Adapter
+
+ATTENTION = "attention"  # [token, head of any layer, 2]: the weight on the context, and on the answer so far
+LIKELIHOOD = "likelihood"  # [token, 3]: its log-probability, the likeliest token's, and the entropy
+
+
+class Bounds(NamedTuple):
+    """Token indices into a prompt that ends with an answer."""
+
+    context: int
+    context_end: int
+    answer: int
+
+
+def trace(
+    adapter: Adapter,
+    path: Path,
+    prompts: Sequence[Sequence[int]],
+    bounds: Sequence[Bounds],
+    names: Sequence[str],
+) -> list[dict[str, Float[Tensor, "token ..."]]]:
+    """For each prompt's answer: the hook points `names`, LIKELIHOOD, and ATTENTION if the model has any."""
+    # Marking the bounds keeps a token that is one prompt's context from being another's answer.
+    lines = [
+        path.forest.insert(prompt, dict(zip(own, (1, 2, 3), strict=True)))
+        for prompt, own in zip(prompts, bounds, strict=True)
+    ]
+    answers = [line[own.answer :] for line, own in zip(lines, bounds, strict=True)]
+    node = np.concatenate(answers)
+    before, token = np.array(path.forest.parent)[node], np.array(path.forest.token)[node]
+    regions = torch.zeros(len(path.forest) + 1, 2)
+    regions[node, 1] = 1
+    for line, own in zip(lines, bounds, strict=True):
+        regions[line[own.context : own.context_end], 0] = 1
+    found: dict[str | int, Tensor] = {}  # a layer's number stands for its attention
+
+    def put(name: str | int, rows: np.ndarray, value: Tensor) -> None:
+        if name not in found:
+            found[name] = value.new_zeros(len(node), *value.shape[1:], dtype=torch.float32)
+        found[name][rows] = value.float()
+
+    def run(step: Pass) -> None:
+        where = locate(step, path.forest)
+        rows, predicted = np.flatnonzero(where[node] != NONE), np.flatnonzero(where[before] != NONE)
+        places = where[node[rows]]
+
+        def state(name: str, value: Tensor) -> None:
+            put(name, rows, by_position(name, value, step)[places])
+
+        def attention(layer: int, value: Tensor) -> None:
+            put(layer, rows, rearrange(value, "batch head query region -> (batch query) head region")[places])
+
+        watching = adapter.watching(regions[step.keys].to(adapter.device), lambda n: partial(attention, n))
+        with watching if len(rows) else nullcontext():
+            hooks = [(name, partial(state, name)) for name in names]
+            logits = run_pass(adapter, path.forest, step, where[before[predicted]], hooks)
+        if len(predicted):
+            put(LIKELIHOOD, predicted, _likelihood(logits, torch.from_numpy(token[predicted])))
+
+    for step in path.passes(list(dict.fromkeys(line[-1] for line in lines))):
+        run(step)
+    if silent := set(names) - set(found):
+        raise WackError(f"Hook point {min(silent)} exists but never fires in this model.")
+    whole = {name: found[name].cpu() for name in (*names, LIKELIHOOD)}
+    if heads := [found[layer].cpu() for layer in range(adapter.cfg.n_layers) if layer in found]:
+        whole[ATTENTION] = torch.cat(heads, 1)
+    split = zip(*(value.split(list(map(len, answers))) for value in whole.values()), strict=True)
+    return [dict(zip(whole, own, strict=True)) for own in split]
+
+
+def _likelihood(logits: Float[Tensor, "row d_vocab"], tokens: Int[Tensor, " row"]) -> Float[Tensor, "row 3"]:
+    chunk = 16 if logits.device.type == "cpu" else 1024
+    top, best, entropy = torch.cat([most_likely(part.float()) for part in logits.split(chunk)]).T
+    own, highest = logits.gather(1, torch.stack([tokens.to(top.device), top.long()], 1)).float().T
+    return torch.stack([own - highest + best, best, entropy], 1)
