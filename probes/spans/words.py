@@ -1,0 +1,78 @@
+"""An answer's words, which are what the detector flags, and what the text alone says about each."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import regex
+from jaxtyping import Bool, Float, Int
+
+from taxonomy import Span
+
+# Whole graphemes, so that no span splits an accent or an emoji. Scripts without spaces go by character.
+_LETTER = r"(?=[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]])\X"
+_WORD = regex.compile(rf"(?V1)(?:{_LETTER})+|(?=\S)\X|\X(*SKIP)(*FAIL)")
+_SENTENCE_END = regex.compile(r"[.!?](?=\s)|[。！？\n]")
+_STEM = 5
+
+
+@dataclass(frozen=True)
+class Words:
+    start: Int[np.ndarray, " word"]
+    end: Int[np.ndarray, " word"]
+    sentence: Int[np.ndarray, " word"]
+    features: Float[np.ndarray, "word feature"]  # the first: the context lacks the word
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def inside(self, span: Span) -> Bool[np.ndarray, " word"]:
+        return (self.start < span.end) & (span.start < self.end)
+
+
+def bounds(text: str) -> Int[np.ndarray, "word 2"]:
+    return np.array([found.span() for found in _WORD.finditer(text)], dtype=np.int64).reshape(-1, 2)
+
+
+def read_words(answer: str, evidence: str) -> Words:
+    start, end = bounds(answer).T
+    sentence = np.searchsorted([found.end() for found in _SENTENCE_END.finditer(answer)], start, "right")
+    texts = [answer[a:b] for a, b in zip(start, end, strict=True)]
+    lexical = [at for at, text in enumerate(texts) if text[0].isalnum() or text[0] == "_"]
+    keys = [texts[at].casefold() for at in lexical]
+    folded, grams, stems = _index(evidence)
+    own = np.zeros((len(texts), 9), dtype=np.float32)
+    for rank, (at, key) in enumerate(zip(lexical, keys, strict=True)):
+        absent = (key,) not in grams
+        windows = ((rank - 1, rank + 1), (rank, rank + 2), (rank - 1, rank + 2))
+        own[at] = [
+            absent,
+            absent and key[0].isdigit(),
+            absent and texts[at][0].isupper(),
+            key[:_STEM] not in stems,
+            absent and key not in folded,  # "seating" is in "OutdoorSeating"
+            *(tuple(keys[max(0, a) : b]) not in grams for a, b in windows),
+            1,
+        ]
+    around = [group_means(own, groups) for groups in (sentence, np.zeros_like(sentence))]
+    place = np.linspace(0, 1, len(texts), dtype=np.float32)[:, None]
+    return Words(start, end, sentence, np.hstack([own, *around, place]))
+
+
+def group_means(
+    values: Float[np.ndarray, "word ..."], groups: Int[np.ndarray, " word"]
+) -> Float[np.ndarray, "word ..."]:
+    """The mean of each word's group. Groups are runs of equal numbers."""
+    if not len(values):
+        return values
+    first = np.flatnonzero(np.diff(groups, prepend=groups[0] - 1))
+    sizes = np.diff(first, append=len(groups))
+    return np.repeat((np.add.reduceat(values, first).T / sizes).T, sizes, axis=0).astype(values.dtype)
+
+
+@lru_cache(8)
+def _index(evidence: str) -> tuple[str, set[tuple[str, ...]], set[str]]:
+    folded = evidence.casefold()
+    keys = [word for word in _WORD.findall(folded) if word[0].isalnum() or word[0] == "_"]
+    grams = {tuple(keys[at : at + size]) for size in (1, 2, 3) for at in range(len(keys))}
+    return folded, grams, {key[:_STEM] for key in keys}
