@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from experiments.commands import stages, studies
+from experiments.commands import asking, stages, studies
+from experiments.commands import spans as detecting
 from taxonomy import commands as taxonomy
 from taxonomy.errors import TaxonomyError
 from wack_lens.errors import WackError
@@ -43,14 +44,14 @@ def main() -> None:
 
 @main.group()
 def spans() -> None:
-    """Score typed spans, and make synthetic ones."""
+    """Find where a text is wrong about its context, and how."""
 
 
-for command in (stages.probe_sweep, stages.label, stages.collect, taxonomy.apply_taxonomy):
+for command in (stages.probe_sweep, stages.label, stages.collect, asking.ask, taxonomy.apply_taxonomy):
     main.add_command(command)
 for command in (studies.experiment, studies.study, studies.import_released, studies.export):
     main.add_command(command)
-for command in (taxonomy.score, taxonomy.inject):
+for command in (detecting.train, detecting.detect, detecting.evaluate, taxonomy.score, taxonomy.inject):
     spans.add_command(command)
 
 if __name__ == "__main__":

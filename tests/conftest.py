@@ -1,3 +1,4 @@
+import shutil
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -92,3 +93,19 @@ def toy_run(wack, toy_folder, toy_questions, tmp_path_factory):
     result = wack("probe-sweep", "--model", toy_folder, "--questions", toy_questions, "--out", folder)
     assert result.exit_code == 0, result.output
     return folder, result.output
+
+
+@pytest.fixture(scope="module")
+def page():
+    """A page in a real browser that can reach nothing."""
+    sync_api = pytest.importorskip("playwright.sync_api", reason="needs playwright")
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        pytest.skip("needs chromium on the PATH")
+    quiet = [f"--disable-{part}" for part in ("background-networking", "component-update", "sync", "quic")]
+    with sync_api.sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=[*quiet, "--host-resolver-rules=MAP * ~NOTFOUND"]
+        )
+        yield browser.new_page(offline=True)
+        browser.close()

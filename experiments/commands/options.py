@@ -41,6 +41,15 @@ def sources(multiple: bool) -> Callable:
     )
 
 
+weights = flags(
+    click.option("--revision", help="The model's branch, tag or commit."),
+    click.option(
+        "--dtype",
+        type=click.Choice(["float32", "bfloat16", "float16"]),
+        help="The model's.  [default: bfloat16 on a GPU that has it, else float32]",
+    ),
+)
+
 labelling = flags(
     click.option(
         "--limit", type=COUNT, help="A seeded sample of this many questions.  [default: 1500 of builtin]"
@@ -62,12 +71,7 @@ labelling = flags(
     click.option("--answer-column", help="Where the golds are, if not in `answers` or `answer`."),
     click.option("--split", help="A Hub dataset's split."),
     click.option("--config", help="A Hub dataset's configuration."),
-    click.option("--revision", help="The model's branch, tag or commit."),
-    click.option(
-        "--dtype",
-        type=click.Choice(["float32", "bfloat16", "float16"]),
-        help="The model's.  [default: bfloat16 on a GPU that has it, else float32]",
-    ),
+    weights,
 )
 
 collecting = flags(

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 )
 @click.option("--generator", help="The model that invents the generic set's wrong answers.")
 @click.option(
-    "--sample", type=shared.COUNT, help="Questions that stability, spectrum or logit-lens asks again."
+    "--sample",
+    type=shared.COUNT,
+    help="Questions that stability, spectrum, logit-lens or mitigation asks again.",
 )
 @click.option("--out", type=shared.PATH, default="runs/study", show_default=True)
 def experiment(name: str, sample: int | None, out: Path, **options: Any) -> None:

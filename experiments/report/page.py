@@ -16,17 +16,21 @@ from wack_lens.files import write_text
 from wack_lens.labels.rows import Labels
 
 
-def write_report(
-    path: Path, title: str, runs: Sequence[Run], findings: Sequence[Finding] = (), swept: bool = False
-) -> None:
-    """`swept` adds each run's own sweep, which must exist or will be computed."""
-    pages = Environment(
+def templates() -> Environment:
+    return Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+
+
+def write_report(
+    path: Path, title: str, runs: Sequence[Run], findings: Sequence[Finding] = (), swept: bool = False
+) -> None:
+    """`swept` adds each run's own sweep, which must exist or will be computed."""
+    pages = templates()
     pages.filters["percent"] = lambda value: "" if value != value else f"{value:.1%}"
     pages.filters["embedded"] = lambda file: base64.b64encode(file.read_bytes()).decode()
     pages.globals["blocks"] = blocks

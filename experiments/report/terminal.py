@@ -14,23 +14,28 @@ from experiments.runs.run import Run
 from probes.sweeps.results import Results
 
 
-def _console() -> Console:
+def console() -> Console:
     return Console(markup=False, emoji=False, highlight=False)
+
+
+def printable(text: str) -> str:
+    """A question or an answer must not steer the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text)
 
 
 def say(*lines: str | None) -> None:
     for line in lines:
-        if line is not None:  # a question or an answer must not steer the terminal
-            _console().print(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", line), soft_wrap=True)
+        if line is not None:
+            console().print(printable(line), soft_wrap=True)
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> None:
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for index, heading in enumerate(headings):
         table.add_column(heading, justify="left" if index < text_columns else "right", overflow="fold")
     for row in rows:
         table.add_row(*row)
-    _console().print(table)
+    console().print(table)
 
 
 def show_labels(run: Run) -> None:
@@ -48,7 +53,7 @@ def show_labels(run: Run) -> None:
         ]
         for setting, row in counts.iterrows()
     ]
-    _table(["setting", *names.values(), "HK+ rate", "neutral floor"], rows, 1)
+    show_table(["setting", *names.values(), "HK+ rate", "neutral floor"], rows, 1)
     say(*floor_sentences(labels), relation_sentence(labels))
     examples = [row for setting in labels.settings if (row := flipped(labels, setting))]
     if examples:

@@ -18,6 +18,7 @@ def probe_sweep(out: str | os.PathLike[str], *, compute: Compute | None = None, 
 
 def finish(run: Run, figure: str = "png") -> Results:
     results = run.results
+    run.detectors  # noqa: B018 (made and saved here)
     if len(results.table):
         plot_layers(
             results, run.folder / f"layers.{figure}", title=f"{run.title}, {run.protocol.name} protocol"

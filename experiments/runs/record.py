@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from wack_lens.errors import WackError
-from wack_lens.files import check_version, write_text
+from wack_lens.files import read_json, write_text
 from wack_lens.prompts.settings import as_settings
 from wack_lens.prompts.shots import load_shots
 from wack_lens.protocol import as_protocol
@@ -56,15 +56,7 @@ def run_names(options: Mapping[str, Any]) -> tuple[str, str]:
 
 
 def read_record(folder: Path) -> dict[str, Any] | None:
-    path = folder / "run.json"
-    if not path.exists():
-        return None
-    try:
-        record = json.loads(path.read_text(encoding="utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise WackError(f"{path} is damaged: {error}.") from error
-    check_version(record.get("format_version") if isinstance(record, dict) else None, FORMAT_VERSION, path)
-    return record
+    return read_json(folder / "run.json", FORMAT_VERSION)
 
 
 def write_record(folder: Path, record: Mapping[str, Any]) -> None:

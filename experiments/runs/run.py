@@ -12,11 +12,14 @@ from typing import Any
 
 from experiments.runs.compute import Compute
 from experiments.runs.record import QUESTION_OPTIONS, run_names, settle, write_record
-from probes.fitting.saving import load_probes, save_probes
+from probes.acting.calibration import fit_detectors
+from probes.acting.detector import FILE as DETECTOR_FILE
+from probes.acting.detector import read_detectors, save_detectors
+from probes.fitting.saving import Probe, load_probes, save_probes
 from probes.sweeps.results import PREDICTION_COLUMNS, Results, read_csv, write_csv
 from probes.sweeps.wack_labels import rows_to_probe, sweep_labels
 from wack_lens.errors import WackError
-from wack_lens.files import locked
+from wack_lens.files import journal, locked
 from wack_lens.hashing import digest
 from wack_lens.labels.labelling import add_answers, label
 from wack_lens.labels.rows import LabelRow, Labels
@@ -42,6 +45,7 @@ class Run:
         self, folder: str | os.PathLike[str], *, compute: Compute | None = None, **options: Any
     ) -> None:
         self.folder = Path(folder)
+        self.loaded: Workers | None = None  # the caller's copy of the model, already checked
         self._stores: dict[str, Store] = {}
         with ExitStack() as stack:
             self.compute = compute or Compute()
@@ -74,10 +78,14 @@ class Run:
             return Labels.load(self.folder / "imported.jsonl")
         questions, workers = self._questions, self.workers()
         settings = [Setting(name, template) for name, template in self.options["settings"].items()]
-        common = {"protocol": self.protocol, "seed": self.seed, "progress": self.compute.progress}
+        common: dict[str, Any] = {
+            "protocol": self.protocol,
+            "seed": self.seed,
+            "progress": self.compute.progress,
+        }
         return label(
             workers, questions, settings, shots=self.shots, chat=self.options["chat"], path=path, **common
-        )  # type: ignore[arg-type]
+        )
 
     def answered(self) -> Labels:
         """The labels, with the model's own answers added if they were imported without any."""
@@ -101,13 +109,9 @@ class Run:
     @cached_property
     def results(self) -> Results:
         """The sweep of every setting that has enough rows."""
-        labels, common = self.answered(), {"protocol": self.protocol, "seed": self.seed}
-        stores = {name: self.store(name) for name in labels.settings if rows_to_probe(labels, name, **common)}  # type: ignore[arg-type]
         files = [self.folder / name for name in ("results.csv", "probes.safetensors", "predictions.csv")]
         table, probes, predictions = files
-        swept = digest(
-            self.labels_fingerprint, {name: store.info["content"] for name, store in stores.items()}
-        )
+        stores, swept = self._to_sweep
         if all(map(Path.exists, files)) and self.record.get("swept", {}).get("inputs") == swept:
             return Results(
                 Results.load(table).table,
@@ -115,15 +119,39 @@ class Run:
                 predictions=read_csv(predictions, PREDICTION_COLUMNS),
                 skipped=self.record["swept"]["skipped"],
             )
-        results = sweep_labels(labels, stores, **common, **self.sweep_options)  # type: ignore[arg-type]
-        self.record.pop("swept", None)
-        write_record(self.folder, self.record)
-        save_probes(results.probes, probes)
-        write_csv(results.predictions, predictions)
-        results.save(table)
+        how = digest(swept, self.options["classifier"], self.options["solver"])
+        with journal(table, "") as parts:
+            options = {**self.sweep_options, "protocol": self.protocol, "seed": self.seed}
+            results = sweep_labels(self.labels, stores, checkpoints=parts / how, **options)
+            self.record.pop("swept", None)
+            write_record(self.folder, self.record)
+            save_probes(results.probes, probes)
+            write_csv(results.predictions, predictions)
+            results.save(table)
         self.record["swept"] = {"inputs": swept, "skipped": results.skipped}
         write_record(self.folder, self.record)
         return results
+
+    @cached_property
+    def detectors(self) -> dict[str, Probe]:
+        """The calibrated probes that `Detector.load` reads."""
+        stores, swept = self._to_sweep
+        if not (self.folder / DETECTOR_FILE).exists() or read_detectors(self.folder)[1]["inputs"] != swept:
+            probes = fit_detectors(self.labels, stores, self.protocol, self.seed, self.compute.progress)
+            info = {"inputs": swept, "model": self.record["model"], "chat": self.options["chat"]}
+            save_detectors(self.folder, probes, info)
+        return read_detectors(self.folder)[0]
+
+    @cached_property
+    def _to_sweep(self) -> tuple[dict[str, Store], str]:
+        """The stores of the settings that have enough rows, and a fingerprint of those and the labels."""
+        labels = self.answered()
+        probed = (
+            n for n in labels.settings if rows_to_probe(labels, n, protocol=self.protocol, seed=self.seed)
+        )
+        stores = {name: self.store(name) for name in probed}
+        contents = {name: store.info["content"] for name, store in stores.items()}
+        return stores, digest(self.labels_fingerprint, contents)
 
     @property
     def title(self) -> str:
@@ -161,6 +189,8 @@ class Run:
 
     def workers(self) -> Workers:
         """The model, checked against the one that began the run."""
+        if self.loaded is not None:
+            return self.loaded
         options = self.options
         workers = self.compute.load(options["model"], options["revision"], options["dtype"])
         began = self.record.setdefault("model", workers.identity)

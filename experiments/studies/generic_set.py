@@ -12,13 +12,14 @@ from probes.sweeps.wack_labels import stored_rows
 from wack_lens.engine.core import Engine
 from wack_lens.engine.decoding import Request
 from wack_lens.errors import WackError
-from wack_lens.files import check_version, write_text
+from wack_lens.files import read_json, write_text
 from wack_lens.hashing import digest, shuffled
 from wack_lens.labels.asking import continuations
 from wack_lens.labels.cases import reworded
 from wack_lens.labels.rows import LabelRow, Labels
 from wack_lens.prompts.settings import BUILT_IN
 from wack_lens.prompts.shots import method_texts
+from wack_lens.store.reading import Store
 
 INVENTED_TOKENS = 5
 
@@ -39,12 +40,7 @@ def _continue(engine: Engine, prompts: list[str]) -> list[str]:
 def invent(study: Study, run: Run, rows: Sequence[LabelRow]) -> list[str | None]:
     """A wrong answer for each row. The study keeps them, so that all its models get the same ones."""
     path = study.folder / f"invented-{digest(study.generator)}.json"
-    stored = (
-        json.loads(path.read_text("utf-8"))
-        if path.exists()
-        else {"format_version": FORMAT_VERSION, "texts": {}}
-    )
-    check_version(stored.get("format_version"), FORMAT_VERSION, path)
+    stored = read_json(path, FORMAT_VERSION) or {"format_version": FORMAT_VERSION, "texts": {}}
     prompts = [method_texts()["generic"].format(question=row.question, answer=row.answers[0]) for row in rows]
     if new := [prompt for prompt in prompts if prompt not in stored["texts"]]:
         stored["texts"].update(
@@ -60,7 +56,11 @@ def _with_tokens(engine: Engine, rows: list[LabelRow]) -> list[LabelRow]:
 
 
 def generic_rows(study: Study, run: Run, controls_at: str = "post") -> Rows:
-    """The set's states at `post`. A true example stands for correct, and a false one for HK+."""
+    return stored_rows(*generic_examples(study, run), "post", BINARY, run.protocol, controls_at)
+
+
+def generic_examples(study: Study, run: Run) -> tuple[list[LabelRow], Store]:
+    """A true example stands for correct, and a false one for HK+."""
     if study.generator is None:
         raise WackError("The generic data set needs a generator model: name one with --generator.")
     # Twice the largest class leaves enough once bad inventions and held-out questions are gone.
@@ -87,4 +87,4 @@ def generic_rows(study: Study, run: Run, controls_at: str = "post") -> Rows:
             raise WackError(f"{study.generator} invented no wrong answer; name another generator.")
         Labels(run.workers().each(_with_tokens, rows)).save(path)
     rows = list(Labels.load(path))
-    return stored_rows(rows, run.collect(name, rows), "post", BINARY, run.protocol, controls_at)
+    return rows, run.collect(name, rows)

@@ -1,7 +1,16 @@
 """The experiments by name. It imports nothing, so the command line can list them at once."""
 
 PAPER = ("counts", "three-way", "transfer", "overlap", "generic", "preemptive", "stability")
-BEYOND = ("spectrum", "logit-lens", "confident-errors", "cross-domain", "matchers", "scale", "refusals")
+BEYOND = (
+    "spectrum",
+    "logit-lens",
+    "confident-errors",
+    "cross-domain",
+    "matchers",
+    "scale",
+    "refusals",
+    "mitigation",
+)
 EXPERIMENTS = {
     name: f"experiments.{package}.{name.replace('-', '_')}"
     for package, names in (("paper", PAPER), ("beyond", BEYOND))

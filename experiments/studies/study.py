@@ -13,13 +13,14 @@ import pandas as pd
 
 from experiments.runs.record import run_names
 from experiments.runs.run import Run
-from wack_lens.files import check_version, write_text
+from wack_lens.files import read_json, write_text
 from wack_lens.hashing import digest, shuffled
 from wack_lens.labels.rows import LabelRow
 
 FORMAT_VERSION = 1
-# How many questions an experiment asks the model again (for logit-lens, of each class).
-SAMPLES = {"stability": 1000, "spectrum": 2000, "logit-lens": 200}
+# How many questions an experiment asks the model again: for logit-lens, of each class; for
+# mitigation, in each trial.
+SAMPLES = {"stability": 1000, "spectrum": 2000, "logit-lens": 200, "mitigation": 1000}
 
 
 @dataclass
@@ -59,10 +60,8 @@ def tidy(records: Iterable[Mapping[str, Any]], keys: Sequence[str]) -> pd.DataFr
 def kept(run: Run, name: str, inputs: Any, compute: Callable[[], Any]) -> Any:
     """`compute()`, which must be JSON, made once for these labels and `inputs`."""
     path = run.folder / "kept" / f"{name}-{digest(run.labels_fingerprint, inputs)}.json"
-    if not path.exists():
+    while (found := read_json(path, FORMAT_VERSION)) is None:
         value = compute()
         path.parent.mkdir(exist_ok=True)
         write_text(path, json.dumps({"format_version": FORMAT_VERSION, "value": value}))
-    found = json.loads(path.read_text(encoding="utf-8"))
-    check_version(found.get("format_version"), FORMAT_VERSION, path)
     return found["value"]

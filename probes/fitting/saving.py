@@ -57,16 +57,24 @@ def load_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
     return tensors, info
 
 
-def save_probes(probes: Mapping[str, Probe], path: str | os.PathLike[str]) -> None:
+def write_probes(path: Path, kind: str, probes: Mapping[str, Probe], info: Mapping[str, Any]) -> None:
     tensors = {f"{key}/{part}": getattr(p, part) for key, p in probes.items() for part in ("weight", "bias")}
     about = {key: [probe.hook_name, probe.position, probe.classes] for key, probe in probes.items()}
-    save_tensors(Path(path), "probes", tensors, {"probes": about})
+    save_tensors(path, kind, tensors, {**info, "probes": about})
+
+
+def read_probes(path: Path, kind: str) -> tuple[dict[str, Probe], dict[str, Any]]:
+    tensors, info = load_tensors(path, kind)
+    return {
+        key: Probe(hook_name, position, tuple(classes), tensors[f"{key}/weight"], tensors[f"{key}/bias"])
+        for key, (hook_name, position, classes) in info["probes"].items()
+    }, info
+
+
+def save_probes(probes: Mapping[str, Probe], path: str | os.PathLike[str]) -> None:
+    write_probes(Path(path), "probes", probes, {})
 
 
 def load_probes(path: str | os.PathLike[str]) -> dict[str, Probe]:
     """A run's chosen probes, by "task/setting/position/seed"."""
-    tensors, info = load_tensors(Path(path), "probes")
-    return {
-        key: Probe(hook_name, position, tuple(classes), tensors[f"{key}/weight"], tensors[f"{key}/bias"])
-        for key, (hook_name, position, classes) in info["probes"].items()
-    }
+    return read_probes(Path(path), "probes")[0]

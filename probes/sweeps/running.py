@@ -1,7 +1,9 @@
 """Runs tasks over hook points, holding one hook point in memory at a time."""
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,7 @@ import torch
 from torch import Tensor
 
 from probes.fitting.linear import Fitted, Fitter, Linear, Problem
-from probes.fitting.saving import Probe
+from probes.fitting.saving import Probe, load_tensors, save_tensors
 from probes.sweeps.results import COLUMNS, PREDICTION_COLUMNS, Results
 from probes.sweeps.scoring import choose, table_lines
 from probes.sweeps.splits import Split
@@ -46,27 +48,41 @@ def run_tasks(
     protocol: Protocol,
     device: str | torch.device | None = None,
     progress: bool = False,
+    checkpoints: str | os.PathLike[str] | None = None,
 ) -> Results:
     device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     scores: list[list[list[np.ndarray]]] = [[[] for _ in task.splits] for task in tasks]
-    together: dict[tuple[int, str], list[int]] = defaultdict(list)
-    for number, task in enumerate(tasks):
-        together[id(task.source.store), task.source.position].append(number)
-
     with bar("Probing", len(names) + len(tasks), "steps", progress and bool(tasks)) as shown:
         for name in names:
-            states = _States(name, device)
-            for numbers in together.values():
-                found = _fit_together([tasks[number] for number in numbers], states, fitter)
-                for number, per_seed in zip(numbers, found, strict=True):
-                    for kept, own in zip(scores[number], per_seed, strict=True):
-                        kept.append(own)
+            part = None if checkpoints is None else Path(checkpoints, f"{name}.safetensors")
+            for number, per_seed in _hook_point(tasks, _States(name, device), fitter, part).items():
+                for kept, own in zip(scores[int(number)], per_seed.numpy(), strict=True):
+                    kept.append(own)
             shown.update()
         parts = []
         for task, own_scores in zip(tasks, scores, strict=True):
             parts.append(_conclude(task, names, list(map(np.array, own_scores)), fitter, protocol, device))
             shown.update()
     return Results.join(parts)
+
+
+def _hook_point(
+    tasks: Sequence[Task], states: _States, fitter: Fitter, part: Path | None
+) -> dict[str, Tensor]:
+    """By the task's number: each seed's scores on its target's rows."""
+    if part is not None and part.exists():
+        return load_tensors(part, "scores")[0]
+    together: dict[tuple[int, str], list[int]] = defaultdict(list)
+    for number, task in enumerate(tasks):
+        together[id(task.source.store), task.source.position].append(number)
+    found = {}
+    for numbers in together.values():
+        scores = _fit_together([tasks[number] for number in numbers], states, fitter)
+        found |= {str(n): torch.from_numpy(np.array(own)) for n, own in zip(numbers, scores, strict=True)}
+    if part is not None:
+        part.parent.mkdir(parents=True, exist_ok=True)
+        save_tensors(part, "scores", found, {})
+    return found
 
 
 def _fit_together(tasks: Sequence[Task], states: _States, fitter: Fitter) -> list[list[np.ndarray]]:

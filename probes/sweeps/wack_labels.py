@@ -1,5 +1,6 @@
 """The WACK tasks: labelled rows joined to their states by question id."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -31,7 +32,9 @@ def enough(
     rows = list(rows)
     chosen = balanced(rows, classes, protocol, seed)
     if len(chosen) < protocol.min_rows_per_class * len(classes):
-        counts = Counter(row.label for row in rows if row.generation is None or usable(row, protocol))
+        counts: Counter[str] = Counter(
+            row.label for row in rows if row.generation is None or usable(row, protocol)
+        )
         held = ", ".join(f"{counts[label]:,} {label}" for label in classes)
         raise TooFewRows(
             f"{what} has {held}: {len(chosen) // len(classes)} a class once balanced, and "
@@ -89,12 +92,14 @@ def sweep_labels(
     protocol: Protocol | str = "default",
     seed: int = 0,
     device: str | torch.device | None = None,
+    checkpoints: str | os.PathLike[str] | None = None,
     progress: bool = False,
 ) -> Results:
     """The three-way task and HK+ against correct, at `pre` and `post`, beside all the controls.
 
     `stores` maps a setting to `collect_answers` of its `rows_to_probe`. Tasks with too few rows are
-    listed in `Results.skipped`. Give the protocol and seed that made the labels.
+    listed in `Results.skipped`. Give the protocol and seed that made the labels. `checkpoints` is a
+    folder, for this one sweep, in which finished hook points survive a crash.
     """
     protocol = as_protocol(protocol)
     fitter = Fitter(classifier, solver, protocol.C)
@@ -112,6 +117,6 @@ def sweep_labels(
             except TooFewRows as reason:
                 skipped.append(str(reason))
     names = chosen_hooks(tasks[0].target.store, hooks, layers) if tasks else []
-    results = run_tasks(tasks, names, fitter, protocol, device, progress)
+    results = run_tasks(tasks, names, fitter, protocol, device, progress, checkpoints)
     results.skipped += skipped
     return results

@@ -1,21 +1,15 @@
 """report.html in a real browser."""
 
-import shutil
-
 import pytest
 
 from experiments.runs.pipeline import finish
 from tests.studies.planted import labelled, plant_run, sign
 
-sync_api = pytest.importorskip("playwright.sync_api", reason="needs playwright")
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on the PATH")
-
 HOSTILE = "</script><script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\">"
 
 
 @pytest.fixture(scope="module")
-def report(tmp_path_factory):
+def report(tmp_path_factory, page):
     rows = labelled("typos", knowledge=(" so",))
     rows[1] = rows[1].model_copy(update={"question": HOSTILE, "generation": "<b>bold</b>"})
     folder = tmp_path_factory.mktemp("report") / "run"
@@ -23,23 +17,12 @@ def report(tmp_path_factory):
         folder, rows, lambda own, at, n: {0: sign(own)} if (at, n) == ("post", 1) else {}, model="<i>m"
     ) as run:
         results = finish(run)
-    quiet = [
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--disable-quic",
-    ]
-    with sync_api.sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=CHROMIUM, args=[*quiet, "--host-resolver-rules=MAP * ~NOTFOUND"]
-        )
-        page, seen = browser.new_page(offline=True), []
-        page.on("request", lambda request: seen.append(request.url))
-        page.on("pageerror", lambda error: seen.append(error))
-        page.goto((folder / "report.html").as_uri())
-        assert seen == [page.url]
-        yield page, results
-        browser.close()
+    seen = []
+    page.on("request", lambda request: seen.append(request.url))
+    page.on("pageerror", lambda error: seen.append(error))
+    page.goto((folder / "report.html").as_uri())
+    assert seen == [page.url]
+    return page, results
 
 
 def test_hovering_shows_the_tables_value(report):

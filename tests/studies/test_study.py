@@ -25,7 +25,7 @@ def study(wack, toy_folder, toy_questions, tmp_path_factory):
         questions = ["colours.jsonl"]
         settings = ["typos", "hasty.toml"]
         generator = "toy"
-        samples = { stability = 20, spectrum = 60, logit-lens = 12 }
+        samples = { stability = 20, spectrum = 60, logit-lens = 12, mitigation = 40 }
         runs = [{ model = "toy", questions = "colours.jsonl", chat = true, limit = 60 }]
         """
     )
@@ -80,7 +80,7 @@ def test_a_dry_run_bounds_the_disk_and_writes_nothing(study, wack):
 def test_the_shipped_studies_are_valid():
     paper = read_plan(ROOT / "studies/paper.toml").cells(Path())
     assert [(cell["protocol"], cell["limit"]) for cell in paper.values()] == [("paper", 30000)] * 6
-    assert len(read_plan(ROOT / "studies/laptop.toml").cells(Path())) == 3
+    assert len(read_plan(ROOT / "studies/laptop.toml").cells(Path())) == 4
 
 
 @pytest.mark.parametrize(

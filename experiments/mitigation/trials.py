@@ -1,0 +1,156 @@
+"""A run's trials, each made once: the choice of a steering, its test, and the router's rows."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+
+from experiments.mitigation.trying import try_rows
+from experiments.runs.run import Run
+from experiments.studies.probing import probed
+from experiments.studies.study import kept
+from probes.acting.calibration import POOLED
+from probes.acting.detector import settings_of
+from probes.acting.directions import candidates, random_like
+from probes.acting.sides import Side, on_side
+from probes.acting.steering import Steering, fires, save_steering
+from probes.fitting.saving import Probe
+from probes.sweeps.metrics import interval, resample_weights
+from wack_lens.hashing import digest, shuffled
+from wack_lens.labels.cases import reworded
+from wack_lens.labels.rows import LabelRow
+from wack_lens.prompts.settings import KNOWLEDGE
+
+log = logging.getLogger("wack_lens")
+
+PLAIN = KNOWLEDGE.name  # the question as it is, behind its good shots
+RANDOM_DIRECTIONS = 3
+
+
+class Trials:
+    """`size` caps the questions of any one trial."""
+
+    def __init__(self, run: Run, size: int) -> None:
+        self.run, self.size = run, size
+        self.probes = run.detectors
+        self.settings = settings_of(self.probes)
+        self.neutral = {row.id: row for row in run.labels if row.setting == "neutral"}
+        self._steering: dict[str, Steering] = {}
+
+    def rows(self, setting: str, side: Side, labels: Iterable[str] | None = None) -> list[LabelRow]:
+        """A random sample of one side, in the run's own mix of labels."""
+        run = self.run
+        own = on_side(
+            run.labels.under(self.settings[0] if setting == PLAIN else setting).values(), side, run.seed
+        )
+        own = [row for row in own if not row.refused and (labels is None or row.label in labels)]
+        own = shuffled(own, run.seed, "trial", name=lambda row: row.id)[: self.size]
+        return [reworded(row, KNOWLEDGE, run.shots) for row in own] if setting == PLAIN else own
+
+    def ask(
+        self,
+        rows: Sequence[LabelRow],
+        variants: Sequence[Steering],
+        probes: Mapping[str, Probe],
+        n_samples: int = 0,
+    ) -> pd.DataFrame:
+        run, rows = self.run, sorted(rows, key=lambda row: (row.prompt, row.id))
+        job = partial(try_rows, protocol=run.protocol, variants=variants, probes=probes, n_samples=n_samples)
+        inputs = [
+            [row.prompt for row in rows],
+            list(map(fingerprint, variants)),
+            {key: probe.bias.tolist() for key, probe in probes.items()},
+            n_samples,
+        ]
+        return pd.DataFrame(kept(run, "trial", inputs, lambda: run.workers().each(job, rows)))
+
+    def steering(self, setting: str) -> Steering:
+        """Chosen on validation rows, gate included. Only `helps` comes from the test rows."""
+        if setting not in self._steering:
+            run = self.run
+            log.info("Choosing how to steer under %s", setting)
+            options = candidates(run.store(setting), probed(run, setting), run.seed)
+            tried = self.ask_known(setting, "validation", options)
+            both = np.array([gains(tried, outcomes(tried, gated)[:, 1:]) for gated in (False, True)])
+            best, gated = np.unravel_index(both.T.argmax(), both.T.shape)
+            chosen = options[best]
+            tested = self.ask_known(setting, "test", [chosen, *self.randoms(chosen)])
+            weights = resample_weights(list(tested["id"]), run.seed)
+            drawn = gains(tested, outcomes(tested, bool(gated))[:, 1:], weights)
+            lead = interval(drawn[:, 0] - drawn[:, 1:].mean(1))
+            info = {
+                "model": run.record["model"],
+                "setting": setting,
+                "gated": bool(gated),
+                "gain": float(both.max()),
+                "lead": lead.tolist(),
+                "helps": bool(lead[0] > 0 and interval(drawn[:, 0])[0] > 0),
+            }
+            self._steering[setting] = replace(chosen, info=info)
+            save_steering(run.folder, self._steering[setting])
+        return self._steering[setting]
+
+    def randoms(self, steering: Steering) -> list[Steering]:
+        return [random_like(steering, self.run.seed + number) for number in range(RANDOM_DIRECTIONS)]
+
+    def ask_known(self, setting: str, side: Side, variants: Sequence[Steering]) -> pd.DataFrame:
+        rows = [row for label in ("correct", "hk_plus") for row in self.rows(setting, side, [label])]
+        return self.ask(rows, variants, {"pre": self.probes[f"{setting}/pre"]})
+
+    @cached_property
+    def typed_settings(self) -> list[str]:
+        """Those whose prompts `ask` could be given: good shots, then whatever the user typed."""
+        templates = self.run.options["settings"]
+        return [name for name in self.settings if templates[name].startswith("{good_shots}question: ")]
+
+    @cached_property
+    def best_steering(self) -> Steering:
+        own = map(self.steering, self.typed_settings or self.settings)
+        return max(own, key=lambda steering: (steering.info["helps"], steering.info["gain"]))
+
+    def natural(self, setting: str, side: Side, in_full: bool = False) -> pd.DataFrame:
+        """Questions of every label, mixed too. Variant 1 is `best_steering`, and 2 the setting's own.
+
+        `in_full` adds the probe after the answer and five samples, which only the experiment needs.
+        """
+        probes, variants = {"pooled": self.probes[f"{POOLED}/pre"]}, [self.best_steering]
+        if setting != PLAIN:
+            probes |= {at: self.probes[f"{setting}/{at}"] for at in ("pre", "post")[: 1 + in_full]}
+            variants += [self.steering(setting)] * (self.steering(setting) is not self.best_steering)
+        return self.ask(self.rows(setting, side), variants, probes, 5 * in_full)
+
+
+def fingerprint(steering: Steering) -> str:
+    return digest(
+        steering.strength, {name: own.flatten()[:8].tolist() for name, own in steering.directions.items()}
+    )
+
+
+def column(table: pd.DataFrame, name: str) -> np.ndarray:
+    return np.array(table[name].tolist())
+
+
+def outcomes(tried: pd.DataFrame, gated: bool, name: str = "wrong") -> Bool[np.ndarray, "row variant"]:
+    """Behind a gate, a row for which the detector does not fire keeps its plain answer."""
+    own = column(tried, name)
+    return np.where(fires(column(tried, "pre"))[:, None], own, own[:, :1]) if gated else own
+
+
+def gains(
+    tried: pd.DataFrame,
+    wrong: Bool[np.ndarray, "row variant"],
+    weights: Float[np.ndarray, "draw row"] | None = None,
+) -> Float[np.ndarray, "... variant"]:
+    """The share of HK+ answers repaired, less the share of correct ones broken."""
+    missed = (tried["label"] == "hk_plus").to_numpy()
+    each = np.ones(len(tried)) if weights is None else weights
+    with np.errstate(invalid="ignore"):
+        repaired, broken = (
+            (each * rows) @ flipped / (each * rows).sum(-1, keepdims=True)
+            for rows, flipped in ((missed, ~wrong), (~missed, wrong))
+        )
+    return repaired - broken
