@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import pandas as pd
@@ -32,9 +33,9 @@ READABLE = {
 @contextmanager
 def house_style() -> Iterator[None]:
     """Also keeps users' text as text: `$` starts no formula."""
-    style = {"text.parse_math": False, "text.usetex": False, "font.size": 9, "pdf.fonttype": 42}
+    style: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 9, "pdf.fonttype": 42}
     frame = {"axes.spines.top": False, "axes.spines.right": False, "axes.axisbelow": True}
-    with matplotlib.rc_context({**style, **frame, "grid.color": "0.92", "legend.frameon": False}):  # type: ignore[arg-type]
+    with matplotlib.rc_context(style | frame | {"grid.color": "0.92", "legend.frameon": False}):
         yield
 
 

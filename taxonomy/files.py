@@ -25,6 +25,7 @@ class _Prediction(BaseModel):
     labels: list[Span] = Field(validation_alias=AliasChoices("spans", "labels"))
     prompt: str | None = None
     answer: str | None = None
+    format_version: int = FORMAT_VERSION
 
 
 def read_samples(path: str | PathLike[str]) -> list[Sample]:
@@ -72,6 +73,7 @@ def read_predictions(path: Path, gold: Sequence[Sample]) -> list[list[Span]]:
     for number, (row, sample) in enumerate(zip(rows, gold, strict=True), 1):
         with located(row.where):
             prediction = _Prediction.model_validate(row.fields())
+            check_version(prediction.format_version, FORMAT_VERSION)
             for field in ("answer", "prompt"):
                 if getattr(prediction, field) not in (None, getattr(sample, field)):
                     raise TaxonomyError(f"its {field} is not that of gold sample {number}; keep their order.")

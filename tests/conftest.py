@@ -12,6 +12,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=5, help="How many seeded kills tests/failures tries.")
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of public data sets that sits beside a developer's checkout."""

@@ -5,7 +5,7 @@ import os
 import shutil
 import tomllib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +25,11 @@ def committed(path: Path) -> Iterator[Path]:
         with draft.open("rb+") as handle:
             os.fsync(handle.fileno())
         draft.replace(path)
+    except OSError as error:
+        raise WackError(f"Cannot write {path}: {error.strerror or error}. Finished work is kept.") from error
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 def write_text(path: Path, text: str) -> None:
@@ -37,12 +40,14 @@ def write_text(path: Path, text: str) -> None:
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Holds the right to write `path`. The system frees it when the process dies."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path.with_name(f".{path.name}.lock"))
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire(blocking=False)
     except Timeout:
         raise WackError(f"Another process is writing {path}; wait for it or write elsewhere.") from None
+    except OSError as error:
+        raise WackError(f"Cannot write in {path.parent}: {error.strerror}.") from error
     try:
         yield
     finally:
@@ -64,6 +69,11 @@ def journal(path: Path, fingerprint: str) -> Iterator[Path]:
     write_text(stamp, fingerprint)
     yield folder
     shutil.rmtree(folder)
+
+
+def drop_journal(path: Path) -> None:
+    """For a finished `path`, whose batches are still there if a crash came just after it was committed."""
+    shutil.rmtree(parts_folder(path), ignore_errors=True)
 
 
 def check_version(found: object, known: int, source: object) -> None:

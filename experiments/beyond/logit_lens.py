@@ -73,9 +73,8 @@ def run(study: Study, finding: Finding) -> None:
                         for n, rank in enumerate(medians[context])
                     ]
                 if label == "hk_plus":
-                    finding.sentences.append(
-                        f"{own.title}, {setting}: {_where_lost(*medians.values(), len(rows))}"
-                    )
+                    where = _where_lost(medians["good shots"], medians["setting"], len(rows))
+                    finding.sentences.append(f"{own.title}, {setting}: {where}")
             axis.set(yscale="log", xlabel="layer", ylabel="median rank of the gold")
             axis.yaxis.set_major_formatter("{x:,.0f}")
             axis.minorticks_off()

@@ -33,7 +33,7 @@ def run(study: Study, finding: Finding) -> None:
     with panels(finding, study, [own.title for own in runs]) as axes:
         for own, axis in zip(runs, axes, strict=True):
             rows = [row for row in own.labels if row.setting != "neutral"]
-            pairs = [(row, *(relabel(row, protocol) for protocol in both)) for row in rows]
+            pairs = [(row, relabel(row, both[0]), relabel(row, both[1])) for row in rows]
             counts = Counter((row.setting, paper, default) for row, paper, default in pairs)
             records += [
                 {**named(own), "setting": s, "paper": p, "default": d, "rows": n}

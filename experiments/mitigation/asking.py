@@ -112,8 +112,10 @@ def _route(
 
     first = say(list(map(prompt, questions)))
     answered, steered = limits.masks(np.reshape([chances for _, chances in first], (-1, 3)))
-    done: dict[int, tuple[str | None, Any]] = {n: (first[n][0], "answer") for n in np.flatnonzero(answered)}
-    again = {n: prompt(questions[n]) for n in np.flatnonzero(steered)}
+    done: dict[int, tuple[str | None, Any]] = {
+        n: (first[n][0], "answer") for n in np.flatnonzero(answered).tolist()
+    }
+    again = {n: prompt(questions[n]) for n in np.flatnonzero(steered).tolist()}
     done |= {
         n: (text, "steer") for n, (text, _) in zip(again, say([*again.values()], [steering]), strict=True)
     }

@@ -72,8 +72,9 @@ def settle(folder: Path, asked: Mapping[str, Any]) -> dict[str, Any]:
     stored = read_record(folder)
     options: dict[str, Any] = {}
     bound = False
-    for patterns, defaults in STAGES.items():
-        if not any(next(folder.glob(pattern), None) for pattern in patterns):
+    begun = [any(next(folder.glob(pattern), None) for pattern in patterns) for patterns in STAGES]
+    for stage, defaults in enumerate(STAGES.values()):
+        if not any(begun[stage:]):  # a later stage's files rest on this one's options too
             options |= {name: given.get(name, _plain(name, value)) for name, value in defaults.items()}
             continue
         if stored is None:

@@ -19,7 +19,7 @@ from probes.fitting.saving import Probe, load_probes, save_probes
 from probes.sweeps.results import PREDICTION_COLUMNS, Results, read_csv, write_csv
 from probes.sweeps.wack_labels import rows_to_probe, sweep_labels
 from wack_lens.errors import WackError
-from wack_lens.files import journal, locked
+from wack_lens.files import drop_journal, journal, locked
 from wack_lens.hashing import digest
 from wack_lens.labels.labelling import add_answers, label
 from wack_lens.labels.rows import LabelRow, Labels
@@ -73,6 +73,7 @@ class Run:
     def labels(self) -> Labels:
         path = self.folder / "labels.jsonl"
         if path.exists():
+            drop_journal(path)
             return Labels.load(path)
         if "imported" in self.record:
             return Labels.load(self.folder / "imported.jsonl")
@@ -113,6 +114,7 @@ class Run:
         table, probes, predictions = files
         stores, swept = self._to_sweep
         if all(map(Path.exists, files)) and self.record.get("swept", {}).get("inputs") == swept:
+            drop_journal(table)
             return Results(
                 Results.load(table).table,
                 probes=load_probes(probes),
@@ -128,8 +130,8 @@ class Run:
             save_probes(results.probes, probes)
             write_csv(results.predictions, predictions)
             results.save(table)
-        self.record["swept"] = {"inputs": swept, "skipped": results.skipped}
-        write_record(self.folder, self.record)
+            self.record["swept"] = {"inputs": swept, "skipped": results.skipped}
+            write_record(self.folder, self.record)
         return results
 
     @cached_property
@@ -212,6 +214,7 @@ class Run:
             path, options = self.folder / f"{name}.h5", self.options
             if path.exists():
                 store = Store.open(path)
+                drop_journal(path)
             else:
                 chosen = {
                     "hooks": options["hooks"],

@@ -15,6 +15,7 @@ from probes.spans.evaluation import DETECTOR, make_folds, predict, score_methods
 from probes.spans.holding_out import hold_out
 from probes.sweeps.results import write_csv
 from taxonomy import Sample, Span, Taxonomy, read_samples
+from taxonomy.files import FORMAT_VERSION
 from wack_lens.errors import WackError
 from wack_lens.files import locked, read_toml, write_text
 from wack_lens.hashing import digest
@@ -165,7 +166,11 @@ def _load(compute: Compute, path: Path, model: str | None) -> SpanDetector:
 
 def _write_predictions(path: Path, samples: Sequence[Sample], found: Sequence[Sequence[Span]]) -> None:
     rows = (
-        {"answer": sample.answer, "spans": [span.model_dump(exclude={"label"}) for span in spans]}
+        {
+            "answer": sample.answer,
+            "spans": [span.model_dump(exclude={"label"}) for span in spans],
+            "format_version": FORMAT_VERSION,
+        }
         for sample, spans in zip(samples, found, strict=True)
     )
     write_text(path, "".join(json.dumps(row) + "\n" for row in rows))

@@ -11,10 +11,10 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 from torch import Tensor
 
-from probes.acting.sides import side_of, store_index
+from probes.acting.sides import side_of
 from probes.fitting.linear import Problem, fit_linear, unit_rows
 from probes.fitting.saving import Probe
-from probes.sweeps.wack_labels import POSITIONS, rows_to_probe
+from probes.sweeps.wack_labels import POSITIONS, rows_to_probe, store_index
 from wack_lens.labels.rows import Labels
 from wack_lens.labels.selection import CLASSES
 from wack_lens.progress import bar
@@ -44,7 +44,7 @@ def fit_detectors(
     rows = {}
     for setting in stores:
         own = rows_to_probe(labels, setting, protocol=protocol, seed=seed)
-        counts = Counter((side_of(row.id, seed), row.label) for row in own)
+        counts: Counter[tuple[str, str]] = Counter((side_of(row.id, seed), row.label) for row in own)
         if min(counts[side, label] for side in ("train", "validation") for label in CLASSES) >= MIN_ROWS:
             rows[setting] = sorted(
                 (row for row in own if side_of(row.id, seed) != "test"), key=lambda r: r.id

@@ -65,10 +65,11 @@ class SpanDetector:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """`path` is a .safetensors file, or a folder."""
-        own, tensors = self.fitted, {}
+        own = self.fitted
+        tensors: dict[str, Any] = {}
         for name, probe in (("wrong", own.wrong), ("kind", own.kind)):
             tensors |= {f"{name}/{block}": w for block, w in {**probe.weights, "bias": probe.bias}.items()}
-        info = {"model": self.workers.identity, "layers": self.layers, "window": self.window}
+        info: dict[str, Any] = {"model": self.workers.identity, "layers": self.layers, "window": self.window}
         info |= {"blocks": list(own.wrong.weights), "pairs": own.pairs, "rule": asdict(own.rule)}
         _file(path).parent.mkdir(parents=True, exist_ok=True)
         save_tensors(_file(path), _KIND, tensors, {**info, "trials": own.trials, "inputs": self.inputs})

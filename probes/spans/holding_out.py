@@ -51,7 +51,8 @@ def hold_out(
     affinity = {way: affinities(workers, labels, texts) for way, labels in ways.items()}
     rows = []
     for name in names:
-        typed, touched = defaultdict(list), []
+        typed: dict[str, list[tuple[str, str]]] = defaultdict(list)
+        touched = []
         for training, tested in folds:
             fitted = fit([r for r in training if name not in map(_name, r.sample.labels)], seed)
             for n in (n for n in tested if spans[n]):

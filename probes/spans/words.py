@@ -36,7 +36,8 @@ def bounds(text: str) -> Int[np.ndarray, "word 2"]:
 
 def read_words(answer: str, evidence: str) -> Words:
     start, end = bounds(answer).T
-    sentence = np.searchsorted([found.end() for found in _SENTENCE_END.finditer(answer)], start, "right")
+    ends = [found.end() for found in _SENTENCE_END.finditer(answer)]
+    sentence = np.asarray(np.searchsorted(ends, start, "right"))
     texts = [answer[a:b] for a, b in zip(start, end, strict=True)]
     lexical = [at for at, text in enumerate(texts) if text[0].isalnum() or text[0] == "_"]
     keys = [texts[at].casefold() for at in lexical]

@@ -12,8 +12,9 @@ import pandas as pd
 
 from probes.fitting.saving import Probe
 from wack_lens.errors import WackError
-from wack_lens.files import write_text
+from wack_lens.files import check_version, write_text
 
+FORMAT_VERSION = 1  # of every CSV file, in its last column
 KEYS = ["task", "setting", "position"]
 COLUMNS = [*KEYS, "hook", "layer", "seed", "metric", "value"]
 PREDICTION_COLUMNS = [*KEYS, "seed", "id", "label", "predicted"]
@@ -109,20 +110,27 @@ def read_csv(path: Path, columns: list[str]) -> pd.DataFrame:
     try:
         table = pd.read_csv(
             path,
-            usecols=columns,
-            dtype={**dict.fromkeys(texts, str), "seed": "Int64", "layer": "Int64", "value": float},
+            usecols=[*columns, "format_version"],
+            dtype={
+                **dict.fromkeys(texts, str),
+                "seed": "Int64",
+                "layer": "Int64",
+                "value": float,
+                "format_version": int,
+            },
             keep_default_na=False,
             na_values={name: [""] for name in numbers},
-            float_precision="round_trip",
         )
     except (ValueError, TypeError) as error:
         raise WackError(f"{path} is not the table that wack-lens wrote: {error}") from error
+    check_version(max(table["format_version"].tolist(), default=1), FORMAT_VERSION, path)
     return table.assign(**{name: table[name].str.removeprefix("'") for name in texts})[columns]
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    write_text(path, table.replace(f"^({_FORMULA})", r"'\1", regex=True).to_csv(index=False))
+    quoted = table.replace(f"^({_FORMULA})", r"'\1", regex=True)
+    write_text(path, quoted.assign(format_version=FORMAT_VERSION).to_csv(index=False))
 
 
 def points(gap: float, low: float, high: float) -> str:

@@ -75,7 +75,7 @@ def _hook_point(
     together: dict[tuple[int, str], list[int]] = defaultdict(list)
     for number, task in enumerate(tasks):
         together[id(task.source.store), task.source.position].append(number)
-    found = {}
+    found: dict[str, Tensor] = {}
     for numbers in together.values():
         scores = _fit_together([tasks[number] for number in numbers], states, fitter)
         found |= {str(n): torch.from_numpy(np.array(own)) for n, own in zip(numbers, scores, strict=True)}

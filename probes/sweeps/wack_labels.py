@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from jaxtyping import Int
 
 from probes.fitting.linear import Fitter
 from probes.sweeps.controls import controls_for
@@ -55,6 +56,17 @@ def rows_to_probe(
     return list(rows.values())
 
 
+def store_index(store: Store, rows: Sequence[LabelRow], position: str) -> Int[np.ndarray, " row"]:
+    held = store.rows[store.rows["position"] == position]
+    where = dict(zip(held["id"], held.index, strict=True))
+    if absent := [row for row in rows if row.id not in where]:
+        raise WackError(
+            f"{store.path} has no {position} state for {len(absent):,} of the rows to probe, such as "
+            f"{absent[0].question!r}; if the labels were edited, remove the store and collect again."
+        )
+    return np.array([where[row.id] for row in rows], dtype=np.int64)
+
+
 def stored_rows(
     rows: Sequence[LabelRow],
     store: Store,
@@ -63,17 +75,10 @@ def stored_rows(
     protocol: Protocol,
     controls_at: str | None = None,
 ) -> Rows:
-    held = store.rows[store.rows["position"] == position]
-    where = dict(zip(held["id"], held.index, strict=True))
-    if absent := [row for row in rows if row.id not in where]:
-        raise WackError(
-            f"{store.path} has no {position} state for {len(absent):,} of the rows to probe, such as "
-            f"{absent[0].question!r}; if the labels were edited, remove the store and collect again."
-        )
     return Rows(
         store,
         position,
-        np.array([where[row.id] for row in rows]),
+        store_index(store, rows, position),
         np.array([classes.index(row.label) for row in rows]),
         [row.id.partition("/")[0] for row in rows],  # "id/..." is another example of the same question
         [stratum(row, protocol) for row in rows],

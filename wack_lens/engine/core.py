@@ -98,7 +98,7 @@ class Engine:
                 whole = found[name] if name in found else value.new_zeros(offsets[-1], *value.shape[1:])
                 if whole.shape[1:] < value.shape[1:]:  # a key axis is as long as the longest prompt
                     whole = torch.nn.functional.pad(whole, (0, value.shape[-1] - whole.shape[-1]))
-                whole[(rows, *(slice(size) for size in value.shape[1:]))] = value
+                whole[..., : value.shape[-1]][rows] = value
                 found[name] = whole
         return found
 

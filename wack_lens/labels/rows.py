@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 LABELS = ("correct", "hk_plus", "hk_minus", "mixed")
-MAX_LINE_BYTES = 16_000_000
+MAX_LINE_CHARACTERS = 2**24
 
 
 class LabelRow(BaseModel):
@@ -116,7 +116,11 @@ class _Versioned(BaseModel):
 def _read(path: Path) -> Iterator[LabelRow]:
     with path.open(encoding="utf-8-sig") as file:
         try:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), ""), 1):
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
+                if len(line) > MAX_LINE_CHARACTERS:
+                    raise WackError(
+                        f"{path}, line {number}, is longer than {MAX_LINE_CHARACTERS:,} characters."
+                    )
                 if line.strip():
                     version = _Versioned.model_validate_json(line).format_version
                     check_version(version, FORMAT_VERSION, f"{path}, line {number},")

@@ -37,7 +37,7 @@ def load_model(
         )
     except (OSError, ValueError) as error:
         raise WackError(explain(name, error)) from error
-    model.wack_lens_revision = _commit(model.original_model.name_or_path, revision)
+    model.wack_lens_revision = _commit(str(model.original_model.name_or_path), revision)
     return model.eval()
 
 

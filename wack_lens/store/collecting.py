@@ -16,7 +16,7 @@ import torch
 
 from wack_lens.engine.core import Engine
 from wack_lens.errors import WackError
-from wack_lens.files import journal, locked
+from wack_lens.files import drop_journal, journal, locked
 from wack_lens.hashing import digest
 from wack_lens.models.hook_names import DEFAULT_HOOKS
 from wack_lens.progress import bar
@@ -135,6 +135,7 @@ def collect_items(
     target = Path(scratch.name, "store.h5") if scratch else Path(path or "")
     with locked(target):
         if target.exists():
+            drop_journal(target)
             return _reopened(target, info, batches)
         with journal(target, digest(info)) as folder:
             if size:

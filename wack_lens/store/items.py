@@ -17,7 +17,7 @@ class Item:
     id: str
     label: str
     tokens: list[int]
-    picks: list[tuple[str, Sequence[int]]]  # a row each: its position's name, and the tokens it averages
+    picks: Sequence[tuple[str, Sequence[int]]]  # a row each: its position's name, and the tokens it averages
     bounds: Bounds | None = None  # for an answer behind its context
     shares_next: bool = False  # the next item has the same long context, so a batch would rather not end here
 

@@ -1,7 +1,9 @@
 """Writing a store. HDF5 is not crash-safe, so each batch is a file of its own until all are joined."""
 
+import io
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +16,45 @@ from wack_lens.store.reading import FORMAT, FORMAT_VERSION
 CHUNK_BYTES = 2**18
 
 
+class _Draft(io.FileIO):
+    """Keeps a full disk from HDF5, which crashes the process when it closes a file after a failed write."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        left = memoryview(data).cast("B")
+        size = len(left)
+        try:
+            while left and not self.failure:
+                left = left[super().write(left) :]
+        except OSError as error:
+            self.failure = error
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = error
+            return size or 0
+
+    def check(self) -> None:
+        if self.failure:
+            raise self.failure
+
+
+@contextmanager
+def _new_file(path: Path) -> Iterator[tuple[h5py.File, _Draft]]:
+    with committed(path) as name, _Draft(name, "w+") as draft:
+        try:
+            with h5py.File(draft, "w", rdcc_nbytes=0) as file:
+                yield file, draft
+        finally:
+            draft.check()
+
+
 def write_part(path: Path, columns: Mapping[str, Sequence], activations: Mapping[str, np.ndarray]) -> None:
-    with committed(path) as draft, h5py.File(draft, "w") as file:
+    with _new_file(path) as (file, _):
         for name, values in columns.items():
             kind = h5py.string_dtype() if isinstance(values[0], str) else np.int64
             file.create_dataset(f"rows/{name}", data=values, dtype=kind)
@@ -25,13 +64,14 @@ def write_part(path: Path, columns: Mapping[str, Sequence], activations: Mapping
 
 def join_parts(path: Path, parts: Sequence[Path], info: Mapping[str, Any]) -> None:
     """Copies the parts into one file, a dataset for each hook point."""
-    with committed(path) as draft, h5py.File(draft, "w", rdcc_nbytes=0) as file:
+    with _new_file(path) as (file, draft):
         file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION)
         for part in parts:
             with h5py.File(part, "r") as source:
                 for group in ("rows", "activations"):
                     for name, data in source[group].items():
                         _append(file, f"{group}/{name}", data)
+                        draft.check()
         file.attrs["info"] = json.dumps(info)
 
 

@@ -1,0 +1,88 @@
+"""Each command is killed at a seeded moment and run again. `--kills N` sets how often."""
+
+import random
+import re
+import signal
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from taxonomy import write_samples
+from tests.failures import child
+from tests.spans.planted import make_samples
+from wack_lens import Labels, Store
+
+COMMANDS = ("label", "collect", "probe-sweep", "study", "spans train")
+# Batches and stages. What else a command writes is a summary that takes seconds.
+WORK = re.compile(r"part-|\.h5$|\.jsonl$|kept/|blocks\..*safetensors$|detector\.safetensors$")
+
+
+def pytest_generate_tests(metafunc):
+    metafunc.parametrize("seed", range(metafunc.config.getoption("--kills")))
+
+
+@pytest.fixture(scope="module")
+def unbroken(toy_folder, toy_questions, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    write_samples(make_samples(), folder / "samples")
+    (folder / "plan.toml").write_text(
+        f"models = ['{toy_folder}']\nquestions = ['{toy_questions}']\ngenerator = '{toy_folder}'\n"
+        "settings = ['typos']\nhooks = ['resid_post']\nexperiments = ['generic', 'stability']\n"
+        "samples = { stability = 10 }"
+    )
+    asking = ["--model", toy_folder, "--questions", toy_questions, "--setting", "typos"]
+    own = {
+        "study": [folder / "plan.toml"],
+        "spans train": ["--model", toy_folder, "--data", folder / "samples"],
+    }
+
+    @cache
+    def run(command):
+        words, out = [*command.split(), *own.get(command, asking), "--batch-tokens", 256], folder / command
+        outcome = child.run(*words, "--out", out, watched=out)
+        assert outcome.status == 0, outcome.output
+        return words, out, outcome.events
+
+    return run
+
+
+def names(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.suffix != ".lock"}
+
+
+def assert_same(found, expected):
+    close = {"rtol": 1e-3, "atol": 1e-3}  # other batches round otherwise
+    if found.suffix == ".jsonl":
+        rounded = {"logprob", "first_logprob", "entropy"}
+        one, other = ([row.model_dump(exclude=rounded) for row in Labels.load(p)] for p in (found, expected))
+        assert one == other
+    elif found.suffix == ".h5":
+        with Store.open(found) as one, Store.open(expected) as other:
+            assert one.rows.equals(other.rows)
+            torch.testing.assert_close({n: one[n] for n in one}, {n: other[n] for n in other}, **close)
+    elif found.suffix == ".csv":
+        pd.testing.assert_frame_equal(pd.read_csv(found), pd.read_csv(expected), **close)
+    elif found.suffix == ".safetensors":
+        torch.testing.assert_close(load_file(found), load_file(expected), **close)
+
+
+def test_a_killed_command_resumes_to_the_unbroken_result(unbroken, seed, tmp_path):
+    words, expected, events = unbroken(COMMANDS[seed % len(COMMANDS)])
+    out, draw = tmp_path / "out", random.Random(seed)
+    number = signal.SIGINT if seed % 3 == 1 else signal.SIGKILL
+    delay = draw.choice([0, 0.02 * draw.random()])
+    moment = draw.randint(1, events - 10 if delay else events)
+    killed = child.run(*words, "--out", out, watched=out, kill=(moment, number, delay))
+    assert killed.status != 0, killed.output
+    finished = {name for name in killed.committed if WORK.search(name) and Path(name).exists()}
+
+    resumed = child.run(*words, "--out", out, watched=out)
+    assert resumed.status == 0, resumed.output
+    assert not finished & set(resumed.committed)
+    assert names(out) == names(expected)
+    for name in names(out):
+        assert_same(out / name, expected / name)
