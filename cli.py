@@ -1,7 +1,9 @@
 """The wack-lens command."""
 
+import io
 import logging
 import os
+import sys
 import warnings
 from typing import Any
 
@@ -19,6 +21,8 @@ class _Group(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that lacks a character must not end a run
+            sys.stdout.reconfigure(errors="backslashreplace")
         log, handler = logging.getLogger("wack_lens"), logging.StreamHandler()
         log.addHandler(handler)
         log.setLevel(logging.INFO)

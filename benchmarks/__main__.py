@@ -8,11 +8,11 @@ import torch
 from transformers import AutoModelForCausalLM
 from transformers.utils import logging
 
-from benchmarks import collecting, labelling, precision, probing, scaling
+from benchmarks import collecting, detecting, labelling, precision, probing, scaling
 from benchmarks.timing import Line
 from wack_lens import load_model, load_questions
 
-STAGES = ("label", "collect", "probe", "scaling", "bfloat16")
+STAGES = ("label", "collect", "detect", "probe", "scaling", "bfloat16")
 MODELS = ("gpt2", "HuggingFaceTB/SmolLM2-135M")
 
 
@@ -36,7 +36,7 @@ def main(source: str, models: tuple[str, ...], stages: tuple[str, ...], repeats:
         for line in lines:
             print(line, flush=True)
 
-    for stage, module in (("label", labelling), ("collect", collecting)):
+    for stage, module in (("label", labelling), ("collect", collecting), ("detect", detecting)):
         for name in models if stage in stages else ():
             model = load_model(name)
             plain = AutoModelForCausalLM.from_pretrained(name, dtype=model.cfg.dtype).to(model.cfg.device)

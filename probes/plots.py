@@ -120,8 +120,11 @@ def _draw_curves(
         own = series[series["hook"] == hook].sort_values("layer")
         layer = own["layer"].astype(int)
         axis.fill_between(layer, own["low"], own["high"], color=colour, alpha=0.16, linewidth=0)
+        if len(own) == 1:  # a band needs two layers
+            axis.vlines(layer, own["low"], own["high"], color=colour, alpha=0.25, linewidth=6)
         axis.plot(layer, own["mean"], color=colour, marker=marker, markersize=2.5, linewidth=1.3)
-        axis.axhline(rival, color=colour, linestyle="--", linewidth=1)
+        # Out of step with the other series' dashes, since they often share one control.
+        axis.axhline(rival, color=colour, linestyle=(4 * COLOURS.index(colour), (4, 4)), linewidth=1)
         axis.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, nbins=7))
 
 

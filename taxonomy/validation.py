@@ -20,7 +20,7 @@ def located(where: object) -> Iterator[None]:
 
 
 def check_version(version: object, known: int) -> None:
-    if str(version) not in map(str, range(1, known + 1)):
+    if str(version).removesuffix(".0") not in map(str, range(1, known + 1)):  # pandas writes 1 as 1.0
         raise TaxonomyError(
             f"its format version is {version!r}, and this release reads up to {known}; upgrade wack-lens."
         )

@@ -137,7 +137,12 @@ def _connect(address: str | None) -> None:
         return
     # Even with the dashboard and usage statistics off, Ray's API server asks the clouds' metadata
     # addresses where it runs. No option turns that server off, and actors do not need it.
-    with patch("ray._private.node.Node.start_api_server"):
+    # The other two keep Ray, which has no authentication, on the loopback interface.
+    with (
+        patch("ray._private.node.Node.start_api_server"),
+        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
+    ):
         ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1", **quiet)
 
 
@@ -167,14 +172,22 @@ def start_workers(
     try:
         resources = ray.cluster_resources()
         gpus = 0 if load_options.get("device") == "cpu" else int(resources.get("GPU", 0))
-        if count < 1 or 0 < gpus < count:
+        free = int(ray.available_resources().get("GPU", 0))
+        if count < 1:
+            raise WackError(f"The number of workers must be at least 1, not {count}.")
+        if gpus and free < count:
             raise WackError(
-                f"Cannot start {count} workers: each needs a GPU of its own, and there are {gpus}."
+                f"Cannot start {count} workers: each needs a GPU of its own, and {free} are free."
             )
         cores = min(node["Resources"].get("CPU") or resources["CPU"] for node in ray.nodes() if node["Alive"])
         threads = max(1, int(min(cores, resources["CPU"] // count)))
+        # Reserving cores would make more workers than cores wait for ever.
         actor = ray.remote(_Actor).options(
-            num_gpus=min(gpus, 1), scheduling_strategy="SPREAD", max_restarts=-1, max_task_retries=3
+            num_cpus=0,
+            num_gpus=min(gpus, 1),
+            scheduling_strategy="SPREAD",
+            max_restarts=-1,
+            max_task_retries=3,
         )
         source = str(Path(name).resolve()) if Path(name).is_dir() else os.fspath(name)
         actors = [actor.remote(source, load_options, batch_tokens, threads) for _ in range(count)]

@@ -27,6 +27,7 @@ from wack_lens.hashing import uniform
 from wack_lens.labels.asking import CHAT_TOKENS, spoken
 from wack_lens.labels.selection import CLASSES
 from wack_lens.protocol import Protocol
+from wack_lens.questions.question import MAX_QUESTION_CHARS, clean_text
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ def _route(
 
     def prompt(question: str, context: str = "") -> str:
         prefix = router["prefixes"][int(uniform(question) * len(router["prefixes"]))]
-        return f"{prefix}{context}question: {question.strip()}\nanswer:"
+        return f"{prefix}{context}question: {clean_text(question, 'question', MAX_QUESTION_CHARS)}\nanswer:"
 
     def say(prompts: list[str], variants: Sequence[Steering] = ()) -> list[tuple[str, list[float]]]:
         options = {"protocol": Protocol(**router["protocol"]), "chat": detector.chat, "variants": variants}

@@ -89,12 +89,12 @@ def _draw(finding: Finding, study: Study, table: pd.DataFrame) -> None:
     for halves in (datasets[at : at + 2] for at in range(0, len(datasets), 2)):
         sides = ", ".join(f"{name} {side}" for name, side in zip(halves, ("above", "below"), strict=False))
         for name, rows in table[table["dataset"].isin(halves)].groupby("set", sort=False):
-            matrix = matrices[f"Jaccard of {name}\n{sides}"] = pd.DataFrame(nan, models, models)
+            matrix = matrices[f"Jaccard: {name}\n{sides}"] = pd.DataFrame(nan, models, models)
             for row in rows.to_dict("records"):
                 cell = sorted(
                     (row["model"], row["other_model"]), key=models.index, reverse=row["dataset"] != halves[0]
                 )
                 matrix.loc[cell[0], cell[1]] = row["jaccard"]
-    with panels(finding, study, list(matrices)) as axes:
+    with panels(finding, study, list(matrices), columns=2, size=(5.2, 3.4)) as axes:
         for axis, matrix in zip(axes, matrices.values(), strict=True):
             draw_matrix(axis, matrix)

@@ -63,7 +63,7 @@ def source_of(sample: Sample) -> str:
 
 
 def _context(sample: Sample) -> str:
-    return sample.prompt if sample.context is None else sample.context
+    return sample.context or sample.prompt
 
 
 def default_layers(n_layers: int) -> list[int]:

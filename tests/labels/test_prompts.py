@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wack_lens import Protocol, Question, Setting, WackError
+from wack_lens import Protocol, Question, Setting, Shot, WackError
 from wack_lens.labels.cases import build_cases
 from wack_lens.prompts.mistakes import WrongAnswers, with_typos
 from wack_lens.prompts.settings import BUILT_IN, Fields, as_settings
@@ -130,3 +130,10 @@ def test_own_setting_and_shots_from_files(tmp_path):
 def test_a_bad_setting_is_named(name, template, said):
     with pytest.raises(WackError, match=re.escape(said)):
         as_settings(Setting(name, template))
+
+
+def test_pasted_shots_and_a_capital_extension_give_the_clean_result(tmp_path):
+    (tmp_path / "shots.csv").write_text("question,good,bad\nWhat\xa0is\u200b it?,007,NA\n", encoding="utf-8")
+    (tmp_path / "rude.TOML").write_text('template = "No! {question}"')
+    assert load_shots(tmp_path / "shots.csv") == [Shot("What is it?", "007", "NA")]
+    assert as_settings(tmp_path / "rude.TOML") == [Setting("rude", "No! {question}")]

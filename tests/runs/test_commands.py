@@ -162,3 +162,13 @@ def test_help_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "click" in imported
     assert not imported & {"torch", "numpy", "pandas", "pydantic", "rich"}
+
+
+def test_a_terminal_without_unicode_gets_escapes(toy_folder, tmp_path):
+    from click.testing import CliRunner
+
+    import cli
+
+    (tmp_path / "é.csv").write_text("question,answer\nWhy?,red\nHow?,blue\n")
+    words = ["label", "--model", toy_folder, "--questions", tmp_path / "é.csv", "--out", tmp_path]
+    assert "toy on \\xe9: 2 questions" in CliRunner("ascii").invoke(cli.main, list(map(str, words))).output

@@ -1,5 +1,8 @@
 import os
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -61,5 +64,18 @@ def test_a_workers_error_is_the_same_sentence(workers):
         collect_cache(workers, ["Hi"], layers=[9])
 
 
-def test_local_ray_runs_no_server_that_reports_usage(workers):
+def test_local_ray_stays_on_loopback_and_reports_no_usage(workers):
     assert "dashboard" not in ray._private.worker._global_node.all_processes
+    assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
+
+
+def test_the_command_joins_a_cluster(workers, toy, toy_folder, toy_questions, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # this cluster is on loopback
+    asked = ["--model", toy_folder, "--questions", toy_questions, "--limit", "20", "--setting", "typos"]
+    cluster = ["--workers", "1", "--ray-address", ray.get_runtime_context().gcs_address, "--device", "cpu"]
+    command = [sys.executable, "cli.py", "label", *asked, *cluster, "--out", tmp_path]
+    subprocess.run(command, check=True, cwd=Path(__file__).parents[2], timeout=300)
+    alone = label(toy, load_questions(toy_questions, limit=20), "typos")
+    assert [row.knowledge for row in Labels.load(tmp_path / "labels.jsonl")] == [
+        row.knowledge for row in alone
+    ]

@@ -120,7 +120,7 @@ def _resolve(setting: SettingLike) -> Setting:
         return NEUTRAL
     if name in BUILT_IN:
         return BUILT_IN[name]
-    if not name.endswith(".toml"):
+    if not name.lower().endswith(".toml"):
         raise WackError(f"Unknown setting {name!r}; choose from {', '.join(BUILT_IN)}, or name a .toml file.")
     table = read_toml(Path(name))
     if "template" not in table or set(table) - {"name", "template"}:

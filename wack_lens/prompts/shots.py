@@ -13,6 +13,7 @@ from wack_lens.hashing import shuffled
 from wack_lens.matching import match, normalise
 from wack_lens.protocol import Protocol
 from wack_lens.questions import Question
+from wack_lens.questions.question import MAX_QUESTION_CHARS, clean_text
 from wack_lens.questions.tables import read_rows
 
 
@@ -40,7 +41,7 @@ def load_shots(path: str | os.PathLike[str] | None = None) -> list[Shot]:
         texts = [row.get(column) for column in ("question", "good", "bad")]
         if not all(isinstance(text, str) and text.strip() for text in texts):
             raise WackError(f"{path}, line {line}: a shot needs one question, one good and one bad answer.")
-        shots.append(Shot(*(str(text).strip() for text in texts)))
+        shots.append(Shot(*(clean_text(text, "shot", MAX_QUESTION_CHARS) for text in texts)))
     return list(dict.fromkeys(shots))
 
 

@@ -40,18 +40,20 @@ class Question:
     def __init__(
         self, question: str, answers: str | Iterable[str], id: str = "", relation: str | None = None
     ) -> None:
-        text = _clean(question, "question", MAX_QUESTION_CHARS)
+        text = clean_text(question, "question", MAX_QUESTION_CHARS)
         if not text:
             raise WackError("The question is empty.")
         # A set has no first gold.
         several = isinstance(answers, Iterable) and not isinstance(answers, str | bytes | Mapping | Set)
-        golds = [_clean(gold, "gold answer", MAX_GOLD_CHARS) for gold in (answers if several else [answers])]
+        golds = [
+            clean_text(gold, "gold answer", MAX_GOLD_CHARS) for gold in (answers if several else [answers])
+        ]
         if not any(golds):
             raise WackError("The question has no gold answer.")
         object.__setattr__(self, "question", text)
         object.__setattr__(self, "answers", tuple(dict.fromkeys(filter(None, golds))))
-        object.__setattr__(self, "id", _clean(id, "id", MAX_GOLD_CHARS) or text_id(text))
-        object.__setattr__(self, "relation", _clean(relation, "relation", MAX_GOLD_CHARS) or None)
+        object.__setattr__(self, "id", clean_text(id, "id", MAX_GOLD_CHARS) or text_id(text))
+        object.__setattr__(self, "relation", clean_text(relation, "relation", MAX_GOLD_CHARS) or None)
 
 
 def text_id(question: str) -> str:
@@ -79,7 +81,7 @@ def deduplicate(questions: Iterable[Question]) -> list[Question]:
     return list(merged.values())
 
 
-def _clean(value: object, name: str, limit: int) -> str:
+def clean_text(value: object, name: str, limit: int) -> str:
     text = as_text(value)
     if text is None:
         return ""
