@@ -1,7 +1,6 @@
 """What steering repairs and breaks on held-out questions, beside its controls."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -60,8 +59,9 @@ def repair_records(study: Study, trials: Trials, setting: str) -> Iterator[dict[
         }
 
     everyone = [Steering({}), *variants]
-    job = partial(run.workers().call, text_losses, everyone)
-    losses, tokens = np.array(kept(run, "text", list(map(fingerprint, everyone)), job)).T
+    losses, tokens = np.array(
+        kept(run, "text", list(map(fingerprint, everyone)), lambda: run.workers().call(text_losses, everyone))
+    ).T
     weights = resample_weights(list(map(str, range(len(losses)))), run.seed)
     for method, columns in methods.items():
         own, count = losses[:, columns].mean(1), tokens[:, 0]

@@ -73,8 +73,9 @@ def settle(folder: Path, asked: Mapping[str, Any]) -> dict[str, Any]:
     options: dict[str, Any] = {}
     bound = False
     begun = [any(next(folder.glob(pattern), None) for pattern in patterns) for patterns in STAGES]
-    for stage, defaults in enumerate(STAGES.values()):
-        if not any(begun[stage:]):  # a later stage's files rest on this one's options too
+    begun[0] = any(begun)  # stores and results rest on the labels' options, even if that file is gone
+    for binding, defaults in zip(begun, STAGES.values(), strict=True):
+        if not binding:
             options |= {name: given.get(name, _plain(name, value)) for name, value in defaults.items()}
             continue
         if stored is None:

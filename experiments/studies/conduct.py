@@ -66,9 +66,7 @@ def _carry_out(name: str, study: Study) -> Finding:
     finding = Finding(name, " ".join((module.__doc__ or "").split()))
     module.run(study, finding)
     protocols = {run.title: run.protocol.name for run in study.runs}
-    if len(finding.table):
-        finding.table.insert(
-            2, "protocol", (finding.table["model"] + " on " + finding.table["dataset"]).map(protocols)
-        )
+    pairs = zip(finding.table["model"], finding.table["dataset"], strict=True)
+    finding.table.insert(2, "protocol", [protocols[f"{model} on {dataset}"] for model, dataset in pairs])
     write_csv(finding.table, study.folder / f"{name}.csv")
     return finding

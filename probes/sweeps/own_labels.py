@@ -68,7 +68,12 @@ def sweep(
             kept = even_out(order, y.tolist(), strata, len(classes), protocol.rows_per_class)
         own = own.iloc[kept]
         target = Rows(
-            store, str(position), own.index.to_numpy(), y[kept], list(own["group"]), strata[: len(kept)]
+            store,
+            str(position),
+            own.index.to_numpy(copy=True),
+            y[kept],
+            list(own["group"]),
+            strata[: len(kept)],
         )
         tasks.append(make_task(name, "", classes, target, protocol, seed))
     return run_tasks(tasks, chosen_hooks(store, hooks, layers), fitter, protocol, device, progress)

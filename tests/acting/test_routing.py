@@ -33,7 +33,7 @@ def test_it_steers_only_where_that_pays():
     tested = world(1000, 1, 0.9)
     helpful, useless = (choose_thresholds(*world(2000, 0, cure), 0.15) for cure in (0.9, 0))
     plain = choose_thresholds(*world(2000, 0, 0.9)[:2], None, 0.15)
-    assert helpful.outcome(*tested)[1] > plain.outcome(*tested)[1] + 100
+    assert helpful.outcome(*tested)[1] > 1.2 * plain.outcome(*tested)[1]
     assert plain.steer == useless.steer == np.inf
 
 

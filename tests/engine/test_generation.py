@@ -45,7 +45,7 @@ def test_greedy_equals_generate_on_tiny_models(tiny, architecture):
 def test_first_tokens_follow_the_tempered_softmax(gpt2, plain_gpt2):
     engine = Engine(gpt2)
     [prompt] = engine.tokens.encode(["My favourite animal is the"])
-    requests = [Request(prompt, 1, 5, 0.5, key=f"0:{number}") for number in range(2000)]
+    requests = [Request(prompt, 1, 500, 0.5, key=f"0:{number}") for number in range(20)]
     drawn = [answer.tokens[0] for own in engine.generate(requests, whole_line=False) for answer in own[1:]]
     logits = plain_gpt2(torch.tensor([prompt])).logits[0, -1].detach().double()
 

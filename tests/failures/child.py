@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import resource
+import signal
 import sys
 import threading
 from contextlib import redirect_stderr, redirect_stdout
@@ -35,6 +36,7 @@ def _main(words, watched, kill, limits, log):
     import cli
 
     torch.set_num_threads(1)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
     journal = os.open(log / "events", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     count = 0
 

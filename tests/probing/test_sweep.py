@@ -140,7 +140,7 @@ def test_splits_cover_the_rows_and_share_no_group(rows, seed):
 def test_results_and_probes_round_trip(results, store, tmp_path):
     results.save(tmp_path / "results.csv")
     header, first, *_ = (tmp_path / "results.csv").read_text().splitlines()
-    assert header == "task,setting,position,hook,layer,seed,metric,value"
+    assert header == "task,setting,position,hook,layer,seed,metric,value,format_version"
     assert first.startswith("'=1+1")
     pd.testing.assert_frame_equal(
         Results.load(tmp_path / "results.csv").table, results.table, check_dtype=False

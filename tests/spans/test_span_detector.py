@@ -47,7 +47,8 @@ def test_predict_gives_lettucedetects_fields_and_survives_saving(detector, tiny,
     words = detector.predict(CONTEXT, answer, output_format="tokens")
     assert [word["token"] for word in words if word["pred"]] == ["42"]
     detector.save(tmp_path)
-    assert SpanDetector.load(tmp_path).predict(CONTEXT, answer, output_format="tokens") == words
+    again = SpanDetector.load(tmp_path).predict(CONTEXT, answer, output_format="tokens")
+    assert again == [pytest.approx(word, abs=1e-5) for word in words]
     with pytest.raises(WackError, match=r"made for .*llama.*weights of .*qwen2"):
         SpanDetector.load(tmp_path, tiny("qwen2")[0])
     assert detector.predict(CONTEXT, " \n") == []

@@ -39,7 +39,8 @@ def test_a_study_writes_every_experiment_and_one_report(study):
     for name in EXPERIMENTS:
         table = pd.read_csv(study / f"out/experiments/{name}.csv")
         assert list(table.columns[:3]) == ["model", "dataset", "protocol"], name
-        assert table["value"].notna().any(), name
+        # One data set, with too few rows in each relation, leaves cross-domain nothing to compare.
+        assert table["value"].notna().any() == (name != "cross-domain"), name
         assert f'<section id="{name}">' in page
     assert "trained on hasty" in set(pd.read_csv(study / "out/experiments/transfer.csv")["task"])
 

@@ -47,7 +47,7 @@ class Forest:
         lines[-1] = nodes
         for step in range(len(lines) - 1, 0, -1):
             lines[step - 1] = parent[lines[step]]
-        return lines.T
+        return np.ascontiguousarray(lines.T)  # the tokens inherit this layout, and some models need it
 
 
 @dataclass(frozen=True)
