@@ -1,7 +1,9 @@
 """Collection: three hooks of every layer, at the last token of bad-shots prompts."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -31,6 +33,19 @@ def batched(model: Any, prompts: Sequence[str], names: list[str], batch: int) ->
         [cache[name][range(len(own)), last].cpu() for name in names]
 
 
+def with_nnsight(wrapped: Any, plain: Any, tokens: dict[str, torch.Tensor]) -> None:
+    """One left-padded batch through the bare blocks, so without the logits."""
+    blocks = getattr(wrapped, "h" if hasattr(plain, "h") else "layers")
+    attention = "attn" if hasattr(plain, "h") else "self_attn"
+    kept = []
+    with wrapped.trace(**tokens, use_cache=False):
+        for block in blocks:
+            kept.append(getattr(block, attention).output[0][:, -1].cpu())
+            kept.append(block.mlp.output[:, -1].cpu())
+            kept.append(block.output[:, -1].cpu())
+    assert len(kept) == 3 * len(blocks)
+
+
 def run(
     name: str, model: Any, plain: Any, questions: Sequence[Question], scale: int, repeats: int
 ) -> Iterator[Line]:
@@ -54,8 +69,18 @@ def run(
                 (len(some) // 3, len(some)),
                 key=lambda size: seconds(partial(batched, model, some, names, size)),
             )
+            peers = {}
+            if find_spec("nnsight"):
+                from nnsight import NNsight
+
+                ids = {"input_ids": engine.tokens.encode(some)}
+                padded = model.tokenizer.pad(ids, padding_side="left", return_tensors="pt").to(plain.device)
+                traced = partial(with_nnsight, NNsight(deepcopy(plain.base_model)), plain.base_model, padded)
+                traced()
+                peers["nnsight"] = traced, len(some)
             rates = race(
                 {
+                    **peers,
                     "ours": (stored, len(prompts)),
                     "unstored": (unstored, len(prompts)),
                     "single": (partial(one_at_a_time, model, few, names), len(few)),
@@ -66,6 +91,8 @@ def run(
         case, ours = f"{name}, {protocol.name}", rates["ours"]
         yield speed_up("collect", case, "`run_with_cache`, one at a time", ours, rates["single"], "8×")
         yield speed_up("collect", case, f"`run_with_cache`, batches of {batch}", ours, rates["batched"], "3×")
+        if peers:
+            yield speed_up("collect", case, f"nnsight, batches of {len(some)}", ours, rates["nnsight"], "")
         both = (f"{np.median(own):.3g}/s" for own in (ours, rates["unstored"]))
         yield Line(
             "collect", case, "no store", *both, spread(rates["unstored"] / ours - 1, "+.0%"), "under +10%"
