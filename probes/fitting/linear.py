@@ -14,7 +14,7 @@ from sklearn.svm import LinearSVC
 from torch import Tensor
 
 from probes.fitting.losses import Logistic, Multinomial, SquaredHinge
-from probes.fitting.solver import solve
+from probes.fitting.solver import TOLERANCE, solve
 from wack_lens.errors import WackError
 
 CLASSIFIERS = ("svm", "logistic", "means")
@@ -99,13 +99,17 @@ class Fitter:
 
 
 def fit_linear(
-    rows: Float[Tensor, "row feature"], problems: Sequence[Problem], kind: str, C: float
+    rows: Float[Tensor, "row feature"],
+    problems: Sequence[Problem],
+    kind: str,
+    C: float,
+    tolerance: float = TOLERANCE,
 ) -> list[Linear]:
     """scikit-learn's LinearSVC ("svm") or LogisticRegression ("logistic") for each problem."""
     padded = torch.nn.functional.pad(rows, (0, 1), value=1)
     signs = [_signs(problem, len(rows)).to(rows.device) for problem in problems]
     if kind == "svm":  # one against the rest: every output is a problem of its own
-        joint = solve(padded, SquaredHinge(torch.cat(signs)[:, None]), C)[:, 0]
+        joint = solve(padded, SquaredHinge(torch.cat(signs)[:, None]), C, tolerance=tolerance)[:, 0]
         solved = dict(enumerate(joint.split([len(own) for own in signs])))
     else:
         alike: dict[int, list[int]] = defaultdict(list)
@@ -114,7 +118,7 @@ def fit_linear(
         solved = {}
         for outputs, indices in alike.items():
             loss = (Logistic if outputs == 1 else Multinomial)(torch.stack([signs[i] for i in indices]))
-            solved.update(zip(indices, solve(padded, loss, C), strict=True))
+            solved.update(zip(indices, solve(padded, loss, C, tolerance=tolerance), strict=True))
     return [Linear(solved[i][:, :-1].cpu(), solved[i][:, -1].cpu()) for i in range(len(problems))]
 
 

@@ -22,12 +22,16 @@ SKETCH_RANK = 64
 
 
 def solve(
-    rows: Float[Tensor, "row feature"], loss: Loss, C: float, max_iterations: int = MAX_ITERATIONS
+    rows: Float[Tensor, "row feature"],
+    loss: Loss,
+    C: float,
+    max_iterations: int = MAX_ITERATIONS,
+    tolerance: float = TOLERANCE,
 ) -> Weights:
     """The last feature of `rows` is the constant 1.
 
     The objective is 1-strongly convex in the penalised weights, so |w - w*| <= |gradient|. The solver
-    stops when that is below TOLERANCE * max(|w|, 1) in every problem, and warns if it never is.
+    stops when that is below tolerance * max(|w|, 1) in every problem, and warns if it never is.
     """
     penalty = rows.new_ones(rows.shape[1])
     penalty[-1] = loss.penalise_bias
@@ -39,7 +43,7 @@ def solve(
     for _ in range(max_iterations):
         slope, diagonal = loss.slope(scores)
         gradient = penalty * weights + C * (slope @ rows)
-        unfinished = total(gradient**2) > TOLERANCE**2 * total(weights**2).clamp(min=1)
+        unfinished = total(gradient**2) > tolerance**2 * total(weights**2).clamp(min=1)
         if not unfinished.any():
             return weights
         curvature = C * diagonal.mean((1, 2), keepdim=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +40,13 @@ class Reading:
     def source(self) -> str:
         return source_of(self.sample)
 
-    @property
+    @cached_property
+    def likeliest(self) -> Int[np.ndarray, " word"]:
+        """Each word's row in the part where it is likeliest, which is the one to learn its label from."""
+        part = self.features(LIKELIHOOD)[..., 0].argmax(0).numpy() if len(self.rows) > 1 else 0
+        return self.rows[part, np.arange(len(self.words))]
+
+    @cached_property
     def wrong(self) -> np.ndarray:
         return np.any([np.zeros(len(self.words), bool), *map(self.words.inside, self.sample.labels)], axis=0)
 
@@ -48,14 +54,35 @@ class Reading:
         if block == WORDS:
             return torch.from_numpy(self.words.features).expand(len(self.rows), -1, -1)
         assert self.store is not None
-        value = self.store.read(block, self.rows.ravel()).float()
-        if block == ATTENTION:  # the rest goes to the first token and the template
-            value = torch.cat([value[..., 0], value[..., 0] / value.sum(-1).clamp(min=1e-6)], 1)
-        elif block == LIKELIHOOD:
-            value = torch.cat([value, value[:, :2].exp()], 1)
-        else:
-            value = torch.nn.functional.normalize(value.flatten(1), dim=1)
-        return value.unflatten(0, self.rows.shape)
+        return _features(self.store, block, self.rows.ravel()).unflatten(0, self.rows.shape)
+
+
+def _features(store: Store, block: str, rows: Int[np.ndarray, " row"]) -> Float[Tensor, "row feature"]:
+    value = store.read(block, rows).float()
+    if block == ATTENTION:  # the rest goes to the first token and the template
+        context, answer = value.unbind(-1)
+        return torch.cat([context, context / (context + answer).clamp(min=1e-6)], 1)
+    if block == LIKELIHOOD:
+        return torch.cat([value, value[:, :2].exp()], 1)
+    return torch.nn.functional.normalize(value.flatten(1), dim=1)
+
+
+def gather(
+    readings: Sequence[Reading], chosen: Sequence[np.ndarray], block: str
+) -> Float[Tensor, "word feature"]:
+    """The `chosen` words of all the readings, in one pass over each store."""
+    pairs = list(zip(readings, chosen, strict=True))
+    if block == WORDS:
+        return torch.from_numpy(np.concatenate([reading.words.features[own] for reading, own in pairs]))
+    rows = np.concatenate([reading.likeliest[own] for reading, own in pairs])
+    stores = list(
+        {id(reading.store): reading.store for reading in readings if reading.store is not None}.values()
+    )
+    home = np.repeat(
+        [list(map(id, stores)).index(id(r.store)) for r in readings], [own.sum() for _, own in pairs]
+    )
+    found = torch.cat([_features(store, block, rows[home == at]) for at, store in enumerate(stores)])
+    return found[np.argsort(np.argsort(home, kind="stable"))]
 
 
 def source_of(sample: Sample) -> str:

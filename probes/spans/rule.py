@@ -24,11 +24,17 @@ class Rule:
     threshold: float = 0.0  # A word at or above this is flagged,
     peak: float = 0.0  # if any word of its answer reaches this.
 
-    def smooth(self, scores: Scores, words: Words) -> Scores:
+    def smooth(self, scores: Scores, *answers: Words) -> Scores:
+        """`scores` are those of the answers' words, one answer after another."""
+        sizes = list(map(len, answers))
+        stop = np.repeat(np.cumsum(sizes), sizes)
+        start = stop - np.repeat(sizes, sizes)
         total, at = np.concatenate([[0], np.cumsum(scores, dtype=float)]), np.arange(len(scores))
-        low, high = (at - self.radius).clip(0), (at + self.radius + 1).clip(max=len(scores))
+        low, high = np.maximum(at - self.radius, start), np.minimum(at + self.radius + 1, stop)
         near = (total[high] - total[low]) / (high - low)
-        return near + self.sentence_share * (group_means(scores, words.sentence) - near)
+        sentence = np.concatenate([own.sentence for own in answers])
+        sentence += start * (1 + sentence.max(initial=0))  # so that no two answers share one
+        return near + self.sentence_share * (group_means(scores, sentence) - near)
 
     def flags(self, scores: Scores, words: Words) -> Bool[np.ndarray, " word"]:
         smooth = self.smooth(scores, words)
@@ -48,15 +54,16 @@ def tune(scores: Sequence[Scores], readings: Sequence[Reading]) -> tuple[Rule, d
     length = np.concatenate([r.words.end - r.words.start + 1 for _, r in pairs])
     wrong = length * np.concatenate([reading.wrong for _, reading in pairs])
     positive = np.bincount(answer, wrong) > 0
-    tried = []
+    joined, tried = np.concatenate([own for own, _ in pairs]), []
     for radius, share in product(RADII, SENTENCE_SHARES):
         if radius and share == 1:
             continue
-        smoothed = [Rule(radius, share).smooth(own, reading.words) for own, reading in pairs]
-        smooth, highest = np.concatenate(smoothed), np.array([own.max() for own in smoothed])
+        smooth = Rule(radius, share).smooth(joined, *(reading.words for _, reading in pairs))
+        highest = np.maximum.reduceat(smooth, np.flatnonzero(np.diff(answer, prepend=-1)))
+        summits = _cuts(highest)
         for threshold in _cuts(smooth):
             flagged = np.flatnonzero(smooth >= threshold)
-            peaks = np.unique(_cuts(highest).clip(threshold))
+            peaks = np.unique(summits.clip(threshold))
             passes = highest >= peaks[:, None]
             hit, said = (
                 passes @ np.bincount(answer[flagged], n[flagged], len(pairs)) for n in (wrong, length)

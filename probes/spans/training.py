@@ -11,7 +11,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from probes.fitting.linear import Linear, Problem, fit_linear
-from probes.spans.reading import WORDS, Reading
+from probes.spans.reading import WORDS, Reading, gather
 from probes.spans.rule import Rule, Scores, runs, tune
 from taxonomy import Span
 from wack_lens.engine.tracing import ATTENTION, LIKELIHOOD
@@ -24,11 +24,12 @@ Features = Callable[[str], Float[Tensor, "part word feature"]]
 EXTRAS = (ATTENTION, LIKELIHOOD, WORDS)
 VALIDATION_SPLITS = ("dev", "val", "valid", "validation")
 # What is held in memory, however large the data: words of each class to fit, and answers to choose on.
-MAX_WORDS = 40_000
+MAX_WORDS = 20_000
 MAX_VALIDATION_ANSWERS = 800
 # C for standardised features, times the number of fitted words. Neighbouring words are far from
 # independent, so the useful values are small.
 STRENGTHS = (30.0, 6.0, 150.0)
+TOLERANCE = 0.03  # weights this near the optimum score alike, at a fraction of the iterations
 
 
 @dataclass(frozen=True)
@@ -152,14 +153,8 @@ class _Words:
         kept = np.random.default_rng(abs(seed)).random(len(wrong)) < rates[wrong.astype(int)]
         self._y, self._prior = wrong[kept].astype(np.int64), float(np.log(rates[0] / rates[1]))
         self._pairs: list[Pair] = []
-        parts: dict[str, list[Tensor]] = defaultdict(list)
-        for reading, own in zip(
-            readings, np.split(kept, np.cumsum([len(r.words) for r in readings])), strict=False
-        ):
-            # A label holds for the whole context, so learn from the part where the word is likeliest.
-            part = reading.features(LIKELIHOOD)[..., 0].argmax(0)[own]
-            for block in blocks:
-                parts[block].append(reading.features(block)[part, np.flatnonzero(own)])
+        chosen = np.split(kept, np.cumsum([len(reading.words) for reading in readings])[:-1])
+        for reading, own in zip(readings, chosen, strict=True):
             covers = [(reading.words.inside(span), span) for span in reading.sample.labels]
             for word in np.flatnonzero(own & reading.wrong):
                 span = next(span for inside, span in covers if inside[word])
@@ -167,14 +162,14 @@ class _Words:
         place = device or ("cuda" if torch.cuda.is_available() else "cpu")
         self._rows, self._scale = {}, {}
         for block in blocks:
-            rows = torch.cat(parts.pop(block))
+            rows = gather(readings, chosen, block)
             self._scale[block] = mean, spread = rows.mean(0), rows.std(0).clamp(min=1e-4)
             self._rows[block] = rows.sub_(mean).div_(spread).to(place)
 
     def fit_wrong(self, blocks: list[str], strength: float) -> WordProbe:
         rows = torch.cat([self._rows[block] for block in blocks], 1)
         (own,) = fit_linear(
-            rows, [Problem(np.arange(len(rows)), self._y, 2)], "logistic", strength / len(rows)
+            rows, [Problem(np.arange(len(rows)), self._y, 2)], "logistic", strength / len(rows), TOLERANCE
         )
         return self._unscaled(blocks, Linear(own.weight, own.bias + self._prior))  # undoes the sampling
 
@@ -184,7 +179,7 @@ class _Words:
         own = Linear(torch.zeros(0, rows.shape[1]), torch.zeros(0))
         if len(pairs) > 1:
             problem = Problem(np.arange(len(rows)), np.array(list(map(pairs.index, self._pairs))), len(pairs))
-            (own,) = fit_linear(rows, [problem], "logistic", strength / len(rows))
+            (own,) = fit_linear(rows, [problem], "logistic", strength / len(rows), TOLERANCE)
         missing = len(pairs) - len(own.bias)  # with one or two pairs, the first has no output of its own
         pad = torch.nn.functional.pad
         return self._unscaled(

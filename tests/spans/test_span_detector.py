@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from probes import SpanDetector
 from probes.spans import reading, training
+from probes.spans.detector import read_groups
 from probes.spans.rule import Rule, runs, tune
 from probes.spans.words import read_words
 from taxonomy import Span, Taxonomy, score
@@ -167,3 +168,18 @@ def test_spans_keep_graphemes_whole(text, data):
     assert sum(map(str.isalnum, covered)) == sum(map(str.isalnum, text))
     for run in runs(Rule(1, 0.5).flags(scores, words)):
         assert {words.start[run][0], words.end[run][-1]} <= edges
+
+
+def test_smoothing_many_answers_at_once_keeps_them_apart():
+    answers = [read_words(text, "") for text in ("a b c", "d e. f", "g", "h i")]
+    scores = [np.random.default_rng(n).normal(size=len(own)) for n, own in enumerate(answers)]
+    alone = [Rule(2, 0.5).smooth(*pair) for pair in zip(scores, answers, strict=True)]
+    np.testing.assert_allclose(Rule(2, 0.5).smooth(np.concatenate(scores), *answers), np.concatenate(alone))
+
+
+def test_gathering_keeps_the_order_of_readings_from_several_stores(detector):
+    mixed = [s for pair in zip(make_samples(2), make_samples(2, "code", 1), strict=True) for s in pair]
+    with read_groups(detector.workers, mixed, [0], None, None, False) as readings:
+        chosen = [np.arange(len(r.words)) % 3 == n % 3 for n, r in enumerate(readings)]
+        expected = [r.features("attention")[0, own] for r, own in zip(readings, chosen, strict=True)]
+        assert torch.equal(reading.gather(readings, chosen, "attention"), torch.cat(expected))
