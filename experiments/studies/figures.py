@@ -42,7 +42,10 @@ def panels(
         }
         if entries:
             figure.legend(
-                entries.values(), entries.keys(), loc="outside lower center", ncols=min(5, len(entries))
+                entries.values(),
+                entries.keys(),
+                loc="outside lower center",
+                ncols=5 if len(entries) <= 5 else 3,
             )
     finding.figures.append(study.folder / f"{finding.name}.png")
     save_figure(figure, finding.figures[-1])
