@@ -23,9 +23,7 @@ def mixed_rows(trials: Trials, tested: bool = False) -> pd.DataFrame:
     """Plain questions, and the same questions as each setting's users would type them."""
     return pd.concat(
         [
-            trials.natural(name, "test" if tested else "validation", tested and name != PLAIN).assign(
-                setting=name
-            )
+            trials.natural(name, "test" if tested else "validation", tested and name != PLAIN)
             for name in (PLAIN, *trials.typed_settings)
         ]
     )

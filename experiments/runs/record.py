@@ -10,6 +10,7 @@ from typing import Any
 
 from wack_lens.errors import WackError
 from wack_lens.files import read_json, write_text
+from wack_lens.models.hook_names import DEFAULT_HOOKS
 from wack_lens.prompts.settings import as_settings
 from wack_lens.prompts.shots import load_shots
 from wack_lens.protocol import as_protocol
@@ -34,7 +35,7 @@ STAGES: dict[tuple[str, ...], dict[str, Any]] = {
         "seed": 0,
     },
     ("*.h5", "*.h5.parts/part-*"): {
-        "hooks": ["resid_post", "mlp_out", "attn_out"],
+        "hooks": DEFAULT_HOOKS,
         "layers": None,
         "store_dtype": "float32",
     },
@@ -71,7 +72,6 @@ def settle(folder: Path, asked: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: _plain(name, value) for name, value in asked.items() if value not in (None, (), [])}
     stored = read_record(folder)
     options: dict[str, Any] = {}
-    bound = False
     begun = [any(next(folder.glob(pattern), None) for pattern in patterns) for patterns in STAGES]
     begun[0] = any(begun)  # stores and results rest on the labels' options, even if that file is gone
     for binding, defaults in zip(begun, STAGES.values(), strict=True):
@@ -80,7 +80,6 @@ def settle(folder: Path, asked: Mapping[str, Any]) -> dict[str, Any]:
             continue
         if stored is None:
             raise WackError(f"{folder} holds a run's files but no run.json; choose another --out.")
-        bound = True
         for name in defaults:
             options[name] = stored["options"][name]
             if name == "questions" and Path(given.get(name, "")).is_file():
@@ -100,7 +99,7 @@ def settle(folder: Path, asked: Mapping[str, Any]) -> dict[str, Any]:
     if options["questions"] == "builtin" and options["limit"] is None:
         options["limit"] = BUILT_IN_LIMIT
     fresh = {"format_version": FORMAT_VERSION, "libraries": _versions()}
-    return {**(stored if stored and bound else fresh), "options": options}
+    return {**(stored if stored and any(begun) else fresh), "options": options}
 
 
 def _plain(name: str, value: Any) -> Any:

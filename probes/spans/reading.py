@@ -11,6 +11,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from probes.fitting.linear import unit_rows
 from probes.spans.words import Words, bounds, read_words
 from taxonomy import Sample
 from wack_lens.engine.core import Engine
@@ -64,7 +65,7 @@ def _features(store: Store, block: str, rows: Int[np.ndarray, " row"]) -> Float[
         return torch.cat([context, context / (context + answer).clamp(min=1e-6)], 1)
     if block == LIKELIHOOD:
         return torch.cat([value, value[:, :2].exp()], 1)
-    return torch.nn.functional.normalize(value.flatten(1), dim=1)
+    return unit_rows(value)
 
 
 def gather(
