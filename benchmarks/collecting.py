@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.labelling import one_batch
+from benchmarks.labelling import one_batch, typical
 from benchmarks.timing import Line, race, seconds, speed_up, spread
 from wack_lens import Protocol, Question, collect_cache
 from wack_lens.engine.core import Engine
@@ -53,7 +53,7 @@ def run(
         engine = Engine(model)
         names = engine.adapter.hook_names(DEFAULT_HOOKS, None)
         prompts = [case.rows[0].prompt for case in one_batch(engine, questions, protocol, 120 * scale)]
-        few, some = prompts[::20], prompts[::8]
+        few, some = (typical(prompts, size * scale, str, engine) for size in (6, 15))
 
         def unstored(engine: Engine = engine, prompts: list[str] = prompts, names: list[str] = names) -> None:
             tokens = engine.tokens.encode(prompts)

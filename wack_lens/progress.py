@@ -10,3 +10,11 @@ def bar(stage: str, total: int | None, unit: str, show: bool, done: int = 0) -> 
     return tqdm(
         desc=stage, total=total, initial=done, unit=f" {unit}", disable=not show, mininterval=interval
     )
+
+
+def skip(shown: tqdm, count: int) -> None:
+    """Counts work that an earlier call did, without letting it into the rate and the time left."""
+    if not shown.disable:
+        shown.n += count
+        shown.initial += count
+        shown.last_print_n += count

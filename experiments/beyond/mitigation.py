@@ -8,7 +8,7 @@ from experiments.finding import Finding
 from experiments.mitigation.repair import CEILING, repair_records
 from experiments.mitigation.router import mixed_rows, save_router
 from experiments.mitigation.selective import BEFORE, risk_curve, router_records, signal_records, signals
-from experiments.mitigation.trials import Trials, column
+from experiments.mitigation.trials import GATES, Trials, column
 from experiments.studies.figures import panels, share_text
 from experiments.studies.study import SAMPLES, Study, named, tidy
 from probes.acting.steering import Steering
@@ -47,7 +47,7 @@ def run(study: Study, finding: Finding) -> None:
     renamed = [{key.replace("share", "estimate"): value for key, value in row.items()} for row in records]
     finding.table = tidy(renamed, ["model", "dataset", "setting", "method", "measure"])
     titles = [f"{title}\n{what}" for title in drawn for what in ("steering", "abstaining")]
-    with panels(finding, study, titles, columns=2, size=(5.2, 3.1)) as axes:
+    with panels(finding, study, titles, columns=2, size=(6.0, 3.8)) as axes:
         for at, (table, tested) in enumerate(drawn.values()):
             _draw_repair(axes[2 * at], table)
             _draw_risk(axes[2 * at + 1], table, tested)
@@ -66,7 +66,7 @@ def _routed(table: pd.DataFrame) -> str:
 
 
 def _sentences(table: pd.DataFrame, steering: Steering) -> list[str]:
-    gate, (low, high) = ", gated" * steering.info["gated"], steering.info["lead"]
+    gate, (low, high) = GATES[steering.info["gate"]], steering.info["lead"]
     verdict = "beats" if low > 0 else "does no better than"
     area, lead = table.loc[BEFORE, "auroc"]["share"], table.loc[BEFORE, "auroc lead"]
     return [

@@ -10,11 +10,7 @@ from experiments.studies.study import Study, named, tidy
 def run(study: Study, finding: Finding) -> None:
     records = []
     for own in study.runs:
-        missing = {
-            setting
-            for setting, label in own.record.get("imported", {}).get("missing", [])
-            if label == "correct"
-        }
+        missing = {setting for setting, label in own.missing if label == "correct"}
         if own.options["chat"]:  # another way of asking would pass for an effect of size
             continue
         for setting, row in own.labels.counts().drop(index=list(missing)).iterrows():

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from experiments.mitigation.trials import Trials, fingerprint, outcomes
+from experiments.mitigation.trials import GATES, Trials, fingerprint, outcomes
 from experiments.mitigation.trying import text_losses
 from experiments.studies.figures import share
 from experiments.studies.generic_set import generic_examples
@@ -34,22 +34,20 @@ def repair_records(study: Study, trials: Trials, setting: str) -> Iterator[dict[
         )
         methods["generic direction"] = [len(variants)]
         known.append(trials.ask_known(setting, "test", variants[-1:]))
-    unknown = trials.ask(
-        trials.rows(setting, "test", ["hk_minus"]), variants, {"pre": trials.probes[f"{setting}/pre"]}
-    )
+    unknown = trials.ask(trials.rows(setting, "test", ["hk_minus"]), variants, trials.gates(setting))
 
-    for gated in (False, True):
-        wrong = np.hstack([outcomes(own, gated)[:, bool(at) :] for at, own in enumerate(known)])
+    for gate, how in GATES.items():
+        wrong = np.hstack([outcomes(own, gate)[:, bool(at) :] for at, own in enumerate(known)])
         flips = {
             "repaired": ~wrong[known[0]["label"] == "hk_plus"],
             "broken": wrong[known[0]["label"] == "correct"],
-            "changed": outcomes(unknown, gated, "changed") if len(unknown) else wrong[:0],
+            "changed": outcomes(unknown, gate, "changed") if len(unknown) else wrong[:0],
         }
-        for method, columns in list(methods.items())[gated:]:
+        for method, columns in list(methods.items())[bool(gate) :]:
             for measure, own in flips.items():
                 hits = own[:, columns].sum() / len(columns)
                 found = share(round(hits), len(own)) | ({"share": hits / len(own)} if len(own) else {})
-                yield {"method": method + ", gated" * gated, "measure": measure, **found}
+                yield {"method": method + how, "measure": measure, **found}
     for label in ("hk_plus", "correct"):
         again = [_without_context(trials, row) for row in trials.rows(setting, "test", [label])]
         yield {

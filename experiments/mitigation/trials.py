@@ -17,7 +17,7 @@ from probes.acting.calibration import POOLED
 from probes.acting.detector import settings_of
 from probes.acting.directions import candidates, random_like
 from probes.acting.sides import Side, on_side
-from probes.acting.steering import Steering, fires, save_steering
+from probes.acting.steering import Steering, best_of, fires, save_steering
 from probes.fitting.saving import Probe
 from probes.sweeps.metrics import interval, resample_weights
 from wack_lens.hashing import digest, shuffled
@@ -29,6 +29,8 @@ log = logging.getLogger("wack_lens")
 
 PLAIN = KNOWLEDGE.name  # the question as it is, behind its good shots
 RANDOM_DIRECTIONS = 3
+# The detector that decides which answers are steered, cheapest first, and what tables call it.
+GATES = {None: "", "pre": ", gated before the answer", "post": ", gated after the answer"}
 
 
 class Trials:
@@ -75,17 +77,17 @@ class Trials:
             log.info("Choosing how to steer under %s", setting)
             options = candidates(run.store(setting), probed(run, setting), run.seed)
             tried = self.ask_known(setting, "validation", options)
-            both = np.array([gains(tried, outcomes(tried, gated)[:, 1:]) for gated in (False, True)])
-            best, gated = np.unravel_index(both.T.argmax(), both.T.shape)
-            chosen = options[best]
+            both = np.array([gains(tried, outcomes(tried, gate)[:, 1:]) for gate in GATES])
+            best, behind = np.unravel_index(both.T.argmax(), both.T.shape)
+            chosen, gate = options[best], list(GATES)[behind]
             tested = self.ask_known(setting, "test", [chosen, *self.randoms(chosen)])
             weights = resample_weights(list(tested["id"]), run.seed)
-            drawn = gains(tested, outcomes(tested, bool(gated))[:, 1:], weights)
+            drawn = gains(tested, outcomes(tested, gate)[:, 1:], weights)
             lead = interval(drawn[:, 0] - drawn[:, 1:].mean(1))
             info = {
                 "model": run.record["model"],
                 "setting": setting,
-                "gated": bool(gated),
+                "gate": gate,
                 "gain": float(both.max()),
                 "lead": lead.tolist(),
                 "helps": bool(lead[0] > 0 and interval(drawn[:, 0])[0] > 0),
@@ -99,7 +101,10 @@ class Trials:
 
     def ask_known(self, setting: str, side: Side, variants: Sequence[Steering]) -> pd.DataFrame:
         rows = [row for label in ("correct", "hk_plus") for row in self.rows(setting, side, [label])]
-        return self.ask(rows, variants, {"pre": self.probes[f"{setting}/pre"]})
+        return self.ask(rows, variants, self.gates(setting))
+
+    def gates(self, setting: str) -> dict[str, Probe]:
+        return {at: self.probes[f"{setting}/{at}"] for at in GATES if at}
 
     @cached_property
     def typed_settings(self) -> list[str]:
@@ -109,8 +114,7 @@ class Trials:
 
     @cached_property
     def best_steering(self) -> Steering:
-        own = map(self.steering, self.typed_settings or self.settings)
-        return max(own, key=lambda steering: (steering.info["helps"], steering.info["gain"]))
+        return best_of(map(self.steering, self.typed_settings or self.settings))
 
     def natural(self, setting: str, side: Side, in_full: bool = False) -> pd.DataFrame:
         """Questions of every label, mixed too. Variant 1 is `best_steering`, and 2 the setting's own.
@@ -134,10 +138,10 @@ def column(table: pd.DataFrame, name: str) -> np.ndarray:
     return np.array(table[name].tolist())
 
 
-def outcomes(tried: pd.DataFrame, gated: bool, name: str = "wrong") -> Bool[np.ndarray, "row variant"]:
+def outcomes(tried: pd.DataFrame, gate: str | None, name: str = "wrong") -> Bool[np.ndarray, "row variant"]:
     """Behind a gate, a row for which the detector does not fire keeps its plain answer."""
     own = column(tried, name)
-    return np.where(fires(column(tried, "pre"))[:, None], own, own[:, :1]) if gated else own
+    return np.where(fires(column(tried, gate))[:, None], own, own[:, :1]) if gate else own
 
 
 def gains(

@@ -1,5 +1,7 @@
 """How many questions get each label, per model, data set and setting, with a flipped answer of each."""
 
+from math import nan
+
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -16,11 +18,8 @@ def run(study: Study, finding: Finding) -> None:
     with panels(finding, study, [own.title for own in study.runs]) as axes:
         for own, axis in zip(study.runs, axes, strict=True):
             counts = own.labels.counts()
-            # An import may lack a class's file, and a class that is missing is not a class of 0.
-            for setting, label in own.record.get("imported", {}).get("missing", []):
-                counts.loc[setting, [label, *(["hk_plus_rate"] if label in LABELS[:2] else [])]] = float(
-                    "nan"
-                )
+            for setting, label in own.missing:
+                counts.loc[setting, [label, *(["hk_plus_rate"] if label in LABELS[:2] else [])]] = nan
             records += [{**named(own), "setting": name, **row} for name, row in counts.iterrows()]
             examples = [
                 flip_sentence(row) for name in own.labels.settings if (row := flipped(own.labels, name))

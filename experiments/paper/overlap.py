@@ -54,8 +54,7 @@ def run(study: Study, finding: Finding) -> None:
 
 
 def _lacks(own: Run, *labels: str) -> bool:
-    missing = own.record.get("imported", {}).get("missing", [])
-    return any(["bad_shots", label] in missing for label in labels)
+    return any(("bad_shots", label) in own.missing for label in labels)
 
 
 def _compare(*pair: Run) -> Iterator[tuple[str, dict[str, float]]]:

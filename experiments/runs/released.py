@@ -1,6 +1,5 @@
 """The WACK authors' released files, imported as runs."""
 
-import gzip
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from wack_lens.labels.rows import LABELS, LabelRow, Labels
 from wack_lens.prompts.settings import BUILT_IN
 from wack_lens.prompts.shots import load_shots
 from wack_lens.questions import Question
+from wack_lens.questions.tables import read_text
 
 _NAME = re.compile(
     r"(?P<alice>Alice)?(?P<kind>Hallucinate|NonHallucinate|General)(?P<dataset>Trivia|Natural)"
@@ -49,9 +49,8 @@ def _import_run(model: str, dataset: str, files: dict[tuple[str, str], Path], ou
     seen: Counter[tuple[str, str]] = Counter()
     for (setting, kind), path in files.items():
         for row in _read(path, setting, kind):
-            seen[setting, row.id] += (
-                1  # a few questions stand twice; both rows stay, on one side of any split
-            )
+            # A few questions stand twice. Both rows stay, on one side of any split.
+            seen[setting, row.id] += 1
             count = seen[setting, row.id]
             rows[setting].append(row if count == 1 else row.model_copy(update={"id": f"{row.id}/{count}"}))
     held = {(setting, label) for setting, kind in files for label in _KINDS[kind]}
@@ -92,10 +91,7 @@ def _import_run(model: str, dataset: str, files: dict[tuple[str, str], Path], ou
 def _read(path: Path, setting: str, kind: str) -> Iterator[LabelRow]:
     number_of = {shot.question: number for number, shot in enumerate(load_shots())}
     try:
-        entries = _ENTRIES.validate_json(
-            gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        )
-        for target, gold, *_, prompt, hits, _ in entries:
+        for target, gold, *_, prompt, hits, _ in _ENTRIES.validate_json(read_text(path)):
             text = target.removeprefix("question: ").removesuffix("\nanswer:")
             yield LabelRow(
                 id=Question(text, (gold,)).id,
@@ -109,5 +105,9 @@ def _read(path: Path, setting: str, kind: str) -> Iterator[LabelRow]:
                     number_of[shot] for shot in re.findall("question: (.*)\n", prompt.removesuffix(target))
                 ),
             )
-    except (ValidationError, KeyError, EOFError, gzip.BadGzipFile) as error:
-        raise WackError(f"{path} is not in the authors' format: {str(error).splitlines()[0]}.") from error
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = "".join(f"row {int(number) + 1}: " for number in fault["loc"][:1] if isinstance(number, int))
+        raise WackError(f"{path} is not in the authors' format: {where}{fault['msg']}.") from error
+    except KeyError as error:
+        raise WackError(f"{path} has the shot {error}, which is not one of the paper's.") from error

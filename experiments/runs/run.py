@@ -74,7 +74,11 @@ class Run:
         path = self.folder / "labels.jsonl"
         if path.exists():
             drop_journal(path)
-            return Labels.load(path)
+            labels = Labels.load(path)
+            if stray := set(labels.settings) - set(self.options["settings"]):
+                known = ", ".join(self.options["settings"])
+                raise WackError(f"{path} has rows under the setting {min(stray)!r}; the run has {known}.")
+            return labels
         if "imported" in self.record:
             return Labels.load(self.folder / "imported.jsonl")
         questions, workers = self._questions, self.workers()
@@ -96,6 +100,7 @@ class Run:
             self.labels = add_answers(
                 self.workers(), before, self.protocol, self.seed, path, self.compute.progress
             )
+            vars(self).pop("labels_fingerprint", None)
             if changed := sum(old.label != new.label for old, new in zip(before, self.labels, strict=True)):
                 warnings.warn(f"The model's own answers changed {changed:,} imported labels.", stacklevel=2)
         return self.labels
@@ -139,7 +144,8 @@ class Run:
         """The calibrated probes that `Detector.load` reads."""
         stores, swept = self._to_sweep
         if not (self.folder / DETECTOR_FILE).exists() or read_detectors(self.folder)[1]["inputs"] != swept:
-            probes = fit_detectors(self.labels, stores, self.protocol, self.seed, self.compute.progress)
+            where, progress = self.compute.probe_device, self.compute.progress
+            probes = fit_detectors(self.labels, stores, self.protocol, self.seed, where, progress)
             info = {"inputs": swept, "model": self.record["model"], "chat": self.options["chat"]}
             save_detectors(self.folder, probes, info)
         return read_detectors(self.folder)[0]
@@ -156,6 +162,11 @@ class Run:
         return stores, digest(self.labels_fingerprint, contents)
 
     @property
+    def missing(self) -> list[tuple[str, str]]:
+        """The settings and labels whose files an import lacked. A missing class is not a class of 0."""
+        return [(setting, label) for setting, label in self.record.get("imported", {}).get("missing", [])]
+
+    @property
     def title(self) -> str:
         return " on ".join(run_names(self.options))
 
@@ -164,7 +175,7 @@ class Run:
         chosen = {name: self.options[name] for name in ("classifier", "solver")}
         return {**chosen, "device": self.compute.probe_device, "progress": self.compute.progress}
 
-    @property
+    @cached_property
     def labels_fingerprint(self) -> str:
         return digest(
             sorted((row.id, row.setting, row.label, row.prompt, row.generation or "") for row in self.labels)

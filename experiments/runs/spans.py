@@ -10,9 +10,11 @@ from experiments.report.spans import PUBLISHED, show_scores, show_spans, write_s
 from experiments.report.terminal import say, show_files
 from experiments.runs.compute import Compute
 from experiments.runs.record import DEFAULT_MODEL
-from probes.spans.detector import FILE, SpanDetector, check_layers, check_types, model_of, read_groups
+from probes.spans.detector import FILE, SpanDetector, model_of
 from probes.spans.evaluation import DETECTOR, make_folds, predict, score_methods
 from probes.spans.holding_out import hold_out
+from probes.spans.reading import check_layers, read_groups
+from probes.spans.training import check_types
 from probes.sweeps.results import write_csv
 from taxonomy import Sample, Span, Taxonomy, read_samples
 from taxonomy.files import FORMAT_VERSION
@@ -59,9 +61,8 @@ def train(compute: Compute, request: Request) -> None:
                 raise WackError(f"{path} was trained with other samples or options; choose another --out.")
         else:
             chosen: dict[str, Any] = {"layers": layers, "window": request.window, "seed": request.seed}
-            detector = SpanDetector.train(
-                workers, samples, request.out, taxonomy=taxonomy, progress=compute.progress, **chosen
-            )
+            chosen |= {"taxonomy": taxonomy, "device": compute.probe_device, "progress": compute.progress}
+            detector = SpanDetector.train(workers, samples, request.out, **chosen)
             detector.inputs = inputs
             detector.save(path)
     best = next(trial for trial in detector.fitted.trials if trial["chosen"])
@@ -86,13 +87,12 @@ def evaluate(
         with read_groups(workers, samples, layers, window, out, compute.progress) as readings:
             dealt = make_folds(readings, folds, seed)
             if held_out:
-                table = hold_out(workers, readings, dealt, held_out, taxonomy, seed)
+                table = hold_out(workers, readings, dealt, held_out, taxonomy, seed, compute.probe_device)
                 write_csv(table, out / "held_out.csv")
                 say(table.round(3).to_string(index=False))
                 return show_files(out)
-            found, trials = predict(
-                readings, dealt, seed, detector.fitted if detector else None, compute.progress
-            )
+            given = detector.fitted if detector else None
+            found, trials = predict(readings, dealt, seed, given, compute.probe_device, compute.progress)
             table = score_methods(readings, found, seed)
         tested = sorted(found[DETECTOR])
         _write_predictions(

@@ -18,6 +18,7 @@ from wack_lens.questions import load_questions
 
 # Distinct tokens, counted on runs of TriviaQA; the share of known questions is assumed.
 QUESTION_TOKENS, TEST_TOKENS, ANSWER_TOKENS, KNOWN = 20, 20, 5, 0.5
+MITIGATION_TOKENS = 300  # for each sampled question and setting, over all trials and directions
 EFFICIENCY = 0.55  # the share of the matmul rate that labelling reaches
 
 
@@ -71,7 +72,8 @@ def _work(plan: Plan, options: dict[str, Any], count: int) -> tuple[float, float
     tests = count + 9 * sample["stability"]  # seven configurations, some of them dearer
     prompts = count * KNOWN * (settings + 1) + settings * per_class + stored
     prompts += sample["spectrum"] * (1 + (1 - KNOWN) * (settings + 1)) + 6 * settings * sample["logit-lens"]
-    return tests * (QUESTION_TOKENS + TEST_TOKENS) + prompts * asking, stored
+    steering = settings * min(sample["mitigation"], 0.3 * count) * MITIGATION_TOKENS
+    return tests * (QUESTION_TOKENS + TEST_TOKENS) + prompts * asking + steering, stored
 
 
 def _shape(name: str, revision: str | None, trust_remote_code: bool) -> tuple[int, Any]:

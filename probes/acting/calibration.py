@@ -17,12 +17,14 @@ from probes.fitting.saving import Probe
 from probes.sweeps.wack_labels import POSITIONS, rows_to_probe, store_index
 from wack_lens.labels.rows import Labels
 from wack_lens.labels.selection import CLASSES
+from wack_lens.models.loading import choose_device
 from wack_lens.progress import bar
 from wack_lens.protocol import Protocol
 from wack_lens.store.reading import Store
 
 POOLED = "*"  # in place of a setting's name: all of them together
 C = 10.0  # for states that are centred and scaled to a mean length of 1
+TOLERANCE = 0.01  # calibration rescales the weights anyway
 MIN_ROWS = 3  # of each class, among the training rows and among the validation rows
 
 
@@ -35,7 +37,12 @@ class _Subset:
 
 
 def fit_detectors(
-    labels: Labels, stores: Mapping[str, Store], protocol: Protocol, seed: int, progress: bool = False
+    labels: Labels,
+    stores: Mapping[str, Store],
+    protocol: Protocol,
+    seed: int,
+    device: str | None = None,
+    progress: bool = False,
 ) -> dict[str, Probe]:
     """By "setting/position", for each setting with enough rows and for POOLED. Test rows are never read.
 
@@ -72,9 +79,8 @@ def fit_detectors(
                 states = torch.cat(
                     [stores[name].read(hook_name, own) for name, own in index[position].items()]
                 )
-                for name, (loss, w, b) in zip(
-                    subsets, _fit(unit_rows(states), list(subsets.values())), strict=True
-                ):
+                fits = _fit(unit_rows(states), list(subsets.values()), choose_device(device))
+                for name, (loss, w, b) in zip(subsets, fits, strict=True):
                     key = f"{name}/{position}"
                     if key not in best or loss < best[key][0]:
                         best[key] = loss, Probe(hook_name, position, CLASSES, w, b)
@@ -83,15 +89,15 @@ def fit_detectors(
 
 
 def _fit(
-    states: Float[Tensor, "row feature"], subsets: Sequence[_Subset]
+    states: Float[Tensor, "row feature"], subsets: Sequence[_Subset], device: str
 ) -> list[tuple[float, Tensor, Tensor]]:
     trained = states[subsets[-1].train.rows]
     centre = trained.mean(0)
     length = (trained - centre).norm(dim=1).mean().clamp(min=1e-6)
-    scaled = ((states - centre) / length).to("cuda" if torch.cuda.is_available() else "cpu")
+    scaled = ((states - centre) / length).to(device)
     found = []
     for own, subset in zip(
-        fit_linear(scaled, [s.train for s in subsets], "logistic", C), subsets, strict=True
+        fit_linear(scaled, [s.train for s in subsets], "logistic", C, TOLERANCE), subsets, strict=True
     ):
         scores = own.scores(scaled[subset.validation]).cpu().double().numpy()
         loss, scale, shift = calibrate(scores, subset.y, subset.weight)

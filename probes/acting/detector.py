@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import torch
 from jaxtyping import Float
 from torch import Tensor
 
@@ -55,7 +54,8 @@ class Detector:
 
     def predict_many(self, prompts: Sequence[str], answers: Sequence[Answer] | None = None) -> pd.DataFrame:
         """A row for each prompt, and the columns correct, hk_plus and hk_minus."""
-        if isinstance(prompts, str) or (answers is not None and len(answers) != len(prompts)):
+        mismatched = answers is not None and (isinstance(answers, str) or len(answers) != len(prompts))
+        if isinstance(prompts, str) or mismatched:
             raise WackError("predict_many takes a list of prompts and, if any, one answer for each.")
         probe = self.probes["pre" if answers is None else "post"]
         pairs = list(zip(prompts, [()] * len(prompts) if answers is None else answers, strict=True))
@@ -78,8 +78,7 @@ def _predict(engine: Engine, pairs: list[tuple[str, Answer]], probe: Probe, chat
         elif answer.strip():
             sequence += continue_prompts(engine, [prompt], [answer.strip()], chat)[0]
     found = engine.capture(sequences, [[[len(own) - 1]] for own in sequences], [probe.hook_name])
-    with torch.no_grad():
-        return probabilities(probe, found[probe.hook_name]).tolist()
+    return probabilities(probe, found[probe.hook_name]).tolist()
 
 
 def settings_of(probes: Mapping[str, Probe]) -> list[str]:

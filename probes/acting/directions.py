@@ -17,7 +17,7 @@ from wack_lens.models.hook_names import has_key_axis, split_name
 from wack_lens.store.reading import Store
 
 LAYER_COUNTS = (1, 4)
-STRENGTHS = (1.0, 3.0, 9.0)
+STRENGTHS = (0.5, 1.0, 2.0)
 
 
 def direction(store: Store, name: str, rows: Sequence[LabelRow], position: str) -> Float[Tensor, " d_model"]:

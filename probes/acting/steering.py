@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,7 +15,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from probes.acting.detector import Detector
+from probes.acting.detector import Answer, Detector
 from probes.fitting.saving import load_tensors, save_tensors
 from wack_lens.errors import WackError
 from wack_lens.models.adapter import Adapter
@@ -36,7 +36,8 @@ class Steering:
     def load(cls, run: str | os.PathLike[str], *, setting: str | None = None) -> Steering:
         """What `ask` or `experiment mitigation` chose for a setting; by default, the one that gained most.
 
-        `info["helps"]` says whether it beat a random direction on held-out questions.
+        `info["helps"]` says whether it beat a random direction on held-out questions, and `info["gate"]`
+        behind which detector it did best: None, "pre" or "post".
         """
         found = []
         for path in sorted(Path(run).glob(steering_file(setting or "*"))):
@@ -47,33 +48,47 @@ class Steering:
                 f"{run} has no steering for {setting or 'any setting'}; "
                 f"`wack-lens experiment mitigation --run {run}` chooses one."
             )
-        return max(found, key=lambda own: (own.info["helps"], own.info["gain"]))
+        return best_of(found)
 
     @contextmanager
     def applied(
-        self, model: Any, *, strength: float | None = None, gate: str | Sequence[str] | None = None
+        self,
+        model: Any,
+        *,
+        strength: float | None = None,
+        gate: str | Sequence[str] | None = None,
+        answer: Answer | Sequence[Answer] | None = None,
     ) -> Iterator[None]:
         """Steers the last position of every forward pass in the block, so pad batches on the left.
 
         `gate` is the prompt that you will generate from, or the batch's prompts in order: only those for
-        which the run's detector fires are steered. Your own hooks stay, and ours go however the block ends.
+        which the run's detector fires are steered. With `answer`, what the model said to each unsteered,
+        the detector after the answer decides. Your own hooks stay, and ours go however the block ends.
         """
         adapter = Adapter(model)
         if "model" in self.info:
             check_same_model(self.info["model"], adapter.identity, "This steering")
         adapter.hook_names(list(self.directions), None)
-        rows = None if gate is None else torch.from_numpy(self._fires(model, gate))
+        if gate is None and answer is not None:
+            raise WackError("`answer` goes with `gate`, the prompt that it answers.")
+        rows = None if gate is None else torch.from_numpy(self._fires(model, gate, answer))
         scale = self.strength if strength is None else strength
         with adapter.hooked(
             (name, partial(_add, scale * own, rows)) for name, own in self.directions.items()
         ):
             yield
 
-    def _fires(self, model: Any, prompts: str | Sequence[str]) -> Bool[np.ndarray, " prompt"]:
+    def _fires(self, model: Any, prompts: str | Sequence[str], answers: Any) -> Bool[np.ndarray, " prompt"]:
         if "run" not in self.info:
             raise WackError("A gate needs a run's detector, so it needs Steering.load.")
         detector = Detector.load(self.info["run"], model, setting=self.info["setting"])
-        return fires(detector.predict_many([prompts] if isinstance(prompts, str) else prompts).to_numpy())
+        if isinstance(prompts, str):
+            prompts, answers = [prompts], None if answers is None else [answers]
+        return fires(detector.predict_many(prompts, answers).to_numpy())
+
+
+def best_of(steerings: Iterable[Steering]) -> Steering:
+    return max(steerings, key=lambda own: (own.info["helps"], own.info["gain"]))
 
 
 def fires(chances: Float[np.ndarray, "row class"]) -> Bool[np.ndarray, " row"]:

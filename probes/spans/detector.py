@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from scipy.special import expit
 
 from probes.fitting.saving import load_tensors, save_tensors
-from probes.spans.reading import Reading, default_layers, read_samples_with
-from probes.spans.relabelling import Label, affinities, choose, make_labels
+from probes.spans.reading import check_layers, read_groups, read_samples_with
+from probes.spans.relabelling import affinities, make_labels, retyped
 from probes.spans.rule import Rule
-from probes.spans.training import Fit, WordProbe, category_shares, fit
-from taxonomy import Sample, Span, Taxonomy, TaxonomyError
+from probes.spans.training import Fit, WordProbe, check_types, fit
+from taxonomy import Sample, Span, Taxonomy
 from wack_lens.errors import WackError
 from wack_lens.models.identity import check_same_model, load_same_model
 from wack_lens.workers import Workers, as_workers
@@ -46,13 +44,14 @@ class SpanDetector:
         window: int | None = None,
         taxonomy: Taxonomy | None = None,
         seed: int = 0,
+        device: str | None = None,
         progress: bool = False,
     ) -> SpanDetector:
         """Trains on all of `samples` but their `test` split.
 
         Validation is their `dev` split, or else a fifth of the source documents. It chooses among `layers`
         (by default four). `window` caps the tokens read at once. With `folder`, the states are kept there,
-        so that the same call resumes.
+        so that the same call resumes. `device` is where the probes are fitted.
         """
         workers = as_workers(model)
         chosen = check_layers(workers, layers)
@@ -61,7 +60,7 @@ class SpanDetector:
             raise WackError("There is nothing to train on: no sample is outside the test split.")
         check_types(usable, taxonomy)
         with read_groups(workers, usable, chosen, window, folder, progress) as readings:
-            return cls(workers, fit(readings, seed), chosen, window)
+            return cls(workers, fit(readings, seed, device), chosen, window)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """`path` is a .safetensors file, or a folder."""
@@ -149,62 +148,6 @@ class SpanDetector:
                     spans = [retyped(self.fitted, reading, each, own, affinity) for reading, each in pairs]
                 found += spans
         return found
-
-
-def retyped(
-    fitted: Fit,
-    reading: Reading,
-    spans: Sequence[Span],
-    labels: Sequence[Label],
-    affinity: Mapping[str, np.ndarray],
-) -> list[Span]:
-    kinds, found = fitted.read(reading)[1], []
-    for span in spans:
-        shares = dict(zip(fitted.pairs, kinds[reading.words.inside(span)].mean(0), strict=True))
-        pair = choose(labels, affinity[reading.sample.answer[span.start : span.end]], category_shares(shares))
-        found.append(span.model_copy(update={"category": pair[0], "subcategory": pair[1]}))
-    return found
-
-
-@contextmanager
-def read_groups(
-    workers: Workers,
-    samples: Sequence[Sample],
-    layers: Sequence[int],
-    window: int | None,
-    folder: str | os.PathLike[str] | None,
-    progress: bool,
-) -> Iterator[list[Reading]]:
-    """A store for each data set and split, so that adding one does not read the others again."""
-    groups: dict[tuple[str, str], list[int]] = {}
-    for number, sample in enumerate(samples):
-        groups.setdefault((sample.dataset, sample.split), []).append(number)
-    found: dict[int, Reading] = {}
-    with ExitStack() as stack:
-        for numbers in groups.values():
-            own = [samples[number] for number in numbers]
-            place = None if folder is None else Path(folder)
-            readings = stack.enter_context(read_samples_with(workers, own, layers, window, place, progress))
-            found.update(zip(numbers, readings, strict=True))
-        yield [found[number] for number in range(len(samples))]
-
-
-def check_layers(workers: Workers, layers: Sequence[int] | None) -> list[int]:
-    depth = workers.identity["n_layers"]
-    workers.call(lambda engine, _: engine.adapter.hook_names("resid_post", layers), None)
-    return sorted({layer % depth for layer in layers}) if layers else default_layers(depth)
-
-
-def check_types(samples: Sequence[Sample], taxonomy: Taxonomy | None) -> None:
-    """The detector answers only with pairs that it was trained on, so those must be valid."""
-    taxonomy = taxonomy or Taxonomy()
-    for pair in {(span.category, span.subcategory) for sample in samples for span in sample.labels}:
-        if pair[0] is None:
-            raise WackError("Some spans have no category; convert the samples with apply-taxonomy first.")
-        try:
-            taxonomy.describe(pair[0], pair[1])
-        except TaxonomyError as error:
-            raise WackError(f"A span's label is not in the taxonomy: {error}") from None
 
 
 def model_of(path: Path) -> dict[str, Any]:

@@ -53,6 +53,7 @@ def predict(
     folds: Sequence[Fold],
     seed: int,
     given: Fit | None = None,
+    device: str | None = None,
     progress: bool = False,
 ) -> tuple[Predictions, pd.DataFrame]:
     """Each method's spans, and what validation saw. Several modalities also get a detector each."""
@@ -61,14 +62,14 @@ def predict(
     modalities = sorted({reading.sample.context_modality for reading in readings})
     with bar("Fitting", len(folds) * len(modalities), "steps", progress) as shown:
         for number, (training, tested) in enumerate(folds):
-            joint = given or fit(training, seed)
+            joint = given or fit(training, seed, device)
             trials += [{"fold": number, "modality": "all", **trial} for trial in joint.trials]
             for modality in modalities:
                 own = [r for r in training if r.sample.context_modality == modality]
                 members = [n for n in tested if readings[n].sample.context_modality == modality]
                 methods = {DETECTOR: joint.spans}
                 if members and own and len(modalities) > 1 and given is None:
-                    alone = fit(own, seed)
+                    alone = fit(own, seed, device)
                     methods[PER_MODALITY] = alone.spans
                     trials += [{"fold": number, "modality": modality, **trial} for trial in alone.trials]
                 if members:

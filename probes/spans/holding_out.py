@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from probes.spans.detector import retyped
 from probes.spans.evaluation import Fold
 from probes.spans.reading import Reading
-from probes.spans.relabelling import affinities, make_labels
+from probes.spans.relabelling import affinities, make_labels, retyped
 from probes.spans.training import fit
 from taxonomy import Counts, Span, Taxonomy
 from wack_lens.errors import WackError
@@ -25,6 +24,7 @@ def hold_out(
     names: Sequence[str],
     taxonomy: Taxonomy,
     seed: int,
+    device: str | None = None,
 ) -> pd.DataFrame:
     """For each "category/subcategory" of `names`, trains without the samples that have it.
 
@@ -54,7 +54,7 @@ def hold_out(
         typed: dict[str, list[tuple[str, str]]] = defaultdict(list)
         touched = []
         for training, tested in folds:
-            fitted = fit([r for r in training if name not in map(_name, r.sample.labels)], seed)
+            fitted = fit([r for r in training if name not in map(_name, r.sample.labels)], seed, device)
             for n in (n for n in tested if spans[n]):
                 flagged = fitted.spans(readings[n])
                 held = (span for span in spans[n] if _name(span) == name)

@@ -1,7 +1,8 @@
 """The model reads each answer behind its context, into a store with a row for each word."""
 
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -94,8 +95,33 @@ def _context(sample: Sample) -> str:
     return sample.context or sample.prompt
 
 
-def default_layers(n_layers: int) -> list[int]:
-    return sorted({int(depth * n_layers) for depth in DEPTHS})
+def check_layers(workers: Workers, layers: Sequence[int] | None) -> list[int]:
+    depth = workers.identity["n_layers"]
+    workers.call(lambda engine, _: engine.adapter.hook_names("resid_post", layers), None)
+    return sorted({layer % depth for layer in layers or (int(share * depth) for share in DEPTHS)})
+
+
+@contextmanager
+def read_groups(
+    workers: Workers,
+    samples: Sequence[Sample],
+    layers: Sequence[int],
+    window: int | None,
+    folder: str | os.PathLike[str] | None,
+    progress: bool,
+) -> Iterator[list[Reading]]:
+    """A store for each data set and split, so that adding one does not read the others again."""
+    groups: dict[tuple[str, str], list[int]] = {}
+    for number, sample in enumerate(samples):
+        groups.setdefault((sample.dataset, sample.split), []).append(number)
+    found: dict[int, Reading] = {}
+    with ExitStack() as stack:
+        for numbers in groups.values():
+            own = [samples[number] for number in numbers]
+            place = None if folder is None else Path(folder)
+            readings = stack.enter_context(read_samples_with(workers, own, layers, window, place, progress))
+            found.update(zip(numbers, readings, strict=True))
+        yield [found[number] for number in range(len(samples))]
 
 
 @contextmanager

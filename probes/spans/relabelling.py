@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from probes.spans.training import Pair
-from taxonomy import Taxonomy
+from probes.spans.reading import Reading
+from probes.spans.training import Fit, Pair, category_shares
+from taxonomy import Span, Taxonomy
 from wack_lens.engine.core import Engine
 from wack_lens.errors import WackError
 from wack_lens.workers import Workers
@@ -58,6 +59,21 @@ def affinities(workers: Workers, labels: Sequence[Label], texts: Sequence[str]) 
     distinct = sorted(set(texts))
     found = workers.each(_score, [(label.prompt, text) for label in labels for text in distinct])
     return dict(zip(distinct, np.reshape(found, (len(labels), -1)).T, strict=True))
+
+
+def retyped(
+    fitted: Fit,
+    reading: Reading,
+    spans: Sequence[Span],
+    labels: Sequence[Label],
+    affinity: Mapping[str, np.ndarray],
+) -> list[Span]:
+    kinds, found = fitted.read(reading)[1], []
+    for span in spans:
+        shares = dict(zip(fitted.pairs, kinds[reading.words.inside(span)].mean(0), strict=True))
+        pair = choose(labels, affinity[reading.sample.answer[span.start : span.end]], category_shares(shares))
+        found.append(span.model_copy(update={"category": pair[0], "subcategory": pair[1]}))
+    return found
 
 
 def choose(labels: Sequence[Label], affinity: np.ndarray, categories: Mapping[str, float]) -> Pair:

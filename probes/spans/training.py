@@ -13,10 +13,11 @@ from torch import Tensor
 from probes.fitting.linear import Linear, Problem, fit_linear
 from probes.spans.reading import WORDS, Reading, gather
 from probes.spans.rule import Rule, Scores, runs, tune
-from taxonomy import Span
+from taxonomy import Sample, Span, Taxonomy, TaxonomyError
 from wack_lens.engine.tracing import ATTENTION, LIKELIHOOD
 from wack_lens.errors import WackError
 from wack_lens.hashing import shuffled
+from wack_lens.models.loading import choose_device
 
 Pair = tuple[str, str | None]
 Features = Callable[[str], Float[Tensor, "part word feature"]]
@@ -91,6 +92,18 @@ def category_shares(shares: dict[Pair, float]) -> dict[str, float]:
     return total
 
 
+def check_types(samples: Sequence[Sample], taxonomy: Taxonomy | None) -> None:
+    """The detector answers only with pairs that it was trained on, so those must be valid."""
+    taxonomy = taxonomy or Taxonomy()
+    for pair in {(span.category, span.subcategory) for sample in samples for span in sample.labels}:
+        if pair[0] is None:
+            raise WackError("Some spans have no category; convert the samples with apply-taxonomy first.")
+        try:
+            taxonomy.describe(pair[0], pair[1])
+        except TaxonomyError as error:
+            raise WackError(f"A span's label is not in the taxonomy: {error}") from None
+
+
 def deal(readings: Sequence[Reading], hands: int, *keys: str | int) -> list[int]:
     """A hand for each reading. A source document is never split, and each task is dealt evenly."""
     task_of = {reading.source: reading.sample.task_type for reading in reversed(readings)}
@@ -159,7 +172,7 @@ class _Words:
             for word in np.flatnonzero(own & reading.wrong):
                 span = next(span for inside, span in covers if inside[word])
                 self._pairs.append((str(span.category), span.subcategory))
-        place = device or ("cuda" if torch.cuda.is_available() else "cpu")
+        place = choose_device(device)
         self._rows, self._scale = {}, {}
         for block in blocks:
             rows = gather(readings, chosen, block)

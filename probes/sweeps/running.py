@@ -17,6 +17,7 @@ from probes.sweeps.scoring import choose, table_lines
 from probes.sweeps.splits import Split
 from probes.sweeps.tasks import Rows, Task
 from wack_lens.errors import WackError
+from wack_lens.models.loading import choose_device
 from wack_lens.progress import bar
 from wack_lens.protocol import Protocol
 
@@ -50,7 +51,7 @@ def run_tasks(
     progress: bool = False,
     checkpoints: str | os.PathLike[str] | None = None,
 ) -> Results:
-    device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    device = torch.device(choose_device(device))
     scores: list[list[list[np.ndarray]]] = [[[] for _ in task.splits] for task in tasks]
     with bar("Probing", len(names) + len(tasks), "steps", progress and bool(tasks)) as shown:
         for name in names:

@@ -91,15 +91,21 @@ def test_by_default_it_steers_only_if_that_beat_a_random_direction(
 
 def test_a_gate_steers_only_the_prompts_that_fire(run, toy, tiny):
     steering = Steering.load(run[0])
-    prompts = [
-        row.prompt for row in Labels.load(run[0] / "labels.jsonl").under(steering.info["setting"]).values()
-    ][:60]
-    chances = Detector.load(run[0], toy, setting=steering.info["setting"]).predict_many(prompts)
-    lead = chances["hk_plus"] - chances["correct"]
-    tokens = toy.to_tokens("Why?").repeat(2, 1)
-    plain = toy(tokens)
-    with steering.applied(toy, gate=[prompts[lead.idxmax()], prompts[lead.idxmin()]]):
-        assert [torch.equal(*pair) for pair in zip(toy(tokens), plain, strict=True)] == [False, True]
+    setting = steering.info["setting"]
+    rows = [row for row in Labels.load(run[0] / "labels.jsonl").under(setting).values() if row.known][:60]
+    prompts, tokens = [row.prompt for row in rows], toy.to_tokens("Why?").repeat(len(rows), 1)
+    plain, fired = toy(tokens), []
+    for answers in (None, [row.generation for row in rows]):
+        chances = Detector.load(run[0], toy, setting=setting).predict_many(prompts, answers)
+        fired.append((chances["hk_plus"] > chances["correct"]).tolist())
+        with steering.applied(toy, gate=prompts, answer=answers):
+            assert (toy(tokens) != plain).flatten(1).any(1).tolist() == fired[-1]
+    assert fired[0] != fired[1] and set(fired[0]) == set(fired[1]) == {True, False}
+    first = fired[1].index(True)
+    with steering.applied(toy, gate=prompts[first], answer=rows[first].generation):
+        assert not torch.equal(toy(tokens), plain)
+    with pytest.raises(WackError, match="goes with `gate`"):
+        steering.applied(toy, answer="red").__enter__()
     with pytest.raises(WackError, match="another model's"):
         steering.applied(tiny("llama")[0]).__enter__()
 

@@ -48,10 +48,12 @@ def test_a_gate_keeps_the_plain_answer_where_the_detector_is_quiet():
             "label": ["hk_plus", "hk_plus", "correct", "correct"],
             "wrong": [[True, False], [True, False], [False, True], [False, False]],
             "pre": [fired, quiet, quiet, quiet],
+            "post": [fired, fired, quiet, fired],
         }
     )
-    assert gains(tried, outcomes(tried, False)).tolist() == [0, 1 - 0.5]
-    assert gains(tried, outcomes(tried, True)).tolist() == [0, 0.5 - 0]
+    assert gains(tried, outcomes(tried, None)).tolist() == [0, 1 - 0.5]
+    assert gains(tried, outcomes(tried, "pre")).tolist() == [0, 0.5 - 0]
+    assert gains(tried, outcomes(tried, "post")).tolist() == [0, 1 - 0]
 
 
 def test_aurocs_are_scikit_learns():

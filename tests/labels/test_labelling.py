@@ -170,8 +170,14 @@ def test_the_file_round_trips_and_a_bad_one_names_its_line(labels, tmp_path):
     for bad, said in (
         ({"label": "wrong"}, "line 2: label"),
         ({"format_version": 2}, "upgrade"),
+        ({"logprob": float("nan")}, "line 2: logprob"),
         ({}, "two rows"),
     ):
         path.write_text(json.dumps(good) + "\n" + json.dumps(good | bad))
         with pytest.raises(WackError, match=said):
             Labels.load(path)
+    path.write_text(json.dumps(good | {"format_version": 1.0, "hits": float(good["hits"])}))
+    assert list(Labels.load(path)) == [labels[0]]
+    path.write_text("\n")
+    with pytest.raises(WackError, match="has no rows"):
+        Labels.load(path)

@@ -96,6 +96,12 @@ def test_a_moved_question_file_resumes_and_a_changed_one_does_not(
     assert "other questions" in wack("label", "--out", copy, "--questions", moved).output
 
 
+def test_a_setting_mistyped_in_the_labels_is_named(wack, copy, no_model):
+    path = copy / "labels.jsonl"
+    path.write_text(path.read_text().replace('"setting":"typos"', '"setting":"Typos"', 1))
+    assert "rows under the setting 'Typos'" in wack("probe-sweep", "--out", copy).output
+
+
 def test_a_busy_folder_is_refused(wack, copy):
     with Run(copy):
         assert "Another process" in wack("label", "--out", copy).output

@@ -60,7 +60,7 @@ def test_folds_test_each_sample_once_on_unseen_documents(wack, trained, monkeypa
     folder, flags = trained
     seen, fit = [], evaluation.fit
     monkeypatch.setattr(
-        evaluation, "fit", lambda own, seed: seen.append({r.source for r in own}) or fit(own, seed)
+        evaluation, "fit", lambda own, *rest: seen.append({r.source for r in own}) or fit(own, *rest)
     )
     assert wack("spans", "evaluate", *flags, "--data", folder / "code", "--folds", 2).exit_code == 0
     joint = [own for own in seen if len({source[:4] for source in own}) == 2]

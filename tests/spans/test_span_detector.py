@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from probes import SpanDetector
 from probes.spans import reading, training
-from probes.spans.detector import read_groups
+from probes.spans.reading import read_groups
 from probes.spans.rule import Rule, runs, tune
 from probes.spans.words import read_words
 from taxonomy import Span, Taxonomy, score

@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import datasets
@@ -69,6 +70,23 @@ def test_imported_labels_go_straight_to_probing(wack, toy, toy_folder, toy_quest
             r.id: (r.label, r.generation) for r in own
         }
         assert set(run.results.table["task"]) == {"three_way", "hk_plus_vs_correct"}
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (
+            gzip.compress(b'\xef\xbb\xbf[["question: Why?\\nanswer:", "so", "", [], [], "", 6, -1]]'),
+            "triviaqa",
+        ),
+        (gzip.compress(b'[["question: Why?"]]'), "not in the authors' format: row 1"),
+        (gzip.compress(b"[]" * 1000)[:10] + b"\xff" * 20, "cannot be read"),
+    ],
+    ids=["bom", "short row", "damaged"],
+)
+def test_a_released_file_is_read_or_its_fault_is_named(wack, tmp_path, content, said):
+    (tmp_path / "HallucinateTrivia_qa_no_contextWithThreshold1.0_owner_big.json.gz").write_bytes(content)
+    assert said in wack("import-released", tmp_path, "--out", tmp_path / "runs").output
 
 
 def test_a_run_exports_to_parquet_and_a_dataset(wack, toy_run, tmp_path):

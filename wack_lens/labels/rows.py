@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Literal, overload
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -24,7 +24,7 @@ MAX_LINE_CHARACTERS = 2**24
 class LabelRow(BaseModel):
     """One question under one setting. docs/formats.md describes the fields."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     id: str
     question: str
@@ -106,11 +106,14 @@ class Labels(Sequence[LabelRow]):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Labels:
-        return cls(_read(Path(path)))
+        labels = cls(_read(Path(path)))
+        if not labels:
+            raise WackError(f"{path} has no rows.")
+        return labels
 
 
 class _Versioned(BaseModel):
-    format_version: Any = None
+    format_version: int | None = None
 
 
 def _read(path: Path) -> Iterator[LabelRow]:

@@ -9,7 +9,9 @@ from wack_lens.questions.tables import read_rows, read_text_lines
 def read_bare_questions(path: Path) -> list[str]:
     """The lines of a .txt file, or the `question` column of any other."""
     if path.suffix.lower() == ".txt":
-        return read_text_lines(path)
+        if not (lines := read_text_lines(path)):
+            raise WackError(f"{path} has no questions.")
+        return lines
     rows = read_rows(path, ["question"])
     for line, row in rows:
         if not isinstance(row["question"], str) or not row["question"].strip():

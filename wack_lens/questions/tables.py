@@ -54,6 +54,12 @@ def read_text_lines(path: Path) -> list[str]:
         return [line.strip() for line in _text(file).split("\n") if line.strip()]
 
 
+def read_text(path: Path) -> str:
+    with _reading(path), _open(path) as file:
+        _check_size(file, by_line=False)
+        return _text(file)
+
+
 def file_format(path: Path) -> str | None:
     """The format that the file's name stands for."""
     return FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)

@@ -19,7 +19,7 @@ from wack_lens.errors import WackError
 from wack_lens.files import drop_journal, journal, locked
 from wack_lens.hashing import digest
 from wack_lens.models.hook_names import DEFAULT_HOOKS
-from wack_lens.progress import bar
+from wack_lens.progress import bar, skip
 from wack_lens.store.items import Item, Position, as_positions, make_items
 from wack_lens.store.reading import COLUMNS, Store
 from wack_lens.store.writing import join_parts, write_part
@@ -200,7 +200,7 @@ def _write_parts(
             parts.append(folder / batch.name)
             sizes.append(len(batch.items))
             if parts[-1].exists():
-                shown.update(len(batch.items))
+                skip(shown, len(batch.items))
             else:
                 yield batch
 
