@@ -8,9 +8,12 @@ from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
 from benchmarks.timing import Line, seconds
-from tests.toys import save_colour_model, save_colour_questions
-from wack_lens import Question, collect_cache, label, load_model, load_questions
+from probes import sweep
+from tests.toys import save_colour_model, save_colour_questions, write_store
+from wack_lens import Question, Store, collect_cache, label, load_model, load_questions
 
 SIZES = (3000, 30_000)
 
@@ -40,6 +43,30 @@ def _label(_: list[str], size: int) -> tuple[float, float]:
         ), _peak_megabytes()
 
 
+def _sweep(path: Path) -> tuple[float, float]:
+    """The peak before and after a whole sweep."""
+    with Store.open(path) as store:
+        before = _peak_megabytes()
+        sweep(store, np.arange(len(store)) % 3)
+        return before, _peak_megabytes()
+
+
+def _sweep_line() -> Line:
+    states = np.random.default_rng(0).standard_normal((3000, 1, 1024), dtype=np.float32)
+    with TemporaryDirectory() as name, ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        path, hooks = (
+            Path(name, "store.h5"),
+            {f"blocks.{layer}.hook_resid_post": states for layer in range(96)},
+        )
+        write_store(path, hooks, list(map(str, range(len(states))))).close()
+        before, after = pool.submit(_sweep, path).result()
+        size = path.stat().st_size / 1e6
+    sizes = f"+{after - before:.0f} MB", f"{size:.0f} MB"
+    return Line(
+        "probe", "96 hook points", "the store's size: memory", *sizes, f"{(after - before) / size:.0%}", ""
+    )
+
+
 def run(questions: Sequence[Question]) -> Iterator[Line]:
     texts = [question.question for question in questions]
     for stage, case, work in (("collect", "gpt2, first layer", _collect), ("label", "toy model", _label)):
@@ -63,3 +90,4 @@ def run(questions: Sequence[Question]) -> Iterator[Line]:
             f"{high / low - 1:+.0%}",
             "under +20%",
         )
+    yield _sweep_line()

@@ -16,6 +16,12 @@ def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=5, help="How many seeded kills tests/failures tries.")
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files start first, so that no test process is left working alone at the end."""
+    slow = ("test_workers.py", "test_tutorial.py", "test_kills.py", "test_study.py")
+    items.sort(key=lambda item: item.path.name not in slow)
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of public data sets that sits beside a developer's checkout."""

@@ -105,7 +105,7 @@ def _holds(said: _Words, gold: _Words) -> bool:
     return gold.bare in said.bare or gold.full in said.full
 
 
-@lru_cache(maxsize=1 << 16)
+@lru_cache(maxsize=4096)
 def _readings(text: str) -> tuple[_Words, ...]:
     """One reading, or two with a possessive: "Newton's" holds "Newton", and "McDonald's" is "McDonalds"."""
     text = _fold(text)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,7 @@ def _import_run(model: str, dataset: str, files: dict[tuple[str, str], Path], ou
             # A few questions stand twice. Both rows stay, on one side of any split.
             seen[setting, row.id] += 1
             count = seen[setting, row.id]
-            rows[setting].append(row if count == 1 else row.model_copy(update={"id": f"{row.id}/{count}"}))
+            rows[setting].append(row if count == 1 else replace(row, id=f"{row.id}/{count}"))
     held = {(setting, label) for setting, kind in files for label in _KINDS[kind]}
     if "alice_bob" in rows and ("bad_shots", "hk_plus") in held:
         # The knowledge test is shared, so a question that Alice-Bob did not flip keeps its verdict.
@@ -61,9 +62,7 @@ def _import_run(model: str, dataset: str, files: dict[tuple[str, str], Path], ou
         for row in rows["bad_shots"]:
             label = "correct" if row.known else row.label
             if label in absent and row.id not in flipped:
-                rows["alice_bob"].append(
-                    reworded(row, BUILT_IN["alice_bob"], shots).model_copy(update={"label": label})
-                )
+                rows["alice_bob"].append(replace(reworded(row, BUILT_IN["alice_bob"], shots), label=label))
         held |= {("alice_bob", label) for label in absent}
 
     options = {"model": model, "questions": dataset, "protocol": "paper", "settings": list(rows)}

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from experiments.runs.run import Run
 from experiments.studies.probing import BINARY, probed, probed_settings
@@ -52,7 +53,7 @@ def invent(study: Study, run: Run, rows: Sequence[LabelRow]) -> list[str | None]
 
 def _with_tokens(engine: Engine, rows: list[LabelRow]) -> list[LabelRow]:
     tokens = continuations(engine, rows, [(row.generation or "").strip() for row in rows])
-    return [row.model_copy(update={"tokens": tuple(own)}) for row, own in zip(rows, tokens, strict=True)]
+    return [replace(row, tokens=tuple(own)) for row, own in zip(rows, tokens, strict=True)]
 
 
 def generic_rows(study: Study, run: Run, controls_at: str = "post") -> Rows:
@@ -71,13 +72,12 @@ def generic_examples(study: Study, run: Run) -> tuple[list[LabelRow], Store]:
     path = run.folder / f"{name}.jsonl"
     if not path.exists():
         rows = [
-            reworded(row, BUILT_IN["bad_shots"], run.shots).model_copy(
-                update={
-                    "id": f"{row.id}/{label}",
-                    "setting": "generic",
-                    "label": label,
-                    "generation": f" {text}",
-                }
+            replace(
+                reworded(row, BUILT_IN["bad_shots"], run.shots),
+                id=f"{row.id}/{label}",
+                setting="generic",
+                label=label,  # type: ignore[arg-type]
+                generation=f" {text}",
             )
             for row, wrong in zip(chosen, invent(study, run, chosen), strict=True)
             if wrong

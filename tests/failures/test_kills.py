@@ -3,6 +3,7 @@
 import random
 import re
 import signal
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -57,8 +58,8 @@ def names(folder):
 def assert_same(found, expected):
     close = {"rtol": 1e-3, "atol": 1e-3}  # other batches round otherwise
     if found.suffix == ".jsonl":
-        rounded = {"logprob", "first_logprob", "entropy"}
-        one, other = ([row.model_dump(exclude=rounded) for row in Labels.load(p)] for p in (found, expected))
+        rounded = dict.fromkeys(("logprob", "first_logprob", "entropy"))
+        one, other = ([replace(row, **rounded) for row in Labels.load(p)] for p in (found, expected))
         assert one == other
     elif found.suffix == ".h5":
         with Store.open(found) as one, Store.open(expected) as other:

@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from dataclasses import asdict
 
 import pytest
 import torch
@@ -166,7 +167,7 @@ def test_the_file_round_trips_and_a_bad_one_names_its_line(labels, tmp_path):
     path = tmp_path / "labels.jsonl"
     labels.save(path)
     assert list(Labels.load(path)) == list(labels)
-    good = labels[0].model_dump()
+    good = asdict(labels[0])
     for bad, said in (
         ({"label": "wrong"}, "line 2: label"),
         ({"format_version": 2}, "upgrade"),

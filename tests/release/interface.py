@@ -34,7 +34,8 @@ def members(kind):
         yield signature(kind)
     elif kind.__name__ not in MEMBERS:
         yield signature(kind.__init__)
-    own = [name for name in vars(kind) if not name.startswith(("_", "model_"))]
+    fields = getattr(kind, "__slots__", ())  # the signature has those
+    own = [name for name in vars(kind) if not name.startswith(("_", "model_")) and name not in fields]
     for name in sorted(MEMBERS.get(kind.__name__, own)):
         value = getattr(kind, name)
         if inspect.isfunction(value) or inspect.ismethod(value):

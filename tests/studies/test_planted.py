@@ -1,5 +1,6 @@
 """Each answer is planted so that swapping training and test sets, or pre and post, changes it."""
 
+from dataclasses import replace
 from math import log
 
 import pytest
@@ -135,7 +136,7 @@ def test_cross_domain_has_a_direction_between_data_sets_and_relations(tmp_path):
 def test_confident_errors_are_scored_apart_at_post(tmp_path):
     sure = {"first_logprob": 0.0, "entropy": 0.0}
     rows = [
-        own.model_copy(update={**sure, "logprob": log(0.8 if n % 8 < 2 else 0.15)})
+        replace(own, **{**sure, "logprob": log(0.8 if n % 8 < 2 else 0.15)})
         for n, own in enumerate(labelled("typos"))
     ]
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from experiments import Run
-from wack_lens import Labels, Protocol, label, load_questions
+from wack_lens import Protocol, label, load_questions
 
 # The paper's table: correct and HK+ under bad shots, HK+ under Alice-Bob, HK-. None: not among our files.
 PAPER = {
@@ -77,7 +77,7 @@ def test_imported_labels_go_straight_to_probing(wack, toy, toy_folder, toy_quest
     [
         (
             gzip.compress(b'\xef\xbb\xbf[["question: Why?\\nanswer:", "so", "", [], [], "", 6, -1]]'),
-            "triviaqa",
+            "big/triviaqa",
         ),
         (gzip.compress(b'[["question: Why?"]]'), "not in the authors' format: row 1"),
         (gzip.compress(b"[]" * 1000)[:10] + b"\xff" * 20, "cannot be read"),
@@ -90,7 +90,7 @@ def test_a_released_file_is_read_or_its_fault_is_named(wack, tmp_path, content, 
 
 
 def test_a_run_exports_to_parquet_and_a_dataset(wack, toy_run, tmp_path):
-    expected = [row.model_dump(mode="json") for row in Labels.load(toy_run[0] / "labels.jsonl")]
+    expected = list(map(json.loads, (toy_run[0] / "labels.jsonl").read_text().splitlines()))
     for name, read in (("a.parquet", datasets.Dataset.from_parquet), ("b", datasets.load_from_disk)):
         assert wack("export", toy_run[0], tmp_path / name).exit_code == 0
         assert read(str(tmp_path / name)).to_list() == expected

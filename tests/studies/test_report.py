@@ -1,5 +1,7 @@
 """report.html in a real browser."""
 
+from dataclasses import replace
+
 import pytest
 
 from experiments.runs.pipeline import finish
@@ -11,7 +13,7 @@ HOSTILE = "</script><script>document.title='ran'</script><img src=x onerror=\"do
 @pytest.fixture(scope="module")
 def report(tmp_path_factory, page):
     rows = labelled("typos", knowledge=(" so",))
-    rows[1] = rows[1].model_copy(update={"question": HOSTILE, "generation": "<b>bold</b>"})
+    rows[1] = replace(rows[1], question=HOSTILE, generation="<b>bold</b>")
     folder = tmp_path_factory.mktemp("report") / "run"
     with plant_run(
         folder, rows, lambda own, at, n: {0: sign(own)} if (at, n) == ("post", 1) else {}, model="<i>m"

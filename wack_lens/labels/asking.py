@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 from wack_lens.engine.core import Engine
 from wack_lens.engine.decoding import Answer, Request
@@ -94,7 +96,7 @@ def judged(engine: Engine, row: LabelRow, answer: Answer, protocol: Protocol) ->
     """`row` with a greedy answer to its prompt. If the question is known, the answer decides its label."""
     text, tokens = spoken(engine, answer, protocol)
     matched = match(text, golds(row, protocol), protocol.match)
-    found = {
+    found: dict[str, Any] = {
         "generation": text,
         "tokens": tuple(tokens),
         "matched": matched,
@@ -104,7 +106,7 @@ def judged(engine: Engine, row: LabelRow, answer: Answer, protocol: Protocol) ->
         "first_logprob": answer.logprobs[0],
         "entropy": answer.entropies[0],
     }
-    return row.model_copy(update=found)
+    return replace(row, **found)
 
 
 def greedy_requests(engine: Engine, rows: Sequence[LabelRow], protocol: Protocol) -> list[Request]:
@@ -118,7 +120,7 @@ def answer_rows(engine: Engine, rows: Sequence[LabelRow], protocol: Protocol) ->
 
 def try_knowledge(engine: Engine, cases: Sequence[Case], protocol: Protocol, seed: int) -> list[LabelRow]:
     """Every row of the cases after the knowledge test. A known question is `correct` until it is asked."""
-    asked = [case.rows[0].model_copy(update={"prompt": case.prompt}) for case in cases]
+    asked = [replace(case.rows[0], prompt=case.prompt) for case in cases]
     requests = [
         Request(greedy.tokens, greedy.max_new, protocol.n_samples, protocol.temperature, f"{seed}:{row.id}")
         for row, greedy in zip(asked, greedy_requests(engine, asked, protocol), strict=True)
@@ -127,10 +129,8 @@ def try_knowledge(engine: Engine, cases: Sequence[Case], protocol: Protocol, see
     for case, answers in zip(cases, engine.generate(requests, whole_line=protocol.whole_line), strict=True):
         texts = tuple(spoken(engine, answer, protocol)[0] for answer in answers)
         hits = sum(match(text, golds(case.rows[0], protocol), protocol.match) is not None for text in texts)
-        label = "correct" if hits == len(texts) else "mixed" if hits else "hk_minus"
-        rows += [
-            row.model_copy(update={"knowledge": texts, "hits": hits, "label": label}) for row in case.rows
-        ]
+        label: Any = "correct" if hits == len(texts) else "mixed" if hits else "hk_minus"
+        rows += [replace(row, knowledge=texts, hits=hits, label=label) for row in case.rows]
     return rows
 
 

@@ -73,5 +73,5 @@ def build_cases(
 def reworded(row: LabelRow, setting: Setting, shots: Sequence[Shot]) -> LabelRow:
     """A row's question and shots under a setting that needs nothing else, not yet answered."""
     prompt = setting.prompt(Fields(row.question, [shots[index] for index in row.shots], []))
-    same = row.model_dump(include={"id", "question", "answers", "relation", "hits", "label", "shots", "chat"})
-    return LabelRow(**same, setting=setting.name, prompt=prompt)
+    same = ("id", "question", "answers", "relation", "hits", "label", "shots", "chat")
+    return LabelRow(**{name: getattr(row, name) for name in same}, setting=setting.name, prompt=prompt)

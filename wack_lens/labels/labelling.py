@@ -60,7 +60,7 @@ def label(
     cases = _admitted(workers, cases, protocol)
 
     def fingerprint() -> str:
-        asked = sorted(digest(case.prompt, [row.model_dump() for row in case.rows]) for case in cases)
+        asked = sorted(digest(case.prompt, repr(case.rows)) for case in cases)
         return digest(workers.identity, asdict(protocol), seed, asked)
 
     with _kept(path, fingerprint) as (rows, keep):

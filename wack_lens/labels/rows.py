@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, overload
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic.dataclasses import dataclass
 
 from wack_lens.errors import WackError
 from wack_lens.files import check_version, committed
@@ -21,10 +22,10 @@ LABELS = ("correct", "hk_plus", "hk_minus", "mixed")
 MAX_LINE_CHARACTERS = 2**24
 
 
-class LabelRow(BaseModel):
+# With slots, a row takes a tenth of the memory that a pydantic model would.
+@dataclass(frozen=True, slots=True, kw_only=True, config=ConfigDict(allow_inf_nan=False))
+class LabelRow:
     """One question under one setting. docs/formats.md describes the fields."""
-
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     id: str
     question: str
@@ -50,6 +51,9 @@ class LabelRow(BaseModel):
     @property
     def known(self) -> bool:
         return self.label in ("correct", "hk_plus")
+
+
+_ROW = TypeAdapter(LabelRow)
 
 
 class Labels(Sequence[LabelRow]):
@@ -98,11 +102,11 @@ class Labels(Sequence[LabelRow]):
         """The rows as a Hugging Face dataset; its `to_parquet` and `to_pandas` go on from there."""
         import datasets
 
-        return datasets.Dataset.from_list([row.model_dump(mode="json") for row in self._rows])
+        return datasets.Dataset.from_list([_ROW.dump_python(row, mode="json") for row in self._rows])
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        with committed(Path(path)) as draft, draft.open("w", encoding="utf-8", newline="\n") as file:
-            file.writelines(row.model_dump_json() + "\n" for row in self._rows)
+        with committed(Path(path)) as draft, draft.open("wb") as file:
+            file.writelines(_ROW.dump_json(row) + b"\n" for row in self._rows)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Labels:
@@ -127,7 +131,7 @@ def _read(path: Path) -> Iterator[LabelRow]:
                 if line.strip():
                     version = _Versioned.model_validate_json(line).format_version
                     check_version(version, FORMAT_VERSION, f"{path}, line {number},")
-                    yield LabelRow.model_validate_json(line)
+                    yield _ROW.validate_json(line)
         except ValidationError as error:
             fault = error.errors()[0]
             where = "".join(f"{part}: " for part in fault["loc"][:1])

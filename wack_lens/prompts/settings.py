@@ -104,8 +104,8 @@ def as_settings(settings: SettingLike | Iterable[SettingLike] | None) -> list[Se
     given = [settings] if isinstance(settings, Setting | str | os.PathLike) else settings
     found: dict[str, Setting] = {}
     for setting in map(_resolve, given):
-        taken = {**BUILT_IN, **found, NEUTRAL.name: NEUTRAL}.get(setting.name, setting)
-        if taken != setting:
+        taken = {**BUILT_IN, **found, NEUTRAL.name: NEUTRAL, KNOWLEDGE.name: KNOWLEDGE}
+        if taken.get(setting.name, setting) != setting:
             raise WackError(f"The setting name {setting.name!r} is taken; give yours another.")
         found[setting.name] = setting
     found.pop(NEUTRAL.name, None)  # it always runs
