@@ -125,6 +125,7 @@ def test_own_setting_and_shots_from_files(tmp_path):
         ("mine", "{question} answer: ", "white space"),
         ("mine", "{question", "broken"),
         ("typos", "{question}", "taken"),
+        ("knowledge", "{question}", "taken"),
     ],
 )
 def test_a_bad_setting_is_named(name, template, said):
