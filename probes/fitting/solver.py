@@ -1,8 +1,8 @@
 """Minimises |w|^2 / 2 + C * loss for many problems on the same rows.
 
 Preconditioned conjugate gradients. An iteration reads the rows twice, however many seeds, tasks and
-classes share them. Activations have a few huge directions, which the preconditioner flattens, so a few
-dozen iterations suffice: less work than building one Gram matrix, and it also serves millions of rows.
+classes share them. Activations have a few huge directions, which the preconditioner flattens, so at
+the paper's size a whole fit takes about as long as its Gram matrix alone would. It also serves more rows.
 """
 
 import warnings
