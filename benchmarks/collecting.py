@@ -52,7 +52,7 @@ def run(
     for protocol in (Protocol.paper(), Protocol.default()):
         engine = Engine(model)
         names = engine.adapter.hook_names(DEFAULT_HOOKS, None)
-        prompts = [case.rows[0].prompt for case in one_batch(engine, questions, protocol, 300 * scale)]
+        prompts = [case.rows[0].prompt for case in one_batch(engine, questions, protocol, 120 * scale)]
         few, some = (typical(prompts, size * scale, str, engine) for size in (6, 15))
 
         def unstored(engine: Engine = engine, prompts: list[str] = prompts, names: list[str] = names) -> None:

@@ -19,7 +19,7 @@ from wack_lens.questions import load_questions
 # Distinct tokens, counted on runs of TriviaQA; the share of known questions is assumed.
 QUESTION_TOKENS, TEST_TOKENS, ANSWER_TOKENS, KNOWN = 20, 20, 5, 0.5
 MITIGATION_TOKENS = 300  # for each sampled question and setting, over all trials and directions
-EFFICIENCY = 0.55  # the share of the matmul rate that labelling reaches
+EFFICIENCY = 0.5  # the share of the matmul rate that labelling reaches
 
 
 def matmul_rate(device: str, dtype: torch.dtype) -> float:
