@@ -11,7 +11,7 @@ from experiments.report.terminal import say, show_files
 from experiments.runs.compute import Compute
 from experiments.runs.record import DEFAULT_MODEL
 from probes.spans.detector import FILE, SpanDetector, model_of
-from probes.spans.evaluation import DETECTOR, make_folds, predict, score_methods
+from probes.spans.evaluation import DETECTOR, check_splits, make_folds, predict, score_methods
 from probes.spans.holding_out import hold_out
 from probes.spans.reading import check_layers, read_groups
 from probes.spans.training import check_types
@@ -79,6 +79,8 @@ def evaluate(
 ) -> None:
     samples, taxonomy = request.read()
     out, seed = request.out, request.seed
+    if folds is None:
+        check_splits(samples, training=saved is None)
     with locked(out / FILE):
         detector = _load(compute, saved, request.model) if saved else None
         workers = detector.workers if detector else request.load(compute)

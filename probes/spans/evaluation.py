@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from probes.spans.baselines import baselines, commonest_category
-from probes.spans.reading import Reading
+from probes.spans.reading import Reading, source_of
 from probes.spans.training import Fit, deal, fit, split_validation
 from probes.sweeps.metrics import interval, resample_weights
-from taxonomy import Span, score
+from taxonomy import Sample, Span, score
 from wack_lens.errors import WackError
 from wack_lens.progress import bar
 
@@ -24,19 +24,26 @@ UNTYPED = "detector, commonest category"
 LEVELS = ("example", "span", "typed")
 
 
+def check_splits(samples: Sequence[Sample], training: bool) -> None:
+    """Whether the samples' own splits can be scored. It needs no model, so it comes before the reading."""
+    tested = {source_of(sample) for sample in samples if sample.split == "test"}
+    rest = {source_of(sample) for sample in samples if sample.split != "test"}
+    if not tested:
+        raise WackError("No sample is in the test split; add some, or cross-validate with --folds.")
+    if training and not rest:
+        raise WackError("Every sample is in the test split; add others, or use --folds or --detector.")
+    if shared := rest & tested:
+        raise WackError(
+            f"{len(shared)} source documents, such as {min(shared)!r}, are in both the test split and "
+            "another; split by document, or cross-validate with --folds."
+        )
+
+
 def make_folds(readings: Sequence[Reading], count: int | None, seed: int) -> list[Fold]:
     """`count` folds over the source documents; with None, the samples' own train and test splits."""
     if count is None:
         tested = [n for n, reading in enumerate(readings) if reading.sample.split == "test"]
-        if not tested:
-            raise WackError("No sample is in the test split; add some, or cross-validate with --folds.")
-        rest = [reading for reading in readings if reading.sample.split != "test"]
-        if shared := {r.source for r in rest} & {readings[n].source for n in tested}:
-            raise WackError(
-                f"{len(shared)} source documents, such as {min(shared)!r}, are in both the test split and "
-                "another; split by document, or cross-validate with --folds."
-            )
-        return [(rest, tested)]
+        return [([reading for reading in readings if reading.sample.split != "test"], tested)]
     hands = deal(readings, count, seed, "fold")
     pooled = [replace(r, sample=r.sample.model_copy(update={"split": "train"})) for r in readings]
     return [

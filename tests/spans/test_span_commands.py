@@ -33,6 +33,17 @@ def test_training_again_resumes_and_other_options_are_refused(wack, trained):
     assert (folder / "run" / "span_detector.safetensors").read_bytes() == before
 
 
+@pytest.mark.parametrize(
+    ("splits", "said"),
+    [(["test"], "Every sample is in"), (["train"], "No sample is in"), (["train", "test"], "in both")],
+)
+def test_splits_that_cannot_be_scored_are_refused_before_the_model_loads(wack, tmp_path, splits, said):
+    samples = [own.model_copy(update={"split": split}) for own in make_samples(4) for split in splits]
+    write_samples(samples, tmp_path / "samples")
+    flags = ["--data", tmp_path / "samples", "--model", tmp_path / "absent", "--out", tmp_path / "out"]
+    assert said in wack("spans", "evaluate", *flags).output
+
+
 def test_evaluate_agrees_with_detect_and_score(wack, trained):
     folder, flags = trained
     gold, spans = folder / "prose" / "test.jsonl", folder / "spans.jsonl"
