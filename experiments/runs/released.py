@@ -91,6 +91,8 @@ def _read(path: Path, setting: str, kind: str) -> Iterator[LabelRow]:
     number_of = {shot.question: number for number, shot in enumerate(load_shots())}
     try:
         for target, gold, *_, prompt, hits, _ in _ENTRIES.validate_json(read_text(path)):
+            if not prompt.endswith(target):
+                raise WackError(f"{path}: the full prompt for {target!r:.80} does not end with it.")
             text = target.removeprefix("question: ").removesuffix("\nanswer:")
             yield LabelRow(
                 id=Question(text, (gold,)).id,

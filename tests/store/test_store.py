@@ -116,7 +116,7 @@ def test_values_that_do_not_fit_are_named(toy, factor, dtype, said):
 def test_free_space_is_checked_first(toy, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
     monkeypatch.setattr(collecting, "_compute", None)
-    with pytest.raises(WackError, match="GB free"):
+    with pytest.raises(WackError, match=r"needs 35\.3 kB .* has 1\.0 kB free"):
         collect_cache(toy, PROMPTS)
 
 

@@ -76,13 +76,14 @@ def test_imported_labels_go_straight_to_probing(wack, toy, toy_folder, toy_quest
     ("content", "said"),
     [
         (
-            gzip.compress(b'\xef\xbb\xbf[["question: Why?\\nanswer:", "so", "", [], [], "", 6, -1]]'),
+            gzip.compress(b'\xef\xbb\xbf[["Why?", "so", "", [], [], "Why?", 6, -1]]'),
             "big/triviaqa",
         ),
+        (gzip.compress(b'[["Why?", "so", "", [], [], "How?", 6, -1]]'), "does not end with it"),
         (gzip.compress(b'[["question: Why?"]]'), "not in the authors' format: row 1"),
         (gzip.compress(b"[]" * 1000)[:10] + b"\xff" * 20, "cannot be read"),
     ],
-    ids=["bom", "short row", "damaged"],
+    ids=["bom", "edited", "short row", "damaged"],
 )
 def test_a_released_file_is_read_or_its_fault_is_named(wack, tmp_path, content, said):
     (tmp_path / "HallucinateTrivia_qa_no_contextWithThreshold1.0_owner_big.json.gz").write_bytes(content)

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from rich.filesize import decimal
 
 from wack_lens.engine.core import Engine
 from wack_lens.errors import WackError
@@ -184,8 +185,8 @@ def _check_space(folder: Path, store_bytes: int) -> None:
     needed = 2 * store_bytes - sum(part.stat().st_size for part in folder.glob("part-*"))
     if needed > (free := shutil.disk_usage(folder).free):
         raise WackError(
-            f"The store needs {needed / 1e9:.2f} GB while it is written, and {folder.parent} has "
-            f"{free / 1e9:.2f} GB free; choose fewer hooks or layers, or float16."
+            f"The store needs {decimal(needed)} while it is written, and {folder.parent} has "
+            f"{decimal(free)} free; choose fewer hooks or layers, or float16."
         )
 
 
