@@ -98,11 +98,8 @@ def run(
     name: str, model: Any, plain: Any, questions: Sequence[Question], scale: int, repeats: int
 ) -> Iterator[Line]:
     for protocol in (Protocol.paper(), Protocol.default()):
-        with torch.no_grad(), ExitStack() as stack:
-            engine = Engine(model)
-            yield from _compare(
-                f"{name}, {protocol.name}", engine, plain, questions, protocol, scale, repeats, stack
-            )
+        title = f"{name}, {protocol.name}"
+        yield from _compare(title, Engine(model), plain, questions, protocol, scale, repeats)
 
 
 def _compare(
@@ -113,7 +110,6 @@ def _compare(
     protocol: Protocol,
     scale: int,
     repeats: int,
-    stack: ExitStack,
 ) -> Iterator[Line]:
     cases = one_batch(engine, questions, protocol, 160 * scale)
     by_id = {question.id: question for question in questions}
@@ -136,16 +132,22 @@ def _compare(
         "authors": (partial(generate, few, 1), len(few)),
         "careful": (partial(generate, some, batch), len(some)),
     }
-    if llama_cpp.can_run(plain):
-        served, run_of = stack.enter_context(llama_cpp.serving(plain, engine, protocol)), cases[: 24 * scale]
-        expected = engine.generate(
-            greedy_requests(engine, [case.rows[0] for case in cases[-12:]], protocol),
-            whole_line=protocol.whole_line,
-        )
-        same = [own[0].tokens == theirs for own, theirs in zip(expected, served(cases[-12:]), strict=True)]
-        assert np.mean(same) > 0.8, "llama.cpp answers otherwise, so it is not doing the same work"
-        contenders["llama.cpp"] = partial(served, run_of), len(run_of)
-    rates = race(contenders, repeats)
+    with torch.no_grad(), ExitStack() as stack:
+        if llama_cpp.can_run(plain):
+            served, run_of = (
+                stack.enter_context(llama_cpp.serving(plain, engine, protocol)),
+                cases[: 24 * scale],
+            )
+            expected = engine.generate(
+                greedy_requests(engine, [case.rows[0] for case in cases[-12:]], protocol),
+                whole_line=protocol.whole_line,
+            )
+            same = [
+                own[0].tokens == theirs for own, theirs in zip(expected, served(cases[-12:]), strict=True)
+            ]
+            assert np.mean(same) > 0.8, "llama.cpp answers otherwise, so it is not doing the same work"
+            contenders["llama.cpp"] = partial(served, run_of), len(run_of)
+        rates = race(contenders, repeats)
 
     own = rates["ours"]
     yield speed_up("label", title, "the authors' loop", own, rates["authors"], "25×")

@@ -18,7 +18,7 @@ import torch
 
 from wack_lens import Protocol
 from wack_lens.engine.core import Engine
-from wack_lens.labels.asking import answer_room, greedy_requests
+from wack_lens.labels.asking import answer_room, encode
 from wack_lens.labels.cases import Case
 
 SLOTS = 12  # questions that the server decodes together
@@ -97,7 +97,7 @@ def _label(
     rows = [case.rows[0] for case in cases]
     rooms = answer_room(engine, rows, protocol)
     knowledge = engine.tokens.encode([case.prompt for case in cases])
-    setting = [request.tokens for request in greedy_requests(engine, rows, protocol)]
+    setting = encode(engine, rows)
     common = {"samplers": ["temperature"], "stop": ["\n"] * protocol.whole_line, "return_tokens": True}
 
     def complete(slot: int, prompt: list[int], room: int, temperature: float) -> list[int]:

@@ -13,6 +13,7 @@ from benchmarks.timing import Line, race, speed_up
 from probes.fitting.linear import Fitter, Problem, unit_rows
 from probes.sweeps.splits import split_rows
 from wack_lens import Protocol, Question, collect_cache, load_model
+from wack_lens.models.loading import choose_device
 
 ROWS, WIDTH, HOOK_POINTS, LAYERS = 3000, 4096, 96, 4
 
@@ -42,7 +43,7 @@ def run(questions: Sequence[Question], repeats: int) -> Iterator[Line]:
     ids = list(map(str, range(len(y))))
     splits = [split_rows(y.tolist(), ids, [""] * len(y), Protocol.paper(), seed) for seed in range(3)]
     problems = [Problem(split.train, y[split.train], 3) for split in splits]
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = choose_device(None)
     accuracy: dict[str, list[float]] = {}
 
     def ours() -> None:

@@ -77,8 +77,8 @@ class Trials:
             log.info("Choosing how to steer under %s", setting)
             options = candidates(run.store(setting), probed(run, setting), run.seed)
             tried = self.ask_known(setting, "validation", options)
-            both = np.array([gains(tried, outcomes(tried, gate)[:, 1:]) for gate in GATES])
-            best, behind = np.unravel_index(both.T.argmax(), both.T.shape)
+            gained = np.array([gains(tried, outcomes(tried, gate)[:, 1:]) for gate in GATES])
+            best, behind = np.unravel_index(gained.T.argmax(), gained.T.shape)
             chosen, gate = options[best], list(GATES)[behind]
             tested = self.ask_known(setting, "test", [chosen, *self.randoms(chosen)])
             weights = resample_weights(list(tested["id"]), run.seed)
@@ -88,7 +88,7 @@ class Trials:
                 "model": run.record["model"],
                 "setting": setting,
                 "gate": gate,
-                "gain": float(both.max()),
+                "gain": float(gained.max()),
                 "lead": lead.tolist(),
                 "helps": bool(lead[0] > 0 and interval(drawn[:, 0])[0] > 0),
             }
@@ -123,7 +123,7 @@ class Trials:
         """
         probes, variants = {"pooled": self.probes[f"{POOLED}/pre"]}, [self.best_steering]
         if setting != PLAIN:
-            probes |= {at: self.probes[f"{setting}/{at}"] for at in ("pre", "post")[: 1 + in_full]}
+            probes |= {at: probe for at, probe in self.gates(setting).items() if in_full or at == "pre"}
             variants += [self.steering(setting)] * (self.steering(setting) is not self.best_steering)
         return self.ask(self.rows(setting, side), variants, probes, 5 * in_full)
 

@@ -90,7 +90,7 @@ def _import_run(model: str, dataset: str, files: dict[tuple[str, str], Path], ou
 def _read(path: Path, setting: str, kind: str) -> Iterator[LabelRow]:
     number_of = {shot.question: number for number, shot in enumerate(load_shots())}
     try:
-        for target, gold, *_, prompt, hits, _ in _ENTRIES.validate_json(read_text(path)):
+        for target, gold, *_, prompt, hits, _ in _ENTRIES.validate_json(read_text(path, by_line=False)):
             if not prompt.endswith(target):
                 raise WackError(f"{path}: the full prompt for {target!r:.80} does not end with it.")
             text = target.removeprefix("question: ").removesuffix("\nanswer:")

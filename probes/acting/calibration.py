@@ -72,14 +72,14 @@ def fit_detectors(
 
     best: dict[str, tuple[float, Probe]] = {}
     index = {at: {name: store_index(stores[name], own, at) for name, own in rows.items()} for at in POSITIONS}
-    hook_names = stores[next(iter(rows))].hook_names
+    hook_names, place = stores[next(iter(rows))].hook_names, choose_device(device)
     with bar("Calibrating", len(hook_names), "steps", progress) as shown:
         for hook_name in hook_names:
             for position in POSITIONS:
                 states = torch.cat(
                     [stores[name].read(hook_name, own) for name, own in index[position].items()]
                 )
-                fits = _fit(unit_rows(states), list(subsets.values()), choose_device(device))
+                fits = _fit(unit_rows(states), list(subsets.values()), place)
                 for name, (loss, w, b) in zip(subsets, fits, strict=True):
                     key = f"{name}/{position}"
                     if key not in best or loss < best[key][0]:

@@ -77,12 +77,9 @@ def gather(
     if block == WORDS:
         return torch.from_numpy(np.concatenate([reading.words.features[own] for reading, own in pairs]))
     rows = np.concatenate([reading.likeliest[own] for reading, own in pairs])
-    stores = list(
-        {id(reading.store): reading.store for reading in readings if reading.store is not None}.values()
-    )
-    home = np.repeat(
-        [list(map(id, stores)).index(id(r.store)) for r in readings], [own.sum() for _, own in pairs]
-    )
+    stores = [store for store in dict.fromkeys(reading.store for reading in readings) if store is not None]
+    number_of: dict[Store | None, int] = {store: at for at, store in enumerate(stores)}
+    home = np.repeat([number_of[reading.store] for reading in readings], [own.sum() for own in chosen])
     found = torch.cat([_features(store, block, rows[home == at]) for at, store in enumerate(stores)])
     return found[np.argsort(np.argsort(home, kind="stable"))]
 

@@ -22,7 +22,7 @@ LABELS = ("correct", "hk_plus", "hk_minus", "mixed")
 MAX_LINE_CHARACTERS = 2**24
 
 
-# With slots, a row takes a tenth of the memory that a pydantic model would.
+# Slots, since a run holds every row in memory and a pydantic model keeps a dict and a set for each.
 @dataclass(frozen=True, slots=True, kw_only=True, config=ConfigDict(allow_inf_nan=False))
 class LabelRow:
     """One question under one setting. docs/formats.md describes the fields."""

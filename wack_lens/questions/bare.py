@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from wack_lens.errors import WackError
-from wack_lens.questions.tables import read_rows, read_text_lines
+from wack_lens.questions.tables import read_rows, read_text
 
 
 def read_bare_questions(path: Path) -> list[str]:
     """The lines of a .txt file, or the `question` column of any other."""
     if path.suffix.lower() == ".txt":
-        if not (lines := read_text_lines(path)):
+        lines = [line.strip() for line in read_text(path, by_line=True).split("\n") if line.strip()]
+        if not lines:
             raise WackError(f"{path} has no questions.")
         return lines
     rows = read_rows(path, ["question"])

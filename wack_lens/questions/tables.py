@@ -47,16 +47,10 @@ def read_rows(path: str | os.PathLike[str], required: Sequence[str]) -> list[tup
     return [(number, absent | row) for number, row in table.rows]
 
 
-def read_text_lines(path: Path) -> list[str]:
-    """The lines that are not blank, trimmed."""
+def read_text(path: Path, *, by_line: bool) -> str:
+    """The whole text, within the limit on a file's size and, if `by_line`, those on its lines."""
     with _reading(path), _open(path) as file:
-        _check_size(file, by_line=True)
-        return [line.strip() for line in _text(file).split("\n") if line.strip()]
-
-
-def read_text(path: Path) -> str:
-    with _reading(path), _open(path) as file:
-        _check_size(file, by_line=False)
+        _check_size(file, by_line)
         return _text(file)
 
 
