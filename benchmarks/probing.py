@@ -13,7 +13,7 @@ from benchmarks.timing import Line, race, speed_up
 from probes.fitting.linear import Fitter, Problem, unit_rows
 from probes.sweeps.splits import split_rows
 from wack_lens import Protocol, Question, collect_cache, load_model
-from wack_lens.models.loading import choose_device
+from wack_lens.models.devices import choose_device
 
 ROWS, WIDTH, HOOK_POINTS, LAYERS = 3000, 4096, 96, 4
 

@@ -13,7 +13,7 @@ from experiments.studies.names import NEED_GENERATOR
 from experiments.studies.plan import Plan
 from experiments.studies.study import SAMPLES
 from wack_lens.errors import WackError
-from wack_lens.models.loading import choose_device, choose_dtype, explain
+from wack_lens.models.devices import choose_device, choose_dtype, explain
 from wack_lens.questions import load_questions
 
 # Distinct tokens, counted on runs of TriviaQA; the share of known questions is assumed.

@@ -17,7 +17,7 @@ from probes.fitting.saving import Probe
 from probes.sweeps.wack_labels import POSITIONS, rows_to_probe, store_index
 from wack_lens.labels.rows import Labels
 from wack_lens.labels.selection import CLASSES
-from wack_lens.models.loading import choose_device
+from wack_lens.models.devices import choose_device
 from wack_lens.progress import bar
 from wack_lens.protocol import Protocol
 from wack_lens.store.reading import Store

@@ -17,7 +17,7 @@ from taxonomy import Sample, Span, Taxonomy, TaxonomyError
 from wack_lens.engine.tracing import ATTENTION, LIKELIHOOD
 from wack_lens.errors import WackError
 from wack_lens.hashing import shuffled
-from wack_lens.models.loading import choose_device
+from wack_lens.models.devices import choose_device
 
 Pair = tuple[str, str | None]
 Features = Callable[[str], Float[Tensor, "part word feature"]]

@@ -17,7 +17,7 @@ from probes.sweeps.scoring import choose, table_lines
 from probes.sweeps.splits import Split
 from probes.sweeps.tasks import Rows, Task
 from wack_lens.errors import WackError
-from wack_lens.models.loading import choose_device
+from wack_lens.models.devices import choose_device
 from wack_lens.progress import bar
 from wack_lens.protocol import Protocol
 

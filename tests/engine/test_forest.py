@@ -40,4 +40,7 @@ def test_a_variant_shares_all_but_the_last_token():
     forest = Forest()
     plain, steered = forest.insert([5, 6, 7]), forest.insert([5, 6, 7], {2: 1})
     assert plain[:2] == steered[:2]
-    assert (forest.variant[plain[2]], forest.variant[steered[2]]) == (0, 1)
+    assert forest.marks == {steered[2]: 1}
+    forest.prune(3)
+    assert (len(forest), forest.marks) == (3, {})
+    assert forest.insert([5, 6, 7], {2: 2}) == steered

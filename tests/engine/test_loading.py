@@ -1,5 +1,6 @@
 import httpx
 import pytest
+import torch
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
 from wack_lens import WackError, collect_cache, load_model
@@ -18,15 +19,15 @@ def test_the_hubs_refusals_become_one_sentence(monkeypatch, cause, said):
         load_model("owner/model")
 
 
-def test_bad_arguments_are_named(tmp_path, plain_gpt2):
+def test_bad_arguments_are_named(tmp_path):
     with pytest.raises(WackError, match="Cannot load model"):
         load_model(tmp_path)
     with pytest.raises(WackError, match="device 'gpu'"):
         load_model("gpt2", device="gpu")
     with pytest.raises(WackError, match="dtype 'int4'"):
         load_model("gpt2", dtype="int4")
-    with pytest.raises(WackError, match="not GPT2LMHeadModel"):
-        collect_cache(plain_gpt2, ["Hi"])
+    with pytest.raises(WackError, match="not Linear"):
+        collect_cache(torch.nn.Linear(1, 1), ["Hi"])
 
 
 def test_bos_is_the_models_own(tiny):

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-import psutil
-import torch
-
 from wack_lens.models.adapter import Adapter
+from wack_lens.models.devices import free_bytes
 
 # Past these, larger batches stop being faster: (tokens in a pass, tokens whose keys are held).
 CPU_LIMITS = (768, 12_288)
@@ -26,24 +24,12 @@ def choose_budget(adapter: Adapter, batch_tokens: int | None) -> Budget:
     if batch_tokens is not None:
         return Budget(batch_tokens, 16 * batch_tokens)
     cfg, size = adapter.cfg, adapter.dtype.itemsize
-    gpus = {weight.device for weight in adapter.model.parameters() if weight.is_cuda}
-    free = min(map(_free_on_gpu, gpus)) if gpus else psutil.virtual_memory().available
+    gpus = {weight.device for weight in adapter.model.parameters() if not weight.is_cpu}
+    free = min(map(free_bytes, gpus or {adapter.device}))
     key_heads = getattr(cfg, "n_key_value_heads", None) or cfg.n_heads
     key_bytes = 2 * cfg.n_layers * key_heads * cfg.d_head * size
-    pass_bytes = size * (2 * cfg.d_vocab + 32 * cfg.d_model) + 12 * 512 * cfg.n_heads
+    pass_bytes = 8 * cfg.d_vocab + 32 * size * cfg.d_model + 12 * 512 * cfg.n_heads
     per_pass, per_wave = GPU_LIMITS if gpus else CPU_LIMITS
     return Budget(
         max(1, min(per_pass, free // 4 // pass_bytes)), max(1, min(per_wave, free // 4 // max(1, key_bytes)))
-    )
-
-
-def _free_on_gpu(device: torch.device) -> int:
-    idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return torch.cuda.mem_get_info(device)[0] + idle
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    text = str(error)
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
-        "can't allocate memory" in text or "out of memory" in text
     )

@@ -1,4 +1,4 @@
-"""Reading activations and log-probabilities at chosen positions of known sequences."""
+"""Reading activations at chosen positions of known sequences."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,8 +9,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from wack_lens.engine.edits import Edits, by_position
 from wack_lens.engine.forest import NONE
-from wack_lens.engine.forward import by_position, check_finite, locate, logits_at, run_pass
+from wack_lens.engine.forward import locate, run_pass
 from wack_lens.engine.passes import Pass, Path
 from wack_lens.errors import WackError
 from wack_lens.models.adapter import Adapter
@@ -29,10 +30,11 @@ def capture(
     prompts: Sequence[Sequence[int]],
     picks: Sequence[Picks],
     names: Sequence[str],
+    edits: Sequence[Edits],
 ) -> dict[str, Float[Tensor, "row ..."]]:
     """One float32 row per pick at each hook point. Only those rows outlive the hook."""
-    lines = [path.forest.insert(prompt) for prompt in prompts]
-    picked = [[line[index] for index in pick] for line, own in zip(lines, picks, strict=True) for pick in own]
+    lines = list(map(path.forest.insert, prompts, edits))
+    picked = [[line[index] for index in pick] for line, rows in zip(lines, picks, strict=True) for pick in rows]
     row = np.repeat(np.arange(len(picked)), [len(nodes) for nodes in picked])
     node = np.concatenate(picked)
     weight = (1 / np.bincount(row)[row]).astype(np.float32)
@@ -46,7 +48,7 @@ def capture(
         if has_key_axis(name):
             chosen = _by_key_position(value, places, torch.from_numpy(depth[step.keys]), int(depth.max()) + 1)
         else:
-            chosen = by_position(name, value, step)[places].float()
+            chosen = by_position(name, value, step.nodes.shape)[places].float()
         if name not in found:
             found[name] = chosen.new_zeros(len(picked), *chosen.shape[1:])
         found[name].index_add_(0, rows, chosen * weights.view(-1, *[1] * (chosen.ndim - 1)))
@@ -77,30 +79,3 @@ def _by_key_position(
     chosen = torch.where(chosen <= torch.finfo(value.dtype).min / 2, 0, chosen).float()
     index = key_depth.to(value.device)[batch, None].expand_as(chosen)
     return chosen.new_zeros(*chosen.shape[:2], width).scatter_add_(-1, index, chosen)
-
-
-def score(
-    adapter: Adapter,
-    path: Path,
-    sequences: Sequence[Sequence[int]],
-    starts: Sequence[int],
-) -> list[list[float]]:
-    """The log-probability of each sequence's tokens from its start on, teacher-forced."""
-    lines = [path.forest.insert(sequence[:-1]) for sequence in sequences]
-    pairs = [
-        list(zip(line[start - 1 :], sequence[start:], strict=True))
-        for line, sequence, start in zip(lines, sequences, starts, strict=True)
-    ]
-    following: dict[int, set[int]] = {}
-    for node, token in (pair for own in pairs for pair in own):
-        following.setdefault(node, set()).add(token)
-    found: dict[tuple[int, int], float] = {}
-    tips = list(dict.fromkeys(line[-1] for line in lines))
-    for nodes, logits in logits_at(adapter, path, tips, list(following)):
-        asked = [(row, token) for row, node in enumerate(nodes) for token in following[node]]
-        rows, tokens = torch.tensor(asked, device=logits.device).T
-        totals = torch.cat([part.float().logsumexp(-1) for part in logits.split(64)])
-        values = (logits[rows, tokens].float() - totals[rows]).tolist()
-        check_finite(values)
-        found.update({(nodes[row], token): value for (row, token), value in zip(asked, values, strict=True)})
-    return [[found[pair] for pair in own] for own in pairs]

@@ -1,17 +1,21 @@
 """Which path is right for a model: its config first, then a trial against one prompt at a time."""
 
+import warnings
 from weakref import WeakKeyDictionary
 
-import torch
-from torch import Tensor
-
-from wack_lens.engine.budget import is_out_of_memory
-from wack_lens.engine.forward import logits_at
-from wack_lens.engine.passes import KeyPool, Packed, Padded, Path, Single
+from wack_lens.engine.passes import KeyPool, Packed, Padded
+from wack_lens.engine.trial import agrees
+from wack_lens.errors import WackError
 from wack_lens.models.adapter import Adapter
+from wack_lens.models.devices import is_out_of_memory
 
-_TRIAL = [[11, 5, 9, 14, 3, 8, 2], [11, 5, 9, 7, 12], [6, 13]]
-_verdicts: WeakKeyDictionary[object, dict[str, bool]] = WeakKeyDictionary()
+# Labelling SmolLM2-135M on a CPU, against the packed path.
+COSTS = {"padded": "about 5 times", "unpadded": "about 20 times", "single": "about 100 times"}
+_verdicts: WeakKeyDictionary[object, dict[tuple, bool]] = WeakKeyDictionary()
+
+
+def slow_path_note(name: str, why: str) -> str:
+    return f"The model runs on the {name} path, which takes {COSTS[name]} as long as the packed one: {why}."
 
 
 class Choice:
@@ -25,41 +29,39 @@ class Choice:
         if adapter.length_switch is not None and longest > adapter.length_switch:
             return "single", "its rotary frequencies depend on the longest prompt of a batch"
         if hooked:  # no trial can show that a hook never reads a position by its index
-            return (
-                "single" if adapter.is_stateful else "unpadded",
-                "your hooks expect a prompt's own positions",
-            )
+            name = "single" if adapter.is_stateful else "unpadded"
+            return name, "your hooks expect a prompt's own positions, which an Intervention would not"
         if adapter.tree_obstacle:
             why = adapter.tree_obstacle
         elif longest > adapter.tree_reach:
             why = f"prompts are longer than its attention window of {adapter.tree_reach}"
-        elif not self._passes_trial("packed"):
-            why = "packed trial prompts gave other logits"
-        else:
+        elif self._passes_trial("packed") or self._passes_unfused():
             return "packed", "shared prefixes under a tree mask"
+        else:
+            why = "packed trial prompts gave other logits"
         if self._passes_trial("padded"):
             return "padded", why
         return "single", "batched trial prompts gave other logits"
 
-    def _passes_trial(self, name: str) -> bool:
-        if name not in self._agrees:
-            adapter = self._adapter
-            expected = self._trial(Single())
-            try:
-                found = self._trial(Packed(adapter, KeyPool(), 64) if name == "packed" else Padded(adapter))
-                error = float(((found - expected).norm(dim=-1) / expected.norm(dim=-1)).max())
-                self._agrees[name] = error < max(2e-4, 12 * torch.finfo(adapter.dtype).eps)
-            except Exception as failure:  # an architecture can reject a mask or a cache in any way
-                if is_out_of_memory(failure):
-                    raise
-                self._agrees[name] = False
-        return self._agrees[name]
+    def _passes_unfused(self) -> bool:
+        kernels = self._adapter.kernels
+        if not (kernels and kernels.blocks):
+            return False
+        kernels.drop_blocks()
+        if passed := self._passes_trial("packed"):
+            warnings.warn("Fused blocks gave other logits, so the model runs without them.", stacklevel=2)
+        return passed
 
-    def _trial(self, path: Path) -> Tensor:
-        """Centred logits after each trial prompt, and after one more token on two branches."""
-        tips = [path.forest.insert(prompt)[-1] for prompt in _TRIAL]
-        found = [logits for _, logits in logits_at(self._adapter, path, tips, tips)]
-        tips = [path.forest.grow(tips[1], 4), path.forest.grow(tips[1], 10)]
-        found += [logits for _, logits in logits_at(self._adapter, path, tips, tips)]
-        logits = torch.cat(found).float()
-        return logits - logits.mean(-1, keepdim=True)
+    def _passes_trial(self, name: str) -> bool:
+        adapter = self._adapter
+        key = (name, adapter.dtype, adapter.device, bool(adapter.kernels and adapter.kernels.blocks))
+        if key not in self._agrees:
+            paths = {"packed": lambda: Packed(adapter, KeyPool(), 64), "padded": lambda: Padded(adapter)}
+            try:
+                with adapter.lock:
+                    self._agrees[key] = agrees(adapter, paths[name])
+            except Exception as failure:  # an architecture can reject a mask or a cache in any way
+                if is_out_of_memory(failure) or isinstance(failure, WackError):
+                    raise
+                self._agrees[key] = False
+        return self._agrees[key]

@@ -1,29 +1,47 @@
 """The engine: cuts work into waves that fit, runs each on the right path, and restores the order."""
 
 import logging
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
-from typing import Any, TypeVar
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from wack_lens.engine.budget import choose_budget, is_out_of_memory
-from wack_lens.engine.capture import Picks, capture, score
-from wack_lens.engine.choice import Choice
+from wack_lens.engine.budget import choose_budget
+from wack_lens.engine.capture import Picks, capture
+from wack_lens.engine.choice import Choice, slow_path_note
 from wack_lens.engine.decoding import Answer, Request, decode
+from wack_lens.engine.edits import Edits
 from wack_lens.engine.forest import padded_waves, tree_waves
-from wack_lens.engine.forward import Shifts
+from wack_lens.engine.lines import Ending
 from wack_lens.engine.passes import KeyPool, Packed, Padded, Path, Single
+from wack_lens.engine.scoring import can_resume, score, score_downstream
 from wack_lens.engine.tracing import Bounds, trace
 from wack_lens.errors import WackError
 from wack_lens.models.adapter import Adapter
+from wack_lens.models.devices import is_out_of_memory
 
 T = TypeVar("T")
 log = logging.getLogger("wack_lens")
+
+
+class Growth(NamedTuple):
+    """What a prompt may add to a wave beyond its plain tokens."""
+
+    max_new: int = 0
+    spare: int = 0  # blank tokens before an answer
+    answers: int = 1
+    edited: int = 0  # tokens that its edits keep it from sharing
+
+    @property
+    def nodes(self) -> int:
+        """A guess: answers take a part of their room, and many samples share a branch."""
+        return self.edited + self.max_new * 2 // 5 * (self.answers + 1) // 2
 
 
 class Engine:
@@ -34,9 +52,10 @@ class Engine:
         self.tokens = self.adapter.tokens
         self.budget = choose_budget(self.adapter, batch_tokens)
         self.choice = Choice(self.adapter)
+        self.ending: Callable[[bool, bool], Ending] = cache(partial(Ending, self.tokens))
         self.tokens_computed = 0  # distinct tokens, for benchmarks
+        self.paths: dict[str, str] = {}  # those taken so far, each with its reason
         self._pool = KeyPool()
-        self._announced: set[str] = set()
 
     def check(self, tokens: Sequence[int], what: str, room: int = 0) -> None:
         """Refuses what the model cannot take whole: we never truncate."""
@@ -50,48 +69,76 @@ class Engine:
             raise WackError(f"{what} has a token id outside the model's 0 to {cfg.d_vocab - 1:,}.")
 
     def generate(
-        self,
-        requests: Sequence[Request],
-        *,
-        whole_line: bool,
-        shifts: Shifts | None = None,
-        read: Sequence[str] = (),
+        self, requests: Sequence[Request], *, whole_line: bool, skip_blank: bool = True, read: Sequence[str] = ()
     ) -> list[list[Answer]]:
-        """For each request, the greedy answer and then the samples. `whole_line` stops at a newline.
+        """For each request, the greedy answer and then the samples. `Ending` says where they stop.
 
         `read` names hook points whose state at the prompt's last token comes with the answers.
         """
-
-        @cache
-        def stops(token: int) -> bool:
-            return token in self.tokens.ends or (whole_line and "\n" in self.tokens.decode([token]))
+        ending = self.ending(whole_line, skip_blank)
 
         def work(path: Path, wave: list[int]) -> list[list[Answer]]:
-            return decode(self.adapter, path, [requests[index] for index in wave], stops, shifts, read)
+            return decode(self.adapter, path, [requests[index] for index in wave], ending, read)
 
-        prompts = [request.tokens for request in requests]
-        growth = [(request.max_new, 1 + request.n_samples) for request in requests]
-        return _in_order(self._waves(prompts, growth, work))
+        growth = [
+            Growth(r.max_new, ending.spare_tokens, 1 + r.n_samples, _branch_length(r.tokens, r.edits))
+            for r in requests
+        ]
+        return _in_order(self._waves([request.tokens for request in requests], growth, work))
 
-    def score(self, sequences: Sequence[list[int]], starts: Sequence[int]) -> list[list[float]]:
+    def score(
+        self, sequences: Sequence[list[int]], starts: Sequence[int], edits: Sequence[Edits] | None = None
+    ) -> list[list[float]]:
         """The log-probability of each sequence's tokens from its start on."""
+        scored = list(zip(sequences, starts, edits or [{}] * len(sequences), strict=True))
 
         def work(path: Path, wave: list[int]) -> list[list[float]]:
-            return score(self.adapter, path, [sequences[i] for i in wave], [starts[i] for i in wave])
+            return score(self.adapter, path, [scored[index] for index in wave])
 
-        return _in_order(self._waves(sequences, [(0, 1)] * len(sequences), work))
+        growth = [Growth(edited=_branch_length(tokens, changes)) for tokens, _, changes in scored]
+        return _in_order(self._waves(sequences, growth, work))
+
+    def score_variants(
+        self, sequences: Sequence[list[int]], starts: Sequence[int], variants: Sequence[Sequence[Edits]]
+    ) -> list[list[list[float]]]:
+        """As `score`, under each of a sequence's `variants`, which edit tokens before its start."""
+        flat = [(number, edits) for number, listed in enumerate(variants) for edits in listed]
+
+        def work(path: Path, wave: list[int]) -> list[list[list[float]]]:
+            assert isinstance(path, Packed)
+            scored = [(sequences[n], starts[n], edits) for n in wave for edits in variants[n]]
+            found = iter(score_downstream(self.adapter, path, scored, self.budget.per_wave // 2 + 1))
+            return [[next(found) for _ in variants[n]] for n in wave]
+
+        with self.adapter.lock:
+            longest, hooked = max(map(len, sequences)), self.adapter.has_user_hooks
+            if self.choice.for_length(longest, hooked)[0] == "packed" and self._can_resume:
+                return _in_order(self._waves(sequences, [Growth(edited=len(s)) for s in sequences], work))
+        found = iter(self.score([sequences[n] for n, _ in flat], [starts[n] for n, _ in flat], [e for _, e in flat]))
+        return [[next(found) for _ in listed] for listed in variants]
+
+    @cached_property
+    def _can_resume(self) -> bool:
+        return can_resume(self.adapter)
 
     def capture(
-        self, prompts: Sequence[list[int]], picks: Sequence[Picks], names: Sequence[str]
+        self,
+        prompts: Sequence[list[int]],
+        picks: Sequence[Picks],
+        names: Sequence[str],
+        edits: Sequence[Edits] | None = None,
     ) -> dict[str, Float[Tensor, "row ..."]]:
         """Each hook point's rows, prompt by prompt and pick by pick."""
+        changes = edits or [{}] * len(prompts)
 
         def work(path: Path, wave: list[int]) -> dict[str, Tensor]:
-            return capture(self.adapter, path, [prompts[i] for i in wave], [picks[i] for i in wave], names)
+            tokens, rows, edited = ([column[index] for index in wave] for column in (prompts, picks, changes))
+            return capture(self.adapter, path, tokens, rows, names, edited)  # type: ignore[arg-type]
 
+        growth = [Growth(edited=length) for length in map(_branch_length, prompts, changes)]
         offsets = np.cumsum([0, *map(len, picks)])
         found: dict[str, Tensor] = {}
-        for wave, values in self._waves(prompts, [(0, 1)] * len(prompts), work):
+        for wave, values in self._waves(prompts, growth, work):
             rows = torch.from_numpy(np.concatenate([np.arange(offsets[i], offsets[i + 1]) for i in wave]))
             for name in names:
                 value = values.pop(name)
@@ -110,16 +157,22 @@ class Engine:
         def work(path: Path, wave: list[int]) -> list[dict[str, Tensor]]:
             return trace(self.adapter, path, [prompts[i] for i in wave], [bounds[i] for i in wave], names)
 
-        return _in_order(self._waves(prompts, [(0, 1)] * len(prompts), work))
+        return _in_order(self._waves(prompts, [Growth()] * len(prompts), work))
 
     def _waves(
         self,
         prompts: Sequence[list[int]],
-        growth: Sequence[tuple[int, int]],  # per prompt: new tokens at most, and answers
+        growth: Sequence[Growth],
         work: Callable[[Path, list[int]], T],
     ) -> Iterator[tuple[list[int], T]]:
         for index, prompt in enumerate(prompts):
-            self.check(prompt, f"Prompt {index}", growth[index][0])
+            self.check(prompt, f"Prompt {index}", growth[index].max_new)
+        with self.adapter.lock:
+            yield from self._run(prompts, growth, work)
+
+    def _run(
+        self, prompts: Sequence[list[int]], growth: Sequence[Growth], work: Callable[[Path, list[int]], T]
+    ) -> Iterator[tuple[list[int], T]]:
         queue = deque(self._plan(prompts, growth, range(len(prompts))))
         while queue:
             name, wave = queue[0]
@@ -144,32 +197,37 @@ class Engine:
             queue = deque(self._plan(prompts, growth, [index for _, wave in queue for index in wave]))
 
     def _plan(
-        self, prompts: Sequence[list[int]], growth: Sequence[tuple[int, int]], indices: Sequence[int]
+        self, prompts: Sequence[list[int]], growth: Sequence[Growth], indices: Sequence[int]
     ) -> Iterator[tuple[str, list[int]]]:
         groups: dict[tuple[str, str], list[int]] = {}
         hooked = self.adapter.has_user_hooks
         for index in indices:
-            groups.setdefault(
-                self.choice.for_length(len(prompts[index]) + growth[index][0], hooked), []
-            ).append(index)
+            longest = len(prompts[index]) + growth[index].max_new + growth[index].spare
+            groups.setdefault(self.choice.for_length(min(longest, self.adapter.cfg.n_ctx), hooked), []).append(index)
         for (name, why), group in groups.items():
-            if name not in self._announced:
-                self._announced.add(name)
+            if name not in self.paths:
+                self.paths[name] = why
                 log.info("Engine path: %s (%s).", name, why)
-            own = [prompts[index] for index in group]
-            if name == "packed":  # answers are a few tokens long, and many samples share a branch
-                extra = [min(growth[index][0], 4) * (growth[index][1] + 1) // 2 for index in group]
-                waves = tree_waves(own, extra, self.budget.per_wave)
+                if name != "packed":
+                    warnings.warn(slow_path_note(name, why), stacklevel=2)
+            members = [prompts[index] for index in group]
+            if name == "packed":
+                waves = tree_waves(members, [growth[index].nodes for index in group], self.budget.per_wave)
             else:
-                copies = [growth[index][1] for index in group]
+                copies = [growth[index].answers for index in group]
                 limit = min(self.budget.per_wave, self.budget.per_pass * 2 * max(copies))
-                waves = padded_waves(own, copies, limit if name == "padded" else 1)
+                waves = padded_waves(members, copies, limit if name == "padded" else 1)
             yield from ((name, [group[index] for index in wave]) for wave in waves)
 
     def _path(self, name: str) -> Path:
         if name == "packed":
             return Packed(self.adapter, self._pool, self.budget.per_pass)
         return Single() if name == "single" else Padded(self.adapter)
+
+
+def _branch_length(tokens: Sequence[int], edits: Edits) -> int:
+    """An edit of the first token is alike for all prompts, as a rule, and so leaves them their sharing."""
+    return len(tokens) - min(edits) if edits and min(edits) else 0
 
 
 def _in_order(waves: Iterator[tuple[list[int], list[T]]]) -> list[T]:

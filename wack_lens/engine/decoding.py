@@ -1,14 +1,16 @@
 """One prefill, then the greedy answer and all samples as branches of the same tree."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from wack_lens.engine.forward import Shifts, check_finite, logits_at
+from wack_lens.engine.edits import Edit, Edits
+from wack_lens.engine.forward import check_finite, logits_at
+from wack_lens.engine.lines import Ending
 from wack_lens.engine.passes import Path
 from wack_lens.hashing import uniform
 from wack_lens.models.adapter import Adapter
@@ -21,7 +23,8 @@ class Request:
     n_samples: int = 0
     temperature: float = 1.0
     key: str = ""  # with the sample's number and the step, the whole source of its randomness
-    variant: int = 0  # the row of `shifts` added from the prompt's last token on
+    edits: Edits = field(default_factory=dict)
+    ongoing: tuple[Edit, ...] = ()  # the edits of every generated token
 
 
 @dataclass
@@ -38,36 +41,32 @@ Reader = tuple[Request, int, Answer]  # an unfinished answer and its number: 0 i
 
 
 def decode(
-    adapter: Adapter,
-    path: Path,
-    requests: Sequence[Request],
-    stops: Callable[[int], bool],
-    shifts: Shifts | None = None,
-    read: Sequence[str] = (),
+    adapter: Adapter, path: Path, requests: Sequence[Request], ending: Ending, read: Sequence[str] = ()
 ) -> list[list[Answer]]:
     """For each request, its greedy answer and then its samples."""
+    forest = path.forest
     answers = [[Answer() for _ in range(1 + request.n_samples)] for request in requests]
     tips: dict[int, list[Reader]] = defaultdict(list)
-    for request, own in zip(requests, answers, strict=True):
-        tip = path.forest.insert(request.tokens, {len(request.tokens) - 1: request.variant})[-1]
-        tips[tip] += [(request, number, answer) for number, answer in enumerate(own)]
+    for request, drawn in zip(requests, answers, strict=True):
+        tip = forest.insert(request.tokens, request.edits)[-1]
+        tips[tip] += [(request, number, answer) for number, answer in enumerate(drawn)]
     states: dict[str, dict[int, Tensor]] = {name: {} for name in read}
     while tips:
-        branches: dict[tuple[int, int], list[Reader]] = defaultdict(list)
-        for nodes, logits in logits_at(adapter, path, list(tips), list(tips), shifts, states):
+        branches: dict[tuple[int, int, tuple[Edit, ...]], list[Reader]] = defaultdict(list)
+        for nodes, logits in logits_at(adapter, path, list(tips), list(tips), states):
             _extend([tips[node] for node in nodes], logits)
             for node in nodes:
+                has_room = forest.depth[node] + 2 < adapter.cfg.n_ctx
                 for request, number, answer in tips[node]:
-                    if len(answer.tokens) < request.max_new and not stops(answer.tokens[-1]):
-                        branches[node, answer.tokens[-1]].append((request, number, answer))
+                    if has_room and not ending.reached(answer.tokens, request.max_new):
+                        branches[node, answer.tokens[-1], request.ongoing].append((request, number, answer))
         for node, readers in tips.items() if states else ():
             for _, _, answer in readers:
-                answer.states = {name: at[node] for name, at in states.items()}
+                answer.states = {name: by_node[node] for name, by_node in states.items()}
         states = {}
-        tips = {
-            path.forest.grow(node, token, path.forest.variant[node]): readers
-            for (node, token), readers in branches.items()
-        }
+        # In the order of their prompts, neighbours in a row share most of their keys.
+        ordered = sorted(branches, key=lambda branch: branch[0])
+        tips = {forest.grow(*branch): branches[branch] for branch in ordered}
     return answers
 
 

@@ -1,6 +1,6 @@
 """Planning, with no model in sight: a trie of tokens, and how it is cut into waves and rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,29 +16,37 @@ class Forest:
         self.token: list[int] = []
         self.parent: list[int] = []
         self.depth: list[int] = []
-        self.variant: list[int] = []  # which intervention applies at the node; 0 is none
-        self._children: dict[tuple[int, int, int], int] = {}
+        self.marks: dict[int, Hashable] = {}  # what sets a node apart from the plain token, such as edits
+        self._children: dict[tuple[int, int, Hashable], int] = {}
 
     def __len__(self) -> int:
         return len(self.token)
 
-    def grow(self, parent: int, token: int, variant: int = 0) -> int:
+    def grow(self, parent: int, token: int, mark: Hashable = None) -> int:
+        node = len(self.token)
         self.token.append(token)
         self.parent.append(parent)
         self.depth.append(0 if parent == NONE else self.depth[parent] + 1)
-        self.variant.append(variant)
-        return len(self.token) - 1
+        if mark:
+            self.marks[node] = mark
+        return node
 
-    def insert(self, tokens: Sequence[int], variants: Mapping[int, int] | None = None) -> list[int]:
-        """The nodes of a prompt, sharing those already present. `variants` marks tokens by their index."""
-        path, node, marks = [], NONE, variants or {}
+    def insert(self, tokens: Sequence[int], marks: Mapping[int, Hashable] | None = None) -> list[int]:
+        """The nodes of a prompt, sharing those already present. `marks` are by the tokens' indices."""
+        line, node, marks = [], NONE, marks or {}
         for index, token in enumerate(tokens):
-            key = (node, token, marks.get(index, 0))
+            key = (node, token, marks.get(index) or None)
             child = self._children.get(key)
             if child is None:
                 child = self._children[key] = self.grow(*key)
-            path.append(node := child)
-        return path
+            line.append(node := child)
+        return line
+
+    def prune(self, size: int) -> None:
+        """Forgets all but the first `size` nodes."""
+        for node in range(size, len(self)):
+            self._children.pop((self.parent[node], self.token[node], self.marks.pop(node, None)), None)
+        del self.token[size:], self.parent[size:], self.depth[size:]
 
     def paths(self, nodes: Int[np.ndarray, " node"]) -> Int[np.ndarray, "node depth"]:
         """Each node's line of ancestors, itself last, padded on the left with NONE."""

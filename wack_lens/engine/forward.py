@@ -2,18 +2,27 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from wack_lens.engine.edits import by_position, edit_hooks
 from wack_lens.engine.forest import NONE, Forest
 from wack_lens.engine.passes import Pass, Path
 from wack_lens.errors import WackError
 from wack_lens.models.adapter import Adapter, Hook
+from wack_lens.models.hook_names import full_name
 
-Shifts = Mapping[str, Float[Tensor, "variant d_model"]]  # per hook point, what each variant adds
+
+class Resume(NamedTuple):
+    """Edited nodes equal their plain twins up to `layer`, so a pass starts there from the twins' states."""
+
+    layer: int
+    states: Float[Tensor, "plain_node d_model"]
+    twin: Int[np.ndarray, " node"]
 
 
 def locate(step: Pass, forest: Forest) -> Int[np.ndarray, " node"]:
@@ -23,35 +32,23 @@ def locate(step: Pass, forest: Forest) -> Int[np.ndarray, " node"]:
     return where[:-1]
 
 
-def by_position(name: str, value: Tensor, step: Pass) -> Float[Tensor, "batch_pos ..."]:
-    if value.shape[:2] == step.nodes.shape:
-        return value.flatten(0, 1)
-    if len(value) == step.nodes.size:  # OPT's MLP runs on flattened tokens
-        return value
-    raise WackError(f"Hook point {name} holds {tuple(value.shape)}, which is not one value per token.")
-
-
 def run_pass(
     adapter: Adapter,
     forest: Forest,
     step: Pass,
     keep: Int[np.ndarray, " kept"],
     hooks: Sequence[tuple[str, Hook]] = (),
-    shifts: Shifts | None = None,
+    resume: Resume | None = None,
 ) -> Float[Tensor, "kept d_vocab"]:
-    def spread(values: list[int]) -> Tensor:
-        return torch.from_numpy(np.array([*values, 0])[step.nodes]).to(adapter.device)
-
-    edits = []
-    if shifts:
-        variants = spread(forest.variant)
-        edits = [(name, partial(_shift, table, variants)) for name, table in shifts.items()]
-    with adapter.hooked([*edits, *hooks]):
-        return adapter.forward(spread(forest.token), torch.from_numpy(keep).to(adapter.device), step.inputs)
-
-
-def _shift(table: Tensor, variants: Tensor, value: Tensor) -> Tensor:
-    return value + table.to(value)[variants.to(value.device)].view(value.shape)
+    """`hooks` see each state after its edits."""
+    tokens = torch.from_numpy(np.array([*forest.token, 0])[step.nodes]).to(adapter.device)
+    hooks = [*edit_hooks(forest.marks, step.nodes), *hooks] if forest.marks else hooks
+    if resume:
+        states = resume.states[torch.from_numpy(resume.twin[step.nodes]).to(resume.states.device)]
+        hooks = [(full_name("resid_pre", resume.layer), lambda value: states.to(value)), *hooks]
+    with adapter.hooked(hooks):
+        places = torch.from_numpy(keep).to(adapter.device)
+        return adapter.forward(tokens, places, step.inputs, resume.layer if resume else 0)
 
 
 def logits_at(
@@ -59,8 +56,8 @@ def logits_at(
     path: Path,
     tips: Sequence[int],
     wanted: Sequence[int],
-    shifts: Shifts | None = None,
     states: Mapping[str, dict[int, Tensor]] | None = None,
+    resume: Resume | None = None,
 ) -> Iterator[tuple[list[int], Float[Tensor, "node d_vocab"]]]:
     """Computes up to `tips`, and yields each of the `wanted` nodes once, with its logits.
 
@@ -71,18 +68,18 @@ def logits_at(
         where = locate(step, path.forest)[left]
         nodes, places = left[where != NONE].tolist(), where[where != NONE]
         hooks = [
-            (name, partial(_keep, own, name, step, nodes, places)) for name, own in (states or {}).items()
+            (name, partial(_save, by_node, name, step, nodes, places)) for name, by_node in (states or {}).items()
         ]
-        logits = run_pass(adapter, path.forest, step, places, hooks, shifts)
+        logits = run_pass(adapter, path.forest, step, places, hooks, resume)
         if nodes:
             yield nodes, logits
         left = left[where == NONE]
 
 
-def _keep(
-    kept: dict[int, Tensor], name: str, step: Pass, nodes: list[int], places: np.ndarray, value: Tensor
+def _save(
+    by_node: dict[int, Tensor], name: str, step: Pass, nodes: list[int], places: np.ndarray, value: Tensor
 ) -> None:
-    kept.update(zip(nodes, by_position(name, value, step)[places].float().cpu(), strict=True))
+    by_node.update(zip(nodes, by_position(name, value, step.nodes.shape)[places].float().cpu(), strict=True))
 
 
 def check_finite(values: Sequence[float]) -> None:

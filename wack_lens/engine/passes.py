@@ -45,33 +45,34 @@ class KeyPool(DynamicCache):
 
     def __init__(self) -> None:
         super().__init__()
-        self._slots: dict[tuple[int, int], Tensor] = {}
+        self._slots: dict[tuple[int, str], Float[Tensor, "slot head d_head"]] = {}
 
     def aim(self, start: int, stop: int, capacity: int, keys: Int[np.ndarray, "row key"]) -> None:
         self._start, self._stop, self._capacity = start, stop, capacity
-        self._keys = {torch.device("cpu"): torch.from_numpy(keys)}
+        self._keys = torch.from_numpy(keys)
+        self._keys_on: dict[torch.device, Tensor] = {}  # a model split over GPUs has layers on each
 
     def update(self, keys: Tensor, values: Tensor, layer: int, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
-        return self._exchange((layer, 0), keys), self._exchange((layer, 1), values)
+        """As Hugging Face's attention calls it."""
+        return self.exchange(layer, keys.transpose(1, 2), values.transpose(1, 2))
+
+    def exchange(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        return self._exchange((layer, "keys"), keys), self._exchange((layer, "values"), values)
 
     def _exchange(
-        self, name: tuple[int, int], new: Float[Tensor, "row head query d_head"]
+        self, name: tuple[int, str], new: Float[Tensor, "row query head d_head"]
     ) -> Float[Tensor, "row head key d_head"]:
         slots = self._slots.get(name)
         if slots is None or len(slots) < self._capacity:
-            grown = new.new_empty(self._capacity * 3 // 2, new.shape[1], new.shape[3])
+            grown = new.new_empty(self._capacity * 3 // 2, *new.shape[2:])
             if slots is not None:
                 grown[: self._start] = slots[: self._start]
             slots = self._slots[name] = grown
-        flat = rearrange(new, "row head query d_head -> (row query) head d_head")
-        slots[self._start : self._stop] = flat[: self._stop - self._start]
-        if new.device not in self._keys:  # a model split over GPUs has layers on each
-            self._keys[new.device] = self._keys[torch.device("cpu")].to(new.device)
-        keys = self._keys[new.device]
-        # Indexing (slot, head) pairs gives the layout that the attention matmul wants, in one copy.
-        heads = torch.arange(new.shape[1], device=new.device)
-        index = keys[:, None, :] * len(heads) + heads[:, None]
-        return slots.flatten(0, 1).index_select(0, index.flatten()).view(*index.shape, -1)
+        slots[self._start : self._stop] = new.flatten(0, 1)[: self._stop - self._start]
+        if new.device not in self._keys_on:
+            self._keys_on[new.device] = self._keys.flatten().to(new.device)
+        found = slots.index_select(0, self._keys_on[new.device])
+        return rearrange(found, "(row key) head d_head -> row head key d_head", row=len(new))
 
 
 class Packed:
@@ -82,10 +83,15 @@ class Packed:
         self._adapter, self._pool, self._limit = adapter, pool, tokens_per_pass
         self._done = 0
 
+    def prune(self, size: int) -> None:
+        """Frees the slots of all but the first `size` nodes."""
+        self.forest.prune(size)
+        self._done = size
+
     def passes(self, tips: Sequence[int]) -> Iterator[Pass]:
         forest, device, dtype = self.forest, self._adapter.device, self._adapter.dtype
         pending = np.arange(self._done, len(forest))
-        width = DECODE_WIDTH if self._done else PREFILL_WIDTH
+        width = DECODE_WIDTH if len(pending) == len(tips) else PREFILL_WIDTH
         self._done = len(forest)
         depth = np.array(forest.depth)
         # Attention scores grow with depth, so deep trees take fewer tokens at a time.

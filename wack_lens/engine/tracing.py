@@ -12,8 +12,9 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from wack_lens.engine.decoding import most_likely
+from wack_lens.engine.edits import by_position
 from wack_lens.engine.forest import NONE
-from wack_lens.engine.forward import by_position, locate, run_pass
+from wack_lens.engine.forward import locate, run_pass
 from wack_lens.engine.passes import Pass, Path
 from wack_lens.errors import WackError
 from wack_lens.models.adapter import Adapter
@@ -40,16 +41,16 @@ def trace(
     """For each prompt's answer: the hook points `names`, LIKELIHOOD, and ATTENTION if the model has any."""
     # Marking the bounds keeps a token that is one prompt's context from being another's answer.
     lines = [
-        path.forest.insert(prompt, dict(zip(own, (1, 2, 3), strict=True)))
-        for prompt, own in zip(prompts, bounds, strict=True)
+        path.forest.insert(prompt, dict(zip(bound, (1, 2, 3), strict=True)))
+        for prompt, bound in zip(prompts, bounds, strict=True)
     ]
-    answers = [line[own.answer :] for line, own in zip(lines, bounds, strict=True)]
+    answers = [line[bound.answer :] for line, bound in zip(lines, bounds, strict=True)]
     node = np.concatenate(answers)
     before, token = np.array(path.forest.parent)[node], np.array(path.forest.token)[node]
     regions = torch.zeros(len(path.forest) + 1, 2)
     regions[node, 1] = 1
-    for line, own in zip(lines, bounds, strict=True):
-        regions[line[own.context : own.context_end], 0] = 1
+    for line, bound in zip(lines, bounds, strict=True):
+        regions[line[bound.context : bound.context_end], 0] = 1
     found: dict[str | int, Tensor] = {}  # a layer's number stands for its attention
 
     def put(name: str | int, rows: np.ndarray, value: Tensor) -> None:
@@ -63,12 +64,12 @@ def trace(
         places = where[node[rows]]
 
         def state(name: str, value: Tensor) -> None:
-            put(name, rows, by_position(name, value, step)[places])
+            put(name, rows, by_position(name, value, step.nodes.shape)[places])
 
         def attention(layer: int, value: Tensor) -> None:
             put(layer, rows, rearrange(value, "batch head query region -> (batch query) head region")[places])
 
-        watching = adapter.watching(regions[step.keys].to(adapter.device), lambda n: partial(attention, n))
+        watching = adapter.watching(regions[step.keys].to(adapter.device), attention)
         with watching if len(rows) else nullcontext():
             hooks = [(name, partial(state, name)) for name in names]
             logits = run_pass(adapter, path.forest, step, where[before[predicted]], hooks)
@@ -83,11 +84,11 @@ def trace(
     if heads := [found[layer].cpu() for layer in range(adapter.cfg.n_layers) if layer in found]:
         whole[ATTENTION] = torch.cat(heads, 1)
     split = zip(*(value.split(list(map(len, answers))) for value in whole.values()), strict=True)
-    return [dict(zip(whole, own, strict=True)) for own in split]
+    return [dict(zip(whole, parts, strict=True)) for parts in split]
 
 
 def _likelihood(logits: Float[Tensor, "row d_vocab"], tokens: Int[Tensor, " row"]) -> Float[Tensor, "row 3"]:
     chunk = 16 if logits.device.type == "cpu" else 1024
     top, best, entropy = torch.cat([most_likely(part.float()) for part in logits.split(chunk)]).T
-    own, highest = logits.gather(1, torch.stack([tokens.to(top.device), top.long()], 1)).float().T
-    return torch.stack([own - highest + best, best, entropy], 1)
+    said, highest = logits.gather(1, torch.stack([tokens.to(top.device), top.long()], 1)).float().T
+    return torch.stack([said - highest + best, best, entropy], 1)

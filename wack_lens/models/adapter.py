@@ -1,74 +1,110 @@
 """The only place that knows a `TransformerBridge` from a 3.x `HookedTransformer`."""
 
+import os
+import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from wack_lens.errors import WackError
 from wack_lens.hashing import digest
-from wack_lens.models.attention import FusedAttention, Receive, Regions, weight_on
-from wack_lens.models.hook_names import full_name
-from wack_lens.models.kernels import find_swaps, swapped
+from wack_lens.models import fingerprints
+from wack_lens.models.bridges import as_hooked, trial_tokens
+from wack_lens.models.hook_names import as_layers, full_name
+from wack_lens.models.internals import private
+from wack_lens.models.kernels.blocks import PackedPass, Receive, Regions
+from wack_lens.models.kernels.swaps import Kernels, Swap, swapped
 from wack_lens.models.tokens import Tokens
 
 Hook = Callable[[Tensor], Tensor | None]
 
+# All but cuDNN's, which an H100 prefers and which compiles again for each new shape of mask.
+_ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+_ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
+_locks: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
+_by_checksum: dict[str, str] = {}  # the rounded checksum of weights that were seen before
+
 
 class Adapter:
     def __init__(self, model: Any) -> None:
-        if not (hasattr(model, "hook_dict") and hasattr(model, "cfg")):
-            raise WackError(
-                f"Expected a TransformerBridge or a HookedTransformer, not {type(model).__name__}; "
-                "load_model(name) makes one."
-            )
-        self.model = model
+        self.model = model = as_hooked(model)
         self.cfg = model.cfg
         self.tokens = Tokens(model)
         self.is_bridge = hasattr(model, "original_model")
         self.points = dict(model.hook_dict)
+        # Hooks and swapped kernels belong to the model, so two threads would see each other's.
+        self.lock = _locks.setdefault(model, threading.RLock())
         self._network = model.original_model if self.is_bridge else model
-        weight = next(self._network.parameters())
-        self.device, self.dtype = weight.device, weight.dtype
-        self._swaps = find_swaps(self._network) if self.is_bridge and not self._processed() else []
+        weight = (self._network.get_input_embeddings() if self.is_bridge else model.embed).parameters()
+        self.device, self.dtype = next((part.device, part.dtype) for part in weight)
+        self._watch: tuple[Regions, Receive] | None = None
+        swaps = getattr(model, "wack_lens_kernel_swaps", True) and not os.environ.get("WACK_LENS_NO_KERNEL_SWAPS")
+        with self.lock:
+            self.kernels = Kernels(model, self.points) if swaps and self.is_bridge and not self._processed() else None
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         """What decides the activations. Stored beside everything that is computed from them."""
-        return {
-            "name": self._network.name_or_path if self.is_bridge else self.cfg.model_name,
-            "revision": getattr(self.model, "wack_lens_revision", None),
-            "kind": "TransformerBridge" if self.is_bridge else "HookedTransformer",
-            "processed_weights": self._processed(),
-            "weights": self._weights_fingerprint(),
-            "dtype": str(self.dtype).removeprefix("torch."),
-            "bos": bool(self.tokens.bos),
-            "n_layers": self.cfg.n_layers,
-            "d_model": self.cfg.d_model,
-            "parameters": sum(weight.numel() for weight in self._network.parameters()),
-        }
+        with self.lock:
+            if self.is_quantised:  # bitsandbytes settles its weights' layout in the first pass
+                self.forward(trial_tokens(self.model), torch.zeros(1, dtype=torch.long), {})
+            network, exact = self._network, fingerprints.checksum(self._network)
+            if exact not in _by_checksum:
+                _by_checksum[exact] = fingerprints.checksum(network, rounded=True)
+            name = network.name_or_path if self.is_bridge else self.cfg.model_name
+            return {
+                "name": getattr(self.model, "wack_lens_name", name),
+                "revision": getattr(self.model, "wack_lens_revision", None),
+                "kind": "TransformerBridge" if self.is_bridge else "HookedTransformer",
+                "processed_weights": self._processed(),
+                "weights": fingerprints.sampled_weights(self.model),
+                "checksum": exact,
+                "rounded_checksum": _by_checksum[exact],
+                "adapters": digest(fingerprints.adapter_state(network)),
+                "tokenizer": fingerprints.tokenizer_fingerprint(self.model.tokenizer),
+                "hooks": self.user_hooks(),
+                "dtype": str(self.dtype).removeprefix("torch."),
+                "bos": bool(self.tokens.bos),
+                "n_layers": self.cfg.n_layers,
+                "d_model": self.cfg.d_model,
+                "parameters": sum(weight.numel() for weight in network.parameters()),
+            }
 
     def _processed(self) -> bool:
         if self.is_bridge:
-            return bool(getattr(self.model, "_weights_processed", False))
+            return bool(private(self.model, "_weights_processed", "transformer-lens"))
         return str(self.cfg.normalization_type).endswith("Pre")  # folding leaves weightless norms
 
-    def _weights_fingerprint(self) -> str:
-        """Tells checkpoints of one name apart. Rounded to bfloat16, so both precisions agree."""
-        weights = [self.model.W_E]
-        for block in self.model.blocks:
-            for part, name in (("attn", "W_V"), ("attn", "W_O"), ("mlp", "W_out")):
-                weights.append(getattr(getattr(block, part, None), name, None))
-        samples = [w[len(w) // 2].flatten()[:64] for w in weights if isinstance(w, Tensor)]
-        return digest([sample.detach().bfloat16().tolist() for sample in samples])
+    @cached_property
+    def _modules(self) -> list[tuple[str, torch.nn.Module]]:
+        return [(name.replace("._original_component", ""), part) for name, part in self._network.named_modules()]
+
+    def user_hooks(self) -> list[str]:
+        """Where the user has attached a hook, TransformerLens's or torch's."""
+        points = [name for name, point in self.points.items() if private(point, "fwd_hooks", "transformer-lens")]
+        return points + [name for name, _ in fingerprints.foreign_hooks(self._modules)]
 
     @property
     def has_user_hooks(self) -> bool:
-        return any(point.fwd_hooks for point in self.points.values())
+        """Whether one sits on a hook point or in a block, where it may expect a prompt's own positions."""
+        return any(name in self.points or any(map(str.isdigit, name.split("."))) for name in self.user_hooks())
+
+    @cached_property
+    def is_quantised(self) -> bool:
+        return bool(getattr(self._network, "is_quantized", False))
+
+    @cached_property
+    def mixes_rounding(self) -> bool:
+        """Whether a token's rounding depends on the rest of its batch, as with experts or 8-bit outliers."""
+        return self.is_quantised or any("expert" in name or "moe" in name for name, _ in self._modules)
 
     @cached_property
     def _config(self) -> Any:
@@ -107,18 +143,16 @@ class Adapter:
         return rope.get("original_max_position_embeddings") or self._config.max_position_embeddings
 
     def hook_names(self, hooks: str | Iterable[str], layers: int | Iterable[int] | None) -> list[str]:
-        """Short names are repeated over `layers`; a full name stands for itself."""
-        depth = self.cfg.n_layers
-        chosen = range(depth) if layers is None else [layers] if isinstance(layers, int) else list(layers)
-        for layer in chosen:
-            if not -depth <= layer < depth:
-                raise WackError(f"Layer {layer} does not exist: the model has layers 0 to {depth - 1}.")
-        names: list[str] = []
+        """Short names are repeated over those `layers` that have them; a full name stands for itself."""
+        chosen, names = as_layers(layers, self.cfg.n_layers), []
         for hook in [hooks] if isinstance(hooks, str) else hooks:
-            found = [hook] if hook in self.points else [full_name(hook, layer % depth) for layer in chosen]
-            if any(name not in self.points for name in found):
+            wanted = [hook] if hook in self.points else [full_name(hook, layer) for layer in chosen]
+            names += [name for name in wanted if name in self.points]
+            lacking = [str(n) for n, name in zip(chosen, wanted, strict=False) if name not in self.points]
+            if wanted and len(lacking) == len(wanted):
                 raise WackError(f"The model has no hook point {hook!r}; model.hook_dict lists its own.")
-            names += found
+            if lacking:
+                warnings.warn(f"Layers {', '.join(lacking)} have no {hook}, so it is left out there.", stacklevel=2)
         if not names:
             raise WackError("No hook point was chosen: `hooks` or `layers` is empty.")
         return list(dict.fromkeys(names))
@@ -135,26 +169,25 @@ class Adapter:
             yield
 
     @contextmanager
-    def watching(self, regions: Regions, receive: Callable[[int], Receive]) -> Iterator[None]:
-        """Gives `receive(layer)` the attention that each head pays to each region of the keys."""
-        swaps = dict(self._swaps)
-        with ExitStack() as stack:
-            for layer, block in enumerate(self.model.blocks):
-                fused, name = swaps.get(getattr(block, "attn", block)), full_name("pattern", layer)
-                if isinstance(fused, FusedAttention):
-                    fused.watched = regions, receive(layer)
-                    stack.callback(setattr, fused, "watched", None)
-                elif name in self.points:
-                    stack.enter_context(self.hooked([(name, partial(weight_on, regions, receive(layer)))]))
+    def watching(self, regions: Regions, receive: Receive) -> Iterator[None]:
+        """Gives `receive` the attention that each head of a layer pays to each region of the keys."""
+        self._watch = regions, receive
+        try:
             yield
+        finally:
+            self._watch = None
 
     def forward(
         self,
         tokens: Int[Tensor, "batch pos"],
         keep: Int[Tensor, " kept"],
         inputs: Mapping[str, Any],
+        first_layer: int = 0,
     ) -> Float[Tensor, "kept d_vocab"]:
-        """Logits at the flat positions `keep` only. The model still applies its own scaling or cap."""
+        """Logits at the flat positions `keep` only. The model still applies its own scaling or cap.
+
+        Blocks before `first_layer` are skipped, for a caller whose hook supplies that layer's input.
+        """
         inputs = dict(inputs)
         if self.is_bridge:
             inputs["use_cache"] = inputs.get("past_key_values") is not None
@@ -164,19 +197,55 @@ class Adapter:
         def narrow(module: Any, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
             return (args[0].flatten(0, 1)[keep.to(args[0].device)][None], *args[1:])
 
+        fused = self._fused_blocks(inputs, keep)
+        swaps = self.kernels.for_pass(list(fused.values())) if self.kernels else []
+        swaps += [(block, _skipped_block) for block in self.model.blocks[:first_layer]]
+        if self.kernels:
+            self.kernels.workload.tokens += tokens.numel()
         with ExitStack() as stack:
             stack.enter_context(torch.no_grad())
-            stack.enter_context(swapped(self._swaps))
+            stack.enter_context(sdpa_kernel(_ATTENTION_KERNELS))
+            stack.enter_context(swapped(swaps))
             stack.enter_context(self.model.unembed.register_forward_pre_hook(narrow))
-            if self.is_bridge and self._network.training:  # dropout would change every result
+            stack.enter_context(self.hooked(self._pattern_hooks(skip=fused)))
+            stack.enter_context(self.evaluating())
+            return self.model(tokens, **inputs)[0]
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Dropout would change every result."""
+        with ExitStack() as stack:
+            if self.is_bridge and self._network.training:
                 self._network.eval()
                 stack.callback(self._network.train)
-            return self.model(tokens, **inputs)[0]
+            yield
+
+    def _fused_blocks(self, inputs: Mapping[str, Any], keep: Tensor) -> dict[int, Swap]:
+        pool = inputs.get("past_key_values")
+        if not (self.kernels and self.kernels.blocks and getattr(pool, "is_packed", False)):
+            return {}
+        step = PackedPass(pool, inputs["attention_mask"], self._watch)
+        if not any(self._late_hooks):
+            step.read = keep.cpu() if self.cfg.n_devices > 1 else keep
+        return {b.layer: (b.bridge, partial(b, step)) for b in self.kernels.blocks if not b.is_overheard}
+
+    @cached_property
+    def _late_hooks(self) -> list[Any]:
+        """The hooks that would notice if the last block left some tokens out."""
+        late = (f"blocks.{self.cfg.n_layers - 1}.", "ln_final.")
+        return [point._forward_hooks for name, point in self.points.items() if name.startswith(late)]
+
+    def _pattern_hooks(self, skip: Iterable[int]) -> Iterator[tuple[str, Hook]]:
+        if self._watch:
+            for layer in set(range(self.cfg.n_layers)) - set(skip):
+                if (name := full_name("pattern", layer)) in self.points:
+                    yield name, partial(_weight_on, *self._watch, layer)
 
     def lens(self, resid: Float[Tensor, "row d_model"]) -> Float[Tensor, "row d_vocab"]:
         """The logit lens: what the model would say if its residual stream ended here."""
-        with torch.no_grad(), swapped(self._swaps):
-            return self.model.unembed(self.model.ln_final(resid[None].to(self.model.W_U)))[0]
+        last = next(self.model.unembed.parameters())
+        with self.lock, torch.no_grad(), swapped(self.kernels.outer if self.kernels else []):
+            return self.model.unembed(self.model.ln_final(resid[None].to(last.device, self.dtype)))[0]
 
     def new_cache(self, batch: int) -> Any:
         if self.is_bridge:
@@ -202,7 +271,14 @@ class Adapter:
         return mask, {"attention_mask": mask[:, -1:], "past_key_values": cache}
 
 
-_ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
+def _skipped_block(resid: Tensor, *_: Any, **__: Any) -> Tensor:
+    return resid
+
+
+def _weight_on(
+    regions: Regions, receive: Receive, layer: int, pattern: Float[Tensor, "batch head query key"]
+) -> None:
+    receive(layer, pattern.float() @ regions.to(pattern.device)[:, None])
 
 
 def _remove_hook(point: Any, handle: Any) -> None:

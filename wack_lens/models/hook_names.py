@@ -1,6 +1,11 @@
 """TransformerLens hook names, and their short forms."""
 
 import re
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+from wack_lens.errors import WackError
 
 DEFAULT_HOOKS = ("resid_post", "mlp_out", "attn_out")
 
@@ -31,3 +36,17 @@ def split_name(name: str) -> tuple[str, int | None]:
 def has_key_axis(name: str) -> bool:
     """Whether the hook holds [batch, head, query, key] instead of [batch, position, ...]."""
     return name.endswith(("hook_pattern", "hook_attn_scores"))
+
+
+def as_layers(layers: int | Iterable[int] | None, n_layers: int) -> list[int]:
+    """A user's choice of layers, each counted from the first. None is all of them."""
+    if layers is None:
+        return list(range(n_layers))
+    given: Any = layers.tolist() if hasattr(layers, "tolist") else layers
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for layer in listed:
+        if not isinstance(layer, Integral):
+            raise WackError(f"A layer is a whole number, not {layer!r}.")
+        if not -n_layers <= int(layer) < n_layers:
+            raise WackError(f"Layer {layer} does not exist: the model has layers 0 to {n_layers - 1}.")
+    return [int(layer) % n_layers for layer in listed]

@@ -2,25 +2,52 @@
 
 from collections.abc import Mapping
 from typing import Any
+from uuid import uuid4
 
 from wack_lens.errors import WackError
+from wack_lens.hashing import digest
 from wack_lens.models.loading import load_model
 
-
-def check_same_model(made_with: Mapping[str, Any], given: Mapping[str, Any], what: str) -> None:
-    """Both are an `Adapter.identity`. Names and precisions may differ, since the weights decide."""
-    name, other = made_with["name"], given["name"]
-    if made_with["processed_weights"] != given["processed_weights"]:
-        was, now = ("processed" if own["processed_weights"] else "unprocessed" for own in (made_with, given))
-        raise WackError(
-            f"{what} was made for {name} with {was} weights, and {other} has {now} ones, "
-            "which give other activations."
-        )
-    if made_with["weights"] != given["weights"]:
-        raise WackError(f"{what} was made for {name}, and the weights of {other} are another model's.")
-    if made_with["bos"] != given["bos"]:
-        raise WackError(f"{what} was made for {name} with bos={made_with['bos']}, and {other} differs.")
+Identity = Mapping[str, Any]  # an `Adapter.identity`, of this release or an earlier one
 
 
-def load_same_model(identity: Mapping[str, Any]) -> Any:
+def difference(made_with: Identity, given: Identity, exact: bool = False) -> str | None:
+    """How `given` is another model, if it is. Names never count, and dtypes and hooks only if `exact`.
+
+    A field that `made_with` lacks is not compared, so that earlier releases' records still verify.
+    """
+
+    def differs(key: str) -> bool:
+        return made_with.get(key, given[key]) != given[key]
+
+    if differs("processed_weights"):
+        was, now = ("unprocessed", "processed") if given["processed_weights"] else ("processed", "unprocessed")
+        return f"has {now} weights in place of {was} ones, which give other activations"
+    # The two kinds of hooked model lay their weights out differently, so they share only the sample.
+    whole = [] if differs("kind") else ["rounded_checksum" if differs("dtype") else "checksum", "adapters"]
+    if any(map(differs, ["weights", *whole])):
+        return "has other weights: they are another model's"
+    if differs("tokenizer"):
+        return "has another tokenizer"
+    if differs("bos"):
+        return f"has bos={given['bos']}"
+    if exact and differs("dtype"):
+        return f"has the dtype {given['dtype']} in place of {made_with['dtype']}"
+    if exact and (hooks := made_with.get("hooks") or given["hooks"]):
+        return f"cannot be compared, since a hook was attached at {hooks[0]}"
+    return None
+
+
+def check_same_model(made_with: Identity, given: Identity, what: str, exact: bool = False) -> None:
+    if reason := difference(made_with, given, exact):
+        raise WackError(f"{what} was made for {made_with['name']}, and {given['name']} {reason}.")
+
+
+def model_key(identity: Identity) -> str:
+    """Equal for the same model wherever its folder is. A hook can do anything, so it is equal to nothing."""
+    fields = ("checksum", "adapters", "tokenizer", "bos", "dtype", "processed_weights")
+    return uuid4().hex if identity["hooks"] else digest([identity[name] for name in fields])
+
+
+def load_same_model(identity: Identity) -> Any:
     return load_model(identity["name"], revision=identity["revision"])

@@ -6,65 +6,75 @@ from typing import Any
 
 import torch
 
-from wack_lens.errors import WackError
-
-DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+from wack_lens.errors import WackError, first_sentence
+from wack_lens.models.bridges import boot, bridge_over, is_hooked
+from wack_lens.models.devices import choose_device, choose_dtype, is_out_of_memory
 
 
 def load_model(
-    name: str | os.PathLike[str],
+    name: str | os.PathLike[str] | torch.nn.Module,
     *,
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
+    tokenizer: Any = None,
+    kernel_swaps: bool = True,
 ) -> Any:
-    """A `TransformerBridge` over a Hub model or a local folder, with its weights unprocessed.
+    """A `TransformerBridge` with unprocessed weights, over a Hub model, a folder or a PEFT adapter.
 
     `device` defaults to a GPU if there is one; "auto" splits the model over all GPUs.
-    `dtype` defaults to bfloat16 on a GPU that has it, and to float32 elsewhere.
+    `dtype` defaults to bfloat16 on a CUDA GPU that has it, and to float32 elsewhere.
+    `kernel_swaps=False` leaves all arithmetic to TransformerLens, which is slower.
+
+    Given a loaded Hugging Face model, the bridge shares its weights and leaves it as it is. That is
+    needed only to name its `tokenizer`, since every function here takes such a model directly.
     """
-    name = os.fspath(name)
-    place = choose_device(device)
-    precision = choose_dtype(dtype, place)
+    if isinstance(name, torch.nn.Module):
+        if is_hooked(name) or (device, dtype, revision) != (None, None, None):
+            raise WackError("load_model wraps only a plain Hugging Face model, where and as it is.")
+        model = bridge_over(name, tokenizer)
+    else:
+        name, place = os.fspath(name), choose_device(device)
+        options = {"dtype": choose_dtype(dtype, place), "trust_remote_code": trust_remote_code}
+        try:
+            model = _load(name, place, revision, tokenizer, options)
+        except WackError:
+            raise
+        except (OSError, ValueError, ImportError, RuntimeError, MemoryError) as error:
+            raise WackError(explain(name, error)) from error
+    model.wack_lens_kernel_swaps = kernel_swaps
+    return model
 
-    from transformer_lens.model_bridge import TransformerBridge
 
-    where: dict[str, Any] = {"device_map": "auto"} if place == "auto" else {"device": place}
-    try:
-        model = TransformerBridge.boot_transformers(
-            name, dtype=precision, revision=revision, trust_remote_code=trust_remote_code, **where
-        )
-    except (OSError, ValueError) as error:
-        raise WackError(explain(name, error)) from error
-    model.wack_lens_revision = _commit(str(model.original_model.name_or_path), revision)
+def _load(name: str, device: str, revision: str | None, tokenizer: Any, options: dict[str, Any]) -> Any:
+    from transformers import AutoConfig
+    from transformers.utils import find_adapter_config_file
+
+    # TransformerLens would take a folder named "gpt2-small" for its own alias of the Hub's gpt2.
+    source = os.path.join(os.curdir, name) if Path(name).is_dir() else name  # noqa: PTH118
+    if find_adapter_config_file(source, revision=revision):
+        model = bridge_over(_with_adapter(source, device, revision, options), tokenizer, source)
+    elif Path(name, "config.json").exists() or "/" in name:
+        config = AutoConfig.from_pretrained(source, revision=revision, **options)
+        # Quantised weights cannot be moved once loaded.
+        mapped = device == "auto" or getattr(config, "quantization_config", None)
+        where = {"device_map": device if device == "auto" else {"": device}} if mapped else {"device": device}
+        model = boot(source, revision=revision, tokenizer=tokenizer, **where, **options)
+    else:  # perhaps an alias, which only TransformerLens can resolve
+        where = {"device_map": device} if device == "auto" else {"device": device}
+        model = boot(source, revision=revision, tokenizer=tokenizer, **where, **options)
+        name = str(model.original_model.name_or_path)
+    model.wack_lens_name, model.wack_lens_revision = name, _commit(name, revision)
     return model.eval()
 
 
-def choose_device(device: str | torch.device | None) -> str:
-    if device is None:
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    if device != "auto":
-        try:
-            torch.empty(1, device=device)
-        except (RuntimeError, AssertionError, ImportError) as error:
-            raise WackError(f"Cannot use device '{device}': {_first_sentence(error)}.") from error
-    return str(device)
-
-
-def choose_dtype(dtype: str | torch.dtype | None, device: str) -> torch.dtype:
-    if dtype is None:
-        on_gpu = device.startswith(("cuda", "auto")) and torch.cuda.is_available()
-        native = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if native else torch.float32
-    return as_dtype(dtype)
-
-
-def as_dtype(dtype: str | torch.dtype) -> torch.dtype:
-    name = str(dtype).removeprefix("torch.")
-    if name not in DTYPES:
-        raise WackError(f"Unknown dtype {name!r}; choose one of {', '.join(DTYPES)}.")
-    return DTYPES[name]
+def _with_adapter(source: str, device: str, revision: str | None, options: dict[str, Any]) -> Any:
+    try:
+        from peft import AutoPeftModelForCausalLM
+    except ImportError:
+        raise WackError(f"{source} is a PEFT adapter, which needs `pip install peft`.") from None
+    return AutoPeftModelForCausalLM.from_pretrained(source, revision=revision, device_map=device, **options)
 
 
 def _commit(name: str, revision: str | None) -> str | None:
@@ -82,13 +92,14 @@ def explain(name: str, error: BaseException) -> str:
 
     cause: BaseException | None = error
     while cause is not None:
+        if is_out_of_memory(cause):
+            return (
+                f"Out of memory while loading {name!r}; try --dtype bfloat16, --device auto to split it "
+                "over GPUs, or a quantised checkpoint."
+            )
         if isinstance(cause, GatedRepoError):
             return f"Model {name!r} is gated: accept its licence on huggingface.co, then run `hf auth login`."
         if isinstance(cause, RepositoryNotFoundError | HFValidationError):
             return f"Model {name!r} is neither a folder nor a model that you can read on huggingface.co."
         cause = cause.__cause__ or cause.__context__
-    return f"Cannot load model {name!r}: {_first_sentence(error)}."
-
-
-def _first_sentence(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+    return f"Cannot load model {name!r}: {first_sentence(error)}."

@@ -1,12 +1,18 @@
 """Text to token ids and back, by the model's own rules and without truncation."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from wack_lens.errors import WackError
+from wack_lens.prompts.prompt import ChatFormat, Message, Prompt, Range, as_message, is_conversation
 
 MAX_CHARACTERS = 2_000_000  # per prompt; checked first, since tokenising a huge text is slow
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+Piece = tuple[str, bool]  # a text, and whether special tokens that it spells are read as such
 
 
 class Tokens:
@@ -35,13 +41,86 @@ class Tokens:
         ids = [self.tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [listed])]
         return frozenset(token for token in ids if token is not None)
 
+    @property
+    def has_chat_template(self) -> bool:
+        return bool(self.tokenizer.chat_template)
+
+    @cached_property
+    def chat(self) -> ChatFormat:
+        if not self.has_chat_template:
+            raise WackError("This model has no chat template; ask it as a base model.")
+        tokenizer = self.tokenizer
+        return ChatFormat(tokenizer.get_chat_template(), tokenizer.bos_token, tokenizer.eos_token)
+
+    def as_prompt(self, given: Any) -> Prompt:
+        """A text, a list of messages or a `Prompt`, with the chat template applied where it is due."""
+        if isinstance(given, str):
+            return Prompt(given)
+        if is_conversation(given):
+            return self.chat.prompt(list(map(as_message, given)))
+        if not isinstance(given, Prompt):
+            raise WackError(f"A prompt is a text or a list of messages, not {given!r:.60}.")
+        if not given.one_turn:
+            return given
+        turn = (Message("user", given.text),)
+        head, *_, tail = replace(self.chat, thinking=True).frame(turn)
+        question = given.question and (given.question[0] + len(head), given.question[1] + len(head))
+        return Prompt(head + given.text + tail, turn, question)
+
+    def encode(self, prompts: Sequence[Any], *, special: bool = False) -> list[list[int]]:
+        """Whole prompts. A text gets the model's BOS, and a conversation only what its template gives it."""
+        framed = list(map(self.as_prompt, prompts))
+        pieces = [self._pieces(prompt, special) for prompt in framed]
+        ids = {
+            parsed: iter(self.plain([t for parts in pieces for t, p in parts if p == parsed], special=parsed))
+            for parsed in (False, True)
+        }
+        return [
+            ([] if prompt.messages else self.bos) + [token for _, p in parts for token in next(ids[p])]
+            for prompt, parts in zip(framed, pieces, strict=True)
+        ]
+
+    def offsets(self, prompt: Prompt, *, special: bool = False) -> list[Range]:
+        """The characters of `prompt.text` that each token of `encode` covers."""
+        ranges, start = [] if prompt.messages else [(0, 0)] * len(self.bos), 0
+        for text, parsed in self._pieces(prompt, special):
+            found = self._tokenise([text], split_special_tokens=not parsed, return_offsets_mapping=True)
+            ranges += [(start + low, start + high) for low, high in found["offset_mapping"][0]]
+            start += len(text)
+        return ranges
+
+    def _pieces(self, prompt: Prompt, special: bool) -> list[Piece]:
+        """Unless `special` is set, what a user typed stays text, even if it spells a special token."""
+        if special or not prompt.messages:
+            return [(prompt.text, special)]
+        pieces, rest = [], prompt.text
+        if any(self._special_text.search(message.content) for message in prompt.messages):
+            frame = self.chat.frame(prompt.messages)
+            for before, message in zip(frame, prompt.messages, strict=False):
+                content = message.content.strip()
+                if (start := rest.find(content, len(before))) >= 0:
+                    pieces += [(rest[:start], True), (content, False)]
+                    rest = rest[start + len(content) :]
+        return [*pieces, (rest, True)]
+
+    def continuations(self, prompts: Sequence[Any], texts: Sequence[str]) -> list[list[int]]:
+        """The tokens in which the model would write each text as its answer to the prompt."""
+        found = []
+        for prompt, text in zip(map(self.as_prompt, prompts), texts, strict=True):
+            if prompt.messages:
+                found += self.plain([text])
+                continue
+            start, joined = self.encode([prompt.text, f"{prompt.text} {text}"])
+            found += [joined[len(start) :]] if joined[: len(start)] == start else self.plain([" " + text])
+        return found
+
     def plain(self, texts: Sequence[str], *, special: bool = False) -> list[list[int]]:
         """No BOS. Text such as `<|endoftext|>` stays text unless `special` is set."""
         if not texts:
             return []
         return self._tokenise(texts, split_special_tokens=not special)["input_ids"]
 
-    def with_offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+    def with_offsets(self, text: str) -> tuple[list[int], list[Range]]:
         """As `plain`, with the characters that each token covers."""
         found = self._tokenise([text], split_special_tokens=True, return_offsets_mapping=True)
         return found["input_ids"][0], found["offset_mapping"][0]
@@ -49,20 +128,10 @@ class Tokens:
     def _tokenise(self, texts: Sequence[str], **options: bool) -> Any:
         if (longest := max(map(len, texts))) > MAX_CHARACTERS:
             raise WackError(f"A prompt has {longest:,} characters; the limit is {MAX_CHARACTERS:,}.")
+        if broken := next(filter(_SURROGATE.search, texts), None):
+            raise WackError(f"The text {broken!a:.80} holds half of a character, or bytes that are not UTF-8.")
         options |= {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
         return self.tokenizer(list(texts), **options)
-
-    def encode(self, texts: Sequence[str], *, special: bool = False, chat: bool = False) -> list[list[int]]:
-        """Whole prompts. With `chat`, each is one user turn, and the template brings its own BOS."""
-        if not chat:
-            return [self.bos + ids for ids in self.plain(texts, special=special)]
-        head, tail = self._chat_frame
-        framed = self.plain([head + text + tail for text in texts], special=True)
-        for index, text in enumerate(texts):
-            if any(token in text for token in self._special_texts):
-                before, after = self.plain([head, tail], special=True)
-                framed[index] = before + self.plain([text])[0] + after
-        return framed
 
     def decode(self, ids: Sequence[int]) -> str:
         """A continuation's text. The anchor keeps the leading space that SentencePiece would strip."""
@@ -74,14 +143,6 @@ class Tokens:
         return self.plain([":"])[0]
 
     @cached_property
-    def _special_texts(self) -> list[str]:
-        return [token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special]
-
-    @cached_property
-    def _chat_frame(self) -> tuple[str, str]:
-        if not self.tokenizer.chat_template:
-            raise WackError("This model has no chat template; ask it as a base model.")
-        turn = [{"role": "user", "content": "\x00"}]
-        framed = self.tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True)
-        head, _, tail = framed.partition("\x00")
-        return head, tail
+    def _special_text(self) -> re.Pattern[str]:
+        texts = [token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special]
+        return re.compile("|".join(map(re.escape, texts)) or "(?!)")

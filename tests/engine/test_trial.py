@@ -1,0 +1,92 @@
+"""Rounding cannot fail the packed path's trial, and a wrong mask cannot pass it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from tests import toys
+from wack_lens import WackError, load_model
+from wack_lens.engine import passes
+from wack_lens.engine.core import Engine
+from wack_lens.engine.decoding import Request
+from wack_lens.models.kernels import blocks, matmul
+
+MASKS = {
+    "right": lambda visible: visible,
+    "causal by index": lambda visible: np.maximum.accumulate(visible[..., ::-1], -1)[..., ::-1].copy(),
+    "all visible": np.ones_like,
+    "only itself": lambda visible: visible & (visible[..., ::-1].cumsum(-1)[..., ::-1] == 1),
+}
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    folders = {name: tmp_path_factory.mktemp(name) for name in ("llama", "mixtral")}
+    for name, folder in folders.items():
+        toys.save_random(name, folder)
+    return folders | {"real": "HuggingFaceTB/SmolLM2-135M"}
+
+
+@pytest.mark.parametrize("name", ["llama", "mixtral", "real"])
+def test_only_the_right_mask_passes_in_bfloat16(folders, name, monkeypatch):
+    model, pack = load_model(folders[name], device="cpu", dtype="bfloat16"), passes.pack
+    for mask, change in MASKS.items():
+
+        def wrong(*args, change=change):
+            rows = pack(*args)
+            return replace(rows, visible=change(rows.visible))
+
+        monkeypatch.setattr(passes, "pack", wrong)
+        engine = Engine(model)
+        engine.choice._agrees.clear()
+        assert engine.choice.for_length(50)[0] == ("packed" if mask == "right" else "padded"), mask
+
+
+def test_positions_by_index_fail_in_bfloat16(folders):
+    model = load_model(folders["llama"], device="cpu", dtype="bfloat16")
+
+    def by_index(module, args, kwargs):
+        if getattr(kwargs.get("past_key_values"), "is_packed", False):
+            kwargs["position_ids"] = torch.arange(kwargs["position_ids"].shape[1])[None]
+
+    with model.original_model.register_forward_pre_hook(by_index, with_kwargs=True):
+        assert Engine(model).choice.for_length(50)[0] == "padded"
+
+
+def test_a_faulty_fused_block_is_dropped_and_the_path_stays_packed(folders, monkeypatch):
+    monkeypatch.setattr(blocks.LlamaBlock, "_position", blocks.FusedBlock._position)
+    with pytest.warns(UserWarning, match="Fused blocks gave other logits"):
+        assert Engine(load_model(folders["llama"], device="cpu")).choice.for_length(50)[0] == "packed"
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "gpt2", "gemma2"])
+def test_packed_weights_and_no_swaps_give_the_same_answers(tiny, architecture, monkeypatch):
+    def answers():
+        engine = Engine(tiny(architecture)[0])
+        found = engine.generate([Request([5, 6, n], 3) for n in range(9)], whole_line=False)
+        return engine.adapter.kernels, [p for (answer,) in found for p in (*answer.tokens, *answer.logprobs)]
+
+    monkeypatch.setattr(matmul, "PACK_AFTER", 0)
+    monkeypatch.setattr(matmul, "onednn_is_faster", lambda _: torch.backends.mkldnn.is_available())
+    kernels, packed = answers()
+    monkeypatch.setenv("WACK_LENS_NO_KERNEL_SWAPS", "1")
+    none, plain = answers()
+    assert (kernels is None, none is None) == (False, True)
+    assert packed == pytest.approx(plain, abs=1e-3)
+
+
+def test_logits_keep_float32s_precision_in_bfloat16():
+    head, x = torch.nn.Linear(64, 9000, dtype=torch.bfloat16), torch.randn(1, 5, 64).bfloat16()
+    expected = torch.nn.functional.linear(x.float(), head.weight.float(), head.bias.float())
+    for tokens in (0, matmul.PACK_AFTER):
+        with torch.no_grad():
+            torch.testing.assert_close(matmul.Head([head], matmul.Workload(True, tokens))(x), expected)
+
+
+def test_a_missing_private_part_is_an_error(folders):
+    model = load_model(folders["llama"], device="cpu")
+    del model._weights_processed
+    with pytest.raises(WackError, match=r"transformer-lens \S+ has no `_weights_processed`"):
+        Engine(model)

@@ -1,0 +1,106 @@
+"""The log-probabilities of given tokens, plainly and under many edits of one prompt."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wack_lens.engine.edits import Edit, Edits, by_position
+from wack_lens.engine.forward import Resume, check_finite, logits_at, run_pass
+from wack_lens.engine.passes import KeyPool, Packed, Pass, Path
+from wack_lens.models.adapter import Adapter
+from wack_lens.models.devices import is_out_of_memory
+from wack_lens.models.hook_names import full_name, split_name
+
+Scored = tuple[Sequence[int], int, Edits]  # tokens, the index of the first one to score, and their edits
+
+
+def score(adapter: Adapter, path: Path, sequences: Sequence[Scored]) -> list[list[float]]:
+    """The log-probability of each sequence's tokens from its start on, teacher-forced."""
+    lines = [path.forest.insert(tokens[:-1], edits) for tokens, _, edits in sequences]
+    return _read(adapter, path, sequences, lines)
+
+
+def _read(
+    adapter: Adapter,
+    path: Path,
+    sequences: Sequence[Scored],
+    lines: Sequence[list[int]],
+    resume: Resume | None = None,
+) -> list[list[float]]:
+    steps = [
+        list(zip(line[start - 1 :], tokens[start:], strict=True))
+        for line, (tokens, start, _) in zip(lines, sequences, strict=True)
+    ]
+    following: dict[int, set[int]] = defaultdict(set)
+    for node, token in (step for line in steps for step in line):
+        following[node].add(token)
+    found: dict[tuple[int, int], float] = {}
+    tips = list(dict.fromkeys(line[-1] for line in lines))
+    for nodes, logits in logits_at(adapter, path, tips, list(following), resume=resume):
+        asked = [(row, token) for row, node in enumerate(nodes) for token in following[node]]
+        rows, tokens = torch.tensor(asked).T.to(logits.device)
+        totals = torch.cat([part.float().logsumexp(-1) for part in logits.split(16 if logits.is_cpu else 1024)])
+        values = (logits[rows, tokens].float() - totals[rows]).tolist()
+        check_finite(values)
+        found.update({(nodes[row], token): value for (row, token), value in zip(asked, values, strict=True)})
+    return [[found[step] for step in line] for line in steps]
+
+
+def score_downstream(adapter: Adapter, path: Packed, sequences: Sequence[Scored], limit: int) -> list[list[float]]:
+    """As `score`, for many edits of few prompts. Each must edit a token before the first that it scores.
+
+    The plain prompts run once. An edited one then costs only its tokens from the first edit on, in the
+    layers from the first edit up. At most about `limit` edited tokens are held at a time.
+    """
+    forest, by_layer = path.forest, defaultdict(list)
+    for number, (_, _, edits) in enumerate(sequences):
+        layers = [split_name(edit.hook_name)[1] or 0 for group in edits.values() for edit in group]
+        by_layer[min(layers)].append(number)
+    plain = [forest.insert(tokens[:-1]) for tokens, _, _ in sequences]
+    size, states = len(forest), _block_inputs(adapter, path, [layer for layer in by_layer if layer])
+    found: dict[int, list[float]] = {}
+    for layer, waiting in by_layer.items():
+        while waiting:
+            numbers, lines = [], []
+            while waiting and len(forest) - size < limit:
+                numbers.append(waiting.pop())
+                lines.append(forest.insert(sequences[numbers[-1]][0][:-1], sequences[numbers[-1]][2]))
+            twin = np.zeros(len(forest), dtype=np.int64)
+            twin[np.concatenate(lines)] = np.concatenate([plain[number] for number in numbers])
+            resume = Resume(layer, states[layer], twin) if layer else None
+            scored = _read(adapter, path, [sequences[number] for number in numbers], lines, resume)
+            found.update(zip(numbers, scored, strict=True))
+            path.prune(size)
+    return [found[number] for number in range(len(sequences))]
+
+
+def _block_inputs(adapter: Adapter, path: Packed, layers: Sequence[int]) -> dict[int, Tensor]:
+    """Runs the whole forest, and gives each node's residual stream before each of `layers`."""
+    parts: dict[int, list[Tensor]] = {layer: [] for layer in layers}
+
+    def save(layer: int, step: Pass, value: Tensor) -> None:
+        count = step.nodes.max() - step.nodes.min() + 1  # the rest of the last row is filling
+        parts[layer].append(by_position("resid_pre", value, step.nodes.shape)[:count].clone())
+
+    for step in path.passes([]):
+        hooks = [(full_name("resid_pre", layer), partial(save, layer, step)) for layer in layers]
+        run_pass(adapter, path.forest, step, np.zeros(0, dtype=np.int64), hooks)
+    return {layer: torch.cat(states) for layer, states in parts.items()}
+
+
+def can_resume(adapter: Adapter) -> bool:
+    """Whether a block needs only the residual stream of the one before. Some share keys across layers."""
+    name = full_name("resid_pre", adapter.cfg.n_layers - 1)
+    trial: list[Scored] = [([11, 5, 9, 14, 3, 8], 3, {1: (Edit(name, scale=0.5),)})]
+    try:
+        found = score_downstream(adapter, Packed(adapter, KeyPool(), 64), trial, 64)
+    except Exception as failure:  # a block can miss its predecessors in any way
+        if is_out_of_memory(failure):
+            raise
+        return False
+    expected = score(adapter, Packed(adapter, KeyPool(), 64), trial)
+    return np.allclose(found, expected, atol=1e-3 if adapter.dtype == torch.float32 else 0.5)

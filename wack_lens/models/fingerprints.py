@@ -1,0 +1,97 @@
+"""Fingerprints of everything that decides a model's activations."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from wack_lens.hashing import digest
+
+_ROW_BYTES = 4096
+_CHUNK = 2**24  # numbers at a time, so that rounding a 70B model's largest matrix takes little memory
+_LIBRARIES = ("transformer_lens", "transformers", "wack_lens", "peft", "accelerate", "bitsandbytes", "torch")
+_SAMPLE_TEXT = " Æsop's 1,234 fables;\n\n  “Café” 東京 isn't\tTOKYO."
+
+
+def checksum(network: nn.Module, rounded: bool = False) -> str:
+    """Reads every weight once, on its own device. `rounded` to bfloat16, both precisions agree.
+
+    Each tensor is laid out as a grid of integers, whose row and column sums are hashed. Those are exact
+    on any device, and change when a number does or moves.
+    """
+    seen = {
+        (tensor.data_ptr(), tensor.shape, tensor.stride()): tensor
+        for module in network.modules()
+        for tensor in _weights(module)
+        if isinstance(tensor, Tensor) and tensor.numel()
+    }
+    if any(tensor.is_meta for tensor in seen.values()):
+        return f"offloaded {id(network)}"  # they cannot be read, so they equal no other model's
+    sums = (_grid_sums(tensor, rounded) for tensor in seen.values())
+    # Repeats and zeros are passed over, since the bridge adds aliases and empty biases of its own.
+    hashes = [hashlib.blake2b(part.numpy().tobytes()).hexdigest() for part in sums if part.any()]
+    return digest(list(dict.fromkeys(hashes)))
+
+
+def _weights(module: nn.Module) -> Iterator[object]:
+    """What a checkpoint holds of a module. `state_dict` would do, but bitsandbytes requantises in it."""
+    for weight in module._parameters.values():
+        yield weight
+        quantised = getattr(weight, "quant_state", None)
+        yield getattr(quantised, "absmax", None)
+        yield getattr(getattr(quantised, "state2", None), "absmax", None)
+    yield getattr(vars(module).get("state"), "SCB", None)  # the scales of an 8-bit layer
+    yield from (buffer for name, buffer in module._buffers.items() if name not in module._non_persistent_buffers_set)
+
+
+def _grid_sums(tensor: Tensor, rounded: bool) -> Tensor:
+    sums = []
+    for chunk in tensor.detach().reshape(-1).split(_CHUNK):
+        raw = (chunk.bfloat16() if rounded and chunk.is_floating_point() else chunk).view(torch.uint8)
+        if len(raw) % _ROW_BYTES or raw.storage_offset() % 8:
+            raw = torch.cat([raw, raw.new_zeros(-len(raw) % _ROW_BYTES)])
+        grid = raw.view(torch.int64).view(-1, _ROW_BYTES // 8)
+        sums += [grid.sum(0), grid.sum(1)]
+    return torch.cat(sums).cpu()
+
+
+def sampled_weights(model: Any) -> str | None:
+    """Format 1's fingerprint, which both kinds of hooked model share. None if it cannot be taken."""
+    with suppress(Exception):  # TransformerLens raises in many ways for weights that it cannot reshape
+        weights = [model.W_E]
+        for block in model.blocks:
+            for part, name in (("attn", "W_V"), ("attn", "W_O"), ("mlp", "W_out")):
+                weights.append(getattr(getattr(block, part, None), name, None))
+        samples = [w[len(w) // 2].flatten()[:64] for w in weights if isinstance(w, Tensor)]
+        return digest([sample.detach().bfloat16().tolist() for sample in samples])
+    return None
+
+
+def tokenizer_fingerprint(tokenizer: Any) -> str | None:
+    if tokenizer is None:
+        return None
+    vocabulary = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
+    return digest(vocabulary, tokenizer.encode(_SAMPLE_TEXT, add_special_tokens=False))
+
+
+def adapter_state(network: nn.Module) -> list[list[Any]]:
+    """Which PEFT adapters are on, and how strongly: their weights do not say."""
+    return [
+        [module.disable_adapters, list(module.active_adapters), str(vars(module).get("scaling"))]  # type: ignore[arg-type]
+        for module in network.modules()
+        if "base_layer" in module._modules
+    ]
+
+
+def foreign_hooks(modules: Iterable[tuple[str, nn.Module]]) -> Iterator[tuple[str, Any]]:
+    """The torch hooks that a user registered, with their modules' names."""
+    for name, module in modules:
+        if module._forward_hooks or module._forward_pre_hooks:
+            for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values()):
+                function = hook.func if isinstance(hook, partial) else hook
+                if str(getattr(function, "__module__", "")).partition(".")[0] not in _LIBRARIES:
+                    yield name, hook

@@ -1,0 +1,156 @@
+"""Whole blocks of the Llama and GPT-2 families, for packed passes.
+
+The bridge builds every attention score and calls some forty hook points a block. These blocks call six,
+and stand aside when a hook listens at any other. The engine's trial compares them with the bridge.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+
+from wack_lens.models.kernels.matmul import Matmul, Workload
+
+_ALIGN = 8  # attention kernels want a head's width to be a multiple of this
+_CALLED = ("hook_resid_pre", "attn.hook_z", "hook_attn_out", "hook_resid_mid", "hook_mlp_out", "hook_resid_post")
+
+Regions = Float[Tensor, "batch key region"]
+Receive = Callable[[int, Float[Tensor, "batch head query region"]], None]  # a layer, and its attention
+
+
+@dataclass
+class PackedPass:
+    """What every block of one pass shares."""
+
+    pool: Any
+    mask: Float[Tensor, "batch 1 query key"]
+    watch: tuple[Regions, Receive] | None = None
+    read: Int[Tensor, " kept"] | None = None  # if set, the only positions whose last state is needed
+    grouped_mask: Tensor | None = None
+    rotary: tuple[Tensor, Tensor] | None = None
+
+
+class FusedBlock:
+    """The arithmetic that both families share. They differ in their projections and their MLP."""
+
+    d_head: int
+    scale: float
+
+    def __init__(self, bridge: Any, layer: int, is_last: bool, points: dict[str, Any], work: Workload) -> None:
+        self.bridge, self.layer, self._is_last = bridge, layer, is_last
+        self._points = [points[f"blocks.{layer}.{name}"] for name in _CALLED]
+        inside = {point for name, point in points.items() if name.startswith(f"blocks.{layer}.")}
+        self._skipped = [point._forward_hooks for point in inside - set(self._points)]
+        self._norms = bridge.ln1.original_component, bridge.ln2.original_component
+        self._qkv = Matmul([getattr(bridge.attn, name).original_component for name in "qkv"], work)
+        self._out = Matmul([bridge.attn.o.original_component], work)
+        self._down = Matmul([bridge.mlp.out.original_component], work)
+
+    @property
+    def is_overheard(self) -> bool:
+        return any(self._skipped)
+
+    def __call__(self, step: PackedPass, resid: Float[Tensor, "batch query d_model"], *_: Any, **inputs: Any) -> Tensor:
+        pre, z, attn_out, mid, mlp_out, post = (
+            point if point._forward_hooks else _unheard for point in self._points
+        )
+        resid = pre(resid)
+        q, k, v = (part.unflatten(-1, (-1, self.d_head)) for part in self._qkv.parts(self._norms[0](resid)))
+        q, k = self._position(q, k, step, inputs)
+        mixed = z(self._attend(q, *step.pool.exchange(self.layer, k, v), step))
+        whole = resid
+        if narrow := self._is_last and step.read is not None:  # the other tokens were needed only as keys
+            mixed, resid = mixed.flatten(0, 1)[step.read], resid.flatten(0, 1)[step.read]
+        resid = mid(resid + attn_out(self._out(mixed)))
+        resid = post(resid + mlp_out(self._down(self._neurons(self._norms[1](resid)))))
+        return whole.flatten(0, 1).index_put((step.read,), resid).view_as(whole) if narrow else resid
+
+    def _attend(
+        self,
+        q: Float[Tensor, "batch query head d_head"],
+        k: Float[Tensor, "batch kv_head key d_head"],
+        v: Float[Tensor, "batch kv_head key d_head"],
+        step: PackedPass,
+    ) -> Float[Tensor, "batch query heads_d_head"]:
+        batch, queries, heads, _ = q.shape
+        group = heads // k.shape[1]
+        if step.watch:  # the weight on a region is what attention makes of a value that marks the region
+            marks = step.watch[0].to(v)[:, None].expand(-1, v.shape[1], -1, -1)
+            q, k = (nn.functional.pad(part, (0, _ALIGN)) for part in (q, k))
+            v = torch.cat([v, nn.functional.pad(marks, (0, _ALIGN - marks.shape[-1]))], -1)
+        if step.grouped_mask is None or step.grouped_mask.device != q.device:
+            step.grouped_mask = step.mask.to(q).repeat(1, 1, group, 1)
+        # Heads that share keys become more queries of one head, so the keys are never copied.
+        q = q.transpose(1, 2).reshape(batch, k.shape[1], group * queries, -1)
+        z = nn.functional.scaled_dot_product_attention(q, k, v, step.grouped_mask, scale=self.scale)
+        z = z.unflatten(2, (group, queries)).permute(0, 3, 1, 2, 4)
+        if step.watch:
+            weights = z[..., self.d_head : self.d_head + marks.shape[-1]].flatten(2, 3)
+            step.watch[1](self.layer, weights.transpose(1, 2).float())
+        return z[..., : self.d_head].flatten(2)
+
+    def _position(self, q: Tensor, k: Tensor, step: PackedPass, inputs: Any) -> tuple[Tensor, Tensor]:
+        return q, k
+
+    def _neurons(self, normed: Float[Tensor, "... d_model"]) -> Float[Tensor, "... d_mlp"]:
+        raise NotImplementedError
+
+
+def _unheard(value: Tensor) -> Tensor:
+    return value
+
+
+class LlamaBlock(FusedBlock):
+    def __init__(self, bridge: Any, layer: int, is_last: bool, points: dict[str, Any], work: Workload) -> None:
+        super().__init__(bridge, layer, is_last, points, work)
+        attention, mlp = bridge.attn.original_component, bridge.mlp
+        self.d_head, self.scale = attention.head_dim, attention.scaling
+        norms = [getattr(attention, name, None) for name in ("q_norm", "k_norm")]  # Qwen3 has them
+        self._head_norms = [getattr(norm, "original_component", norm) or _unheard for norm in norms]
+        self._gate, self._up = (Matmul([getattr(mlp, name).original_component], work) for name in ("gate", "in"))
+        self._activation = mlp.original_component.act_fn
+        self._is_silu = mlp.original_component.config.hidden_act == "silu"
+
+    def _position(self, q: Tensor, k: Tensor, step: PackedPass, inputs: Any) -> tuple[Tensor, Tensor]:
+        half = self.d_head // 2
+        if step.rotary is None or step.rotary[0].device != q.device:
+            cos, sin = (part[:, :, None].to(q.device) for part in inputs["position_embeddings"])
+            step.rotary = cos, torch.cat([-sin[..., :half], sin[..., half:]], -1)
+        cos, signed_sin = step.rotary
+        q, k = self._head_norms[0](q), self._head_norms[1](k)
+        return q * cos + q.roll(half, -1) * signed_sin, k * cos + k.roll(half, -1) * signed_sin
+
+    def _neurons(self, normed: Tensor) -> Tensor:
+        gate, up = self._gate.packed(normed.dtype), self._up.packed(normed.dtype)
+        if not (gate and up and self._is_silu and normed.numel()):
+            return self._activation(self._gate(normed)) * self._up(normed)
+        linear = torch.ops.mkldnn._linear_pointwise  # applies each step while its tile is still in the cache
+        return linear.binary(normed, linear(normed, *gate, "swish", [], ""), *up, "mul")
+
+
+class GPT2Block(FusedBlock):
+    def __init__(self, bridge: Any, layer: int, is_last: bool, points: dict[str, Any], work: Workload) -> None:
+        super().__init__(bridge, layer, is_last, points, work)
+        attention = bridge.attn.original_component
+        self.d_head = attention.head_dim
+        self.scale = self.d_head**-0.5 if attention.scale_attn_weights else 1.0
+        self.scale /= layer + 1 if attention.scale_attn_by_inverse_layer_idx else 1
+        self._up = Matmul([getattr(bridge.mlp, "in").original_component], work)
+        self._activation = bridge.mlp.original_component.act
+
+    def _neurons(self, normed: Tensor) -> Tensor:
+        up = self._up.packed(normed.dtype)
+        if not (up and type(self._activation).__name__ == "NewGELUActivation" and normed.numel()):
+            return self._activation(self._up(normed))
+        return torch.ops.mkldnn._linear_pointwise(normed, *up, "gelu", [], "tanh")
+
+
+# Gemma-2's soft cap, for one, has no fused kernel, so the others run on the bridge's own blocks.
+FAMILIES: dict[str, type[FusedBlock]] = {
+    **dict.fromkeys(("LlamaDecoderLayer", "MistralDecoderLayer", "Qwen2DecoderLayer"), LlamaBlock),
+    "Qwen3DecoderLayer": LlamaBlock,
+    "GPT2Block": GPT2Block,
+}

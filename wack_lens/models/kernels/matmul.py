@@ -1,0 +1,135 @@
+"""Linear layers on the machine's fastest matmul, and logits in float32."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from wack_lens.models.devices import free_bytes
+from wack_lens.models.internals import private
+
+PACK_AFTER = 256  # tokens; packing the weights takes about as long as this many save
+_HEAD_CHUNK = 8192
+
+
+@dataclass
+class Workload:
+    """What the layers of one model know in common: whether packing their weights will pay."""
+
+    has_room: bool
+    tokens: int = 0
+
+    @property
+    def packs(self) -> bool:
+        return self.has_room and self.tokens >= PACK_AFTER
+
+
+def is_plain_linear(module: nn.Module) -> bool:
+    """Not quantised, adapted or patched. GPT-2's Conv1D is a linear layer with its weight transposed."""
+    plain = type(module) is nn.Linear or type(module).__name__ == "Conv1D"
+    return plain and "forward" not in vars(module) and type(module.weight) is nn.Parameter
+
+
+def _weight(module: nn.Module) -> Float[Tensor, "d_out d_in"]:
+    return module.weight if isinstance(module, nn.Linear) else module.weight.T  # type: ignore[return-value]
+
+
+def _pack(weight: Tensor) -> Tensor:
+    return private(torch.ops, "mkldnn._reorder_linear_weight", "torch")(weight.detach().contiguous(), 256)
+
+
+def onednn_linear(x: Tensor, packed: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
+
+
+def best_seconds(call: Callable[[], object], repeats: int = 5) -> float:
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+@cache
+def onednn_is_faster(dtype: torch.dtype) -> bool:
+    """By a short timing, since which library wins varies between processors of one name."""
+    if not torch.backends.mkldnn.is_available():
+        return False
+    x, weight = torch.ones(96, 768, dtype=dtype), torch.ones(1536, 768, dtype=dtype)
+    try:
+        packed = _pack(weight)
+        seconds = best_seconds(lambda: onednn_linear(x, packed))
+    except RuntimeError:  # the processor lacks this dtype
+        return False
+    # Packed weights gain most on the few tokens of a late decode step, so a near tie goes to them.
+    return seconds < 1.15 * best_seconds(lambda: nn.functional.linear(x, weight))
+
+
+class Matmul:
+    """Linear layers that share their input. On a CPU they become one matrix, packed for oneDNN."""
+
+    def __init__(self, modules: Sequence[nn.Module], workload: Workload) -> None:
+        self._modules, self._workload = modules, workload
+        self._can_pack = all(is_plain_linear(module) and module.weight.is_cpu for module in modules)
+        self._packed: tuple[Tensor, Tensor | None] | None = None
+
+    def packed(self, dtype: torch.dtype) -> tuple[Tensor, Tensor | None] | None:
+        """The weight and the bias for oneDNN, once that is worth their memory and time."""
+        if self._packed is None and self._can_pack and self._workload.packs and onednn_is_faster(dtype):
+            weights = list(map(_weight, self._modules))
+            bias = torch.cat(
+                [
+                    weight.new_zeros(len(weight)) if module.bias is None else module.bias
+                    for module, weight in zip(self._modules, weights, strict=True)
+                ]
+            )
+            self._packed = _pack(torch.cat(weights).to(dtype)), bias.to(dtype) if bias.any() else None
+        return self._packed
+
+    def parts(self, x: Float[Tensor, "... d_in"]) -> Sequence[Tensor]:
+        """Each layer's output."""
+        if x.numel() and (packed := self.packed(x.dtype)):
+            return onednn_linear(x, *packed).split([len(_weight(module)) for module in self._modules], -1)
+        return [type(m).forward(m, x) if self._can_pack else m(x) for m in self._modules]
+
+    def __call__(self, x: Float[Tensor, "... d_in"]) -> Float[Tensor, "... d_out"]:
+        if x.numel() and (packed := self.packed(x.dtype)):
+            return onednn_linear(x, *packed)
+        return self.parts(x)[0]
+
+
+class Head(Matmul):
+    """The unembedding, with float32 logits. Near 100, as GPT-2's are, bfloat16 rounds them to halves."""
+
+    def __call__(self, x: Float[Tensor, "... d_model"]) -> Float[Tensor, "... d_vocab"]:
+        head = self._modules[0]
+        weight, bias = _weight(head), head.bias
+        if x.numel() and (packed := self.packed(torch.float32)):
+            return onednn_linear(x.float(), *packed)
+        if weight.dtype == torch.float32:
+            return nn.functional.linear(x, weight, bias)  # type: ignore[arg-type]
+        if weight.is_cuda and _widens_on_cuda(weight.dtype):
+            logits = torch.mm(x.flatten(0, -2), weight.T, out_dtype=torch.float32).unflatten(0, x.shape[:-1])
+        else:
+            logits = torch.cat([x.float() @ rows.float().T for rows in weight.split(_HEAD_CHUNK)], -1)
+        return logits if bias is None else logits.add_(bias)  # type: ignore[arg-type]
+
+
+@cache
+def _widens_on_cuda(dtype: torch.dtype) -> bool:
+    """Whether this torch can keep a half-precision matmul's float32 sums, at the same speed."""
+    ones = torch.ones(8, 257, device="cuda", dtype=dtype)
+    try:
+        return bool((torch.mm(ones, ones.T, out_dtype=torch.float32) == 257).all())
+    except (TypeError, RuntimeError):
+        return False
+
+
+def has_room_to_pack(network: nn.Module) -> bool:
+    """Packing copies the weights, so it is done only where memory is plentiful."""
+    return 3 * sum(weight.nbytes for weight in network.parameters()) < free_bytes(torch.device("cpu"))
