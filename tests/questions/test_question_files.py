@@ -93,6 +93,28 @@ def test_a_cell_holds_several_golds(save, cell):
     assert pairs(save("q.csv", f"question,answers\nQ?,{cell}\n")) == [("Q?", ("Kyiv", "Kiev"))]
 
 
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_subjects_and_paraphrases_are_read_and_a_topic_is_no_subject(save, suffix):
+    frame = pd.DataFrame(
+        {
+            "question": ["Capital of Peru?", "Largest organ?", "Why?"],
+            "answer": ["Lima", "skin", "so"],
+            "Subject": ["Peru", "anatomy", None],
+            "paraphrases": [["Peru's capital, please?", "Peru is ruled from..."], [], None],
+        }
+    )
+    content = {
+        "csv": frame.to_csv(),
+        "jsonl": frame.to_json(orient="records", lines=True),
+        "parquet": frame.to_parquet(),
+    }[suffix]
+    assert [(q.subject, q.paraphrases) for q in load_questions(save(f"q.{suffix}", content))] == [
+        ("Peru", ("Peru's capital, please?", "Peru is ruled from...")),
+        (None, ()),
+        (None, ()),
+    ]
+
+
 def test_tsv_joined_without_quoting_keeps_its_quotes(save):
     path = save("q.tsv", 'question\tanswer\n"Help!" is by whom?\tThe Beatles\n')
     assert pairs(path) == [('"Help!" is by whom?', ("The Beatles",))]

@@ -49,6 +49,27 @@ def test_spelling_variants_are_one_question_with_all_the_golds():
     ]
 
 
+def test_a_subject_must_occur_in_its_question():
+    with pytest.raises(WackError, match="'Chile' does not occur"):
+        Question("Capital of Peru?", "Lima", subject="Chile")
+
+
+def test_repeats_pool_their_paraphrases_and_take_a_subject_that_fits_the_first_wording():
+    records = [
+        {"question": "Capital of Peru?", "answer": "Lima", "subject": {"id": 3}, "paraphrases": "A?"},
+        {"question": "capital of peru", "answer": "Lima", "subject": "peru", "paraphrases": ["B?", "A?"]},
+        {
+            "question": "Capital of Peru",
+            "answer": "Lima",
+            "subject": "Peru",
+            "paraphrases": "Capital of Peru?",
+        },
+    ]
+    assert as_questions(records) == [
+        Question("Capital of Peru?", "Lima", subject="Peru", paraphrases=("A?", "B?"))
+    ]
+
+
 def test_symbols_tell_questions_apart():
     texts = ["2+2?", "2-2?", "Who made C?", "Who made C++?", "5!?", "5?", "1,5?", "1.5?", "15?", "x²?", "x2?"]
     assert len(as_questions((text, "a") for text in texts)) == len(texts)

@@ -59,7 +59,12 @@ def _rows(dataset: Any, layout: Layout, repository: str) -> Iterator[tuple[int, 
     names = dict(zip(fold_header(dataset.column_names, layout.wanted), dataset.column_names, strict=True))
     require(layout.wanted, names, repository)
     # Other columns may hold whole documents or images, which are never decoded.
-    paths = {fold(name) for group in layout.wanted for name in group} | {"aliases", "relation"}
+    paths = {fold(name) for group in layout.wanted for name in group} | {
+        "aliases",
+        "relation",
+        "subject",
+        "paraphrases",
+    }
     used = {name: names[name] for name in names if name in paths or name in {p.split(".")[0] for p in paths}}
     classes = {name: getattr(dataset.features[column], "names", None) for name, column in used.items()}
     number = 0

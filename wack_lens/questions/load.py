@@ -27,6 +27,7 @@ def load_questions(
 ) -> list[Question]:
     """Distinct questions from "builtin" (the default), "triviaqa", "nq", a file or a Hub dataset.
 
+    "builtin-1" has the built-in facts in one wording a relation, as the first release asked them.
     `limit` takes a random sample that depends on `seed` but not on the order of the rows, and a smaller
     limit gives a prefix of a larger one. Without it, "triviaqa" and "nq" give 30,000 questions and the
     other sources give all theirs, in order. A dotted column, such as "answer.value", reaches into a record.
@@ -40,12 +41,12 @@ def load_questions(
     name = source.lower() if isinstance(source, str) else None
     layout = Layout(question_column, answer_column)
 
-    if name == "builtin":
+    if name in {"builtin", "builtin-1"}:
         if question_column or answer_column or split or config:
             raise WackError("The built-in questions have no columns, splits or configurations to choose.")
-        from wack_lens.questions.builtin import builtin_questions
+        from wack_lens.questions.builtin import builtin_questions, first_builtin_questions
 
-        questions = list(builtin_questions())
+        questions = list(builtin_questions() if name == "builtin" else first_builtin_questions())
     elif name in PAPER_DATASETS:
         questions = hub_questions(name, layout, split, config)
         limit = limit or PAPER_LIMIT

@@ -2,8 +2,9 @@
 
 import hashlib
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import regex
 
@@ -29,31 +30,42 @@ class Question:
     """A question and the answers that count as right, the main one first.
 
     `id` defaults to a hash of the question's text, the same in every file, run and model.
-    `relation` names the kind of question, such as "capital".
+    `relation` names the kind of question, such as "capital". `subject` is the part of the text that the
+    question is about, such as "Peru". `paraphrases` are other wordings that have the same answers.
     """
 
     question: str
     answers: tuple[str, ...]
     id: str = ""
     relation: str | None = None
+    subject: str | None = None
+    paraphrases: tuple[str, ...] = ()
 
     def __init__(
-        self, question: str, answers: str | Iterable[str], id: str = "", relation: str | None = None
+        self,
+        question: str,
+        answers: str | Iterable[str],
+        id: str = "",
+        relation: str | None = None,
+        subject: str | None = None,
+        paraphrases: str | Iterable[str] = (),
     ) -> None:
         text = clean_text(question, "question", MAX_QUESTION_CHARS)
         if not text:
             raise WackError("The question is empty.")
-        # A set has no first gold.
-        several = isinstance(answers, Iterable) and not isinstance(answers, str | bytes | Mapping | Set)
-        golds = [
-            clean_text(gold, "gold answer", MAX_GOLD_CHARS) for gold in (answers if several else [answers])
-        ]
-        if not any(golds):
+        golds = _distinct_texts(answers, "gold answer", MAX_GOLD_CHARS)
+        if not golds:
             raise WackError("The question has no gold answer.")
+        subject = clean_text(subject, "subject", MAX_QUESTION_CHARS)
+        if subject not in text:
+            raise WackError(f"The subject {subject[:60]!r} does not occur in the question {text[:60]!r}.")
+        wordings = _distinct_texts(paraphrases, "paraphrase", MAX_QUESTION_CHARS)
         object.__setattr__(self, "question", text)
-        object.__setattr__(self, "answers", tuple(dict.fromkeys(filter(None, golds))))
+        object.__setattr__(self, "answers", golds)
         object.__setattr__(self, "id", clean_text(id, "id", MAX_GOLD_CHARS) or text_id(text))
         object.__setattr__(self, "relation", clean_text(relation, "relation", MAX_GOLD_CHARS) or None)
+        object.__setattr__(self, "subject", subject or None)
+        object.__setattr__(self, "paraphrases", tuple(wording for wording in wordings if wording != text))
 
 
 def text_id(question: str) -> str:
@@ -65,20 +77,37 @@ def text_id(question: str) -> str:
 
 def deduplicate(questions: Iterable[Question]) -> list[Question]:
     """Each question once, where it first stood, with the golds of all its repeats."""
-    merged: dict[str, Question] = {}
+    repeats_by_text: dict[str, list[Question]] = defaultdict(list)
     for question in questions:
-        key = text_id(question.question)
-        if first := merged.get(key):
-            relation = first.relation or question.relation
-            question = replace(first, answers=first.answers + question.answers, relation=relation)
-        merged[key] = question
-    owners: dict[str, Question] = {}
-    for question in merged.values():
-        if (owner := owners.setdefault(question.id, question)) is not question:
+        repeats_by_text[text_id(question.question)].append(question)
+    by_id: dict[str, Question] = {}
+    for question in map(_merged, repeats_by_text.values()):
+        if (earlier := by_id.setdefault(question.id, question)) is not question:
             raise WackError(
-                f"The id {question.id!r} is given to both {owner.question!r} and {question.question!r}."
+                f"The id {question.id!r} is given to both {earlier.question!r} and {question.question!r}."
             )
-    return list(merged.values())
+    return list(by_id.values())
+
+
+def _merged(repeats: list[Question]) -> Question:
+    first = repeats[0]
+    if len(repeats) == 1:
+        return first
+    return Question(
+        first.question,
+        [gold for question in repeats for gold in question.answers],
+        first.id,
+        relation=next((q.relation for q in repeats if q.relation), None),
+        subject=next((q.subject for q in repeats if q.subject and q.subject in first.question), None),
+        paraphrases=[wording for question in repeats for wording in question.paraphrases],
+    )
+
+
+def _distinct_texts(values: object, name: str, limit: int) -> tuple[str, ...]:
+    """One text or several. A set is refused, since it has no first item."""
+    if not isinstance(values, Iterable) or isinstance(values, str | bytes | Mapping | Set):
+        values = [values]
+    return tuple(dict.fromkeys(filter(None, (clean_text(value, name, limit) for value in values))))
 
 
 def clean_text(value: object, name: str, limit: int) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from wack_lens.errors import WackError
 from wack_lens.questions.columns import Wanted, find, fold_header, reach, require
-from wack_lens.questions.question import Question, deduplicate
+from wack_lens.questions.question import MAX_QUESTION_CHARS, Question, clean_text, deduplicate
 from wack_lens.questions.values import as_text
 
 _ITEM = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
@@ -52,10 +52,16 @@ class Layout:
                 value = _golds_in_cell(value.strip(), plural=name in {"answers", "aliases"})
             golds += _golds(value)
         relation = row.get("relation")
+        text = clean_text(reach(row, find(asked, row) or ""), "question", MAX_QUESTION_CHARS)
+        paraphrases = row.get("paraphrases") or ()
         return Question(
-            reach(row, find(asked, row) or ""),
+            text,
             [gold for gold in golds if gold != _WITHHELD],
             relation=relation if isinstance(relation, str) else None,
+            subject=_subject(row.get("subject"), text),
+            paraphrases=_golds_in_cell(paraphrases.strip(), True)
+            if isinstance(paraphrases, str)
+            else paraphrases,
         )
 
 
@@ -113,6 +119,15 @@ def _from_item(item: object) -> Question:
     raise WackError(
         "Expected a Question, a record, or a tuple (question, answers) with an optional relation."
     )
+
+
+def _subject(cell: object, question: str) -> str | None:
+    """None where the column holds something else, as MMLU's holds the name of a topic."""
+    try:
+        subject = clean_text(cell, "subject", MAX_QUESTION_CHARS)
+    except WackError:
+        return None
+    return subject if subject in question else None
 
 
 def _golds(value: Any) -> list[Any]:

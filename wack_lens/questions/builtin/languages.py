@@ -1,4 +1,4 @@
-"""Questions about languages and their words, from the Unicode CLDR."""
+"""Facts about languages and their words, from the Unicode CLDR."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ from babel import Locale
 
 from wack_lens.matching import normalise
 from wack_lens.questions.builtin.countries import LANGUAGE_ALIASES, countries, country_names
-from wack_lens.questions.question import Question
+from wack_lens.questions.builtin.fact import Fact
 
 _TRANSLATED = ("fr", "es", "de", "it", "pt", "nl", "sv", "pl", "fi", "tr", "id", "ro")
 _WIDELY_KNOWN = (
@@ -15,38 +15,37 @@ _WIDELY_KNOWN = (
 )
 
 
-def questions() -> Iterator[Question]:
+def facts() -> Iterator[Fact]:
     yield from _calendar_words()
     yield from _foreign_country_names()
     english = Locale("en")
     for tag in _WIDELY_KNOWN.split():
         golds = (english.languages[tag], *LANGUAGE_ALIASES.get(tag, ()))
-        yield Question(f"Which language has the ISO 639-1 code '{tag}'?", golds, relation="language_code")
+        yield Fact("language_code", golds, {"code": tag})
 
 
-def _calendar_words() -> Iterator[Question]:
+def _calendar_words() -> Iterator[Fact]:
     """A word that several languages share is asked once, in the first of them."""
     english = Locale("en")
     seen = set()
-    for relation, field, kind in (("month_name", "months", "month"), ("day_name", "days", "day of the week")):
+    for relation, field in (("month_name", "months"), ("day_name", "days")):
         for tag in _TRANSLATED:
             for index, word in getattr(Locale(tag), field)["stand-alone"]["wide"].items():
                 if normalise(word) not in seen:
                     seen.add(normalise(word))
                     gold = getattr(english, field)["stand-alone"]["wide"][index]
-                    question = f"Which {kind} is '{word[0].upper()}{word[1:]}' in {english.languages[tag]}?"
-                    yield Question(question, gold, relation=relation)
+                    capitalised = word[0].upper() + word[1:]
+                    yield Fact(relation, gold, {"word": capitalised, "language": english.languages[tag]})
 
 
-def _foreign_country_names() -> Iterator[Question]:
-    """Each country once, in one of the languages that call it something of their own."""
+def _foreign_country_names() -> Iterator[Fact]:
+    """Each country once, in one of the languages that call it by another name."""
     english = Locale("en")
     for turn, code in enumerate(countries()):
         golds = country_names(code)
         names = [(tag, Locale(tag).territories[code]) for tag in _TRANSLATED[:5]]
-        own = {normalise(gold) for gold in golds}
-        names = [(tag, name) for tag, name in names if normalise(name) not in own and "(" not in name]
+        in_english = {normalise(gold) for gold in golds}
+        names = [(tag, name) for tag, name in names if normalise(name) not in in_english and "(" not in name]
         if names:
             tag, name = names[turn % len(names)]
-            question = f"Which country is called {name} in {english.languages[tag]}?"
-            yield Question(question, golds, relation="country_name")
+            yield Fact("country_name", golds, {"word": name, "language": english.languages[tag]})

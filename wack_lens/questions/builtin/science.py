@@ -1,19 +1,17 @@
-"""Questions about chemical elements, from periodictable."""
+"""Facts about chemical elements, from periodictable."""
 
 from collections.abc import Iterator
 
 import periodictable
 
-from wack_lens.questions.question import Question
+from wack_lens.questions.builtin.fact import Fact
 
 _SPELLINGS = {"Al": ("aluminum", "aluminium"), "Cs": ("cesium", "caesium"), "S": ("sulfur", "sulphur")}
 
 
-def questions() -> Iterator[Question]:
+def facts() -> Iterator[Fact]:
     elements = [element for element in periodictable.elements if element.number > 0]
     for element in elements:
-        question = f"Which element has the chemical symbol '{element.symbol}'?"
-        yield Question(question, _SPELLINGS.get(element.symbol, element.name), relation="element_symbol")
+        yield Fact("element_symbol", _SPELLINGS.get(element.symbol, element.name), {"symbol": element.symbol})
     for element in elements[:54]:
-        question = f"What is the atomic number of {element.name.title()}?"
-        yield Question(question, str(element.number), relation="atomic_number")
+        yield Fact("atomic_number", str(element.number), {"element": element.name.title()})
