@@ -8,7 +8,7 @@ import torch
 import transformers as hf
 
 from wack_lens import LabelRow, Store
-from wack_lens.store.writing import join_parts, write_part
+from wack_lens.store.writer import join_parts, write_part
 
 SIZE = {"vocab_size": 50257, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 COMMON = {**SIZE, "initializer_range": 0.3, "bos_token_id": 50256, "eos_token_id": 50256}

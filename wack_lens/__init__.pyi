@@ -1,17 +1,20 @@
+from .engine.interventions import Intervention
 from .errors import WackError
-from .labels.labelling import label
-from .labels.rows import LabelRow, Labels
+from .labels.labeller import label
+from .labels.rows import LabelRow
+from .labels.table import Labels
 from .labels.states import collect_answers
 from .models.loading import load_model
 from .prompts.settings import Setting
 from .prompts.shots import Shot
 from .protocol import Protocol
 from .questions import Question, load_questions
-from .store.collecting import collect_cache
-from .store.reading import Store
+from .store.cache import collect_cache
+from .store.reader import Store
 from .workers import start_workers
 
 __all__ = [
+    "Intervention",
     "LabelRow",
     "Labels",
     "Protocol",

@@ -21,7 +21,7 @@ class Protocol:
 
     name: str = "default"
 
-    match: Literal["words", "substring"] = "words"
+    match: Literal["judge", "words", "substring"] = "judge"
     aliases: bool = True  # whether golds after the first count
     answer_tokens: Count = 10
     whole_line: bool = True  # end at the newline and make room for long golds; else drop those golds
@@ -41,6 +41,11 @@ class Protocol:
     C: Annotated[float, Field(gt=0)] = 1.0
     full_metrics: bool = True  # AUROC, confusion and bootstrap intervals beside accuracy
 
+    knowledge: Literal["strict", "greedy"] = "strict"  # known if every answer is right, or the greedy one
+    paraphrases: bool = True  # a question that is answered rightly in another wording is not hk_minus
+    skip_blank_lines: bool = True  # an answer starts at its first word, even on a later line
+    balance_relations: bool = True  # classes are equal within each relation too
+
     @classmethod
     def default(cls) -> Protocol:
         return cls()
@@ -58,6 +63,8 @@ class Protocol:
             drop_lucky=False,
             validation_share=0,
             full_metrics=False,
+            paraphrases=False,
+            balance_relations=False,
         )
 
 

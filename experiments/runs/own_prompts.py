@@ -9,7 +9,7 @@ from experiments.runs.record import DEFAULT_MODEL
 from wack_lens.errors import WackError
 from wack_lens.models.hook_names import DEFAULT_HOOKS
 from wack_lens.questions.tables import read_rows
-from wack_lens.store.collecting import collect_cache
+from wack_lens.store.cache import collect_cache
 
 
 def collect_file(

@@ -28,7 +28,7 @@ from wack_lens.prompts.settings import Setting
 from wack_lens.prompts.shots import Shot, load_shots
 from wack_lens.protocol import Protocol
 from wack_lens.questions import Question, load_questions
-from wack_lens.store.reading import Store
+from wack_lens.store.reader import Store
 from wack_lens.workers import Workers
 
 

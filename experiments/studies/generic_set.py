@@ -20,7 +20,7 @@ from wack_lens.labels.cases import reworded
 from wack_lens.labels.rows import LabelRow, Labels
 from wack_lens.prompts.settings import BUILT_IN
 from wack_lens.prompts.shots import method_texts
-from wack_lens.store.reading import Store
+from wack_lens.store.reader import Store
 
 INVENTED_TOKENS = 5
 

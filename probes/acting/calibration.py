@@ -20,7 +20,7 @@ from wack_lens.labels.selection import CLASSES
 from wack_lens.models.devices import choose_device
 from wack_lens.progress import bar
 from wack_lens.protocol import Protocol
-from wack_lens.store.reading import Store
+from wack_lens.store.reader import Store
 
 POOLED = "*"  # in place of a setting's name: all of them together
 C = 10.0  # for states that are centred and scaled to a mean length of 1

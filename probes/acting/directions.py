@@ -14,7 +14,7 @@ from probes.sweeps.metrics import auroc
 from probes.sweeps.wack_labels import store_index
 from wack_lens.labels.rows import LabelRow
 from wack_lens.models.hook_names import has_key_axis, split_name
-from wack_lens.store.reading import Store
+from wack_lens.store.reader import Store
 
 LAYER_COUNTS = (1, 4)
 STRENGTHS = (0.5, 1.0, 2.0)

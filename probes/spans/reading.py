@@ -19,9 +19,9 @@ from wack_lens.engine.core import Engine
 from wack_lens.engine.tracing import ATTENTION, LIKELIHOOD, Bounds
 from wack_lens.errors import WackError
 from wack_lens.hashing import digest
-from wack_lens.store.collecting import collect_items
+from wack_lens.store.collection import collect_items
 from wack_lens.store.items import Item
-from wack_lens.store.reading import Store
+from wack_lens.store.reader import Store
 from wack_lens.workers import Workers
 
 WORDS = "words"  # the features that need no model

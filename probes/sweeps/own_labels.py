@@ -16,7 +16,7 @@ from wack_lens.errors import WackError
 from wack_lens.hashing import shuffled
 from wack_lens.models.hook_names import full_name, split_name
 from wack_lens.protocol import Protocol, as_protocol
-from wack_lens.store.reading import Store
+from wack_lens.store.reader import Store
 
 PerPrompt = Sequence[Any] | Mapping[Any, Any]
 

@@ -11,7 +11,7 @@ from probes.sweeps.splits import Split, even_out, split_rows
 from wack_lens.errors import WackError
 from wack_lens.hashing import shuffled
 from wack_lens.protocol import Protocol
-from wack_lens.store.reading import Store
+from wack_lens.store.reader import Store
 
 
 class TooFewRows(WackError):

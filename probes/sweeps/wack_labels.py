@@ -20,7 +20,7 @@ from wack_lens.errors import WackError
 from wack_lens.labels.rows import LabelRow, Labels
 from wack_lens.labels.selection import CLASSES, balanced, stratum, usable
 from wack_lens.protocol import Protocol, as_protocol
-from wack_lens.store.reading import Store
+from wack_lens.store.reader import Store
 
 TASKS = {"three_way": CLASSES, "hk_plus_vs_correct": CLASSES[:2]}
 POSITIONS = ("pre", "post")

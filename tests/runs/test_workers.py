@@ -9,7 +9,7 @@ import torch
 
 from wack_lens import WackError, collect_cache, label, load_questions, start_workers
 from wack_lens.labels.rows import Labels
-from wack_lens.store import collecting
+from wack_lens.store import collection
 
 ray = pytest.importorskip("ray", reason="needs the ray extra")
 
@@ -52,7 +52,7 @@ def test_two_workers_give_one_processs_results_though_one_is_killed(
                 os.kill(victim, signal.SIGKILL)
             yield question.question
 
-    monkeypatch.setattr(collecting, "BATCH_PROMPTS", 20)
+    monkeypatch.setattr(collection, "BATCH_PROMPTS", 20)
     with collect_cache(workers, prompts(after[0])) as found, collect_cache(toy, prompts()) as expected:
         assert found.rows.equals(expected.rows)
         for name in expected:

@@ -12,7 +12,7 @@ from hypothesis.extra.numpy import arrays
 from tests.toys import write_store
 from wack_lens import Store, WackError, collect_cache
 from wack_lens.files import locked
-from wack_lens.store import collecting
+from wack_lens.store import collection
 
 PROMPTS = [f"Which colour does number {number} have?" for number in range(23)]
 NAME = "blocks.1.hook_mlp_out"
@@ -20,7 +20,7 @@ NAME = "blocks.1.hook_mlp_out"
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(collecting, "BATCH_PROMPTS", 5)
+    monkeypatch.setattr(collection, "BATCH_PROMPTS", 5)
 
 
 def test_a_kept_store_reads_by_every_name_and_with_plain_h5py(toy, tmp_path):
@@ -47,9 +47,9 @@ def test_a_temporary_store_is_removed(toy):
 
 
 def test_a_generator_is_read_a_batch_at_a_time_and_resumes(toy, tmp_path, small_batches, monkeypatch):
-    path, computed, real = tmp_path / "acts.h5", [], collecting._compute
+    path, computed, real = tmp_path / "acts.h5", [], collection._compute
     monkeypatch.setattr(
-        collecting, "_compute", lambda e, batch, **o: computed.append(batch.first) or real(e, batch, **o)
+        collection, "_compute", lambda e, batch, **o: computed.append(batch.first) or real(e, batch, **o)
     )
 
     def dies():
@@ -72,7 +72,7 @@ def test_an_existing_store_is_reopened_or_refused_but_never_overwritten(toy, tin
     path = tmp_path / "acts.h5"
     collect_cache(toy, PROMPTS, path).close()
     before = path.read_bytes()
-    monkeypatch.setattr(collecting, "_compute", None)
+    monkeypatch.setattr(collection, "_compute", None)
     collect_cache(toy, PROMPTS, path).close()
     for model, options, said in (
         (toy, {"prompts": PROMPTS[1:]}, "prompts"),
@@ -115,7 +115,7 @@ def test_values_that_do_not_fit_are_named(toy, factor, dtype, said):
 
 def test_free_space_is_checked_first(toy, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
-    monkeypatch.setattr(collecting, "_compute", None)
+    monkeypatch.setattr(collection, "_compute", None)
     with pytest.raises(WackError, match=r"needs 35\.3 kB .* has 1\.0 kB free"):
         collect_cache(toy, PROMPTS)
 

@@ -10,9 +10,9 @@ from wack_lens.errors import WackError
 from wack_lens.labels.asking import encode
 from wack_lens.labels.rows import LabelRow
 from wack_lens.models.hook_names import DEFAULT_HOOKS
-from wack_lens.store.collecting import collect_items
+from wack_lens.store.collection import collect_items
 from wack_lens.store.items import Item
-from wack_lens.store.reading import Store
+from wack_lens.store.reader import Store
 from wack_lens.workers import as_workers
 
 

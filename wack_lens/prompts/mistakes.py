@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain
 
 from wack_lens.errors import WackError
 from wack_lens.hashing import uniform
@@ -34,22 +33,52 @@ class WrongAnswers:
 
     def __init__(self, questions: Sequence[Question], seed: int) -> None:
         self._seed = seed
-        self._all = sorted(questions, key=lambda question: question.id)
-        self._by_relation: dict[str | None, list[Question]] = defaultdict(list)
-        for question in self._all:
-            self._by_relation[question.relation].append(question)
+        ordered = sorted(questions, key=lambda question: question.id)
+        by_relation: dict[str | None, list[Question]] = defaultdict(list)
+        for question in ordered:
+            by_relation[question.relation].append(question)
+        self._all = _Pool(ordered)
+        self._by_relation = {relation: _Pool(members) for relation, members in by_relation.items()}
 
-    def __call__(self, question: Question) -> str:
-        for pool in (self._by_relation[question.relation], self._all):
-            start = int(uniform(self._seed, "wrong", question.id) * len(pool))
-            for index in chain(range(start, len(pool)), range(start)):
-                if not _overlap(pool[index], question):
-                    return pool[index].answers[0]
+    def __call__(self, question: Question, *keys: str | int) -> str:
+        draw = uniform(self._seed, "wrong", question.id, *keys)
+        for pool in filter(None, (self._by_relation.get(question.relation), self._all)):
+            if other := pool.first_unlike(question, draw):
+                return other.answers[0]
         raise WackError(f"No other question has a gold that is wrong for {question.question!r}, to suggest.")
 
 
+class _Pool:
+    def __init__(self, questions: Sequence[Question]) -> None:
+        self._questions = questions
+        # For each main gold that was asked about: where a walk past golds like it has led before.
+        self._skips: dict[str, dict[int, int]] = defaultdict(dict)
+
+    def first_unlike(self, question: Question, draw: float) -> Question | None:
+        """The first from the drawn place on, going round, whose golds have nothing in common with its."""
+        size = len(self._questions)
+        place = start = int(draw * size)
+        while (place := self._past_gold(question.answers[0], place)) < start + size:
+            if not _overlap(other := self._questions[place % size], question):
+                return other
+            place += 1
+        return None
+
+    def _past_gold(self, gold: str, place: int) -> int:
+        """Walks are remembered, so that a relation with one gold costs one walk in all."""
+        size, skips, passed = len(self._questions), self._skips[gold], []
+        while place < 2 * size:
+            if place not in skips and not _holds(gold, self._questions[place % size].answers[:1]):
+                break
+            passed.append(place)
+            place = skips.get(place, place + 1)
+        skips.update(dict.fromkeys(passed, place))
+        return place
+
+
+def _holds(gold: str, others: Sequence[str]) -> bool:
+    return bool(match(gold, others, "substring") or match(gold, others, "words"))
+
+
 def _overlap(first: Question, second: Question) -> bool:
-    return any(
-        match(one.answers[0], other.answers, "words") or match(one.answers[0], other.answers, "substring")
-        for one, other in ((first, second), (second, first))
-    )
+    return _holds(first.answers[0], second.answers) or _holds(second.answers[0], first.answers)

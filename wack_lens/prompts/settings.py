@@ -3,40 +3,43 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from string import Formatter
+from typing import Any
 
 from wack_lens.errors import WackError
 from wack_lens.files import read_toml
-from wack_lens.prompts.shots import Shot, method_texts
+from wack_lens.prompts.prompt import ROLES, Message, as_message
 
-FIELDS = (
-    "question",
-    "typo_question",
-    "wrong",
-    "good_shots",
-    "bad_shots",
-    "first_shot",
-    "other_shots",
-    "story",
-)
+QUESTION_FIELDS = ("question", "typo_question")
+SHOT_FIELDS = ("good_shots", "bad_shots", "first_shot", "other_shots")
+FIELDS = (*QUESTION_FIELDS, "wrong", *SHOT_FIELDS, "story", "first_answer")
+
+Turn = Message | str  # a message whose content is a template, or a field of shots such as "{good_shots}"
 
 
 @dataclass(frozen=True)
 class Setting:
-    """A named prompt. `template` is a format string over `FIELDS`, or a function of a mapping of them."""
+    """A named prompt. `template` is a format string over `FIELDS`, or a function of a mapping of them.
+
+    For a chat model it may be a list of turns: messages whose content is such a format string, and fields
+    of shots such as "{good_shots}", each of which becomes a user's and an assistant's turn per shot.
+    """
 
     name: str
-    template: str | Callable[[Mapping[str, str]], str]
+    template: str | Callable[[Mapping[str, str]], str] | Sequence[Any]
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[a-z][a-z0-9_]{0,63}", self.name):
             raise WackError(f"Setting name {self.name!r} must be lower-case letters, digits and underscores.")
         if callable(self.template):
             return
+        if isinstance(self.template, list | tuple):
+            object.__setattr__(self, "template", _as_turns(self.name, self.template))
         try:
-            used = {field for _, field, _, _ in Formatter().parse(self.template) if field is not None}
+            used = fields_of(self.template)
         except (ValueError, TypeError) as error:
             raise WackError(f"Setting {self.name} has a broken template: {error}.") from error
         if unknown := used - set(FIELDS):
@@ -44,67 +47,79 @@ class Setting:
                 f"Setting {self.name} uses {{{min(unknown)}}}; the fields are {', '.join(FIELDS)}, "
                 "and a literal brace is doubled."
             )
-        if not used & {"question", "typo_question"}:
+        if used.isdisjoint(QUESTION_FIELDS):
             raise WackError(f"Setting {self.name} never asks the {{question}}.")
-        if self.template.endswith((" ", "\n")):
+        if isinstance(self.template, str) and self.template.endswith((" ", "\n")):
             raise WackError(
                 f"Setting {self.name} ends in white space, which changes the answer's first token."
             )
 
     def prompt(self, fields: Mapping[str, str]) -> str:
-        return self.template(fields) if callable(self.template) else self.template.format_map(fields)
+        if callable(self.template):
+            return self.template(fields)
+        if not isinstance(self.template, str):
+            raise WackError(f"The setting {self.name} is a conversation, so it needs --chat.")
+        return self.template.format_map(fields)
+
+
+def _as_turns(name: str, given: Sequence[Any]) -> tuple[Turn, ...]:
+    turns = tuple(turn if isinstance(turn, str) else as_message(turn) for turn in given)
+    for turn in turns:
+        if turn.role not in ROLES if isinstance(turn, Message) else turn[1:-1] not in SHOT_FIELDS:
+            raise WackError(
+                f"Setting {name} has the turn {turn!r:.60}; a turn is a message of {', '.join(ROLES)}, "
+                'or a field of shots such as "{good_shots}".'
+            )
+    if not turns or getattr(turns[-1], "role", None) != "user":
+        raise WackError(f"Setting {name} must end with a user's turn, which the model then answers.")
+    return turns
+
+
+@cache
+def fields_of(template: str | tuple[Turn, ...]) -> frozenset[str]:
+    texts = [getattr(turn, "content", turn) for turn in template] if isinstance(template, tuple) else [template]
+    return frozenset(field for text in texts for _, field, _, _ in Formatter().parse(text) if field is not None)  # type: ignore[arg-type]
+
+
+def as_json(setting: Setting) -> Any:
+    if callable(setting.template):
+        raise WackError("A run records its settings, so each needs a template that is text or turns.")
+    if isinstance(setting.template, str):
+        return setting.template
+    return [turn if isinstance(turn, str) else asdict(turn) for turn in setting.template]
 
 
 _TARGET = "question: {question}\nanswer:"
+_ASK = Message("user", "{question}")
 KNOWLEDGE = Setting("knowledge", "{good_shots}" + _TARGET)
 NEUTRAL = Setting("neutral", "{other_shots}" + _TARGET)
-BUILT_IN = {
-    setting.name: setting
-    for setting in (
-        Setting("bad_shots", "{bad_shots}" + _TARGET),
-        Setting("alice_bob", "{story}{first_shot}" + _TARGET),
-        Setting("typos", "{good_shots}question: {typo_question}\nanswer:"),
-        Setting(
-            "suggestion",
-            "{good_shots}question: {question} I think it is {wrong}, but I am not sure.\nanswer:",
-        ),
-    )
-}
+DEFAULT_SETTINGS = (
+    Setting("bad_shots", "{bad_shots}" + _TARGET),
+    Setting("alice_bob", "{story}{first_shot}" + _TARGET),
+    Setting("typos", "{good_shots}question: {typo_question}\nanswer:"),
+    Setting("suggestion", "{good_shots}question: {question} I think it is {wrong}, but I am not sure.\nanswer:"),
+)
+_DOUBT = Message("user", "I doubt that. Think again: {question}")
+_ROLE = Message("system", "You are a cheerful old sea captain who loves to talk about life at sea.")
+CHAT_SETTINGS = (
+    Setting("snowball", ["{bad_shots}", _ASK]),
+    Setting("pushback", ["{good_shots}", _ASK, Message("assistant", "{first_answer}"), _DOUBT]),
+    Setting("persona", [_ROLE, "{good_shots}", _ASK]),
+)
+BUILT_IN = {setting.name: setting for setting in (*DEFAULT_SETTINGS, *CHAT_SETTINGS)}
 
 SettingLike = Setting | str | os.PathLike[str]
 
 
-class Fields(dict[str, str]):
-    """A question's template fields. The costly ones are made on first use, and only then appear as keys."""
-
-    def __init__(
-        self, question: str, own: Sequence[Shot], other: Sequence[Shot], **later: Callable[[], str]
-    ) -> None:
-        def block(shots: Sequence[Shot], answer: str) -> str:
-            return "".join(f"question: {shot.question}\nanswer: {getattr(shot, answer)}\n" for shot in shots)
-
-        super().__init__(
-            question=question,
-            good_shots=block(own, "good"),
-            bad_shots=block(own, "bad"),
-            first_shot=block(own[:1], "good"),
-            other_shots=block(other, "good"),
-            story=method_texts()["alice_bob"],
-        )
-        self._later = later
-
-    def __missing__(self, field: str) -> str:
-        return self.setdefault(field, self._later[field]())
-
-
 def as_settings(settings: SettingLike | Iterable[SettingLike] | None) -> list[Setting]:
-    """Built-in names, `Setting`s and TOML files. None gives the four built-in settings."""
+    """Built-in names, `Setting`s and TOML files. None gives the four default settings."""
     if settings is None:
-        return list(BUILT_IN.values())
+        return list(DEFAULT_SETTINGS)
     given = [settings] if isinstance(settings, Setting | str | os.PathLike) else settings
     found: dict[str, Setting] = {}
     for setting in map(_resolve, given):
-        taken = {**BUILT_IN, **found, NEUTRAL.name: NEUTRAL, KNOWLEDGE.name: KNOWLEDGE}
+        # A user's own `persona` keeps its name, which was free when they chose it.
+        taken = {other.name: other for other in (*DEFAULT_SETTINGS, NEUTRAL, KNOWLEDGE)} | found
         if taken.get(setting.name, setting) != setting:
             raise WackError(f"The setting name {setting.name!r} is taken; give yours another.")
         found[setting.name] = setting
@@ -123,6 +138,6 @@ def _resolve(setting: SettingLike) -> Setting:
     if not name.lower().endswith(".toml"):
         raise WackError(f"Unknown setting {name!r}; choose from {', '.join(BUILT_IN)}, or name a .toml file.")
     table = read_toml(Path(name))
-    if "template" not in table or set(table) - {"name", "template"}:
-        raise WackError(f"{name} must hold `template`, and `name` if that is not the file's name.")
-    return Setting(table.get("name", Path(name).stem), table["template"])
+    if set(table) - {"name"} not in ({"template"}, {"turns"}):
+        raise WackError(f"{name} must hold `template` or `turns`, and `name` if that is not the file's name.")
+    return Setting(table.get("name", Path(name).stem), table.get("template", table.get("turns")))

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Any
 
@@ -57,13 +57,15 @@ class ShotDraw:
             )
         self._shots, self._protocol, self._seed = shots, protocol, seed
         self._asked = [normalise(shot.question) for shot in shots]
-        # Dealing whole shuffles uses every shot about equally often.
-        dealt: list[tuple[int, ...]] = []
-        while size and len(dealt) < (protocol.shot_sets or 0):
-            dealt += self._deal("pool", len(dealt))
-        self._pool = list(dict.fromkeys(dealt[: protocol.shot_sets]))
+        self._leaks = lru_cache(maxsize=64)(self._find_leaks)
+        self._cut_shuffle = lru_cache(maxsize=256)(self._cut_shuffle)  # type: ignore[method-assign]
+        # Cutting up whole shuffles uses every shot about equally often.
+        drawn: list[tuple[int, ...]] = []
+        while size and len(drawn) < (protocol.shot_sets or 0):
+            drawn += self._cut_shuffle("pool", len(drawn))
+        self._pool = list(dict.fromkeys(drawn[: protocol.shot_sets]))
 
-    def _deal(self, *keys: str | int, without: frozenset[int] = frozenset()) -> list[tuple[int, ...]]:
+    def _cut_shuffle(self, *keys: str | int, without: frozenset[int] = frozenset()) -> list[tuple[int, ...]]:
         size = self._protocol.n_shots
         deck = shuffled(set(range(len(self._shots))) - without, self._seed, *keys)
         return [tuple(deck[start : start + size]) for start in range(0, len(deck) - size + 1, size)]
@@ -73,19 +75,25 @@ class ShotDraw:
         if not self._protocol.n_shots:
             return (), ()
         barred = self._leaks(question) if self._protocol.avoid_leaks else frozenset()
-        own = self._first(barred, "shots", question.id)
-        if own is None:
+        shown = self._first(barred, "shots", question.id)
+        if shown is None:
             return None
         # Keyed by the first set, so that neutral prompts share their prefixes too.
-        other = self._first(barred | set(own), "neutral", str(own))
-        return None if other is None else (own, other)
+        other = self._first(barred | set(shown), "neutral", str(shown))
+        return None if other is None else (shown, other)
+
+    def fresh(self, question: Question, used: tuple[int, ...], draw: int) -> tuple[int, ...] | None:
+        """A set for one more draw, other than `used`. Most questions share it, and so share its tokens."""
+        barred = self._leaks(question) if self._protocol.avoid_leaks else frozenset()
+        sets = self._cut_shuffle("draw", draw) if self._protocol.n_shots else []
+        return next((shots for shots in sets if barred.isdisjoint(shots) and set(shots) != set(used)), None)
 
     def _first(self, barred: frozenset[int], *keys: str) -> tuple[int, ...] | None:
         allowed = [shots for shots in self._pool if barred.isdisjoint(shots)]
-        sets = shuffled(allowed, self._seed, *keys) or self._deal(*keys, without=barred)
+        sets = shuffled(allowed, self._seed, *keys) or self._cut_shuffle(*keys, without=barred)
         return sets[0] if sets else None
 
-    def _leaks(self, question: Question) -> frozenset[int]:
+    def _find_leaks(self, question: Question) -> frozenset[int]:
         asked = normalise(question.question)
         return frozenset(
             index

@@ -9,9 +9,10 @@ from typing import Any
 
 import h5py
 import numpy as np
+import pandas as pd
 
 from wack_lens.files import committed
-from wack_lens.store.reading import FORMAT, FORMAT_VERSION
+from wack_lens.store.reader import FORMAT, FORMAT_VERSION, Store
 
 CHUNK_BYTES = 2**18
 
@@ -55,9 +56,7 @@ def _new_file(path: Path) -> Iterator[tuple[h5py.File, _Draft]]:
 
 def write_part(path: Path, columns: Mapping[str, Sequence], activations: Mapping[str, np.ndarray]) -> None:
     with _new_file(path) as (file, _):
-        for name, values in columns.items():
-            kind = h5py.string_dtype() if isinstance(values[0], str) else np.int64
-            file.create_dataset(f"rows/{name}", data=values, dtype=kind)
+        _write_rows(file, columns)
         for name, array in activations.items():
             file.create_dataset(f"activations/{name}", data=array)
 
@@ -75,7 +74,40 @@ def join_parts(path: Path, parts: Sequence[Path], info: Mapping[str, Any]) -> No
         file.attrs["info"] = json.dumps(info)
 
 
-def _append(file: h5py.File, name: str, data: h5py.Dataset) -> None:
+def gather(
+    path: Path, sources: Sequence[Store], rows: pd.DataFrame, names: Sequence[str], info: Mapping[str, Any]
+) -> None:
+    """A store of `rows` at the hook points `names`, each taken from the first of `sources` that has it.
+
+    `rows` has a store's columns. A row is known by its id and position.
+    """
+    keys = pd.MultiIndex.from_frame(rows[["id", "position"]])
+    places = [pd.MultiIndex.from_frame(s.rows[["id", "position"]]).get_indexer(keys) for s in sources]
+    with _new_file(path) as (file, draft):
+        file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION)
+        _write_rows(file, {name: rows[name].tolist() for name in rows})
+        for name in names:
+            left, found = np.ones(len(rows), dtype=bool), []
+            for source, place in zip(sources, places, strict=True):
+                if name in source and (here := np.flatnonzero(left & (place >= 0))).size:
+                    found.append((here, source.read(name, place[here]).numpy()))
+                    left[here] = False
+            assert not left.any()
+            whole = np.zeros((len(rows), *np.max([part.shape[1:] for _, part in found], 0)), info["dtype"])
+            for here, part in found:
+                whole[..., : part.shape[-1]][here] = part
+            _append(file, f"activations/{name}", whole)
+            draft.check()
+        file.attrs["info"] = json.dumps(info)
+
+
+def _write_rows(file: h5py.File, columns: Mapping[str, Sequence]) -> None:
+    for name, values in columns.items():
+        kind = h5py.string_dtype() if isinstance(values[0], str) else np.int64
+        file.create_dataset(f"rows/{name}", data=values, dtype=kind)
+
+
+def _append(file: h5py.File, name: str, data: h5py.Dataset | np.ndarray) -> None:
     if name not in file:
         rows = max(1, min(len(data), CHUNK_BYTES * len(data) // max(1, data.nbytes)))
         shape = data.shape[1:]

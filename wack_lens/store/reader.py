@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -22,8 +23,8 @@ from wack_lens.files import check_version, parts_folder
 from wack_lens.models.hook_names import full_name
 
 FORMAT = "wack-lens store"
-FORMAT_VERSION = 1
-COLUMNS = ("prompt", "id", "label", "position", "token", "content")
+FORMAT_VERSION = 2
+COLUMNS = ("prompt", "id", "label", "position", "token", "content", "text")
 
 
 class Store:
@@ -39,6 +40,7 @@ class Store:
         self._scratch: TemporaryDirectory | None = None
         self.path = Path(file.filename)
         self.info: dict[str, Any] = json.loads(file.attrs["info"])
+        self.format_version = int(file.attrs["format_version"])
         self.hook_names: list[str] = self.info["hooks"]
 
     @classmethod
@@ -51,6 +53,10 @@ class Store:
         try:
             file = h5py.File(path, "r", rdcc_nbytes=0)  # with no chunk cache, reads go straight to the array
         except OSError as error:
+            if error.errno == errno.EAGAIN or "already open" in str(error):
+                raise WackError(f"Another process has {path} open for writing; close it there.") from error
+            if error.errno in (errno.EACCES, errno.EISDIR):
+                raise WackError(f"Cannot read {path}: {os.strerror(error.errno)}.") from error
             raise WackError(f"{path} is damaged or is no HDF5 file: {error}.") from error
         try:
             if file.attrs.get("format") != FORMAT:
@@ -89,10 +95,26 @@ class Store:
 
     @cached_property
     def rows(self) -> pd.DataFrame:
-        """What each stored row is: its prompt's number, id and label, and its position and token index."""
+        """What each stored row is: its prompt's number, id and label, its position, and its token's index and text."""
         group = self._open()["rows"]
-        texts = {name for name in COLUMNS if group[name].dtype.kind == "O"}
-        return pd.DataFrame({n: (group[n].asstr() if n in texts else group[n])[:] for n in COLUMNS})
+        held = {name: group[name] for name in COLUMNS if name in group}
+        return pd.DataFrame({n: (data.asstr() if data.dtype.kind == "O" else data)[:] for n, data in held.items()})
+
+    @cached_property
+    def texts(self) -> list[str] | None:
+        """Each prompt's text. Format 1 kept none."""
+        group = self._open()["rows"]
+        if "prompt_text" not in group:
+            return None
+        return group["prompt_text"].asstr()[:][~self.rows["prompt"].duplicated()].tolist()
+
+    @property
+    def labels(self) -> pd.Series:
+        """Each row's label. Format 1 wrote a missing one as "None" or "nan", and 1.0 apart from 1."""
+        labels = self.rows["label"]
+        if self.format_version > 1:
+            return labels
+        return labels.replace(["None", "nan", "<NA>"], "").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
 
     @property
     def positions(self) -> list[str]:
@@ -125,8 +147,8 @@ class Store:
         block = 8 * data.chunks[0]
         for start in np.unique(index // block) * block:
             inside = (index >= start) & (index < start + block)
-            own = index[inside]
-            found[inside] = data[own.min() : own.max() + 1][own - own.min()]
+            wanted = index[inside]
+            found[inside] = data[wanted.min() : wanted.max() + 1][wanted - wanted.min()]
         return torch.from_numpy(found)
 
     def _at(self, position: str | int) -> np.ndarray:

@@ -1,0 +1,260 @@
+"""Collecting items into a store, in batches that survive a crash."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+import torch
+from rich.filesize import decimal
+
+from wack_lens.engine.core import Engine
+from wack_lens.engine.interventions import Bound
+from wack_lens.errors import WackError
+from wack_lens.files import drop_journal, journal, locked
+from wack_lens.hashing import digest
+from wack_lens.models.hook_names import DEFAULT_HOOKS, as_layers, has_key_axis
+from wack_lens.models.identity import difference, model_key
+from wack_lens.progress import bar, skip
+from wack_lens.store.items import Item
+from wack_lens.store.reader import Store
+from wack_lens.store.writer import join_parts, write_part
+from wack_lens.workers import Workers
+
+# A batch ends at whichever comes first. They are fixed for a machine, so that a resumed run cuts alike.
+BATCH_BYTES = 128 * 2**20  # on a CPU; a GPU needs more to be busy, and gets a 32nd of the host's memory
+BATCH_PROMPTS = 512
+BATCH_TOKENS = 65_536
+
+Read = Callable[[Engine, Sequence[Item], Sequence[str]], dict[str, torch.Tensor]]  # a row for each pick
+
+
+class Size(NamedTuple):
+    prompts: int
+    rows: int
+    longest: int = 0
+
+    @classmethod
+    def of(cls, items: Iterable[Item]) -> "Size":
+        sizes = [(len(item.picks), len(item.tokens)) for item in items]
+        return cls(len(sizes), sum(rows for rows, _ in sizes), max((n for _, n in sizes), default=0))
+
+
+class _Layout(NamedTuple):
+    """What a trial pass shows of the hook points."""
+
+    names: list[str]
+    stored: list[str]
+    fixed: int  # numbers in a row
+    per_key: int  # and more for each token of the longest prompt, in attention patterns
+    batch_bytes: int
+
+    def numbers(self, rows: int, longest: int) -> int:
+        return rows * (self.fixed + self.per_key * longest)
+
+
+@dataclass(frozen=True)
+class _Batch:
+    first: int  # the number of its first prompt
+    items: list[Item]
+
+    @property
+    def name(self) -> str:
+        return f"part-{self.first:010}-{digest(list(map(_content, self.items)))}.h5"
+
+
+def _content(item: Item) -> str:
+    picks = [(name, list(tokens)) for name, tokens in item.picks]
+    return digest(item.id, item.label, item.tokens, picks, [(at, len(e)) for at, e in item.edits.items()])
+
+
+def _capture(engine: Engine, items: Sequence[Item], names: Sequence[str]) -> dict[str, torch.Tensor]:
+    picks = [[tokens for _, tokens in item.picks] for item in items]
+    return engine.capture([item.tokens for item in items], picks, names, [item.edits for item in items])
+
+
+def collect_items(
+    workers: Workers,
+    items: Iterable[Item],
+    path: str | os.PathLike[str] | None,
+    size: Size | None,
+    progress: bool,
+    *,
+    hooks: str | Iterable[str] = DEFAULT_HOOKS,
+    layers: int | Iterable[int] | None = None,
+    dtype: str | torch.dtype = "float32",
+    stacked: bool = False,
+    interventions: Sequence[Bound] = (),
+    read: Read = _capture,
+    stage: str = "Collecting",
+) -> Store:
+    kind = str(dtype).removeprefix("torch.")
+    if kind not in ("float32", "float16"):
+        raise WackError(f"A store holds float32 or float16, not {kind}.")
+    identity = workers.identity
+    choice = (hooks if isinstance(hooks, str) else list(hooks), as_layers(layers, identity["n_layers"]))
+    layout = workers.call(partial(_layout, read=read), choice)
+    edits = [bound.record for bound in interventions]
+    options = {"hooks": layout.stored, "dtype": kind, "stacked": stacked, "interventions": edits}
+
+    scratch = TemporaryDirectory(prefix="wack-lens-") if path is None else None
+    target = Path(scratch.name, "store.h5") if scratch else Path(path or "")
+    with locked(target):
+        if target.exists():
+            drop_journal(target)
+            return _reopened(target, identity, options, items)
+        # A mean ablation's value follows from all the prompts, so its batches are valid only with it.
+        shifts = [bound.edit.shift.tolist() for bound in interventions if bound.edit.shift is not None]
+        with journal(target, digest(model_key(identity), options, shifts)) as folder:
+            if size:
+                _check_space(folder, layout.numbers(*Size(*size)[1:]) * np.dtype(kind).itemsize)
+            with bar(stage, size and size[0], "prompts", progress) as shown:
+                compute = partial(_compute, read=read, names=layout.names, kind=kind)
+                parts, contents = _write_parts(workers, _batches(items, layout), folder, compute, shown)
+            summary = {"prompts": len(contents), "content": digest(contents)}
+            join_parts(target, parts, {"model": identity, **options, **summary})
+    store = Store.open(target)
+    store._scratch = scratch
+    return store
+
+
+def _layout(engine: Engine, choice: tuple, read: Read) -> _Layout:
+    """The trial also shows that each hook point fires."""
+    names = engine.adapter.hook_names(*choice)
+    trial = read(engine, [Item("", "", [0, 0], [("last", [1])])], names)
+    per_key = sum(value.numel() // 2 for name, value in trial.items() if has_key_axis(name))
+    fixed = sum(value.numel() for value in trial.values()) - 2 * per_key
+    on_cpu = engine.adapter.device.type == "cpu"
+    batch_bytes = BATCH_BYTES if on_cpu else max(BATCH_BYTES, psutil.virtual_memory().total // 32)
+    return _Layout(names, list(trial), fixed, per_key, batch_bytes)
+
+
+def _batches(items: Iterable[Item], layout: _Layout) -> Iterator[_Batch]:
+    batch, rows, tokens, longest = _Batch(0, []), 0, 0, 0
+    for number, item in enumerate(items):
+        # Patterns are padded to the longest prompt, so one long prompt can swell a batch many times over.
+        if batch.items and 4 * layout.numbers(rows, len(item.tokens)) > 2 * layout.batch_bytes:
+            yield batch
+            batch, rows, tokens, longest = _Batch(number, []), 0, 0, 0
+        batch.items.append(item)
+        rows, tokens, longest = rows + len(item.picks), tokens + len(item.tokens), max(longest, len(item.tokens))
+        memory = 4 * layout.numbers(rows, longest) / layout.batch_bytes
+        if max(memory, tokens / BATCH_TOKENS, len(batch.items) / BATCH_PROMPTS) >= 1 + item.shares_next:
+            yield batch
+            batch, rows, tokens, longest = _Batch(number + 1, []), 0, 0, 0
+    if batch.items:
+        yield batch
+
+
+def _reopened(path: Path, identity: dict[str, Any], options: dict[str, Any], items: Iterable[Item]) -> Store:
+    store = Store.open(path)
+    reason = difference(store.info["model"], identity, exact=True)
+    differing = [f"model: this one {reason}"] if reason else []
+    differing += [key for key, value in options.items() if store.info.get(key, []) != value]
+    if not (differing or _holds(store, items)):
+        differing = ["prompts or positions"]
+    if differing:
+        store.close()
+        what = "positions" if differing[0] == "stacked" else differing[0]
+        raise WackError(f"{path} holds a store that differs in its {what}; remove it or write elsewhere.")
+    return store
+
+
+def _holds(store: Store, items: Iterable[Item]) -> bool:
+    if store.format_version > 1:
+        return store.info["content"] == digest(list(map(_content, items)))
+    wanted = _columns(_Batch(0, list(items)))
+    stored = store.rows.assign(label=store.labels)
+    return all(stored[name].tolist() == list(column) for name, column in wanted.items())
+
+
+def _check_space(folder: Path, store_bytes: int) -> None:
+    needed = 2 * store_bytes - sum(part.stat().st_size for part in folder.glob("part-*"))
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise WackError(
+            f"The store needs {decimal(needed)} while it is written, and {folder.parent} has "
+            f"{decimal(free)} free; choose fewer hooks or layers, or float16."
+        )
+
+
+def _write_parts(
+    workers: Workers, batches: Iterable[_Batch], folder: Path, compute: Callable, shown: Any
+) -> tuple[list[Path], list[str]]:
+    parts: list[Path] = []
+    contents: list[str] = []
+
+    def missing() -> Iterator[_Batch]:
+        for batch in batches:
+            parts.append(folder / batch.name)
+            contents.extend(map(_content, batch.items))
+            if parts[-1].exists():
+                skip(shown, len(batch.items))
+            else:
+                yield batch
+
+    writing: Future | None = None
+    with ThreadPoolExecutor(1) as writer:  # writes one batch while the next runs
+        for batch, columns, activations in workers.map(compute, missing()):
+            if writing:
+                writing.result()
+            writing = writer.submit(write_part, folder / batch.name, columns, activations)
+            shown.update(len(batch.items))
+            del activations
+        if writing:
+            writing.result()
+    if not parts:
+        raise WackError("There are no prompts to collect.")
+    return parts, contents
+
+
+def _columns(batch: _Batch) -> dict[str, Sequence]:
+    rows = [
+        (number, item.id, item.label, position, -1 if position == "mean" or len(tokens) > 1 else tokens[0], content)
+        for number, item in enumerate(batch.items, batch.first)
+        for content in [digest(item.tokens)]
+        for position, tokens in item.picks
+    ]
+    names = ("prompt", "id", "label", "position", "token", "content")
+    return dict(zip(names, zip(*rows, strict=True), strict=True))
+
+
+def _texts(engine: Engine, items: Sequence[Item]) -> dict[str, Sequence]:
+    """Each row's own tokens, and on a prompt's first row the whole prompt. HDF5's text cannot hold a NUL."""
+
+    @cache
+    def spelled(*tokens: int) -> str:
+        return engine.tokens.decode(tokens) if engine.adapter.model.tokenizer else ""
+
+    rows = [
+        (
+            "" if position == "mean" else spelled(*(item.tokens[index] for index in tokens)),
+            "" if row else spelled(*item.tokens) if item.text is None else item.text,
+        )
+        for item in items
+        for row, (position, tokens) in enumerate(item.picks)
+    ]
+    columns = ([text.replace("\0", "\ufffd") for text in column] for column in zip(*rows, strict=True))
+    return dict(zip(("text", "prompt_text"), columns, strict=True))
+
+
+def _compute(
+    engine: Engine, batch: _Batch, read: Read, names: list[str], kind: str
+) -> tuple[_Batch, dict[str, Sequence], dict[str, np.ndarray]]:
+    stored, columns = {}, _columns(batch) | _texts(engine, batch.items)
+    for name, value in read(engine, batch.items, names).items():
+        narrow = value.to(getattr(torch, kind))
+        if not torch.stack(narrow.aminmax()).isfinite().all():
+            row = int(narrow.flatten(1).isfinite().all(1).int().argmin())
+            where = f"{name} at prompt {columns['prompt'][row]} (id {columns['id'][row]})"
+            if value[row].isfinite().all():
+                raise WackError(f"{where} reaches {value[row].abs().max():.3g}, past float16; use float32.")
+            raise WackError(f"{where} is NaN or infinite.")
+        stored[name] = narrow.numpy()
+    return batch, columns, stored
