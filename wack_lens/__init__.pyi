@@ -1,4 +1,5 @@
 from .errors import WackError
+from .judge import judge_answers
 from .labels.labelling import label
 from .labels.rows import LabelRow, Labels
 from .labels.states import collect_answers
@@ -22,6 +23,7 @@ __all__ = [
     "WackError",
     "collect_answers",
     "collect_cache",
+    "judge_answers",
     "label",
     "load_model",
     "load_questions",

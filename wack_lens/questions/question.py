@@ -53,13 +53,13 @@ class Question:
         text = clean_text(question, "question", MAX_QUESTION_CHARS)
         if not text:
             raise WackError("The question is empty.")
-        golds = _distinct_texts(answers, "gold answer", MAX_GOLD_CHARS)
+        golds = distinct_texts(answers, "gold answer", MAX_GOLD_CHARS)
         if not golds:
             raise WackError("The question has no gold answer.")
         subject = clean_text(subject, "subject", MAX_QUESTION_CHARS)
         if subject not in text:
             raise WackError(f"The subject {subject[:60]!r} does not occur in the question {text[:60]!r}.")
-        wordings = _distinct_texts(paraphrases, "paraphrase", MAX_QUESTION_CHARS)
+        wordings = distinct_texts(paraphrases, "paraphrase", MAX_QUESTION_CHARS)
         object.__setattr__(self, "question", text)
         object.__setattr__(self, "answers", golds)
         object.__setattr__(self, "id", clean_text(id, "id", MAX_GOLD_CHARS) or text_id(text))
@@ -103,7 +103,7 @@ def _merged(repeats: list[Question]) -> Question:
     )
 
 
-def _distinct_texts(values: object, name: str, limit: int) -> tuple[str, ...]:
+def distinct_texts(values: object, name: str, limit: int) -> tuple[str, ...]:
     """One text or several. A set is refused, since it has no first item."""
     if not isinstance(values, Iterable) or isinstance(values, str | bytes | Mapping | Set):
         values = [values]

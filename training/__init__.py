@@ -1,0 +1,1 @@
+"""Scripts that make the weights which ship with the package."""

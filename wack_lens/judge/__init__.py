@@ -1,0 +1,5 @@
+"""Decides whether a short answer is right, and what kind of error a wrong one is."""
+
+from wack_lens.judge.verdicts import Judge, Verdict, judge_answers
+
+__all__ = ["Judge", "Verdict", "judge_answers"]

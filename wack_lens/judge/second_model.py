@@ -1,0 +1,84 @@
+"""A local NLI or chat model that decides the answers which the first stage is unsure of."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from wack_lens.errors import WackError
+from wack_lens.judge.claim import answer_text
+from wack_lens.judge.comparison import Comparison
+from wack_lens.judge.key import read_key
+
+_MAX_GOLDS_SHOWN = 8
+_MAX_CHARS_SHOWN = 600
+_CHAT_PROMPT = (
+    "Question: {question}\nAccepted answers: {golds}\nGiven answer: {answer}\n\n"
+    "Does the given answer mean the same as one of the accepted answers? Reply with Yes or No."
+)
+
+
+class SecondModel:
+    """Loads on first use. It reads one answer at a time, since padding would let a batch move a verdict."""
+
+    def __init__(self, name: str, device: Any) -> None:
+        is_path = name.startswith((".", "/", "~")) or name.count("/") > 1
+        if not name or (is_path and not Path(name).expanduser().is_dir()):
+            raise WackError(f"The judge {name!r} is neither a folder nor the name of a model.")
+        self._name, self._device = str(Path(name).expanduser()) if is_path else name, device
+
+    def __call__(self, question: str, answer: str, golds: list[str]) -> float:
+        """The probability that the answer is right."""
+        import torch
+
+        key = read_key(question, tuple(golds))
+        comparison = Comparison(key, answer)
+        closest = [comparison.closest.gold.written] if comparison.overlaps else []
+        shown = list(dict.fromkeys([*closest, *golds]))[:_MAX_GOLDS_SHOWN]
+        said = answer_text(key.question, answer).encode(errors="replace").decode()[:_MAX_CHARS_SHOWN]
+        tokenizer, model, entailment = self._loaded
+        with torch.inference_mode():
+            if entailment is None:
+                return _agreement(tokenizer, model, key.question.text, said, shown)
+            premise, hypothesis = (
+                f"Question: {key.question.text} Answer: {text}" for text in (said, shown[0])
+            )
+            inputs = tokenizer(premise, hypothesis, truncation=True, max_length=512, return_tensors="pt")
+            return float(model(**inputs.to(model.device)).logits[0].float().softmax(-1)[entailment])
+
+    @cached_property
+    def _loaded(self) -> tuple[Any, Any, int | None]:
+        """The tokenizer, the model, and for an NLI model the index of its class "entailment"."""
+        import torch
+        import transformers
+
+        try:
+            labels = transformers.AutoConfig.from_pretrained(self._name, trust_remote_code=False).id2label
+            entailment = next((i for i, label in labels.items() if label.lower().startswith("entail")), None)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(self._name, trust_remote_code=False)
+            if entailment is None and not tokenizer.chat_template:
+                raise WackError("it has neither a class 'entailment' nor a chat template")
+            device = torch.device(self._device or ("cuda" if torch.cuda.is_available() else "cpu"))
+            loader: Any = transformers.AutoModelForCausalLM
+            if entailment is not None:
+                loader = transformers.AutoModelForSequenceClassification
+            dtype = torch.float32 if device.type == "cpu" else "auto"
+            model = loader.from_pretrained(self._name, dtype=dtype, trust_remote_code=False).to(device)
+        # The failures of transformers, safetensors and the Hub client have no common base.
+        except Exception as error:
+            cause = " ".join(str(error).split())[:300].removesuffix(".")
+            raise WackError(f"{self._name} cannot serve as the judge: {cause}.") from error
+        return tokenizer, model.eval(), entailment
+
+
+def _agreement(tokenizer: Any, model: Any, question: str, answer: str, golds: list[str]) -> float:
+    """The chat model's probability of beginning its reply with "Yes" rather than "No"."""
+    prompt = _CHAT_PROMPT.format(question=question, golds="; ".join(golds)[:_MAX_CHARS_SHOWN], answer=answer)
+    inputs = tokenizer.apply_chat_template(
+        [{"role": "user", "content": prompt}],
+        add_generation_prompt=True,
+        enable_thinking=False,
+        return_dict=True,
+        return_tensors="pt",
+    )
+    replies = [tokenizer.encode(word, add_special_tokens=False)[0] for word in ("Yes", "No")]
+    return float(model(**inputs.to(model.device)).logits[0, -1, replies].float().softmax(-1)[0])
