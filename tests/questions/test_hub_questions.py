@@ -68,6 +68,23 @@ def test_nq_keeps_single_answers_and_the_papers_number(tmp_path, monkeypatch):
     assert sorted(q.question for q in load_questions("nq", limit=9)) == [f"who is {i}?" for i in range(5)]
 
 
+def test_mmlu_gives_the_text_of_the_choice_that_its_class_label_names(tmp_path):
+    text = datasets.Value("string")
+    letters = datasets.ClassLabel(names=list("ABCD"))
+    features = datasets.Features(
+        {"question": text, "subject": text, "choices": datasets.Sequence(text), "answer": letters}
+    )
+    row = {
+        "question": "Capital of France?",
+        "subject": "geography",
+        "choices": ["Rome", "Paris"],
+        "answer": 1,
+    }
+    with pytest.warns(UserWarning, match="choices are not shown"):
+        [question] = load_questions(repository(tmp_path / "mmlu", features=features, train=[row]))
+    assert (question.answers, question.subject) == (("Paris",), None)
+
+
 def test_any_dataset_with_named_columns_and_class_labels(tmp_path):
     features = datasets.Features(
         {"Text": datasets.Value("string"), "label": datasets.ClassLabel(names=["no", "yes"])}

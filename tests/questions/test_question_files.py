@@ -21,7 +21,22 @@ CLEAN = "question,answer\nWho is Bond?,007\nWhere is Köln?,Germany\n"
 PAIRS = [("Who is Bond?", ("007",)), ("Where is Köln?", ("Germany",))]
 RECORDS = [{"question": question, "answer": answers[0]} for question, answers in PAIRS]
 JSONL = "".join(json.dumps(record) + "\n" for record in RECORDS)
-GOLDS = ["007", "1945", "None", "NA", "null", "true", "1/2", "3.10", "=1+1", "[0, 1]", "|x|"]
+GOLDS = [
+    "007",
+    "1945",
+    "None",
+    "NA",
+    "null",
+    "true",
+    "1/2",
+    "3.10",
+    "=1+1",
+    "[0, 1]",
+    "|x|",
+    '{"a": 1}',
+    "('Til) Tuesday",
+    "{1, 2}",
+]
 
 
 @pytest.fixture
@@ -56,6 +71,12 @@ SAVED = {
     "lines.json": JSONL,
     "array.json": json.dumps(RECORDS, indent=2),
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
+    "meta.json": json.dumps({"authors": [{"name": "A"}], "data": RECORDS}),
+    "squad.json": json.dumps({"data": [{"paragraphs": [{"qas": [record]} for record in RECORDS]}]}),
+    "mrqa.jsonl": "".join(json.dumps({"context": "c", "qas": [record]}) + "\n" for record in RECORDS),
+    "unfolded.jsonl": json.dumps(RECORDS[0]) + "\n" + json.dumps(RECORDS[1], indent=1),
+    "simpleqa.csv": CLEAN.replace("question", "problem"),
+    "webquestions.json": json.dumps([{"qText": text, "answers": golds} for text, golds in PAIRS]),
     "pandas.json": pd.DataFrame(RECORDS).to_json(),
     "columns.json": json.dumps(pd.DataFrame(RECORDS).to_dict("list")),
     "table.parquet": pd.DataFrame(RECORDS).to_parquet(),
@@ -87,10 +108,65 @@ def test_typed_golds_are_spelled_as_written(save, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "cell", ['"[""Kyiv"", ""Kiev""]"', "\"['Kyiv', 'Kiev']\"", "['Kyiv' 'Kiev']", "Kyiv | Kiev"]
+    "cell",
+    [
+        '["Kyiv", "Kiev"]',
+        "['Kyiv', 'Kiev']",
+        "['Kyiv' 'Kiev']",
+        "('Kyiv', 'Kiev')",
+        "{'Kyiv', 'Kiev'}",
+        "[np.str_('Kyiv'), np.str_('Kiev')]",
+        "{'answer_start': array([1, 9], dtype=int32), 'text': array(['Kyiv', 'Kiev'], dtype=object)}",
+        "[{'text': 'Kyiv', 'answer_start': 1}, {'text': 'Kiev', 'answer_start': 9}]",
+        "Kyiv | Kiev",
+    ],
 )
-def test_a_cell_holds_several_golds(save, cell):
-    assert pairs(save("q.csv", f"question,answers\nQ?,{cell}\n")) == [("Q?", ("Kyiv", "Kiev"))]
+def test_a_text_cell_holds_several_golds_in_every_format(save, cell):
+    frame = pd.DataFrame({"question": ["Q?"], "answers": [cell]})
+    files = {
+        "q.csv": frame.to_csv(),
+        "q.json": frame.to_json(orient="records"),
+        "q.parquet": frame.to_parquet(),
+    }
+    for name, content in files.items():
+        assert pairs(save(name, content)) == [("Q?", ("Kyiv", "Kiev"))]
+
+
+@pytest.mark.parametrize(
+    "cell", ["[Washington, D.C.]", "['Kyiv', 'Kiev", "['a' ... 'z']", "['a', open('b')]"]
+)
+def test_a_list_that_cannot_be_read_is_named(save, cell):
+    with pytest.raises(WackError, match=r"list.*\(line 1\)"):
+        load_questions(save("q.jsonl", json.dumps({"question": "Q?", "answers": cell})))
+
+
+def test_stray_quotation_marks_merge_no_rows_unnoticed(save):
+    text = 'question\tanswer\n"Jaws is by whom?\tSpielberg\nPeru?\tLima\nWho sang 12"\tBob\nLast?\tx\n'
+    assert [golds for _, golds in pairs(save("q.tsv", text))] == [("Spielberg",), ("Lima",), ("Bob",), ("x",)]
+    with pytest.warns(UserWarning, match="line 2 has a stray quotation mark"):
+        load_questions(save("q.csv", text.replace("\t", ",")))
+
+
+def test_namesakes_do_not_pool_their_golds_but_spellings_do(save):
+    rows = [
+        "Home?,Tim Johnson",
+        "Home?,Ursula Meier",
+        "Home?,Johnson",
+        "When?,1945",
+        "When?,1946",
+        "Where?,Kyiv",
+    ]
+    with pytest.warns(UserWarning, match=r"unrelated golds, such as 'Home\?'.* lines 3, 6\."):
+        found = pairs(save("q.csv", "\n".join(["question,answer", *rows, "Where?,Kiev"])))
+    assert [golds for _, golds in found] == [("Tim Johnson", "Johnson"), ("1945",), ("Kyiv", "Kiev")]
+
+
+def test_half_a_character_is_named_with_its_line(save):
+    path = save("q.jsonl", JSONL + '{"question": "Cut \\ud83d", "answer": "a"}')
+    with pytest.warns(UserWarning, match=r"half of a Unicode character \(line 3\)"):
+        assert pairs(path) == PAIRS
+    with pytest.raises(WackError, match="line 3: 'question' holds half"):
+        read_rows(path, ["question"])
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
@@ -157,6 +233,11 @@ REFUSED = {
     "strings.json": ('["Q?"]', "must be a JSON object"),
     "deep.json": ("[" * 100_000, "nested more than 64"),
     "deep.jsonl": ('{"question": "Q?", "answer": ' + "[" * 70 + "]" * 70 + "}", "nested more than 64"),
+    "packed.jsonl": (gzip.compress(JSONL.encode()), "packed with gzip; add .gz"),
+    "sheet.csv": (b"PK\x03\x04\x14\x00\x08", "a workbook or a zip archive"),
+    "table.json": (SAVED["table.parquet"], "not text but Parquet"),
+    "two.json": (json.dumps({"train": RECORDS, "test": RECORDS}), "Both 'train' and 'test' hold rows"),
+    "inner.json": ('{"data": [{"clue": "Q?"}]}', "no column 'question'; it has 'clue'"),
     "sheet.xlsx": ("PK", "must end in .jsonl"),
 }
 

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from wack_lens.errors import WackError
 from wack_lens.questions import Question, as_questions, load_questions
+from wack_lens.questions import question as question_module
 
 
 def test_golds_become_distinct_text():
@@ -94,6 +95,24 @@ def test_bad_items_are_refused(items, cause):
         as_questions(items)
 
 
+def test_many_repeats_of_a_question_are_merged_in_one_step(monkeypatch):
+    repeats = [Question("Q?", f"gold {number}") for number in range(300)]
+    cleaned = []
+    monkeypatch.setattr(question_module, "clean_text", lambda value, *_: cleaned.append(value) or value or "")
+    [merged] = question_module.deduplicate(repeats)
+    assert len(merged.answers) == 300
+    assert len(cleaned) < 310
+
+
+def test_unrelated_golds_in_a_list_are_pooled_with_a_warning():
+    with pytest.warns(UserWarning, match=r"unrelated golds \(item 1\)"):
+        [question] = as_questions(
+            [("Who directed Home?", "Tim Johnson"), ("who directed Home", "Ursula Meier")]
+        )
+    assert question.answers == ("Tim Johnson", "Ursula Meier")
+
+
+@pytest.mark.filterwarnings("ignore:.*unrelated golds")
 @given(st.lists(st.tuples(st.text("aAb ?'", min_size=1).filter(str.strip), st.sampled_from("xyz"))))
 def test_deduplication_keeps_every_gold_under_a_unique_id(items):
     questions = as_questions(items)

@@ -7,6 +7,12 @@ from wack_lens.errors import WackError
 
 # The columns that a reader needs, each as the names that it may go by, the preferred one first.
 Wanted = Sequence[Sequence[str]]
+# What SimpleQA, WebQuestions, PopQA, SciQ and ARC call these columns. The usual name comes first.
+SYNONYMS = {
+    "question": ("problem", "qtext"),
+    "answer": ("possible_answers", "correct_answer", "answerkey"),
+    "subject": ("subj",),
+}
 
 
 def fold(name: object) -> str:
@@ -15,8 +21,10 @@ def fold(name: object) -> str:
 
 
 def find(names: Sequence[str], columns: Collection[str]) -> str | None:
-    """The first of `names` that is one of the folded `columns`, or reaches into one."""
-    return next((name for name in map(fold, names) if name in columns or name.split(".")[0] in columns), None)
+    """The first of `names` or their synonyms that is one of the folded `columns`, or reaches into one."""
+    folded = [fold(name) for name in names]
+    candidates = [*folded, *(synonym for name in folded for synonym in SYNONYMS.get(name, ()))]
+    return next((name for name in candidates if name in columns or name.split(".")[0] in columns), None)
 
 
 def require(wanted: Wanted, columns: Collection[str], source: object) -> None:

@@ -2,6 +2,8 @@
 
 import csv
 import io
+import re
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,9 +31,8 @@ def delimited_rows(
     spaced = len(names) > 1 and all(name.startswith(" ") for name in header[1 : len(names)])
     quoting = csv.QUOTE_NONE if delimiter == "\t" and _has_bare_quotes(lines[start:]) else csv.QUOTE_MINIMAL
     rows = []
-    for number, cells in _records(
-        lines, start + 1, delimiter=delimiter, skipinitialspace=spaced, quoting=quoting
-    ):
+    dialect = {"delimiter": delimiter, "skipinitialspace": spaced, "quoting": quoting}
+    for number, cells in _records(lines, start + 1, len(header), dialect):
         repeats_header = len(names) > 1 and [fold(cell) for cell in cells[: len(names)]] == names
         if repeats_header or not any(cell.strip() for cell in cells):
             continue
@@ -69,12 +70,31 @@ def _has_bare_quotes(lines: list[str]) -> bool:
     return False
 
 
-def _records(lines: list[str], start: int, **dialect: Any) -> Iterator[tuple[int, list[str]]]:
+def _records(
+    lines: list[str], start: int, width: int, dialect: dict[str, Any]
+) -> Iterator[tuple[int, list[str]]]:
+    """Two stray quotation marks make one cell of the lines between them, which still look like rows."""
     reader = csv.reader(lines[start:], strict=True, **dialect)
     number = start + 1
     try:
         for cells in reader:
-            yield number, cells
+            spanned = lines[number - 1 : start + reader.line_num]
+            pieces = [line.rstrip("\n").split(dialect["delimiter"]) for line in spanned]
+            swallows_rows = (
+                width > 1
+                and sum(len(row) == width for row in pieces) == len([*filter(str.strip, spanned)]) > 1
+            )
+            if swallows_rows and dialect["delimiter"] == "\t":
+                yield from enumerate(pieces, number)
+            else:
+                # Commas are common in a cell of several lines, so it takes more lines, or an inch mark.
+                if swallows_rows and (len(spanned) > 2 or re.search(r'\d"', spanned[-1])):
+                    warnings.warn(
+                        f"Lines {number} to {number + len(spanned) - 1} are read as one row. If they are "
+                        f"several, line {number} has a stray quotation mark.",
+                        stacklevel=2,
+                    )
+                yield number, cells
             number = start + reader.line_num + 1
     except csv.Error:
         raise WackError(

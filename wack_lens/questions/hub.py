@@ -5,9 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from wack_lens.errors import WackError
-from wack_lens.questions.columns import fold, fold_header, require
+from wack_lens.questions.columns import find, fold_header, require
+from wack_lens.questions.layout import OPTIONAL_COLUMNS, Layout
+from wack_lens.questions.multiple_choice import CHOICE_COLUMN
 from wack_lens.questions.question import Question
-from wack_lens.questions.records import Layout, from_rows
+from wack_lens.questions.records import from_rows
 from wack_lens.questions.values import as_text
 
 # Repository and configuration. rc.nocontext is TriviaQA without its gigabytes of evidence documents.
@@ -26,7 +28,7 @@ def hub_questions(name: str, layout: Layout, split: str | None, config: str | No
     if name == "nq":
         # A longer list may hold the parts of one answer, and then no one item is right.
         rows = ((number, row) for number, row in rows if len(row.get("answer") or ()) <= 1)
-    questions = from_rows(rows, layout, f"{repository} ({split})", "row")
+    questions = from_rows(list(rows), layout, f"{repository} ({split})", "row")
     if name == "nq":
         questions = [replace(q, question=q.question.removesuffix("?") + "?") for q in questions]
     if name in PAPER_DATASETS:
@@ -59,13 +61,9 @@ def _rows(dataset: Any, layout: Layout, repository: str) -> Iterator[tuple[int, 
     names = dict(zip(fold_header(dataset.column_names, layout.wanted), dataset.column_names, strict=True))
     require(layout.wanted, names, repository)
     # Other columns may hold whole documents or images, which are never decoded.
-    paths = {fold(name) for group in layout.wanted for name in group} | {
-        "aliases",
-        "relation",
-        "subject",
-        "paraphrases",
-    }
-    used = {name: names[name] for name in names if name in paths or name in {p.split(".")[0] for p in paths}}
+    paths = {find([name], names) for name in (*layout.wanted[0], *layout.wanted[1], *OPTIONAL_COLUMNS)}
+    heads = paths | {path.split(".")[0] for path in paths if path}
+    used = {name: column for name, column in names.items() if name in heads or CHOICE_COLUMN.fullmatch(name)}
     classes = {name: getattr(dataset.features[column], "names", None) for name, column in used.items()}
     number = 0
     for batch in dataset.select_columns(list(used.values())).iter(batch_size=1000):

@@ -2,14 +2,14 @@
 
 import hashlib
 import os
-from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 
 from wack_lens.errors import WackError
 from wack_lens.questions.hub import PAPER_DATASETS, PAPER_LIMIT, hub_questions
+from wack_lens.questions.layout import Layout
 from wack_lens.questions.question import Question
-from wack_lens.questions.records import Layout, from_rows
+from wack_lens.questions.records import from_rows
 from wack_lens.questions.tables import file_format, read_table
 
 _UNREAD_SUFFIXES = {".xlsx", ".xls", ".ods", ".txt", ".zip", ".gz", ".yaml", ".yml", ".pkl"}
@@ -76,4 +76,4 @@ def _means_file(source: str | os.PathLike[str]) -> bool:
 
 def _file_questions(path: Path, layout: Layout) -> list[Question]:
     table = read_table(path, layout.wanted)
-    return from_rows(table.rows, replace(layout, flat=file_format(path) in {"csv", "tsv"}), path, table.unit)
+    return from_rows(table.rows, layout, path, table.unit)

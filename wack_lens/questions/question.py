@@ -22,7 +22,7 @@ _QUOTED = regex.compile(r"(?<!\w)'([^']{1,200})'(?!\w)")
 _PIECE = regex.compile(r'\w+|(?<=\d),(?=\d)|[^\s",]')
 _INVISIBLE = regex.compile(r"\p{Cf}")
 _VISIBLE = regex.compile(r"[^\s\p{Cf}\p{Cc}]")
-_SURROGATE = regex.compile(r"[\ud800-\udfff]")
+LONE_SURROGATE = regex.compile(r"[\ud800-\udfff]")
 
 
 @dataclass(frozen=True, init=False)
@@ -72,7 +72,7 @@ def text_id(question: str) -> str:
     """A hash of the text that ignores case, spacing, quotation marks, commas and the closing mark."""
     text = unicodedata.normalize("NFC", _INVISIBLE.sub("", question).casefold()).translate(_CURLY)
     key = " ".join(_PIECE.findall(_QUOTED.sub(r"\1", text))).rstrip("?？.。 ")
-    return hashlib.sha256(key.encode()).hexdigest()[:16]
+    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
 def deduplicate(questions: Iterable[Question]) -> list[Question]:
@@ -118,6 +118,6 @@ def clean_text(value: object, name: str, limit: int) -> str:
         raise WackError(f"The {name} must be text, not {type(value).__name__}.")
     if len(text) > limit:
         raise WackError(f"The {name} is longer than {limit:,} characters.")
-    if _SURROGATE.search(text):
+    if LONE_SURROGATE.search(text):
         raise WackError(f"The {name} holds half of a Unicode character.")
     return text.translate(_PASTED).strip() if _VISIBLE.search(text) else ""

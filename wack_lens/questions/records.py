@@ -1,68 +1,20 @@
-"""Makes questions of rows: which columns to read, and how a cell holds several golds."""
+"""Makes questions of a table's rows or a list's items, and warns of what was skipped or assumed."""
 
-import ast
-import json
-import re
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from wack_lens.errors import WackError
-from wack_lens.questions.columns import Wanted, find, fold_header, reach, require
-from wack_lens.questions.question import MAX_QUESTION_CHARS, Question, clean_text, deduplicate
+from wack_lens.questions.columns import fold_header, require
+from wack_lens.questions.layout import Layout
+from wack_lens.questions.multiple_choice import Reading, choices_in, gold_reading
+from wack_lens.questions.namesakes import namesakes
+from wack_lens.questions.question import Question, deduplicate
 from wack_lens.questions.values import as_text
 
-_ITEM = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
-# JSON's and Python's lists, and NumPy's, which has no commas.
-_TEXT_LIST = re.compile(rf"\[\s*(?:(?:{_ITEM})\s*(?:,\s*)?)*\]")
-_NUMBER_LIST = re.compile(r"\[\s*-?[\d.]+(?:\s*,\s*-?[\d.]+)*\s*\]")
-_GOLD_FIELDS = ("value", "text", "aliases")  # of TriviaQA's and SQuAD's answer records
-_WITHHELD = "<unk>"  # TriviaQA's test split
 _SHOWN_NUMBERS = 20
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Where a row keeps its question and its golds. None stands for the usual names.
-
-    `flat` marks a format without lists, whose cells may spell one out.
-    """
-
-    question_column: str | None = None
-    answer_column: str | None = None
-    flat: bool = False
-
-    @property
-    def wanted(self) -> Wanted:
-        return [
-            [self.question_column] if self.question_column else ["question"],
-            [self.answer_column] if self.answer_column else ["answers", "answer"],
-        ]
-
-    def question(self, row: Mapping[str, Any]) -> Question:
-        """The question in a row whose keys are folded and whose scalars are text."""
-        asked, answered = self.wanted
-        names = answered if self.answer_column else ["answer", "answers", "aliases"]
-        golds = []
-        for name in filter(None, (find([name], row) for name in names)):
-            value = reach(row, name)
-            if self.flat and value:
-                value = _golds_in_cell(value.strip(), plural=name in {"answers", "aliases"})
-            golds += _golds(value)
-        relation = row.get("relation")
-        text = clean_text(reach(row, find(asked, row) or ""), "question", MAX_QUESTION_CHARS)
-        paraphrases = row.get("paraphrases") or ()
-        return Question(
-            text,
-            [gold for gold in golds if gold != _WITHHELD],
-            relation=relation if isinstance(relation, str) else None,
-            subject=_subject(row.get("subject"), text),
-            paraphrases=_golds_in_cell(paraphrases.strip(), True)
-            if isinstance(paraphrases, str)
-            else paraphrases,
-        )
 
 
 def as_questions(items: Iterable[Question | Mapping[str, Any] | tuple[Any, ...]]) -> list[Question]:
@@ -72,24 +24,29 @@ def as_questions(items: Iterable[Question | Mapping[str, Any] | tuple[Any, ...]]
     """
     if isinstance(items, str | Mapping) or not isinstance(items, Iterable):
         raise WackError(f"Give the questions as a list, not as one {type(items).__name__}.")
-    questions = []
-    for index, item in enumerate(items):
-        try:
-            questions.append(_from_item(item))
-        except WackError as error:
-            raise WackError(f"Item {index}: {error}") from None
+    entries = _each(_entry, items)
+    reading = _choice_reading([row for row in entries if isinstance(row, dict)], Layout(), "The list")
+    questions = _each(lambda row: Layout().question(row, reading) if isinstance(row, dict) else row, entries)
+    if repeats := namesakes(questions):
+        warnings.warn(
+            f"{questions[repeats[0]].question[:60]!r} is repeated with unrelated golds "
+            f"({_list(repeats, 'item')}). All of them count as right; remove those that should not.",
+            stacklevel=2,
+        )
     return deduplicate(questions)
 
 
 def from_rows(
-    rows: Iterable[tuple[int, Mapping[str, Any]]], layout: Layout, source: object, unit: str
+    rows: Sequence[tuple[int, Mapping[str, Any]]], layout: Layout, source: object, unit: str
 ) -> list[Question]:
     """The rows' distinct questions. One warning counts and numbers the rows that hold none."""
-    questions = []
+    reading = _choice_reading([row for _, row in rows], layout, source)
+    questions, numbers = [], []
     skipped: dict[str, list[int]] = defaultdict(list)
     for number, row in rows:
         try:
-            questions.append(layout.question(row))
+            questions.append(layout.question(row, reading))
+            numbers.append(number)
         except WackError as error:
             skipped[str(error).removesuffix(".")].append(number)
     causes = "; ".join(f"{cause[0].lower()}{cause[1:]} ({_list(at, unit)})" for cause, at in skipped.items())
@@ -99,64 +56,66 @@ def from_rows(
             f"{source} has no usable question in the columns {columns}: {causes or 'it has no rows'}."
         )
     if count := sum(map(len, skipped.values())):
+        warnings.warn(f"Skipped {count:,} of {len(rows):,} rows of {source}: {causes}.", stacklevel=4)
+    if repeats := namesakes(questions):
         warnings.warn(
-            f"Skipped {count:,} of {count + len(questions):,} rows of {source}: {causes}.", stacklevel=4
+            f"{source} repeats questions with unrelated golds, such as "
+            f"{questions[repeats[0]].question[:60]!r}. Each keeps the golds of its first row, without those "
+            f"of {_list([numbers[at] for at in repeats], unit)}. Reword questions that are about namesakes, "
+            "and put the aliases of one answer in one row.",
+            stacklevel=4,
         )
-    return deduplicate(questions)
+    left_out = set(repeats)
+    return deduplicate(question for at, question in enumerate(questions) if at not in left_out)
 
 
-def _from_item(item: object) -> Question:
+def _choice_reading(rows: Sequence[Mapping[str, Any]], layout: Layout, source: object) -> Reading | None:
+    """For a multiple-choice table, how to read its golds. A warning says that it was taken for one."""
+    pointers, has_marked_choices = [], False
+    for row in rows:
+        with suppress(WackError):  # The row is reported when its question is read.
+            if (choices := choices_in(row)) and (golds := layout.golds(row)):
+                pointers.append((str(golds[0]).strip(), choices))
+    with suppress(WackError):
+        has_marked_choices = bool(rows) and layout.marks_choices(rows[0])
+    try:
+        found = gold_reading(pointers, is_mmlu_layout=any("choices" in row for row in rows))
+    except WackError as error:
+        raise WackError(f"{source}: {error}") from None
+    if found or has_marked_choices:
+        how = found[0] if found else "the choice that is marked correct"
+        warnings.warn(
+            f"{source} is multiple-choice, with each answer read as {how}. The gold is that choice's text, "
+            "and the choices are not shown to the model.",
+            stacklevel=5,
+        )
+    return found[1] if found else None
+
+
+def _each(read: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    results = []
+    for index, item in enumerate(items):
+        try:
+            results.append(read(item))
+        except WackError as error:
+            raise WackError(f"Item {index}: {error}") from None
+    return results
+
+
+def _entry(item: object) -> Question | dict[str, Any]:
+    """A question, or a record as a row of a file would be."""
+    if isinstance(item, Mapping):
+        wanted = Layout().wanted
+        row = dict(zip(fold_header(item, wanted), map(as_text, item.values()), strict=True))
+        require(wanted, row, "The record")
+        return row
     if isinstance(item, Question):
         return item
-    if isinstance(item, Mapping):
-        layout = Layout()
-        values = (value.tolist() if hasattr(value, "tolist") else value for value in item.values())
-        row = dict(zip(fold_header(item, layout.wanted), map(as_text, values), strict=True))
-        require(layout.wanted, row, "The record")
-        return layout.question(row)
     if isinstance(item, tuple | list) and len(item) in {2, 3}:
         return Question(item[0], item[1], relation=item[2] if len(item) == 3 else None)
     raise WackError(
         "Expected a Question, a record, or a tuple (question, answers) with an optional relation."
     )
-
-
-def _subject(cell: object, question: str) -> str | None:
-    """None where the column holds something else, as MMLU's holds the name of a topic."""
-    try:
-        subject = clean_text(cell, "subject", MAX_QUESTION_CHARS)
-    except WackError:
-        return None
-    return subject if subject in question else None
-
-
-def _golds(value: Any) -> list[Any]:
-    if isinstance(value, list):
-        return [gold for item in value for gold in _golds(item)]
-    if isinstance(value, Mapping):
-        parts = [part for name in _GOLD_FIELDS if (part := reach(value, name)) is not None]
-        if not parts:
-            raise WackError("The answer is a record, so name its field, as in answer.value.")
-        return _golds(parts)
-    return [value]
-
-
-def _golds_in_cell(cell: str, plural: bool) -> list[str]:
-    """Under a singular header, "[0, 1]" and "|x|" are answers as they stand."""
-    if _TEXT_LIST.fullmatch(cell):
-        return [_unquote(item) for item in re.findall(_ITEM, cell)]
-    if plural and _NUMBER_LIST.fullmatch(cell):
-        return cell[1:-1].split(",")
-    if re.match(r"""\[\s*['"]|\{\s*['"](?:aliases|value|text)['"]\s*:""", cell):
-        raise WackError("The answer cell looks like a list or a record, but is not a list of quoted texts.")
-    return cell.split("|") if plural else [cell]
-
-
-def _unquote(item: str) -> str:
-    try:
-        return str(json.loads(item) if item.startswith('"') else ast.literal_eval(item))
-    except (ValueError, SyntaxError):
-        raise WackError("The list of answers has a broken backslash escape.") from None
 
 
 def _list(numbers: list[int], unit: str) -> str:

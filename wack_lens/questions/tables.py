@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple, cast
 
 from wack_lens.errors import WackError
-from wack_lens.questions.columns import Wanted, fold_header, require
+from wack_lens.questions.columns import Wanted, find, fold, fold_header, require
 from wack_lens.questions.delimited import delimited_rows
-from wack_lens.questions.json_rows import json_rows
+from wack_lens.questions.json_table import json_table
+from wack_lens.questions.question import LONE_SURROGATE
 from wack_lens.questions.values import as_text
 
 MAX_FILE_BYTES = 512 << 20
@@ -26,6 +27,13 @@ FORMATS = {
     ".csv": "csv",
     ".tsv": "tsv",
     ".parquet": "parquet",
+}
+# How the files begin that people save or download under a text format's name.
+_OTHER_FORMATS = {
+    b"\x1f\x8b": "packed with gzip; add .gz to its name, or unpack it",
+    b"PK\x03\x04": "a workbook or a zip archive; save the sheet as CSV, or unpack the archive",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook; save the sheet as CSV",
+    b"PAR1": "Parquet; end its name in .parquet",
 }
 
 
@@ -43,8 +51,14 @@ def read_rows(path: str | os.PathLike[str], required: Sequence[str]) -> list[tup
     Every row has the `required` keys; a cell that is absent or null is None. Blank rows are left out.
     """
     table = read_table(Path(path), [[name] for name in required])
-    absent = dict.fromkeys(fold_header(required, []))
-    return [(number, absent | row) for number, row in table.rows]
+    for number, row in table.rows:
+        for column, cell in row.items():
+            if isinstance(cell, str) and LONE_SURROGATE.search(cell):
+                raise WackError(
+                    f"{path}, {table.unit} {number}: {column!r} holds half of a Unicode character."
+                )
+    columns = {fold(name): find([name], table.columns) or name for name in required}
+    return [(number, row | {name: row.get(columns[name]) for name in columns}) for number, row in table.rows]
 
 
 def read_text(path: Path, *, by_line: bool) -> str:
@@ -86,6 +100,11 @@ def _reading(path: Path) -> Iterator[None]:
 
 def _text(file: IO[bytes]) -> str:
     file.seek(0)
+    start = file.read(4)
+    for signature, advice in _OTHER_FORMATS.items():
+        if start.startswith(signature):
+            raise WackError(f"The file is not text but {advice}.")
+    file.seek(0)
     with io.TextIOWrapper(file, encoding="utf-8-sig") as reader:
         text = reader.read()
     if "\0" in text:
@@ -97,7 +116,9 @@ def _parse(path: Path, wanted: Wanted) -> Table:
     kind = file_format(path)
     if kind is None:
         path.stat()  # A missing file is the likelier mistake, and is reported first.
-        raise WackError(f"The name must end in {', '.join(FORMATS)}, with or without .gz.")
+        raise WackError(
+            f"The name must end in {', '.join(FORMATS)}, with or without .gz; save a sheet as CSV."
+        )
     with _open(path) as file:
         _check_size(file, by_line=kind in {"jsonl", "csv", "tsv"})
         if kind == "parquet":
@@ -105,7 +126,7 @@ def _parse(path: Path, wanted: Wanted) -> Table:
         text = _text(file)
     if kind in {"csv", "tsv"}:
         return Table(*delimited_rows(text, wanted, "\t" if kind == "tsv" else ","), "line")
-    rows, unit = json_rows(text, wanted)
+    rows, unit = json_table(text, wanted)
     return Table(rows, list(dict.fromkeys(name for _, row in rows for name in row)), unit)
 
 

@@ -8,8 +8,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from wack_lens.errors import WackError
-
-MAX_NESTING = 64
+from wack_lens.questions.json_rows import MAX_NESTING
 
 
 def as_text(value: Any, depth: int = 0) -> Any:
@@ -20,6 +19,10 @@ def as_text(value: Any, depth: int = 0) -> Any:
         raise WackError(f"A value is nested more than {MAX_NESTING} levels deep.")
     if isinstance(value, Mapping):
         return {key: as_text(item, depth + 1) for key, item in value.items()}
+    if (
+        getattr(value, "ndim", 0) or getattr(value, "dtype", None) == "bool"
+    ):  # NumPy's arrays and truth values
+        value = value.tolist()
     if isinstance(value, list | tuple):
         return [as_text(item, depth + 1) for item in value]
     if isinstance(value, bool):

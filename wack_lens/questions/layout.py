@@ -1,0 +1,87 @@
+"""Reads one row: where it has its question, its golds and the optional columns."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from wack_lens.errors import WackError
+from wack_lens.questions.cells import unpacked
+from wack_lens.questions.columns import Wanted, find, reach
+from wack_lens.questions.multiple_choice import Reading, choices_in
+from wack_lens.questions.question import MAX_QUESTION_CHARS, Question, clean_text
+
+OPTIONAL_COLUMNS = ("aliases", "relation", "subject", "paraphrases")
+
+_GOLD_FIELDS = ("value", "text", "aliases")  # of TriviaQA's and SQuAD's answer records
+_CORRECT_FIELDS = ("correct", "is_correct", "iscorrect")  # of a choice that says whether it is the gold
+_WITHHELD = "<unk>"  # TriviaQA's test split
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a row has its question and its golds. None stands for the usual names."""
+
+    question_column: str | None = None
+    answer_column: str | None = None
+
+    @property
+    def wanted(self) -> Wanted:
+        return [
+            [self.question_column] if self.question_column else ["question"],
+            [self.answer_column] if self.answer_column else ["answers", "answer"],
+        ]
+
+    def question(self, row: Mapping[str, Any], reading: Reading | None = None) -> Question:
+        """The question in a row whose keys are folded and whose scalars are text."""
+        text = clean_text(reach(row, find(self.wanted[0], row) or ""), "question", MAX_QUESTION_CHARS)
+        golds = self.golds(row)
+        if reading and (choices := choices_in(row)):
+            golds = [gold for gold in (reading(str(gold).strip(), choices) for gold in golds) if gold]
+            if not golds:
+                raise WackError("The answer is none of the choices.")
+        relation, subject = row.get("relation"), None
+        with suppress(WackError):  # The column may hold something else, as MMLU's holds a topic.
+            subject = clean_text(row.get(find(["subject"], row) or ""), "subject", MAX_QUESTION_CHARS)
+        return Question(
+            text,
+            golds,
+            relation=relation if isinstance(relation, str) else None,
+            subject=subject if subject and subject in text else None,
+            paraphrases=unpacked(row.get("paraphrases"), plural=True),
+        )
+
+    def golds(self, row: Mapping[str, Any]) -> list[Any]:
+        return [gold for gold in _golds(self._answer_cells(row)) if gold and gold != _WITHHELD]
+
+    def _answer_cells(self, row: Mapping[str, Any]) -> list[Any]:
+        main = find(self.wanted[1], row) or ""
+        names = [main] if self.answer_column else dict.fromkeys(["answer", main, "aliases"])
+        cells = []
+        for name in names:
+            column = name if name in row else name.partition(".")[0]
+            cell = unpacked(row.get(column), plural=name.endswith(("answers", "aliases")))
+            cells.append(reach({column: cell}, name))
+        return cells
+
+    def marks_choices(self, row: Mapping[str, Any]) -> bool:
+        """Whether the row lists its choices as answers, each saying if it is the right one."""
+        return any(_mark(item) for cell in self._answer_cells(row) if isinstance(cell, list) for item in cell)
+
+
+def _golds(value: Any) -> list[Any]:
+    if isinstance(value, list):
+        return [gold for item in value for gold in _golds(item)]
+    if not isinstance(value, Mapping):
+        return [value]
+    if _mark(value) in {"false", "0", "no"}:
+        return []
+    parts = [part for name in _GOLD_FIELDS if (part := reach(value, name)) is not None]
+    if not parts:
+        raise WackError("The answer is a record, so name its field, as in answer.value.")
+    return _golds(parts)
+
+
+def _mark(choice: Any) -> str | None:
+    marks = (reach(choice, name) for name in _CORRECT_FIELDS)
+    return next((mark.lower() for mark in marks if isinstance(mark, str)), None)
