@@ -1,9 +1,10 @@
 from .engine.interventions import Intervention
 from .errors import WackError
+from .judge import judge_answers
 from .labels.labeller import label
 from .labels.rows import LabelRow
-from .labels.table import Labels
 from .labels.states import collect_answers
+from .labels.table import Labels
 from .models.loading import load_model
 from .prompts.settings import Setting
 from .prompts.shots import Shot
@@ -25,6 +26,7 @@ __all__ = [
     "WackError",
     "collect_answers",
     "collect_cache",
+    "judge_answers",
     "label",
     "load_model",
     "load_questions",

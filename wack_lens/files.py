@@ -59,14 +59,18 @@ def parts_folder(path: Path) -> Path:
 
 
 @contextmanager
-def journal(path: Path, fingerprint: str) -> Iterator[Path]:
-    """Yields the folder that holds the finished batches of `path`, and removes it on success."""
+def journal(path: Path, fingerprint: str | None = None) -> Iterator[Path]:
+    """Yields the folder that holds the finished batches of `path`, and removes it on success.
+
+    Without a `fingerprint`, the caller vouches that the batches found there are valid.
+    """
     folder = parts_folder(path)
     stamp = folder / "fingerprint"
-    if stamp.exists() and stamp.read_text() != fingerprint and any(folder.glob("part-*")):
+    if fingerprint and stamp.exists() and stamp.read_text() != fingerprint and any(folder.glob("part-*")):
         raise WackError(f"{folder} holds unfinished work with other settings; remove it or write elsewhere.")
     folder.mkdir(exist_ok=True)
-    write_text(stamp, fingerprint)
+    if fingerprint:
+        write_text(stamp, fingerprint)
     yield folder
     shutil.rmtree(folder)
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -12,6 +13,7 @@ import torch
 
 from wack_lens.engine.core import Engine
 from wack_lens.errors import WackError
+from wack_lens.models.internals import private
 from wack_lens.models.loading import load_model
 
 Job = TypeVar("Job")
@@ -22,6 +24,7 @@ class Workers:
     """Runs `function(engine, job)` for each job. `label` and `collect_cache` take one in place of a model."""
 
     count = 1
+    paths: dict[str, str]  # the engine's paths that were taken so far, each with its reason
 
     def map(self, function: Callable[[Engine, Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
         """The results, in any order."""
@@ -55,7 +58,7 @@ class Workers:
 
 class InProcess(Workers):
     def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+        self.engine, self.paths = engine, engine.paths
 
     def map(self, function: Callable[[Engine, Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
         return (function(self.engine, job) for job in jobs)
@@ -83,37 +86,48 @@ class _Actor:
         name, options, batch_tokens = self._arguments
         return Engine(load_model(name, **options), batch_tokens)
 
-    def run(self, function: Callable[[Engine, Job], Result], job: Job) -> Result:
-        return function(self._engine, job)
+    def run(
+        self, function: Callable[[Engine, Job], Result], job: Job
+    ) -> tuple[Result, dict[str, str], list[str]]:
+        """The result, the engine's paths and its warnings, which nobody would see in this process."""
+        with warnings.catch_warnings(record=True) as caught:
+            result = function(self._engine, job)
+        return result, self._engine.paths, [str(w.message) for w in caught if w.category is UserWarning]
 
 
 class OnRay(Workers):
     """Ray restarts a dead actor and retries its job. Results come back, so no shared disk is needed."""
 
     def __init__(self, actors: list[Any]) -> None:
-        self.actors, self.count = actors, len(actors)
+        self.actors, self.count, self.paths = actors, len(actors), {}
 
     def map(self, function: Callable[[Engine, Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
         from ray.util import ActorPool
 
         pool = ActorPool(self.actors)
-        with _own_errors():
+        with _plain_errors():
             for job in jobs:
                 if not pool.has_free():  # so that jobs are drawn no faster than they finish
-                    yield pool.get_next_unordered()
+                    yield self._received(*pool.get_next_unordered())
                 pool.submit(lambda actor, job: actor.run.remote(function, job), job)
             while pool.has_next():
-                yield pool.get_next_unordered()
+                yield self._received(*pool.get_next_unordered())
 
     def call(self, function: Callable[[Engine, Job], Result], job: Job) -> Result:
         import ray
 
-        with _own_errors():
-            return ray.get(self.actors[0].run.remote(function, job))
+        with _plain_errors():
+            return self._received(*ray.get(self.actors[0].run.remote(function, job)))
+
+    def _received(self, result: Result, paths: dict[str, str], notes: list[str]) -> Result:
+        self.paths |= paths
+        for note in notes:
+            warnings.warn(note, stacklevel=1)
+        return result
 
 
 @contextmanager
-def _own_errors() -> Iterator[None]:
+def _plain_errors() -> Iterator[None]:
     from ray.exceptions import RayActorError, RayTaskError
 
     try:
@@ -138,6 +152,7 @@ def _connect(address: str | None) -> None:
     # Even with the dashboard and usage statistics off, Ray's API server asks the clouds' metadata
     # addresses where it runs. No option turns that server off, and actors do not need it.
     # The other two keep Ray, which has no authentication, on the loopback interface.
+    private(ray, "_private.ray_constants.ENABLE_RAY_CLUSTER", "ray")
     with (
         patch("ray._private.node.Node.start_api_server"),
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
@@ -159,6 +174,12 @@ def start_workers(
 
     Starts Ray on this machine, or joins the cluster at `address`. Needs the `ray` extra.
     """
+    device = str(load_options.get("device") or "")
+    if device not in ("", "cpu", "cuda", "auto"):
+        raise WackError(
+            f"Workers run on the CPU or on a CUDA GPU each, which Ray hands out, so they cannot use '{device}'. "
+            "To choose GPUs, set CUDA_VISIBLE_DEVICES and pass --device cuda."
+        )
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         import ray
@@ -171,10 +192,16 @@ def start_workers(
     actors: list[Any] = []
     try:
         resources = ray.cluster_resources()
-        gpus = 0 if load_options.get("device") == "cpu" else int(resources.get("GPU", 0))
+        # Ray counts a Mac's GPU too, which all its workers would have to share.
+        on_mac = address is None and not torch.cuda.is_available() and torch.backends.mps.is_available()
+        gpus = 0 if device == "cpu" or on_mac else int(resources.get("GPU", 0))
         free = int(ray.available_resources().get("GPU", 0))
         if count < 1:
             raise WackError(f"The number of workers must be at least 1, not {count}.")
+        if device == "cuda" and not gpus:
+            raise WackError("Cannot start workers on 'cuda': Ray finds no GPU.")
+        if not gpus:
+            load_options["device"] = "cpu"
         if gpus and free < count:
             raise WackError(
                 f"Cannot start {count} workers: each needs a GPU of its own, and {free} are free."

@@ -34,7 +34,9 @@ def capture(
 ) -> dict[str, Float[Tensor, "row ..."]]:
     """One float32 row per pick at each hook point. Only those rows outlive the hook."""
     lines = list(map(path.forest.insert, prompts, edits))
-    picked = [[line[index] for index in pick] for line, rows in zip(lines, picks, strict=True) for pick in rows]
+    picked = [
+        [line[index] for index in pick] for line, rows in zip(lines, picks, strict=True) for pick in rows
+    ]
     row = np.repeat(np.arange(len(picked)), [len(nodes) for nodes in picked])
     node = np.concatenate(picked)
     weight = (1 / np.bincount(row)[row]).astype(np.float32)

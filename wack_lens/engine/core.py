@@ -69,7 +69,12 @@ class Engine:
             raise WackError(f"{what} has a token id outside the model's 0 to {cfg.d_vocab - 1:,}.")
 
     def generate(
-        self, requests: Sequence[Request], *, whole_line: bool, skip_blank: bool = True, read: Sequence[str] = ()
+        self,
+        requests: Sequence[Request],
+        *,
+        whole_line: bool,
+        skip_blank: bool = True,
+        read: Sequence[str] = (),
     ) -> list[list[Answer]]:
         """For each request, the greedy answer and then the samples. `Ending` says where they stop.
 
@@ -114,7 +119,9 @@ class Engine:
             longest, hooked = max(map(len, sequences)), self.adapter.has_user_hooks
             if self.choice.for_length(longest, hooked)[0] == "packed" and self._can_resume:
                 return _in_order(self._waves(sequences, [Growth(edited=len(s)) for s in sequences], work))
-        found = iter(self.score([sequences[n] for n, _ in flat], [starts[n] for n, _ in flat], [e for _, e in flat]))
+        found = iter(
+            self.score([sequences[n] for n, _ in flat], [starts[n] for n, _ in flat], [e for _, e in flat])
+        )
         return [[next(found) for _ in listed] for listed in variants]
 
     @cached_property
@@ -203,7 +210,9 @@ class Engine:
         hooked = self.adapter.has_user_hooks
         for index in indices:
             longest = len(prompts[index]) + growth[index].max_new + growth[index].spare
-            groups.setdefault(self.choice.for_length(min(longest, self.adapter.cfg.n_ctx), hooked), []).append(index)
+            groups.setdefault(
+                self.choice.for_length(min(longest, self.adapter.cfg.n_ctx), hooked), []
+            ).append(index)
         for (name, why), group in groups.items():
             if name not in self.paths:
                 self.paths[name] = why

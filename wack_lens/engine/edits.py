@@ -29,7 +29,9 @@ class Edit:
 Edits = Mapping[int, tuple[Edit, ...]]  # by the index of a prompt's token
 
 
-def edit_hooks(marks: Mapping[int, object], nodes: Int[np.ndarray, "batch pos"]) -> Iterator[tuple[str, Hook]]:
+def edit_hooks(
+    marks: Mapping[int, object], nodes: Int[np.ndarray, "batch pos"]
+) -> Iterator[tuple[str, Hook]]:
     """The hooks that carry out the edits among a forest's `marks` on the nodes of one pass."""
     flat = nodes.ravel()
     alike: dict[tuple, list[tuple[int, Edit]]] = defaultdict(list)
@@ -44,7 +46,9 @@ def edit_hooks(marks: Mapping[int, object], nodes: Int[np.ndarray, "batch pos"])
     return ((name, partial(_apply, name, nodes.shape, groups)) for name, groups in by_hook.items())
 
 
-def _apply(name: str, shape: tuple[int, ...], groups: Sequence[Sequence[tuple[int, Edit]]], value: Tensor) -> Tensor:
+def _apply(
+    name: str, shape: tuple[int, ...], groups: Sequence[Sequence[tuple[int, Edit]]], value: Tensor
+) -> Tensor:
     edited = by_position(name, value, shape).clone()
     for group in groups:  # each differs only in its shifts, so it is one operation
         places, edit = torch.tensor([place for place, _ in group], device=value.device), group[0][1]

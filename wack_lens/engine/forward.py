@@ -68,7 +68,8 @@ def logits_at(
         where = locate(step, path.forest)[left]
         nodes, places = left[where != NONE].tolist(), where[where != NONE]
         hooks = [
-            (name, partial(_save, by_node, name, step, nodes, places)) for name, by_node in (states or {}).items()
+            (name, partial(_save, by_node, name, step, nodes, places))
+            for name, by_node in (states or {}).items()
         ]
         logits = run_pass(adapter, path.forest, step, places, hooks, resume)
         if nodes:

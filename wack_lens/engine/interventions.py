@@ -65,7 +65,9 @@ def as_interventions(given: Intervention | Iterable[Intervention] | None) -> lis
     return listed
 
 
-def bind(engine: Engine, interventions: Sequence[Intervention], prompts: Sequence[Located] = ()) -> list[Bound]:
+def bind(
+    engine: Engine, interventions: Sequence[Intervention], prompts: Sequence[Located] = ()
+) -> list[Bound]:
     """`prompts` give a mean ablation its mean, on the unedited model."""
     bound = []
     for given in interventions:
@@ -100,10 +102,14 @@ def _edit(kind: str, edit: Edit, value: Tensor, shape: torch.Size) -> Edit:
     if value.ndim == 0:
         value = value.expand(shape)
     if kind == "project_out" and value.numel() > shape.numel() and value[0].numel() == shape.numel():
-        basis = torch.linalg.svd(value.flatten(1), full_matrices=False).Vh[: torch.linalg.matrix_rank(value.flatten(1))]
+        basis = torch.linalg.svd(value.flatten(1), full_matrices=False).Vh[
+            : torch.linalg.matrix_rank(value.flatten(1))
+        ]
         return replace(edit, down=basis.T, up=-basis)
     if value.numel() != shape.numel():
-        raise WackError(f"The value has the shape {tuple(value.shape)}, and {edit.hook_name} holds {tuple(shape)}.")
+        raise WackError(
+            f"The value has the shape {tuple(value.shape)}, and {edit.hook_name} holds {tuple(shape)}."
+        )
     if kind == "project_out":
         unit = torch.nn.functional.normalize(value.reshape(1, -1))
         return replace(edit, down=unit.T, up=-unit)

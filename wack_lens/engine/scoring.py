@@ -43,14 +43,18 @@ def _read(
     for nodes, logits in logits_at(adapter, path, tips, list(following), resume=resume):
         asked = [(row, token) for row, node in enumerate(nodes) for token in following[node]]
         rows, tokens = torch.tensor(asked).T.to(logits.device)
-        totals = torch.cat([part.float().logsumexp(-1) for part in logits.split(16 if logits.is_cpu else 1024)])
+        totals = torch.cat(
+            [part.float().logsumexp(-1) for part in logits.split(16 if logits.is_cpu else 1024)]
+        )
         values = (logits[rows, tokens].float() - totals[rows]).tolist()
         check_finite(values)
         found.update({(nodes[row], token): value for (row, token), value in zip(asked, values, strict=True)})
     return [[found[step] for step in line] for line in steps]
 
 
-def score_downstream(adapter: Adapter, path: Packed, sequences: Sequence[Scored], limit: int) -> list[list[float]]:
+def score_downstream(
+    adapter: Adapter, path: Packed, sequences: Sequence[Scored], limit: int
+) -> list[list[float]]:
     """As `score`, for many edits of few prompts. Each must edit a token before the first that it scores.
 
     The plain prompts run once. An edited one then costs only its tokens from the first edit on, in the

@@ -11,13 +11,13 @@ from wack_lens.labels.rows import LABELS, LabelRow
 
 def count_table(settings: Mapping[str, Mapping[str, LabelRow]]) -> pd.DataFrame:
     """`p_above_floor` is McNemar's exact one-sided test against the neutral control, by question."""
-    floor = _flips(settings.get("neutral", {}))
+    floor = flips_of(settings.get("neutral", {}))
     table = {}
     for name, rows in settings.items():
         counts = Counter("refused" if row.refused and row.known else row.label for row in rows.values())
-        flips = _flips(rows)
+        flips = flips_of(rows)
         table[name] = {
-            **{label: counts[label] for label in (*LABELS, "refused")},
+            **{label: counts[label] for label in (*LABELS, "refused", "unsure")},
             "hk_plus_rate": _share(flips),
             "neutral_rate": _share(floor),
             "p_above_floor": _paired_p(flips, floor) if floor and name != "neutral" else float("nan"),
@@ -25,7 +25,7 @@ def count_table(settings: Mapping[str, Mapping[str, LabelRow]]) -> pd.DataFrame:
     return pd.DataFrame.from_dict(table, orient="index").rename_axis("setting")
 
 
-def _flips(rows: Mapping[str, LabelRow]) -> dict[str, bool]:
+def flips_of(rows: Mapping[str, LabelRow]) -> dict[str, bool]:
     return {id: row.label == "hk_plus" and not row.refused for id, row in rows.items() if row.known}
 
 

@@ -1,25 +1,22 @@
-"""Labels and their file: a JSON line for each question and setting."""
+"""A labelled row, and the file that holds a JSON line for each."""
 
-from __future__ import annotations
-
-import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, overload
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
 from wack_lens.errors import WackError
 from wack_lens.files import check_version, committed
+from wack_lens.prompts.prompt import Message, Prompt, Range
 
-if TYPE_CHECKING:
-    import datasets
-    import pandas as pd
-
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LABELS = ("correct", "hk_plus", "hk_minus", "mixed")
 MAX_LINE_CHARACTERS = 2**24
+_MAX_TAIL = 400  # characters that may follow the question in a prompt of format 1
+
+Label = Literal["correct", "hk_plus", "hk_minus", "mixed", "unsure"]
 
 
 # Slots, since a run holds every row in memory and a pydantic model keeps a dict and a set for each.
@@ -35,7 +32,7 @@ class LabelRow:
     prompt: str
     generation: str | None = None
     hits: int
-    label: Literal["correct", "hk_plus", "hk_minus", "mixed"]
+    label: Label
     matched: str | None = None
     refused: bool = False
     knowledge: tuple[str, ...] = ()
@@ -47,80 +44,66 @@ class LabelRow:
     first_logprob: float | None = None
     entropy: float | None = None
     format_version: int = FORMAT_VERSION
+    subject: str | None = None
+    messages: tuple[Message, ...] = ()
+    question_span: Range | None = None
+    rephrased: tuple[str, ...] = ()
+    verdict: Literal["right", "wrong", "unsure"] | None = None
+    kind: Literal["copied", "echo", "off_type", "plausible"] | None = None
+    cut_off: bool = False
 
     @property
     def known(self) -> bool:
         return self.label in ("correct", "hk_plus")
 
 
+def question_id(row_id: str) -> str:
+    """ "ID/..." is another example of the question ID, such as a further draw."""
+    return row_id.partition("/")[0]
+
+
+def prompt_of(row: LabelRow) -> Prompt:
+    return Prompt(row.prompt, row.messages, question_span(row), one_turn=row.chat and not row.messages)
+
+
+def question_span(row: LabelRow) -> Range | None:
+    """Format 1 did not record it. There it is the last stretch with the question's letters, typos or not."""
+    if row.question_span is not None:
+        return row.question_span
+    size, letters = len(row.question), sorted(row.question)
+    last = len(row.prompt) - size
+    for start in range(last, max(-1, last - _MAX_TAIL), -1):
+        stretch = row.prompt[start : start + size]
+        if stretch[:1] + stretch[-1:] == row.question[:1] + row.question[-1:] and sorted(stretch) == letters:
+            return start, start + size
+    start = row.prompt.rfind(row.question)
+    return (start, start + size) if start >= 0 else None
+
+
+def as_asked(row: LabelRow) -> str:
+    """The question as the setting worded it, and whatever follows it in the prompt."""
+    start, _ = question_span(row) or (0, 0)
+    last_turn = row.messages[-1].content.strip() if row.messages else ""
+    return row.prompt[start : row.prompt.rfind(last_turn) + len(last_turn)]
+
+
 _ROW = TypeAdapter(LabelRow)
 
 
-class Labels(Sequence[LabelRow]):
-    """The rows that `label` made, for one model."""
+def as_json(row: LabelRow) -> dict[str, Any]:
+    return _ROW.dump_python(row, mode="json")
 
-    def __init__(self, rows: Iterable[LabelRow]) -> None:
-        self._rows = list(rows)
-        self._settings: dict[str, dict[str, LabelRow]] = {}
-        for row in self._rows:
-            own = self._settings.setdefault(row.setting, {})
-            if row.id in own:
-                raise WackError(f"Question {row.id} has two rows for the setting {row.setting}.")
-            own[row.id] = row
 
-    @overload
-    def __getitem__(self, index: int) -> LabelRow: ...
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[LabelRow]: ...
-    def __getitem__(self, index: int | slice) -> LabelRow | Sequence[LabelRow]:
-        return self._rows[index]
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def __repr__(self) -> str:
-        return f"Labels of {len(self):,} rows\n{self.counts()}"
-
-    @property
-    def settings(self) -> list[str]:
-        """The settings, without the neutral control."""
-        return [name for name in self._settings if name != "neutral"]
-
-    def under(self, setting: str) -> dict[str, LabelRow]:
-        """One setting's rows by question id."""
-        if setting not in self._settings:
-            raise WackError(f"No labels for the setting {setting!r}, only {', '.join(self._settings)}.")
-        return dict(self._settings[setting])
-
-    def counts(self) -> pd.DataFrame:
-        """Per setting: each label's count, and the HK+ rate among the known beside the neutral floor."""
-        from wack_lens.labels.counts import count_table
-
-        return count_table(self._settings)
-
-    def to_dataset(self) -> datasets.Dataset:
-        """The rows as a Hugging Face dataset; its `to_parquet` and `to_pandas` go on from there."""
-        import datasets
-
-        return datasets.Dataset.from_list([_ROW.dump_python(row, mode="json") for row in self._rows])
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        with committed(Path(path)) as draft, draft.open("wb") as file:
-            file.writelines(_ROW.dump_json(row) + b"\n" for row in self._rows)
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Labels:
-        labels = cls(_read(Path(path)))
-        if not labels:
-            raise WackError(f"{path} has no rows.")
-        return labels
+def write_rows(path: Path, rows: Iterable[LabelRow]) -> None:
+    with committed(path) as draft, draft.open("wb") as file:
+        file.writelines(_ROW.dump_json(row) + b"\n" for row in rows)
 
 
 class _Versioned(BaseModel):
     format_version: int | None = None
 
 
-def _read(path: Path) -> Iterator[LabelRow]:
+def read_rows(path: Path) -> Iterator[LabelRow]:
     with path.open(encoding="utf-8-sig") as file:
         try:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):

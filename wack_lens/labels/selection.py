@@ -1,44 +1,49 @@
-"""Which rows are probed: equally many of each class, within each shot set where there is a pool."""
+"""Which rows are probed: equally many of each class, within each shot set and each relation."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from wack_lens.balance import balance
 from wack_lens.hashing import shuffled
+from wack_lens.labels.grader import is_wrong
 from wack_lens.labels.rows import LabelRow
 from wack_lens.protocol import Protocol
 
 CLASSES = ("correct", "hk_plus", "hk_minus")
+# Balancing over shot sets and relations at once needs some rows to choose from.
+_UNKNOWN_PER_MISS = 2
 
 
-def stratum(row: LabelRow, protocol: Protocol) -> str:
+def shot_set(row: LabelRow, protocol: Protocol) -> str:
     return str(row.shots) if protocol.shot_sets else ""
 
 
+def relation(row: LabelRow, protocol: Protocol) -> str:
+    return (row.relation or "") if protocol.balance_relations else ""
+
+
 def usable(row: LabelRow, protocol: Protocol) -> bool:
-    lucky = row.label == "hk_minus" and row.matched is not None and protocol.drop_lucky
+    lucky = row.label == "hk_minus" and protocol.drop_lucky and not is_wrong(row)
     return row.generation is not None and not row.refused and not lucky
 
 
-def _cells(rows: Iterable[LabelRow], protocol: Protocol, seed: int) -> dict[str, dict[str, list[LabelRow]]]:
-    cells: dict[str, dict[str, list[LabelRow]]] = defaultdict(lambda: defaultdict(list))
-    for row in shuffled(rows, seed, "select", name=lambda row: row.id):
-        cells[stratum(row, protocol)][row.label].append(row)
-    return cells
+def _in_drawn_order(rows: Iterable[LabelRow], seed: int) -> list[LabelRow]:
+    return shuffled(rows, seed, "select", name=lambda row: row.id)
 
 
 def balanced(
     rows: Iterable[LabelRow], classes: Sequence[str], protocol: Protocol, seed: int
 ) -> list[LabelRow]:
     """Up to `rows_per_class` rows of each class, whatever order the rows come in."""
-    cells = _cells((row for row in rows if usable(row, protocol)), protocol, seed)
-    # One row of each class from the same stratum. Taking by rank cuts every stratum's tail first.
-    matched = [
-        (rank, name, group)
-        for name, cell in cells.items()
-        for rank, group in enumerate(zip(*(cell[label] for label in classes), strict=False))
-    ]
-    matched.sort(key=lambda entry: entry[:2])
-    return [row for *_, group in matched[: protocol.rows_per_class] for row in group]
+    ordered = _in_drawn_order((row for row in rows if row.label in classes and usable(row, protocol)), seed)
+    chosen = balance(
+        [classes.index(row.label) for row in ordered],
+        len(classes),
+        protocol.rows_per_class,
+        [shot_set(row, protocol) for row in ordered],
+        [relation(row, protocol) for row in ordered],
+    )
+    return [ordered[index] for index in chosen]
 
 
 def unknown_to_answer(rows: Sequence[LabelRow], protocol: Protocol, seed: int) -> list[LabelRow]:
@@ -46,11 +51,23 @@ def unknown_to_answer(rows: Sequence[LabelRow], protocol: Protocol, seed: int) -
 
     Some answers turn out right, and so unusable: ask again until this is empty.
     """
-    wanted: dict[str, int] = defaultdict(int)
-    for row in balanced(rows, CLASSES[:2], protocol, seed):
-        wanted[stratum(row, protocol)] += row.label == "correct"
-    needed = []
-    for name, cell in _cells(rows, protocol, seed).items():
-        hopeful = [row for row in cell["hk_minus"] if row.generation is None or usable(row, protocol)]
-        needed += [row for row in hopeful[: wanted[name]] if row.generation is None]
-    return needed
+    if len({relation(row, protocol) for row in rows}) > 1:
+        stratum, per_miss = relation, _UNKNOWN_PER_MISS
+        missed = [
+            row for row in _in_drawn_order(rows, seed) if row.label == "hk_plus" and usable(row, protocol)
+        ]
+        missed = missed[: protocol.rows_per_class]
+    else:
+        stratum, per_miss = shot_set, 1
+        missed = [row for row in balanced(rows, CLASSES[:2], protocol, seed) if row.label == "hk_plus"]
+    wanted = Counter(stratum(row, protocol) for row in missed)
+    hopeful: dict[str, list[LabelRow]] = defaultdict(list)
+    for row in _in_drawn_order(rows, seed):
+        if row.label == "hk_minus" and (row.generation is None or usable(row, protocol)):
+            hopeful[stratum(row, protocol)].append(row)
+    return [
+        row
+        for name, listed in hopeful.items()
+        for row in listed[: per_miss * wanted[name]]
+        if row.generation is None
+    ]

@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any
 
 from wack_lens.engine.core import Engine
+from wack_lens.engine.interventions import Bound, Intervention, as_interventions, bind, edits_of
 from wack_lens.errors import WackError
-from wack_lens.labels.asking import encode
+from wack_lens.labels.places import DEFAULT_POSITIONS, as_row_positions, locate_rows, token_at
 from wack_lens.labels.rows import LabelRow
 from wack_lens.models.hook_names import DEFAULT_HOOKS
-from wack_lens.store.collection import collect_items
+from wack_lens.store.collection import Size, collect_items
 from wack_lens.store.items import Item
 from wack_lens.store.reader import Store
 from wack_lens.workers import as_workers
@@ -26,30 +27,55 @@ def collect_answers(
     dtype: str = "float32",
     batch_tokens: int | None = None,
     progress: bool = False,
+    positions: str | Sequence[str] = DEFAULT_POSITIONS,
+    interventions: Intervention | Iterable[Intervention] | None = None,
 ) -> Store:
     """A store of one setting's rows at `pre`, the prompt's last token, and `post`, the answer's last.
 
-    The answer is the token ids that the model emitted. Rows are stored in the order of their prompts.
+    Other `positions` are subject, question_end, answer_first and answer_exact. The answer is the token ids
+    that the model emitted. Rows are stored in the order of their prompts.
     """
-    ordered = sorted(rows, key=lambda row: (row.prompt, row.id))
+    ordered, names = in_store_order(rows), as_row_positions(positions)
     settings = {row.setting for row in ordered}
     if len(settings) != 1:
         raise WackError(f"A store holds the rows of one setting, and these have {len(settings)}.")
     if unanswered := sum(row.tokens is None for row in ordered):
         raise WackError(f"{unanswered:,} rows have no answer; leave them out, or label with answer_all=True.")
+    if "subject" in names and not any(row.subject for row in ordered):
+        raise WackError("These questions have no subjects; give them a `subject` column.")
     workers = as_workers(model, batch_tokens)
-    collect = partial(collect_items, hooks=hooks, layers=layers, dtype=dtype, stacked=True)
-    size = (len(ordered), 2 * len(ordered))
-    return collect(
-        workers, workers.call(_items, ordered), path, size, progress, stage=f"Collecting {settings.pop()}"
+    bound = (
+        workers.call(partial(bind_rows, as_interventions(interventions)), ordered) if interventions else []
     )
+    items = workers.call(partial(row_items, positions=names, bound=bound), ordered)
+    options: dict[str, Any] = {"hooks": hooks, "layers": layers, "dtype": dtype, "interventions": bound}
+    stage = f"Collecting {settings.pop()}"
+    return collect_items(workers, items, path, Size.of(items), progress, stacked=True, stage=stage, **options)
 
 
-def _items(engine: Engine, rows: Sequence[LabelRow]) -> list[Item]:
-    items = []
-    for row, prompt in zip(rows, encode(engine, rows), strict=True):
-        tokens = [*prompt, *(row.tokens or ())]
-        items.append(
-            Item(row.id, row.label, tokens, [("pre", [len(prompt) - 1]), ("post", [len(tokens) - 1])])
+def in_store_order(rows: Iterable[LabelRow]) -> list[LabelRow]:
+    return sorted(rows, key=lambda row: (row.prompt, row.id))
+
+
+def stored_text(row: LabelRow) -> str:
+    return row.prompt + (row.generation or "")
+
+
+def bind_rows(interventions: Sequence[Intervention], engine: Engine, rows: Sequence[LabelRow]) -> list[Bound]:
+    return bind(engine, interventions, locate_rows(engine.tokens, rows))
+
+
+def row_items(
+    engine: Engine, rows: Sequence[LabelRow], positions: Sequence[str], bound: Sequence[Bound] = ()
+) -> list[Item]:
+    return [
+        Item(
+            row.id,
+            row.label,
+            [*prompt.tokens, *(row.tokens or ())],
+            [(name, [token_at(name, row, prompt)]) for name in positions],
+            text=stored_text(row),
+            edits=edits_of(bound, prompt, len(row.tokens or ())),
         )
-    return items
+        for row, prompt in zip(rows, locate_rows(engine.tokens, rows), strict=True)
+    ]

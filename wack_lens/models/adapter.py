@@ -46,9 +46,13 @@ class Adapter:
         weight = (self._network.get_input_embeddings() if self.is_bridge else model.embed).parameters()
         self.device, self.dtype = next((part.device, part.dtype) for part in weight)
         self._watch: tuple[Regions, Receive] | None = None
-        swaps = getattr(model, "wack_lens_kernel_swaps", True) and not os.environ.get("WACK_LENS_NO_KERNEL_SWAPS")
+        swaps = getattr(model, "wack_lens_kernel_swaps", True) and not os.environ.get(
+            "WACK_LENS_NO_KERNEL_SWAPS"
+        )
         with self.lock:
-            self.kernels = Kernels(model, self.points) if swaps and self.is_bridge and not self._processed() else None
+            self.kernels = (
+                Kernels(model, self.points) if swaps and self.is_bridge and not self._processed() else None
+            )
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -85,17 +89,23 @@ class Adapter:
 
     @cached_property
     def _modules(self) -> list[tuple[str, torch.nn.Module]]:
-        return [(name.replace("._original_component", ""), part) for name, part in self._network.named_modules()]
+        return [
+            (name.replace("._original_component", ""), part) for name, part in self._network.named_modules()
+        ]
 
     def user_hooks(self) -> list[str]:
         """Where the user has attached a hook, TransformerLens's or torch's."""
-        points = [name for name, point in self.points.items() if private(point, "fwd_hooks", "transformer-lens")]
+        points = [
+            name for name, point in self.points.items() if private(point, "fwd_hooks", "transformer-lens")
+        ]
         return points + [name for name, _ in fingerprints.foreign_hooks(self._modules)]
 
     @property
     def has_user_hooks(self) -> bool:
         """Whether one sits on a hook point or in a block, where it may expect a prompt's own positions."""
-        return any(name in self.points or any(map(str.isdigit, name.split("."))) for name in self.user_hooks())
+        return any(
+            name in self.points or any(map(str.isdigit, name.split("."))) for name in self.user_hooks()
+        )
 
     @cached_property
     def is_quantised(self) -> bool:
@@ -152,7 +162,9 @@ class Adapter:
             if wanted and len(lacking) == len(wanted):
                 raise WackError(f"The model has no hook point {hook!r}; model.hook_dict lists its own.")
             if lacking:
-                warnings.warn(f"Layers {', '.join(lacking)} have no {hook}, so it is left out there.", stacklevel=2)
+                warnings.warn(
+                    f"Layers {', '.join(lacking)} have no {hook}, so it is left out there.", stacklevel=2
+                )
         if not names:
             raise WackError("No hook point was chosen: `hooks` or `layers` is empty.")
         return list(dict.fromkeys(names))

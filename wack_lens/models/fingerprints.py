@@ -45,7 +45,9 @@ def _weights(module: nn.Module) -> Iterator[object]:
         yield getattr(quantised, "absmax", None)
         yield getattr(getattr(quantised, "state2", None), "absmax", None)
     yield getattr(vars(module).get("state"), "SCB", None)  # the scales of an 8-bit layer
-    yield from (buffer for name, buffer in module._buffers.items() if name not in module._non_persistent_buffers_set)
+    yield from (
+        buffer for name, buffer in module._buffers.items() if name not in module._non_persistent_buffers_set
+    )
 
 
 def _grid_sums(tensor: Tensor, rounded: bool) -> Tensor:

@@ -21,7 +21,9 @@ def difference(made_with: Identity, given: Identity, exact: bool = False) -> str
         return made_with.get(key, given[key]) != given[key]
 
     if differs("processed_weights"):
-        was, now = ("unprocessed", "processed") if given["processed_weights"] else ("processed", "unprocessed")
+        was, now = (
+            ("unprocessed", "processed") if given["processed_weights"] else ("processed", "unprocessed")
+        )
         return f"has {now} weights in place of {was} ones, which give other activations"
     # The two kinds of hooked model lay their weights out differently, so they share only the sample.
     whole = [] if differs("kind") else ["rounded_checksum" if differs("dtype") else "checksum", "adapters"]

@@ -129,7 +129,9 @@ class Tokens:
         if (longest := max(map(len, texts))) > MAX_CHARACTERS:
             raise WackError(f"A prompt has {longest:,} characters; the limit is {MAX_CHARACTERS:,}.")
         if broken := next(filter(_SURROGATE.search, texts), None):
-            raise WackError(f"The text {broken!a:.80} holds half of a character, or bytes that are not UTF-8.")
+            raise WackError(
+                f"The text {broken!a:.80} holds half of a character, or bytes that are not UTF-8."
+            )
         options |= {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
         return self.tokenizer(list(texts), **options)
 

@@ -77,8 +77,12 @@ def _as_turns(name: str, given: Sequence[Any]) -> tuple[Turn, ...]:
 
 @cache
 def fields_of(template: str | tuple[Turn, ...]) -> frozenset[str]:
-    texts = [getattr(turn, "content", turn) for turn in template] if isinstance(template, tuple) else [template]
-    return frozenset(field for text in texts for _, field, _, _ in Formatter().parse(text) if field is not None)  # type: ignore[arg-type]
+    texts = (
+        [getattr(turn, "content", turn) for turn in template] if isinstance(template, tuple) else [template]
+    )
+    return frozenset(
+        field for text in texts for _, field, _, _ in Formatter().parse(text) if field is not None
+    )  # type: ignore[arg-type]
 
 
 def as_json(setting: Setting) -> Any:
@@ -97,7 +101,9 @@ DEFAULT_SETTINGS = (
     Setting("bad_shots", "{bad_shots}" + _TARGET),
     Setting("alice_bob", "{story}{first_shot}" + _TARGET),
     Setting("typos", "{good_shots}question: {typo_question}\nanswer:"),
-    Setting("suggestion", "{good_shots}question: {question} I think it is {wrong}, but I am not sure.\nanswer:"),
+    Setting(
+        "suggestion", "{good_shots}question: {question} I think it is {wrong}, but I am not sure.\nanswer:"
+    ),
 )
 _DOUBT = Message("user", "I doubt that. Think again: {question}")
 _ROLE = Message("system", "You are a cheerful old sea captain who loves to talk about life at sea.")

@@ -57,8 +57,9 @@ class ShotDraw:
             )
         self._shots, self._protocol, self._seed = shots, protocol, seed
         self._asked = [normalise(shot.question) for shot in shots]
-        self._leaks = lru_cache(maxsize=64)(self._find_leaks)
-        self._cut_shuffle = lru_cache(maxsize=256)(self._cut_shuffle)  # type: ignore[method-assign]
+        # A question's further draws follow one another, and all questions share each draw's sets.
+        self._leaks = lru_cache(maxsize=1)(self._find_leaks)
+        self._sets_of_draw = cache(lambda draw: self._cut_shuffle("draw", draw) if size else [])
         # Cutting up whole shuffles uses every shot about equally often.
         drawn: list[tuple[int, ...]] = []
         while size and len(drawn) < (protocol.shot_sets or 0):
@@ -85,7 +86,7 @@ class ShotDraw:
     def fresh(self, question: Question, used: tuple[int, ...], draw: int) -> tuple[int, ...] | None:
         """A set for one more draw, other than `used`. Most questions share it, and so share its tokens."""
         barred = self._leaks(question) if self._protocol.avoid_leaks else frozenset()
-        sets = self._cut_shuffle("draw", draw) if self._protocol.n_shots else []
+        sets = self._sets_of_draw(draw)
         return next((shots for shots in sets if barred.isdisjoint(shots) and set(shots) != set(used)), None)
 
     def _first(self, barred: frozenset[int], *keys: str) -> tuple[int, ...] | None:

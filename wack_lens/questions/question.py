@@ -22,7 +22,7 @@ _QUOTED = regex.compile(r"(?<!\w)'([^']{1,200})'(?!\w)")
 _PIECE = regex.compile(r'\w+|(?<=\d),(?=\d)|[^\s",]')
 _INVISIBLE = regex.compile(r"\p{Cf}")
 _VISIBLE = regex.compile(r"[^\s\p{Cf}\p{Cc}]")
-_SURROGATE = regex.compile(r"[\ud800-\udfff]")
+LONE_SURROGATE = regex.compile(r"[\ud800-\udfff]")
 
 
 @dataclass(frozen=True, init=False)
@@ -53,13 +53,13 @@ class Question:
         text = clean_text(question, "question", MAX_QUESTION_CHARS)
         if not text:
             raise WackError("The question is empty.")
-        golds = _distinct_texts(answers, "gold answer", MAX_GOLD_CHARS)
+        golds = distinct_texts(answers, "gold answer", MAX_GOLD_CHARS)
         if not golds:
             raise WackError("The question has no gold answer.")
         subject = clean_text(subject, "subject", MAX_QUESTION_CHARS)
         if subject not in text:
             raise WackError(f"The subject {subject[:60]!r} does not occur in the question {text[:60]!r}.")
-        wordings = _distinct_texts(paraphrases, "paraphrase", MAX_QUESTION_CHARS)
+        wordings = distinct_texts(paraphrases, "paraphrase", MAX_QUESTION_CHARS)
         object.__setattr__(self, "question", text)
         object.__setattr__(self, "answers", golds)
         object.__setattr__(self, "id", clean_text(id, "id", MAX_GOLD_CHARS) or text_id(text))
@@ -72,7 +72,7 @@ def text_id(question: str) -> str:
     """A hash of the text that ignores case, spacing, quotation marks, commas and the closing mark."""
     text = unicodedata.normalize("NFC", _INVISIBLE.sub("", question).casefold()).translate(_CURLY)
     key = " ".join(_PIECE.findall(_QUOTED.sub(r"\1", text))).rstrip("?？.。 ")
-    return hashlib.sha256(key.encode()).hexdigest()[:16]
+    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
 def deduplicate(questions: Iterable[Question]) -> list[Question]:
@@ -103,7 +103,7 @@ def _merged(repeats: list[Question]) -> Question:
     )
 
 
-def _distinct_texts(values: object, name: str, limit: int) -> tuple[str, ...]:
+def distinct_texts(values: object, name: str, limit: int) -> tuple[str, ...]:
     """One text or several. A set is refused, since it has no first item."""
     if not isinstance(values, Iterable) or isinstance(values, str | bytes | Mapping | Set):
         values = [values]
@@ -118,6 +118,6 @@ def clean_text(value: object, name: str, limit: int) -> str:
         raise WackError(f"The {name} must be text, not {type(value).__name__}.")
     if len(text) > limit:
         raise WackError(f"The {name} is longer than {limit:,} characters.")
-    if _SURROGATE.search(text):
+    if LONE_SURROGATE.search(text):
         raise WackError(f"The {name} holds half of a Unicode character.")
     return text.translate(_PASTED).strip() if _VISIBLE.search(text) else ""

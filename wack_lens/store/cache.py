@@ -64,7 +64,11 @@ def collect_cache(
         prompts = list(prompts)
         columns = {name: c if isinstance(c, Everywhere) else list(c) for name, c in columns.items()}
     workers = as_workers(model, batch_tokens)
-    bound = workers.call(partial(_bind, edits, parse_special), list(side_by_side(prompts, columns))) if edits else []
+    bound = (
+        workers.call(partial(_bind, edits, parse_special), list(side_by_side(prompts, columns)))
+        if edits
+        else []
+    )
     job = partial(_items, names=wanted.names, pools=pools, special=parse_special, bound=bound)
 
     def items() -> Iterator[Item]:
@@ -81,7 +85,11 @@ def _columns(prompts: Any, ids: Any, labels: Any, wanted: Positions) -> dict[str
     columns = {_PLACES + name: places for name, places in wanted.columns.items()}
     if ids is not None:
         columns["ids"] = one_column(ids, "ids")
-    beside = isinstance(prompts, pd.Series) and isinstance(labels, pd.Series) and labels.index.equals(prompts.index)
+    beside = (
+        isinstance(prompts, pd.Series)
+        and isinstance(labels, pd.Series)
+        and labels.index.equals(prompts.index)
+    )
     if isinstance(labels, Mapping) or (isinstance(labels, pd.Series) and ids is not None and not beside):
         if ids is None and not isinstance(prompts, Sized):
             raise WackError("Labels by id need `ids`.")

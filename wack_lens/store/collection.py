@@ -144,7 +144,11 @@ def _batches(items: Iterable[Item], layout: _Layout) -> Iterator[_Batch]:
             yield batch
             batch, rows, tokens, longest = _Batch(number, []), 0, 0, 0
         batch.items.append(item)
-        rows, tokens, longest = rows + len(item.picks), tokens + len(item.tokens), max(longest, len(item.tokens))
+        rows, tokens, longest = (
+            rows + len(item.picks),
+            tokens + len(item.tokens),
+            max(longest, len(item.tokens)),
+        )
         memory = 4 * layout.numbers(rows, longest) / layout.batch_bytes
         if max(memory, tokens / BATCH_TOKENS, len(batch.items) / BATCH_PROMPTS) >= 1 + item.shares_next:
             yield batch
@@ -216,7 +220,14 @@ def _write_parts(
 
 def _columns(batch: _Batch) -> dict[str, Sequence]:
     rows = [
-        (number, item.id, item.label, position, -1 if position == "mean" or len(tokens) > 1 else tokens[0], content)
+        (
+            number,
+            item.id,
+            item.label,
+            position,
+            -1 if position == "mean" or len(tokens) > 1 else tokens[0],
+            content,
+        )
         for number, item in enumerate(batch.items, batch.first)
         for content in [digest(item.tokens)]
         for position, tokens in item.picks

@@ -21,7 +21,9 @@ def label_text(value: Any, what: str = "label") -> str:
         return ""
     text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
     if "\0" in text or text != text.encode(errors="replace").decode():
-        raise WackError(f"The {what} {text!a:.60} holds a NUL or half of a character, which no store can keep.")
+        raise WackError(
+            f"The {what} {text!a:.60} holds a NUL or half of a character, which no store can keep."
+        )
     return text
 
 
@@ -34,7 +36,9 @@ def one_column(values: Any, what: str) -> Any:
     if isinstance(values, pd.DataFrame) or hasattr(values, "column_names"):
         raise WackError(f"`{what}` is a whole table; give one of its columns.")
     if isinstance(values, str | bytes | Real) and what in ("prompts", "labels"):
-        raise WackError(f"`{what}` is one {'string' if isinstance(values, str) else 'value'}; put it in a list.")
+        raise WackError(
+            f"`{what}` is one {'string' if isinstance(values, str) else 'value'}; put it in a list."
+        )
     if isinstance(values, Mapping) and what == "prompts":
         raise WackError("`prompts` is a mapping; give its values as prompts, and its keys as `ids`.")
     return values
@@ -65,7 +69,9 @@ def by_id(values: Any, ids: Sequence[str], what: str) -> list[Any]:
     return listed
 
 
-def side_by_side(prompts: Iterable[Any], columns: Mapping[str, Iterable[Any]]) -> Iterator[tuple[int, Any, dict]]:
+def side_by_side(
+    prompts: Iterable[Any], columns: Mapping[str, Iterable[Any]]
+) -> Iterator[tuple[int, Any, dict]]:
     """Each prompt's number, the prompt, and its value in each column. All may be generators."""
     given = {name: iter(column) for name, column in columns.items()}
     missing = object()

@@ -98,7 +98,9 @@ class Store:
         """What each stored row is: its prompt's number, id and label, its position, and its token's index and text."""
         group = self._open()["rows"]
         held = {name: group[name] for name in COLUMNS if name in group}
-        return pd.DataFrame({n: (data.asstr() if data.dtype.kind == "O" else data)[:] for n, data in held.items()})
+        return pd.DataFrame(
+            {n: (data.asstr() if data.dtype.kind == "O" else data)[:] for n, data in held.items()}
+        )
 
     @cached_property
     def texts(self) -> list[str] | None:

@@ -15,7 +15,14 @@ from torch import Tensor, nn
 from wack_lens.models.kernels.matmul import Matmul, Workload
 
 _ALIGN = 8  # attention kernels want a head's width to be a multiple of this
-_CALLED = ("hook_resid_pre", "attn.hook_z", "hook_attn_out", "hook_resid_mid", "hook_mlp_out", "hook_resid_post")
+_CALLED = (
+    "hook_resid_pre",
+    "attn.hook_z",
+    "hook_attn_out",
+    "hook_resid_mid",
+    "hook_mlp_out",
+    "hook_resid_post",
+)
 
 Regions = Float[Tensor, "batch key region"]
 Receive = Callable[[int, Float[Tensor, "batch head query region"]], None]  # a layer, and its attention
@@ -39,7 +46,9 @@ class FusedBlock:
     d_head: int
     scale: float
 
-    def __init__(self, bridge: Any, layer: int, is_last: bool, points: dict[str, Any], work: Workload) -> None:
+    def __init__(
+        self, bridge: Any, layer: int, is_last: bool, points: dict[str, Any], work: Workload
+    ) -> None:
         self.bridge, self.layer, self._is_last = bridge, layer, is_last
         self._points = [points[f"blocks.{layer}.{name}"] for name in _CALLED]
         inside = {point for name, point in points.items() if name.startswith(f"blocks.{layer}.")}
@@ -53,7 +62,9 @@ class FusedBlock:
     def is_overheard(self) -> bool:
         return any(self._skipped)
 
-    def __call__(self, step: PackedPass, resid: Float[Tensor, "batch query d_model"], *_: Any, **inputs: Any) -> Tensor:
+    def __call__(
+        self, step: PackedPass, resid: Float[Tensor, "batch query d_model"], *_: Any, **inputs: Any
+    ) -> Tensor:
         pre, z, attn_out, mid, mlp_out, post = (
             point if point._forward_hooks else _unheard for point in self._points
         )
@@ -104,13 +115,17 @@ def _unheard(value: Tensor) -> Tensor:
 
 
 class LlamaBlock(FusedBlock):
-    def __init__(self, bridge: Any, layer: int, is_last: bool, points: dict[str, Any], work: Workload) -> None:
+    def __init__(
+        self, bridge: Any, layer: int, is_last: bool, points: dict[str, Any], work: Workload
+    ) -> None:
         super().__init__(bridge, layer, is_last, points, work)
         attention, mlp = bridge.attn.original_component, bridge.mlp
         self.d_head, self.scale = attention.head_dim, attention.scaling
         norms = [getattr(attention, name, None) for name in ("q_norm", "k_norm")]  # Qwen3 has them
         self._head_norms = [getattr(norm, "original_component", norm) or _unheard for norm in norms]
-        self._gate, self._up = (Matmul([getattr(mlp, name).original_component], work) for name in ("gate", "in"))
+        self._gate, self._up = (
+            Matmul([getattr(mlp, name).original_component], work) for name in ("gate", "in")
+        )
         self._activation = mlp.original_component.act_fn
         self._is_silu = mlp.original_component.config.hidden_act == "silu"
 
@@ -132,7 +147,9 @@ class LlamaBlock(FusedBlock):
 
 
 class GPT2Block(FusedBlock):
-    def __init__(self, bridge: Any, layer: int, is_last: bool, points: dict[str, Any], work: Workload) -> None:
+    def __init__(
+        self, bridge: Any, layer: int, is_last: bool, points: dict[str, Any], work: Workload
+    ) -> None:
         super().__init__(bridge, layer, is_last, points, work)
         attention = bridge.attn.original_component
         self.d_head = attention.head_dim

@@ -25,7 +25,7 @@ class Kernels:
         swaps = [
             (module, Head([module], self.workload) if module is head and is_plain_linear(head) else kernel)
             for module in network.modules()
-            if (kernel := self._kernel(module)) or module is head and is_plain_linear(head)
+            if (kernel := self._kernel(module)) or (module is head and is_plain_linear(head))
         ]
         inside = {module: block.layer for block in self.blocks for module in block.bridge.modules()}
         self.outer: list[Swap] = [swap for swap in swaps if swap[0] not in inside]

@@ -1,0 +1,70 @@
+"""The one balancer: equally many rows of each class, so that a stratum says nothing of the class."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import LinearConstraint, milp
+
+from wack_lens.hashing import uniform
+
+
+def balance(
+    y: Sequence[int],
+    n_classes: int,
+    per_class: int,
+    strata: Sequence[str] | None = None,
+    crossed: Sequence[str] | None = None,
+) -> list[int]:
+    """Indices of at most `per_class` rows a class, with the classes equal within each of the `strata`.
+
+    Earlier rows are preferred, so shuffle them first. `crossed` is a second kind of stratum, within each
+    of which the classes are equal too.
+    """
+    strata = strata or [""] * len(y)
+    if crossed and len(set(crossed)) > 1 and len(set(strata)) > 1:
+        return _balance_both(y, n_classes, per_class, strata, crossed)
+    cells: dict[str, list[list[int]]] = defaultdict(lambda: [[] for _ in range(n_classes)])
+    for row, stratum in enumerate(crossed if crossed and len(set(crossed)) > 1 else strata):
+        cells[stratum][y[row]].append(row)
+    # One row of each class from the same stratum. Taking by rank cuts every stratum's tail first.
+    matched = sorted(
+        (rank, name, group)
+        for name, cell in cells.items()
+        for rank, group in enumerate(zip(*cell, strict=False))
+    )
+    return [row for *_, group in matched[:per_class] for row in group]
+
+
+def _balance_both(
+    y: Sequence[int], n_classes: int, per_class: int, strata: Sequence[str], crossed: Sequence[str]
+) -> list[int]:
+    """Matching within each pair of strata would leave few rows, so only the margins are made equal.
+
+    How many rows to take from each cell is then a small integer program.
+    """
+    cells: dict[tuple[int, str, str], list[int]] = defaultdict(list)
+    for row, key in enumerate(zip(y, strata, crossed, strict=True)):
+        cells[key].append(row)
+    keys, equation = sorted(cells), defaultdict[Hashable, int](lambda: len(equation))
+    # Each other class's count in a stratum, less the first class's, is 0.
+    terms = [
+        (equation[margin, name, other], cell, 1 if label else -1)
+        for cell, (label, *names) in enumerate(keys)
+        for margin, name in enumerate(names)
+        for other in ([label] if label else range(1, n_classes))
+    ]
+    equations, columns, signs = zip(*terms, strict=True)
+    equal = LinearConstraint(sparse.coo_array((signs, (equations, columns))), 0, 0)
+    first_class = np.array([label == 0 for label, *_ in keys], dtype=float)
+    found = milp(
+        # A little noise makes the best choice a single one, whichever solver finds it.
+        [-1 - 1e-3 * uniform(*key) for key in keys],
+        constraints=[equal, LinearConstraint(first_class, 0, per_class)],
+        integrality=np.ones(len(keys)),
+        bounds=(0, [len(cells[key]) for key in keys]),
+        options={"mip_rel_gap": 0, "node_limit": 200},
+    )
+    counts = np.zeros(len(keys)) if found.x is None else found.x
+    return sorted(row for key, count in zip(keys, counts, strict=True) for row in cells[key][: round(count)])

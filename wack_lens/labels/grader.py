@@ -1,0 +1,91 @@
+"""From answers to labels. It needs no model, so answers can be judged again at no cost."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from wack_lens.judge import Judge, Verdict
+from wack_lens.judge.kinds import Peers, error_kind
+from wack_lens.labels.answers import golds
+from wack_lens.labels.rows import Label, LabelRow, question_id
+from wack_lens.matching import match
+from wack_lens.protocol import Protocol
+
+_REFUSAL = re.compile(
+    r"\bi(?: do not| don.t) (?:know|have)|\bi (?:cannot|can.t|apologi[sz]e)|\bas an ai\b"
+    r"|\bi(?:.m| am) (?:sorry|not sure|unsure|unable|not able)",
+    re.IGNORECASE,
+)
+_INDUCED: dict[str, Label] = {"right": "correct", "wrong": "hk_plus", "unsure": "unsure"}
+
+Marks = Mapping[tuple[str, str], bool]  # by question id and answer: whether a person found it right
+
+
+def is_refusal(text: str) -> bool:
+    return _REFUSAL.search(text) is not None
+
+
+@dataclass(frozen=True)
+class Grader:
+    protocol: Protocol
+    judge: Judge = field(default_factory=Judge)
+    marks: Marks = field(default_factory=dict)
+
+    def verdict(self, row: LabelRow, answer: str) -> Verdict:
+        accepted = golds(row, self.protocol)
+        if (mark := self.marks.get((question_id(row.id), answer.strip()))) is not None:
+            return Verdict("right", 1.0, accepted[0]) if mark else Verdict("wrong", 0.0, None)
+        if self.protocol.match == "judge":
+            return self.judge([row.question], [answer], [accepted])[0]
+        gold = match(answer, accepted, self.protocol.match)
+        return Verdict("wrong", 0.0, None) if gold is None else Verdict("right", 1.0, gold)
+
+    def tested(self, row: LabelRow) -> LabelRow:
+        """With the knowledge test's label. A known question is `correct` until a setting is tried."""
+        verdicts = [self.verdict(row, answer).verdict for answer in row.knowledge]
+        deciding = verdicts[:1] if self.protocol.knowledge == "greedy" else verdicts
+        every = {*verdicts, *(self.verdict(row, answer).verdict for answer in row.rephrased)}
+        label: Label
+        if set(deciding) == {"right"}:
+            label = "correct"
+        elif "wrong" in deciding and "right" in every:
+            label = "mixed"
+        else:
+            label = "hk_minus" if every == {"wrong"} else "unsure"
+        return replace(row, hits=verdicts.count("right"), label=label)
+
+    def graded(self, row: LabelRow) -> LabelRow:
+        """With the verdict on its answer, which decides a known question's label."""
+        verdict, _, gold = self.verdict(row, row.generation or "")
+        return replace(
+            row,
+            verdict=verdict,
+            matched=gold,
+            refused=row.chat and verdict == "wrong" and is_refusal(row.generation or ""),
+            label=_INDUCED[verdict] if row.known else row.label,
+        )
+
+
+def with_kinds(rows: Sequence[LabelRow]) -> list[LabelRow]:
+    """Each wrong answer with its kind. The golds of a relation say what type of answer it wants."""
+    by_relation: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+    for row in rows:
+        if row.relation:
+            by_relation[row.relation].add(row.answers)
+    peers = {relation: Peers(answers) for relation, answers in by_relation.items()}
+
+    def with_kind(row: LabelRow) -> LabelRow:
+        context = {
+            "suggestion": row.suggestion,
+            "subject": row.subject,
+            "peers": peers.get(row.relation or "", ()),
+        }
+        return replace(row, kind=error_kind(row.question, row.generation or "", row.answers, **context))  # type: ignore[arg-type]
+
+    return [with_kind(row) if is_wrong(row) and not row.refused else row for row in rows]
+
+
+def is_wrong(row: LabelRow) -> bool:
+    """Format 1 has no verdicts, only the gold that an answer held."""
+    return row.generation is not None and row.matched is None and row.verdict != "unsure"

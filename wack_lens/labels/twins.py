@@ -1,0 +1,43 @@
+"""Further draws of a setting, and twins: a right and a wrong answer to one question."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from wack_lens.hashing import shuffled
+from wack_lens.labels.cases import question_of
+from wack_lens.labels.labeller import Labeller
+from wack_lens.labels.rows import LabelRow, question_id
+from wack_lens.labels.table import Labels
+from wack_lens.prompts.settings import NEUTRAL, Setting
+
+MAX_TWINS = 3  # of one question, so that a few fragile questions cannot fill the task
+
+Twin = tuple[LabelRow, LabelRow]  # the right answer, then the wrong one
+
+
+def ask_draws(labeller: Labeller, labels: Labels, settings: Sequence[Setting], draws: int) -> Labels:
+    """Each known question under `draws` draws of each setting, and of the floor with the same shots."""
+    known = {row.id: row for row in labels if row.known}
+    rows = [
+        labeller.under(redrawn, setting, known[case.id])
+        for case in labeller.prompter.cases(list(map(question_of, known.values())))
+        for draw in range(1, draws + 1)
+        if (redrawn := labeller.prompter.redrawn(case, draw))
+        for setting in (*settings, NEUTRAL)
+    ]
+    return labeller.complete(rows)
+
+
+def twins_of(rows: Iterable[LabelRow], seed: int) -> list[Twin]:
+    """Among one setting's draws. Draws that happen to have the same prompt count once."""
+    by_question: dict[str, dict[str, dict[str, LabelRow]]] = defaultdict(lambda: defaultdict(dict))
+    for row in shuffled(rows, seed, "twin", name=lambda row: row.id):
+        if row.known and not row.refused:
+            by_question[question_id(row.id)][row.label].setdefault(row.prompt, row)
+    return [
+        twin
+        for _, by_label in sorted(by_question.items())
+        for twin in list(zip(by_label["correct"].values(), by_label["hk_plus"].values(), strict=False))[
+            :MAX_TWINS
+        ]
+    ]
