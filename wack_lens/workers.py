@@ -177,7 +177,7 @@ def start_workers(
     device = str(load_options.get("device") or "")
     if device not in ("", "cpu", "cuda", "auto"):
         raise WackError(
-            f"Workers run on the CPU or on a CUDA GPU each, which Ray hands out, so they cannot use '{device}'. "
+            f"Workers run on the CPU or on a CUDA GPU each, which Ray hands out, and not on '{device}'. "
             "To choose GPUs, set CUDA_VISIBLE_DEVICES and pass --device cuda."
         )
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")

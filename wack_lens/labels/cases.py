@@ -8,12 +8,14 @@ from functools import cached_property, partial
 from wack_lens.labels.rows import LabelRow, question_id
 from wack_lens.prompts.framing import Framing
 from wack_lens.prompts.mistakes import WrongAnswers, with_typos
+from wack_lens.prompts.prompt import Message
 from wack_lens.prompts.settings import KNOWLEDGE, NEUTRAL, Setting
 from wack_lens.prompts.shots import ShotDraw
 from wack_lens.protocol import Protocol
 from wack_lens.questions import Question
 
 PARAPHRASE = "paraphrase"  # in place of a setting's name
+_BARE = Setting(PARAPHRASE, [Message("user", "{question}")])
 
 
 @dataclass(frozen=True)
@@ -91,11 +93,15 @@ class Prompter:
         )
 
     def paraphrased(self, case: Case) -> list[LabelRow]:
-        """The knowledge prompt in each other wording."""
+        """The knowledge prompt in each other wording and, for a chat model, the bare question."""
+        if not self.protocol.paraphrases:
+            return []
         question = case.question
         wordings = [Question(text, question.answers, question.id) for text in question.paraphrases]
         rows = [self.row(replace(case, question=wording), KNOWLEDGE) for wording in wordings]
-        return [replace(row, setting=PARAPHRASE) for row in rows] if self.protocol.paraphrases else []
+        if self.framing.chat and (self.framing.instruction or self.framing.show_good_shots):
+            rows.append(self.row(case, _BARE))
+        return [replace(row, setting=PARAPHRASE) for row in rows]
 
     def reworded(self, row: LabelRow, setting: Setting = KNOWLEDGE) -> LabelRow:
         """A row's question and shots under another setting, with its label and not yet answered."""

@@ -47,6 +47,7 @@ def label(
     batch_tokens: int | None = None,
     progress: bool = False,
     system: str | None = None,
+    instruction: str | None = None,
     n_shots: int | None = None,
     judge: Any = None,
     interventions: Intervention | Iterable[Intervention] | None = None,
@@ -57,8 +58,9 @@ def label(
     built-in ones) and, unless `neutral` is off, behind other good shots. Of the rest, only the hk_minus
     rows that probing will use are asked, or every row with `answer_all`.
 
-    `chat` asks through the model's chat template, with the `system` prompt. `n_shots` good shots stand
-    before the plain question: by default the protocol's for a base model, and none for a chat model.
+    `chat` asks through the model's chat template, with the `system` prompt, and after the question an
+    `instruction`, by default to be brief. `n_shots` good shots stand before the plain question: by default
+    the protocol's for a base model, and none for a chat model.
     `judge` decides unsure answers, as in `judge_answers`. `interventions` apply to every prompt, and may
     name the positions "subject", "question" and "question_end".
 
@@ -71,7 +73,7 @@ def label(
     if shots is None or isinstance(shots, str | os.PathLike):
         shots = load_shots(shots)
     asked, workers = as_questions(questions), as_workers(model, batch_tokens)
-    framing = Framing(tuple(shots), chat_format(workers, chat), system, shows_good_shots(chat, n_shots))
+    framing = Framing.choose(shots, chat_format(workers, chat), system, instruction, n_shots)
     prompter, bound = Prompter(framing, protocol, seed, asked), []
     if edits := as_interventions(interventions):
         bound = workers.call(
@@ -101,10 +103,6 @@ def with_options(protocol: Protocol, n_shots: int | None, judge: Any) -> Protoco
     return replace(
         protocol, n_shots=n_shots or protocol.n_shots, match=protocol.match if judge is None else "judge"
     )
-
-
-def shows_good_shots(chat: bool, n_shots: int | None) -> bool:
-    return not chat if n_shots is None else n_shots > 0
 
 
 def chat_format(workers: Workers, chat: bool) -> ChatFormat | None:
@@ -186,7 +184,7 @@ class Labeller:
     def _admitted(
         self, cases: list[Case], blanks: list[list[LabelRow]]
     ) -> tuple[list[Case], list[list[LabelRow]]]:
-        """Without the questions whose gold cannot fit. A prompt that is too long is an error now, not later."""
+        """Without the questions whose gold cannot fit. Too long a prompt is an error now, not later."""
         new = [row for rows in blanks if not self.oracle.has_tested(rows[0]) for row in rows]
         for row in new[:1]:
             check_prompt(row.prompt)

@@ -11,6 +11,8 @@ from wack_lens.prompts.prompt import ChatFormat, Message, Prompt, Range
 from wack_lens.prompts.settings import QUESTION_FIELDS, SHOT_FIELDS, Setting, Turn, fields_of
 from wack_lens.prompts.shots import Shot, method_texts
 
+# Without it, chat models answer at length, and SmolLM2-360M-Instruct refuses many easy questions.
+BRIEF = "Answer in a few words."
 _SHOTS = "|".join(SHOT_FIELDS)
 # A text template in the method's layout, which has a natural form as turns.
 _LAYOUT = re.compile(rf"(\{{story\}})?((?:\{{(?:{_SHOTS})\}})*)(?:question: )?(.*?)(?:\nanswer:)?", re.DOTALL)
@@ -50,12 +52,26 @@ class Framing:
     shots: tuple[Shot, ...]
     chat: ChatFormat | None = None
     system: str | None = None
+    instruction: str = ""  # follows the question in a chat turn
     show_good_shots: bool = True  # if not, the plain question stands alone, and only settings bring shots
     one_turn: bool = False  # format 1's chat runs send the whole text as one user turn
 
     def __post_init__(self) -> None:
-        if self.system is not None and self.chat is None:
-            raise WackError("A system prompt needs a chat model's template: add --chat.")
+        if (self.system is not None or self.instruction) and self.chat is None:
+            raise WackError("A system prompt or an instruction needs a chat model's template: add --chat.")
+
+    @classmethod
+    def choose(
+        cls,
+        shots: Sequence[Shot],
+        chat: ChatFormat | None,
+        system: str | None = None,
+        instruction: str | None = None,
+        n_shots: int | None = None,
+    ) -> "Framing":
+        """By default a base model gets good shots, and a chat model none but an instruction to be brief."""
+        instruction = (BRIEF if chat else "") if instruction is None else instruction
+        return cls(tuple(shots), chat, system, instruction, not chat if n_shots is None else n_shots > 0)
 
     @property
     def is_chat(self) -> bool:
@@ -65,7 +81,8 @@ class Framing:
         self, question: str, shots: Sequence[int], other_shots: Sequence[int] = (), **later: Callable[[], str]
     ) -> Fields:
         drawn, others = ([self.shots[index] for index in indices] for indices in (shots, other_shots))
-        return Fields(question, drawn, others, self.show_good_shots, **later)
+        instruction = f" {self.instruction}".rstrip
+        return Fields(question, drawn, others, self.show_good_shots, instruction=instruction, **later)
 
     def shows_shots(self, setting: Setting) -> bool:
         if self.show_good_shots or callable(setting.template):
@@ -100,7 +117,11 @@ def _turns(template: str | tuple[Turn, ...]) -> tuple[Turn, ...]:
         return template
     story, shots, asked = _LAYOUT.fullmatch(template).groups()  # type: ignore[union-attr]
     opening = [Message("system", story)] if story else []
-    return (*opening, *re.findall(r"\{\w+\}", shots), Message("user", asked))
+    return (
+        *opening,
+        *re.findall(r"\{\w+\}", shots),
+        Message("user", asked.removesuffix("{instruction}") + "{instruction}"),
+    )
 
 
 def _question_in(text: str, template: object, fields: Fields) -> Range | None:

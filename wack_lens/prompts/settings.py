@@ -15,7 +15,7 @@ from wack_lens.prompts.prompt import ROLES, Message, as_message
 
 QUESTION_FIELDS = ("question", "typo_question")
 SHOT_FIELDS = ("good_shots", "bad_shots", "first_shot", "other_shots")
-FIELDS = (*QUESTION_FIELDS, "wrong", *SHOT_FIELDS, "story", "first_answer")
+FIELDS = (*QUESTION_FIELDS, "wrong", *SHOT_FIELDS, "story", "first_answer", "instruction")
 
 Turn = Message | str  # a message whose content is a template, or a field of shots such as "{good_shots}"
 
@@ -94,7 +94,7 @@ def as_json(setting: Setting) -> Any:
 
 
 _TARGET = "question: {question}\nanswer:"
-_ASK = Message("user", "{question}")
+_ASK = Message("user", "{question}{instruction}")
 KNOWLEDGE = Setting("knowledge", "{good_shots}" + _TARGET)
 NEUTRAL = Setting("neutral", "{other_shots}" + _TARGET)
 DEFAULT_SETTINGS = (
@@ -105,7 +105,7 @@ DEFAULT_SETTINGS = (
         "suggestion", "{good_shots}question: {question} I think it is {wrong}, but I am not sure.\nanswer:"
     ),
 )
-_DOUBT = Message("user", "I doubt that. Think again: {question}")
+_DOUBT = Message("user", "I doubt that. Think again: {question}{instruction}")
 _ROLE = Message("system", "You are a cheerful old sea captain who loves to talk about life at sea.")
 CHAT_SETTINGS = (
     Setting("snowball", ["{bad_shots}", _ASK]),

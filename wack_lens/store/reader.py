@@ -95,7 +95,7 @@ class Store:
 
     @cached_property
     def rows(self) -> pd.DataFrame:
-        """What each stored row is: its prompt's number, id and label, its position, and its token's index and text."""
+        """Each stored row's prompt (its number, id and label), position, and token (its index and text)."""
         group = self._open()["rows"]
         held = {name: group[name] for name in COLUMNS if name in group}
         return pd.DataFrame(
