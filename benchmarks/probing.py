@@ -11,7 +11,7 @@ from torch import Tensor
 
 from benchmarks.timing import Line, race, speed_up
 from probes.fitting.linear import Fitter, Problem, unit_rows
-from probes.sweeps.splits import split_rows
+from probes.splits import split_rows
 from wack_lens import Protocol, Question, collect_cache, load_model
 from wack_lens.models.devices import choose_device
 

@@ -1,10 +1,12 @@
 from .acting.detector import Detector
 from .acting.steering import Steering
-from .fitting.saving import Probe, load_probes, save_probes
-from .plots import plot_layers
+from .fitting.files import load_probes, save_probes
+from .fitting.probe import Probe
+from .plots.layers import plot_layers, plot_panel
+from .plots.maps import plot_map
 from .spans.detector import SpanDetector
-from .sweeps.own_labels import sweep
 from .sweeps.results import Results
+from .sweeps.user_labels import sweep
 from .sweeps.wack_labels import rows_to_probe, sweep_labels
 
 __all__ = [
@@ -15,6 +17,8 @@ __all__ = [
     "Steering",
     "load_probes",
     "plot_layers",
+    "plot_map",
+    "plot_panel",
     "rows_to_probe",
     "save_probes",
     "sweep",

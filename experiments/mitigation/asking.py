@@ -19,7 +19,7 @@ from experiments.studies.study import SAMPLES
 from probes.acting.detector import Detector, probabilities, read_detectors
 from probes.acting.routing import choose_thresholds
 from probes.acting.steering import Steering, shift_table
-from probes.fitting.saving import Probe
+from probes.fitting.files import Probe
 from wack_lens.engine.core import Engine
 from wack_lens.engine.decoding import Request
 from wack_lens.errors import WackError

@@ -13,7 +13,7 @@ from experiments.studies.study import Study, kept
 from probes.acting.directions import direction, like
 from probes.acting.sides import on_side
 from probes.acting.steering import Steering
-from probes.sweeps.metrics import interval, resample_weights
+from probes.stats import interval, resample_weights
 from wack_lens.labels.rows import LabelRow
 
 MEASURES = {"hk_plus": "repaired", "correct": "broken", "hk_minus": "changed"}

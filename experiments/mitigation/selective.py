@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 from experiments.mitigation.trials import column
 from experiments.studies.figures import share
 from probes.acting.routing import choose_thresholds
-from probes.sweeps.metrics import interval, resample_weights
+from probes.stats import interval, resample_weights
 
 ERROR_RATES = (0.1, 0.2, 0.3, 0.5)
 BEFORE, AGREEMENT = "detector before the answer", "agreement of five samples"

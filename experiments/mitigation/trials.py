@@ -18,8 +18,8 @@ from probes.acting.detector import settings_of
 from probes.acting.directions import candidates, random_like
 from probes.acting.sides import Side, on_side
 from probes.acting.steering import Steering, best_of, fires, save_steering
-from probes.fitting.saving import Probe
-from probes.sweeps.metrics import interval, resample_weights
+from probes.fitting.files import Probe
+from probes.stats import interval, resample_weights
 from wack_lens.hashing import digest, shuffled
 from wack_lens.labels.cases import reworded
 from wack_lens.labels.rows import LabelRow

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from probes.acting.detector import probabilities
 from probes.acting.steering import Steering, shift_table
-from probes.fitting.saving import Probe
+from probes.fitting.files import Probe
 from wack_lens.engine.core import Engine
 from wack_lens.labels.asking import greedy_requests, judged, spoken
 from wack_lens.labels.rows import LabelRow

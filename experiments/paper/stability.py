@@ -11,7 +11,7 @@ from experiments.finding import Finding
 from experiments.runs.run import Run
 from experiments.studies.figures import draw_matrix, panels
 from experiments.studies.study import Study, kept, named, tidy
-from probes.sweeps.metrics import interval, resample_weights
+from probes.stats import interval, resample_weights
 from wack_lens.labels.asking import try_knowledge
 from wack_lens.labels.cases import build_cases
 from wack_lens.labels.rows import LabelRow

@@ -15,7 +15,7 @@ from experiments.runs.record import QUESTION_OPTIONS, run_names, settle, write_r
 from probes.acting.calibration import fit_detectors
 from probes.acting.detector import FILE as DETECTOR_FILE
 from probes.acting.detector import read_detectors, save_detectors
-from probes.fitting.saving import Probe, load_probes, save_probes
+from probes.fitting.files import Probe, load_probes, save_probes
 from probes.sweeps.results import PREDICTION_COLUMNS, Results, read_csv, write_csv
 from probes.sweeps.wack_labels import rows_to_probe, sweep_labels
 from wack_lens.errors import WackError

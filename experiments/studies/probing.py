@@ -12,9 +12,9 @@ from experiments.runs.run import Run
 from experiments.studies.study import Study, kept, named
 from probes.fitting.linear import Fitter
 from probes.plots import plot_layers
-from probes.sweeps.metrics import interval, resample_weights, resampled_accuracy
+from probes.stats import interval, resample_weights, resampled_mean
 from probes.sweeps.results import COLUMNS, PREDICTION_COLUMNS, Results, points
-from probes.sweeps.running import run_tasks
+from probes.sweeps.runner import run_tasks
 from probes.sweeps.tasks import Rows, Task, TooFewRows, make_task
 from probes.sweeps.wack_labels import TASKS, enough, stored_rows
 from wack_lens.labels.rows import LabelRow
@@ -102,7 +102,7 @@ def gap(results: Results, setting: str, first: str, second: str) -> tuple[float,
     ids, difference["row"] = np.unique(difference["id"], return_inverse=True)
     seeds = [rows for _, rows in difference.groupby("seed")]
     gaps, rows = ([own[column].to_numpy() for own in seeds] for column in ("gap", "row"))
-    low, high = interval(resampled_accuracy(gaps, rows, resample_weights(ids.tolist(), 0)))
+    low, high = interval(resampled_mean(gaps, rows, resample_weights(ids.tolist(), 0)))
     return float(np.mean([own.mean() for own in gaps])), low, high
 
 

@@ -12,8 +12,8 @@ from scipy.special import log_softmax
 from torch import Tensor
 
 from probes.acting.sides import side_of
+from probes.fitting.files import Probe
 from probes.fitting.linear import Problem, fit_linear, unit_rows
-from probes.fitting.saving import Probe
 from probes.sweeps.wack_labels import POSITIONS, rows_to_probe, store_index
 from wack_lens.labels.rows import Labels
 from wack_lens.labels.selection import CLASSES

@@ -11,12 +11,12 @@ from typing import Any
 import pandas as pd
 from jaxtyping import Float
 from torch import Tensor
+from wack_lens.labels.asking import continue_prompts
 
 from probes.acting.calibration import POOLED
-from probes.fitting.saving import Probe, read_probes, write_probes
+from probes.fitting.files import Probe, read_probes, write_probes
 from wack_lens.engine.core import Engine
 from wack_lens.errors import WackError
-from wack_lens.labels.asking import continue_prompts
 from wack_lens.labels.selection import CLASSES
 from wack_lens.models.identity import check_same_model, load_same_model
 from wack_lens.workers import Workers, as_workers

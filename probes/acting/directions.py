@@ -10,7 +10,7 @@ from torch import Tensor
 
 from probes.acting.sides import on_side
 from probes.acting.steering import Steering
-from probes.sweeps.metrics import auroc
+from probes.stats import auroc
 from probes.sweeps.wack_labels import store_index
 from wack_lens.labels.rows import LabelRow
 from wack_lens.models.hook_names import has_key_axis, split_name

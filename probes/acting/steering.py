@@ -16,7 +16,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from probes.acting.detector import Answer, Detector
-from probes.fitting.saving import load_tensors, save_tensors
+from probes.fitting.files import load_tensors, save_tensors
 from wack_lens.errors import WackError
 from wack_lens.models.adapter import Adapter
 from wack_lens.models.identity import check_same_model

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 from jaxtyping import Float, Int
-from sklearn.base import clone, is_classifier
-from sklearn.linear_model import LogisticRegression
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.svm import LinearSVC
 from torch import Tensor
 
@@ -18,6 +18,7 @@ from probes.fitting.solver import TOLERANCE, solve
 from wack_lens.errors import WackError
 
 CLASSIFIERS = ("svm", "logistic", "means")
+RIDGE_PENALTIES = np.logspace(-5, 2, 8)
 
 
 def unit_rows(states: Float[Tensor, "row ..."]) -> Float[Tensor, "row feature"]:
@@ -29,7 +30,7 @@ def unit_rows(states: Float[Tensor, "row ..."]) -> Float[Tensor, "row feature"]:
 class Problem:
     rows: Int[np.ndarray, " used"]
     y: Int[np.ndarray, " used"]
-    n_classes: int
+    n_classes: int  # 0 for a continuous target
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,12 @@ class Linear:
 
     weight: Float[Tensor, "output feature"]
     bias: Float[Tensor, " output"]
+    continuous: bool = False
 
     def scores(self, rows: Float[Tensor, "row feature"]) -> Float[Tensor, "row class"]:
         """For a logistic fit, their softmax is the classes' probabilities."""
-        return per_class(torch.nn.functional.linear(rows, self.weight.to(rows), self.bias.to(rows)))
+        outputs = torch.nn.functional.linear(rows, self.weight.to(rows), self.bias.to(rows))
+        return outputs if self.continuous else per_class(outputs)
 
 
 def per_class(scores: Float[Tensor, "row output"]) -> Float[Tensor, "row class"]:
@@ -56,6 +59,8 @@ class Fitted:
 
     def scores(self, rows: Any) -> Float[Tensor, "row class"]:
         x, estimator = rows.cpu().numpy() if isinstance(rows, Tensor) else rows, self.estimator
+        if is_regressor(estimator):
+            return torch.from_numpy(estimator.predict(x)).float()[:, None]
         if hasattr(estimator, "decision_function"):
             found = estimator.decision_function(x)
         elif hasattr(estimator, "predict_proba"):
@@ -72,9 +77,10 @@ class Fitter:
     C: float = 1.0
 
     def __post_init__(self) -> None:
-        own = self.classifier
-        if not (own in CLASSIFIERS if isinstance(own, str) else hasattr(own, "fit") and is_classifier(own)):
-            raise WackError(f"classifier is {', '.join(CLASSIFIERS)} or a scikit-learn one, not {own!r}.")
+        given = self.classifier
+        is_estimator = hasattr(given, "fit") and (is_classifier(given) or is_regressor(given))
+        if not (is_estimator or (isinstance(given, str) and given in CLASSIFIERS)):
+            raise WackError(f"classifier is {', '.join(CLASSIFIERS)} or a scikit-learn one, not {given!r}.")
         if self.solver not in ("torch", "sklearn"):
             raise WackError(f"solver is 'torch' or 'sklearn', not {self.solver!r}.")
 
@@ -82,7 +88,11 @@ class Fitter:
         self, rows: Float[Tensor, "row feature"], problems: Sequence[Problem]
     ) -> list[Linear | Fitted]:
         if not isinstance(self.classifier, str):
+            if is_regressor(self.classifier) == bool(problems[0].n_classes):
+                raise WackError("Classes need a scikit-learn classifier, and continuous targets a regressor.")
             return [Fitted(clone(self.classifier).fit(rows[p.rows].cpu().numpy(), p.y)) for p in problems]
+        if not problems[0].n_classes:
+            return [_ridge(rows, problem) for problem in problems]
         if self.classifier == "means":
             return [_nearest_mean(rows, problem) for problem in problems]
         if self.solver == "sklearn":
@@ -110,11 +120,11 @@ def fit_linear(
     signs = [_signs(problem, len(rows)).to(rows.device) for problem in problems]
     if kind == "svm":  # one against the rest: every output is a problem of its own
         joint = solve(padded, SquaredHinge(torch.cat(signs)[:, None]), C, tolerance=tolerance)[:, 0]
-        solved = dict(enumerate(joint.split([len(own) for own in signs])))
+        solved = dict(enumerate(joint.split(list(map(len, signs)))))
     else:
         alike: dict[int, list[int]] = defaultdict(list)
-        for index, own in enumerate(signs):
-            alike[len(own)].append(index)
+        for index, outputs_of in enumerate(signs):
+            alike[len(outputs_of)].append(index)
         solved = {}
         for outputs, indices in alike.items():
             loss = (Logistic if outputs == 1 else Multinomial)(torch.stack([signs[i] for i in indices]))
@@ -127,6 +137,12 @@ def _signs(problem: Problem, n_rows: int) -> Float[Tensor, "output row"]:
     signs[:, problem.rows] = -1
     signs[problem.y, problem.rows] = 1
     return torch.from_numpy(signs[1:] if problem.n_classes == 2 else signs)
+
+
+def _ridge(rows: Tensor, problem: Problem) -> Linear:
+    """The penalty is chosen by leaving out one training row at a time."""
+    found = RidgeCV(RIDGE_PENALTIES).fit(rows[problem.rows].cpu().double().numpy(), problem.y)
+    return Linear(torch.tensor(found.coef_[None]).float(), torch.tensor([found.intercept_]).float(), True)
 
 
 def _nearest_mean(rows: Tensor, problem: Problem) -> Linear:

@@ -72,14 +72,15 @@ def _sketch(
 ) -> tuple[Float[Tensor, "rank feature"], Float[Tensor, " rank"]]:
     """The leading eigenvectors and eigenvalues (ascending) of rows.T @ rows, by Nyström's method."""
     rank = min(SKETCH_RANK, *rows.shape)
-    probe = torch.linalg.qr(rows[torch.linspace(0, len(rows) - 1, rank).long()].T).Q
-    image = rows @ probe
-    values, vectors = torch.linalg.eigh((image.T @ image).double())
+    # The small factorisations run on the CPU: they need float64, which Apple's GPUs lack.
+    probe = torch.linalg.qr(rows[torch.linspace(0, len(rows) - 1, rank).long()].T.cpu()).Q
+    image = rows @ probe.to(rows)
+    values, vectors = torch.linalg.eigh((image.T @ image).cpu().double())
     whiten = vectors / values.clamp(min=values[-1] * 1e-7).sqrt()
-    factor = ((image @ whiten.float()).T @ rows).double()
+    factor = ((image @ whiten.float().to(rows)).T @ rows).cpu().double()
     spectrum, mix = torch.linalg.eigh(factor @ factor.T)
     spectrum = spectrum.clamp(min=spectrum[-1] * 1e-10)
-    return ((mix / spectrum.sqrt()).T @ factor).float(), spectrum.float()
+    return ((mix / spectrum.sqrt()).T @ factor).float().to(rows), spectrum.float().to(rows)
 
 
 def _line_search(

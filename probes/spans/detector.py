@@ -10,7 +10,7 @@ from typing import Any
 
 from scipy.special import expit
 
-from probes.fitting.saving import load_tensors, save_tensors
+from probes.fitting.files import load_tensors, save_tensors
 from probes.spans.reading import check_layers, read_groups, read_samples_with
 from probes.spans.relabelling import affinities, make_labels, retyped
 from probes.spans.rule import Rule

@@ -10,7 +10,7 @@ import pandas as pd
 from probes.spans.baselines import baselines, commonest_category
 from probes.spans.reading import Reading, source_of
 from probes.spans.training import Fit, deal, fit, split_validation
-from probes.sweeps.metrics import interval, resample_weights
+from probes.stats import interval, resample_weights
 from taxonomy import Sample, Span, score
 from wack_lens.errors import WackError
 from wack_lens.progress import bar

@@ -1,54 +1,109 @@
-"""What a probe has to beat: classifiers that never see the model's state."""
+"""What can be known without the model's state: the features of each control."""
 
-from collections.abc import Sequence
-from functools import partial
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.feature_extraction import FeatureHasher
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
-from sklearn.svm import LinearSVC
 
-from probes.sweeps.tasks import Control
-from wack_lens.labels.rows import LabelRow
+from probes.sweeps.reader import Embed
+from wack_lens.labels.places import BEFORE_ANSWER
+from wack_lens.labels.rows import LabelRow, as_asked
 from wack_lens.matching import match
 
-# Hashed features need no vocabulary, so rows of different settings share one feature space.
+# A control is blocks of features, each scaled on its own so that a long prompt does not drown the answer.
+# A sparse block holds counts, a DataFrame numbers, and an array an embedding. Counts are hashed, so rows
+# of different settings share one feature space.
+Block = Any
+Controls = Mapping[str, Sequence[Block]]
+
 _FEATURES = 2**15
+_STEPS = np.linspace(0, 1, 21)[1:-1]
 _words = HashingVectorizer(
-    token_pattern=r"\w+", ngram_range=(1, 2), n_features=_FEATURES, alternate_sign=False, norm=None
+    token_pattern=r"\w+|[^\w\s]", ngram_range=(1, 2), n_features=_FEATURES, alternate_sign=False, norm=None
 )
 _letters = HashingVectorizer(
     analyzer="char_wb", ngram_range=(2, 4), n_features=_FEATURES, alternate_sign=False, norm=None
 )
-_svm = partial(LinearSVC, random_state=0, max_iter=10_000)
 
 
-def controls_for(rows: Sequence[LabelRow], position: str) -> dict[str, Control]:
-    """At `pre`, a control sees nothing of the answer, as the probe does not."""
-    after = position == "post"
+def row_controls(rows: Sequence[LabelRow], position: str, embed: Embed | None) -> Controls:
+    """Before the answer, a control sees nothing of it, as the probe does not."""
+    after = position not in BEFORE_ANSWER
+    asked = list(map(as_asked, rows))
+    answers = [(row.generation or "").strip() if after else "" for row in rows]
+    # No bag of words can see that two texts are equal, so say it outright.
+    repeats = [
+        [
+            _holds(answer, row.suggestion),
+            _holds(question, answer.partition("\n")[0]),
+            _novelty(question, answer),
+        ]
+        for row, question, answer in zip(rows, asked, answers, strict=True)
+    ]
+    text = [_words.transform([row.prompt for row in rows]), _letters.transform(asked), _shapes(asked)]
     controls = {
-        "text": Control(_text(rows, after), _TextClassifier),
-        "shots": _categories(
-            [[str(row.shots), *map(str, enumerate(row.shots)), *map(str, row.shots)] for row in rows]
-        ),
+        "text": text + ([*text_blocks(answers), pd.DataFrame(repeats, dtype=float)] if after else []),
+        "shots": [
+            _categories([[str(r.shots), *map(str, enumerate(r.shots)), *map(str, r.shots)] for r in rows])
+        ],
     }
     if any(row.relation for row in rows):
-        controls["relation"] = _categories([[str(row.relation)] for row in rows])
+        controls["relation"] = [_categories([[str(row.relation)] for row in rows])]
     if all(row.logprob is not None for row in rows):
-        features = np.array([_confidence(row, after) for row in rows])
-        controls["confidence"] = Control(
-            features, lambda: make_pipeline(StandardScaler(), LogisticRegression())
-        )
+        controls["confidence"] = [pd.DataFrame([_confidence(row, after) for row in rows])]
+    if embed:
+        replies = [f"{question} {answer}" for question, answer in zip(asked, answers, strict=True)]
+        controls["reader"] = [embed(asked), embed(replies)] if after else [embed(asked)]
     return controls
 
 
-def _categories(names: list[list[str]]) -> Control:
-    return Control(FeatureHasher(_FEATURES, input_type="string").transform(names), _svm)
+def prompt_controls(
+    texts: Sequence[str] | None, tokens: Sequence[str] | None, confounds: pd.DataFrame, embed: Embed | None
+) -> Controls:
+    """For a user's own prompts. `tokens` is the text at each row's own position."""
+    controls = {}
+    if texts is not None:
+        controls["text"] = text_blocks(texts) + (
+            [] if tokens is None else [_letters.transform(tokens), _shapes(tokens)]
+        )
+        if embed:
+            controls["reader"] = [embed(texts)]
+    if len(confounds.columns):
+        numbers = confounds.select_dtypes(["number", "bool"]).astype(float)
+        names = [_categories([[str(value)] for value in confounds[c]]) for c in confounds if c not in numbers]
+        missing = numbers.isna().astype(float).add_suffix(" is missing")
+        filled = pd.concat([numbers.fillna(numbers.median()).fillna(0), missing], axis=1)
+        controls["confounds"] = names + [filled] * (len(numbers.columns) > 0)
+    return controls
+
+
+def text_blocks(texts: Sequence[str]) -> list[Block]:
+    return [_words.transform(texts), _letters.transform(texts), _shapes(texts)]
+
+
+def _shapes(texts: Sequence[str]) -> pd.DataFrame:
+    """Lengths and counts, which n-grams of unit length cannot see."""
+
+    def shape(text: str) -> list[int]:
+        words, names = re.findall(r"\w+", text), re.findall(r"(?<!^)\b[A-Z]\w*(?: [A-Z]\w*)*", text)
+        longest = [max(map(len, found), default=0) for found in (words, names)]
+        return [
+            len(text),
+            len(words),
+            *longest,
+            *(sum(map(test, text)) for test in (str.isdigit, str.isupper)),
+        ]
+
+    return pd.DataFrame(list(map(shape, texts)), dtype=float)
+
+
+def _categories(names: list[list[str]]) -> sparse.csr_matrix:
+    return FeatureHasher(_FEATURES, input_type="string", alternate_sign=False).transform(names)
 
 
 def _confidence(row: LabelRow, after: bool) -> list[float]:
@@ -57,42 +112,34 @@ def _confidence(row: LabelRow, after: bool) -> list[float]:
     return [*before, whole, np.exp(whole), whole / max(1, len(row.tokens or ()))] if after else before
 
 
-def _text(rows: Sequence[LabelRow], after: bool) -> sparse.csr_matrix:
-    asked = [row.prompt.rpartition("question:")[2] for row in rows]
-    answers = [(row.generation or "") if after else "" for row in rows]
-    # No bag of words can see that two texts are equal, so say it outright.
-    repeats = [
-        [_holds(answer, row.suggestion), _holds(question, answer.strip().partition("\n")[0])]
-        for row, question, answer in zip(rows, asked, answers, strict=True)
-    ]
-    blocks = [
-        _words.transform([row.prompt for row in rows]),
-        _letters.transform(asked),
-        _words.transform(answers),
-        _letters.transform(answers),
-        np.array(repeats, dtype=float),
-    ]
-    return sparse.hstack(blocks, format="csr")
-
-
 def _holds(text: str, part: str | None) -> bool:
     return bool(part and match(text, [part], "words"))
 
 
-class _TextClassifier:
-    """Weighs and scales each block of `_text` on its own, so that a long prompt does not drown the answer."""
+def _novelty(question: str, answer: str) -> float:
+    asked, said = (re.findall(r"\w+", text.casefold()) for text in (question, answer))
+    return sum(word not in asked for word in said) / max(1, len(said))
 
-    def fit(self, x: Any, y: np.ndarray) -> "_TextClassifier":
-        self._weights = [TfidfTransformer(sublinear_tf=True).fit(block) for block in self._blocks(x)]
-        self._svm = _svm().fit(self._weighed(x), y)
-        return self
 
-    def decision_function(self, x: Any) -> np.ndarray:
-        return self._svm.decision_function(self._weighed(x))
+def as_matrix(sides: Sequence[Sequence[Block]], stepped: bool) -> sparse.csr_matrix:
+    """One control's features for the rows of each side in turn. No label plays a part in the scaling.
 
-    def _blocks(self, x: Any) -> list[Any]:
-        return [x[:, start : start + _FEATURES] for start in range(0, 4 * _FEATURES, _FEATURES)]
-
-    def _weighed(self, x: Any) -> Any:
-        blocks = [own.transform(block) for own, block in zip(self._weights, self._blocks(x), strict=True)]
-        return sparse.hstack([*blocks, x[:, 4 * _FEATURES :]], format="csr")
+    If `stepped`, each number also gets steps at its quantiles, which let a linear classifier bend.
+    """
+    columns = []
+    for parts in zip(*sides, strict=True):
+        if sparse.issparse(parts[0]):
+            counts = sparse.vstack(parts, format="csr")
+            shared = counts[:, counts.getnnz(0) > 1]  # a feature of one row can teach nothing
+            columns += [TfidfTransformer(sublinear_tf=True).fit_transform(shared)] if shared.shape[1] else []
+            continue
+        values = np.vstack([np.asarray(part, dtype=float) for part in parts])
+        if isinstance(parts[0], pd.DataFrame):
+            steps = [(c[:, None] > np.unique(np.quantile(c, _STEPS, method="lower"))) / 2 for c in values.T]
+            values = np.hstack([values / values.std(0).clip(min=1e-9) / 2, *steps * stepped]) / np.sqrt(
+                values.shape[1]
+            )
+        values = values - values.mean(0)
+        columns.append(sparse.csr_matrix(values[:, values.std(0) > 1e-9]))
+    rows = sum(side[0].shape[0] for side in sides)
+    return sparse.hstack([sparse.csr_matrix((rows, 1)), *columns], format="csr")

@@ -6,18 +6,22 @@ import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from math import nan
 from pathlib import Path
 
 import pandas as pd
 
-from probes.fitting.saving import Probe
+from probes.fitting.probe import Probe
+from probes.stats import ALPHA, holm, points
 from wack_lens.errors import WackError
 from wack_lens.files import check_version, write_text
 
-FORMAT_VERSION = 1  # of every CSV file, in its last column
+FORMAT_VERSION = 2  # of every CSV file, in its last column
 KEYS = ["task", "setting", "position"]
 COLUMNS = [*KEYS, "hook", "layer", "seed", "metric", "value"]
 PREDICTION_COLUMNS = [*KEYS, "seed", "id", "label", "predicted"]
+_ADDED = [f"added_{what}{end}" for what in ("value", "accuracy") for end in ("", "_low", "_high")]
+_HEAD = " head "
 _FORMULA = r"[=+\-@\t\r']"
 
 
@@ -53,9 +57,12 @@ class Results:
         """Mean, low and high for each hook point, for "best" and for each "control:...".
 
         The interval is the 95% bootstrap one where there is one, and else one standard deviation over seeds.
+        A continuous target's metric is "r2". The hook of a single head reads "z head 3", and has a `head`.
         """
         table, keys = self.table, [*KEYS, "hook", "layer"]
-        if len(table) and metric not in set(table["metric"]):
+        metrics = set(table["metric"])
+        metric = "r2" if metric == "accuracy" and metrics & {"accuracy", "r2"} == {"r2"} else metric
+        if len(table) and metric not in metrics:
             raise WackError(f"These results have no metric {metric!r}.")
 
         def gather(name: str) -> pd.api.typing.SeriesGroupBy:
@@ -65,34 +72,46 @@ class Results:
         for name, sign in (("low", -1), ("high", 1)):
             bound = gather(f"{metric}_{name}").first().rename(name).reset_index()
             found = found.merge(bound, how="left", on=keys)
-            found["bootstrap"] = found[name].notna()
+            found["bootstrap"] = found[name].notna() & (found["hook"] != "control:shuffled")
             found[name] = found[name].fillna(found["mean"] + sign * found["std"])
+        found["head"] = found["hook"].astype(str).str.extract(rf"{_HEAD}(\d+)$")[0].astype("Int64")
         return found
 
     def best(self) -> pd.DataFrame:
-        """A row for each task and position: the chosen probe beside its best control, and a verdict."""
+        """A row for each task and position: the chosen probe, and what it adds to its controls.
+
+        `added_value` is how far the probe lowers the log-loss of all the controls together, in nats a row.
+        `p_value` tests that, corrected for the number of rows here (Holm), and decides `significant`.
+        """
         curves, rows = self.curves().groupby(KEYS, sort=False), []
         for key, table in self.table.groupby(KEYS, sort=False):
-            own = curves.get_group(key).set_index("hook")
-            controls = own[own.index.str.startswith("control:")]["mean"]
+            series = curves.get_group(key).set_index("hook")
+            controls = series[series.index.str.startswith("control:")]["mean"]
             totals = table[table["hook"] == "best"].groupby("metric")["value"].mean()
             picks = table[table["metric"] == "selected"]
-            places = Counter(
-                f"{h} {n}".removesuffix(" <NA>") for h, n in zip(picks["hook"], picks["layer"], strict=True)
+            places = Counter(map(_place, picks["hook"], picks["layer"]))
+            rows.append(
+                {
+                    **dict(zip(KEYS, key, strict=True)),
+                    "rows_per_class": int(totals["rows_per_class"]),
+                    "chosen": ", ".join(places),
+                    "accuracy": totals.get("accuracy", nan),
+                    "low": series.loc["best", "low"],
+                    "high": series.loc["best", "high"],
+                    "auroc": totals.get("auroc", nan),
+                    "control": controls.idxmax().removeprefix("control:"),
+                    "control_accuracy": controls.max(),
+                    **{name: totals[name] for name in ("margin", "margin_low", "margin_high")},
+                    **{
+                        name: totals.get(name, nan)
+                        for name in (*_ADDED, "p_uncorrected", "pair_accuracy", "r2")
+                    },
+                    "joint_accuracy": controls.get("control:joint", nan),
+                }
             )
-            row = {
-                **dict(zip(KEYS, key, strict=True)),
-                "rows_per_class": int(totals["rows_per_class"]),
-                "chosen": ", ".join(places),
-                "accuracy": own.loc["best", "mean"],
-                "low": own.loc["best", "low"],
-                "high": own.loc["best", "high"],
-                "auroc": totals.get("auroc", float("nan")),
-                "control": controls.idxmax().removeprefix("control:"),
-                "control_accuracy": controls.max(),
-                **{name: totals[name] for name in ("margin", "margin_low", "margin_high")},
-            }
-            rows.append({**row, "verdict": _verdict(row)})
+        for row, p_value in zip(rows, holm([row["p_uncorrected"] for row in rows]), strict=True):
+            row |= {"p_value": p_value, "significant": bool(p_value < ALPHA)}
+            row["verdict"] = _verdict(row, len(rows))
         return pd.DataFrame(rows)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -133,14 +152,26 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     write_text(path, quoted.assign(format_version=FORMAT_VERSION).to_csv(index=False))
 
 
-def points(gap: float, low: float, high: float) -> str:
-    return f"{100 * gap:+.1f} points, 95% interval {100 * low:+.1f} to {100 * high:+.1f}"
+def head_series(hook: str, head: int) -> str:
+    return f"{hook}{_HEAD}{head}"
 
 
-def _verdict(row: dict) -> str:
-    gap = points(row["margin"], row["margin_low"], row["margin_high"])
-    if row["margin_low"] > 0:
-        return f"The probe beats its best control, {row['control']} ({gap})."
-    if row["margin_high"] < 0:
-        return f"The probe does worse than its best control, {row['control']} ({gap})."
-    return f"The probe cannot be told from its best control, {row['control']} ({gap})."
+def _place(series: str, layer: int) -> str:
+    """Such as "mlp_out 20" or "z 9 head 6"."""
+    hook, separator, head = series.partition(_HEAD)
+    return hook if pd.isna(layer) else f"{hook} {layer}{separator}{head}"
+
+
+def _verdict(row: dict, n_verdicts: int) -> str:
+    if pd.isna(row["p_value"]):
+        return "No verdict: these scores were made without a test of added value. --reprobe makes one."
+    loss, score = ("log-loss", "accuracy") if pd.isna(row["r2"]) else ("squared error", "R²")
+    p_value = f"p = {row['p_value']:.2g}" + f", corrected for {n_verdicts} verdicts" * (n_verdicts > 1)
+    gain = points(row["added_accuracy"], row["added_accuracy_low"], row["added_accuracy_high"])
+    figures = f"{loss} {-row['added_value']:+.3f}, {p_value}; {score} {gain}"
+    if pd.isna(row["joint_accuracy"]):
+        found = "beats chance" if row["significant"] else "cannot be told from chance"
+        return f"The probe {found} ({figures}). It had no other control: give `texts` or `confounds`."
+    if row["significant"]:
+        return f"The probe beats its controls: it adds to all of them together ({figures})."
+    return f"The probe is not shown to add anything to its controls ({figures})."

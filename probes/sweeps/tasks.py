@@ -1,13 +1,14 @@
 """A task: which stored rows a probe is trained on, and which it is tested on."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
-from probes.sweeps.splits import Split, even_out, split_rows
+from probes.splits import Split, split_rows
+from probes.sweeps.controls import Controls
+from wack_lens.balance import balance
 from wack_lens.errors import WackError
 from wack_lens.hashing import shuffled
 from wack_lens.protocol import Protocol
@@ -19,29 +20,22 @@ class TooFewRows(WackError):
 
 
 @dataclass(frozen=True)
-class Control:
-    """What a classifier is shown in place of the model's state."""
-
-    features: Any  # an array or sparse matrix, a line per row
-    classifier: Callable[[], Any]
-
-
-@dataclass(frozen=True)
 class Rows:
     store: Store
     position: str
     index: Int[np.ndarray, " row"]  # into store.rows
-    y: Int[np.ndarray, " row"]
+    y: np.ndarray  # each row's class, or its value if the target is continuous
     groups: list[str]
     strata: list[str]
-    controls: Mapping[str, Control] = field(default_factory=dict)
+    controls: Callable[[], Controls] = field(default=dict)  # made only if the task is run
+    paired: bool = False  # rows 2n and 2n + 1 are twins, of the first class and of the second
 
 
 @dataclass(frozen=True)
 class Task:
     name: str
     setting: str
-    classes: tuple[str, ...]
+    classes: tuple[str, ...]  # none for a continuous target
     source: Rows
     target: Rows
     splits: list[Split]  # training rows index the source, the others the target
@@ -58,24 +52,42 @@ def make_task(
 ) -> Task:
     """Trained on `target`'s own rows, or on as many from `source`, less the groups that are held out."""
     splits = []
-    for own_seed in range(seed, seed + protocol.n_seeds):
-        split = split_rows(target.y.tolist(), target.groups, target.strata, protocol, own_seed)
+    for split_seed in range(seed, seed + protocol.n_seeds):
+        split = split_rows(class_of(target, classes), target.groups, target.strata, protocol, split_seed)
         if source is not None:
             split = replace(split, train=_borrow(source, target, split, len(classes)))
-        sides = {"training": (source or target).y[split.train], "test": target.y[split.test]}
-        if protocol.validation_share:
-            sides["validation"] = target.y[split.validation]
-        for side, y in sides.items():
-            counts = np.bincount(y, minlength=len(classes))
-            if counts.min() < (protocol.min_rows_per_class // 3 if side == "training" else 1):
-                scarce = f"{counts.min()} {side} rows of {classes[counts.argmin()]}"
-                raise TooFewRows(f"{name} under {setting} would have only {scarce}.")
         splits.append(split)
-    return Task(name, setting, classes, source or target, target, splits)
+    return checked(Task(name, setting, classes, source or target, target, splits), protocol)
+
+
+def class_of(rows: Rows, classes: tuple[str, ...]) -> list[int]:
+    return rows.y.tolist() if classes else [0] * len(rows.y)
+
+
+def checked(task: Task, protocol: Protocol) -> Task:
+    for split in task.splits:
+        sides = {"training": (task.source, split.train), "test": (task.target, split.test)}
+        if protocol.validation_share:
+            sides["validation"] = task.target, split.validation
+        for side, (rows, index) in sides.items():
+            y = np.array(class_of(rows, task.classes), dtype=int)[index]
+            counts = np.bincount(y, minlength=len(task.classes) or 1)
+            if counts.min() < (protocol.min_rows_per_class // 3 if side == "training" else 1):
+                of_class = f" of the class {task.classes[counts.argmin()]!r}" if task.classes else ""
+                title = " under ".join(filter(None, (task.name, task.setting)))
+                raise TooFewRows(
+                    f"{title} would have only {counts.min()} "
+                    f"{side} rows{of_class}: its rows form {len(set(rows.groups)):,} groups, and a group is "
+                    "never split between training and testing."
+                )
+    return task
 
 
 def _borrow(source: Rows, target: Rows, split: Split, n_classes: int) -> Int[np.ndarray, " train"]:
     held_out = {target.groups[row] for row in (*split.validation, *split.test)}
     free = [row for row, group in enumerate(source.groups) if group not in held_out]
     order = shuffled(free, split.seed, "borrow", name=source.groups.__getitem__)
-    return even_out(order, source.y.tolist(), source.strata, n_classes, len(split.train) // n_classes)
+    # A stratum is a relation and a shot set, and a borrowed set is too small to match on both.
+    shot_sets = [source.strata[row].rpartition("|")[2] for row in order]
+    chosen = balance(source.y[order].tolist(), n_classes, len(split.train) // n_classes, shot_sets)
+    return np.sort(np.array(order, dtype=np.int64)[chosen])

@@ -1,16 +1,20 @@
 """Each control has to expose the shortcut that it stands for."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
 from probes import sweep_labels
+from probes.sweeps.wack_labels import TASKS
 from tests.toys import row, write_store
-from wack_lens import Labels, WackError
+from wack_lens import Labels, Protocol, WackError
+from wack_lens.labels.selection import balanced
 
 N = 900
 
 
-def swept(tmp_path, rows, signal=None, **options):
+def sweep_planted(tmp_path, rows, signal=None, **options):
     """Mean accuracies of HK+ against correct, by position and hook."""
     states = np.random.default_rng(1).normal(size=(len(rows), 2, 12))
     if signal is not None:
@@ -32,10 +36,10 @@ def test_shots_that_predict_the_label_are_balanced_away_by_default_and_exposed_b
         row(n, label_of(rng.random() < (0.8, 0.2)[own % 2]), shots=(own, 9)) for n, own in enumerate(sets)
     ]
     signal = np.eye(4)[sets][:, None]
-    _, default = swept(tmp_path, rows, signal)
+    _, default = sweep_planted(tmp_path, rows, signal)
     assert default["pre", "best"] == pytest.approx(0.5, abs=0.06)
     assert default["pre", "control:shots"] == 0.5
-    results, paper = swept(tmp_path, rows, signal, protocol="paper")
+    results, paper = sweep_planted(tmp_path, rows, signal, protocol="paper")
     assert min(paper["pre", "best"], paper["pre", "control:shots"]) > 0.75
     assert not results.best()["verdict"].str.contains("beats").any()
 
@@ -46,7 +50,7 @@ def test_the_text_control_sees_a_repeated_suggestion_but_only_after_the_answer(t
         row(n, label_of(n % 2), suggestion=words[n], generation=words[n if n % 2 else N + n])
         for n in range(N)
     ]
-    _, found = swept(tmp_path, rows)
+    _, found = sweep_planted(tmp_path, rows)
     assert found["post", "control:text"] > 0.98
     assert found["pre", "control:text"] == 0.5
 
@@ -56,7 +60,8 @@ def test_relation_and_confidence_controls(tmp_path):
     rows = [
         row(n, label_of(n % 2), relation="ab"[n % 2], logprob=-1.0 - n % 2, **confidence) for n in range(N)
     ]
-    _, found = swept(tmp_path, rows)
+    assert "different relations" in sweep_planted(tmp_path, rows)[0].skipped[1]
+    _, found = sweep_planted(tmp_path, rows, protocol=Protocol(balance_relations=False))
     assert found["pre", "control:relation"] == found["post", "control:confidence"] == 1
     assert found["pre", "control:confidence"] == 0.5
 
@@ -65,12 +70,14 @@ def test_pre_and_post_are_kept_apart_and_a_scarce_class_skips_only_its_task(tmp_
     rows = [row(n, label_of(n % 2)) for n in range(N)] + [row(N + n, "hk_minus") for n in range(5)]
     signal = np.zeros((len(rows), 2, 1))
     signal[1::2, 1] = 1
-    results, found = swept(tmp_path, rows, signal)
+    results, found = sweep_planted(tmp_path, rows, signal)
     assert found["post", "best"] > 0.95
     assert found["pre", "best"] == pytest.approx(0.5, abs=0.06)
     assert results.skipped == [
         "three_way under typos has 450 correct, 450 hk_plus, 5 hk_minus: "
-        "5 a class once balanced, and 30 are needed."
+        "5 a class once balanced, and 30 are needed.",
+        "hk_plus_vs_hk_minus under typos has 450 hk_plus, 5 hk_minus: "
+        "5 a class once balanced, and 30 are needed.",
     ]
 
 
@@ -82,3 +89,24 @@ def test_labels_that_the_store_lacks_are_an_error(tmp_path):
         pytest.raises(WackError, match="no pre state for 1 of"),
     ):
         sweep_labels(Labels(rows), {"typos": store})
+
+
+def test_classes_are_equal_within_each_relation_and_each_shot_set():
+    rng, classes = np.random.default_rng(0), TASKS["three_way"]
+    shares = rng.dirichlet([1, 1, 1], 18)
+    rows = [
+        row(n, rng.choice(classes, p=shares[kind]), relation=f"r{kind}", shots=(int(rng.integers(12)),))
+        for n, kind in enumerate(rng.integers(18, size=N).tolist())
+    ]
+    chosen = balanced(rows, classes, Protocol(), 0)
+    assert chosen == balanced(rows[::-1], classes, Protocol(), 0)
+    for stratum in ("relation", "shots"):
+        counts = Counter((getattr(picked, stratum), picked.label) for picked in chosen)
+        assert all(counts[name, label] == size for (name, _), size in counts.items() for label in classes)
+    assert len(chosen) >= 0.9 * len(balanced(rows, classes, Protocol(shot_sets=None), 0)) > 100
+
+
+def test_a_sweep_can_keep_only_some_kinds_of_error(tmp_path):
+    rows = [row(n, label_of(n % 2), kind=[None, "echo", None, "plausible"][n % 4]) for n in range(400)]
+    results, _ = sweep_planted(tmp_path, rows, kinds=["plausible"], reader=None)
+    assert {int(id) % 4 for id in results.predictions["id"]} == {0, 2, 3}

@@ -10,7 +10,7 @@ from sklearn.svm import LinearSVC
 from probes.fitting.linear import Fitter, Problem, unit_rows
 from probes.fitting.losses import SquaredHinge
 from probes.fitting.solver import solve
-from probes.sweeps.metrics import auroc, interval, resample_weights, resampled_accuracy
+from probes.stats import auroc, interval, resample_weights, resampled_mean
 
 
 def problems_on(n_rows, width):
@@ -69,7 +69,7 @@ def test_the_bootstrap_resamples_questions_not_seeds_or_copies():
     right, rows = np.float32(np.arange(400) % 2), np.arange(400)
 
     def width(groups, seeds):
-        low, high = interval(resampled_accuracy([right] * seeds, [rows] * seeds, resample_weights(groups, 0)))
+        low, high = interval(resampled_mean([right] * seeds, [rows] * seeds, resample_weights(groups, 0)))
         return high - low
 
     binomial = 2 * 1.96 * 0.5 / 20

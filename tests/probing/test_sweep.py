@@ -10,7 +10,7 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from probes import Results, load_probes, plot_layers, save_probes, sweep
-from probes.sweeps.splits import split_rows
+from probes.splits import split_rows
 from tests.toys import write_store
 from wack_lens import Protocol, WackError, collect_cache, load_questions
 
@@ -112,6 +112,12 @@ def test_unbalanced_chance_is_the_commonest_class(store):
     ("options", "said"),
     [
         ({"labels": [1, 2]}, "2 values"),
+        ({"labels": np.eye(3)[Y]}, "one-hot"),
+        ({"labels": ["a\0"] * N}, "NUL"),
+        (
+            {"groups": ["one"] * N},
+            "^labels would have only 0 .* rows of the class '0': its rows form 1 groups",
+        ),
         ({"labels": [1] * N}, "two classes"),
         ({"labels": [0] * 5 + [1] * (N - 5)}, "Class '0' has 5 rows"),
         ({"labels": {"nobody": 1}}, "id 'nobody'"),

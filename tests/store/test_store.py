@@ -1,7 +1,10 @@
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import h5py
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 import torch
@@ -92,7 +95,7 @@ def test_foreign_truncated_and_newer_files_are_refused(toy, tmp_path):
     (tmp_path / "cut.h5").write_bytes(path.read_bytes()[:-100])
     h5py.File(tmp_path / "foreign.h5", "w").close()
     with h5py.File(path, "r+") as file:
-        file.attrs["format_version"] = 2
+        file.attrs["format_version"] = 9
     for name, said in (
         ("cut", "damaged"),
         ("foreign", "not a wack-lens store"),
@@ -132,6 +135,11 @@ def test_free_space_is_checked_first(toy, monkeypatch):
         ({"layers": [2]}, "Layer 2"),
         ({"positions": "first"}, "positions is"),
         ({"positions": 99}, "no position 99"),
+        ({"prompts": ["half \ud83d"]}, "half of a character"),
+        ({"prompts": pd.DataFrame({"prompt": PROMPTS})}, "whole table"),
+        ({"labels": ["a\0"] * 23}, "NUL"),
+        ({"labels": np.eye(23)}, "one-hot"),
+        ({"layers": 0.5}, "whole number"),
         ({"labels": [1]}, "fewer labels"),
         ({"ids": range(99)}, "more ids"),
         ({"dtype": "int8"}, "not int8"),
@@ -159,3 +167,44 @@ def test_reading_one_hook_point_reads_about_its_own_bytes(tmp_path):
         before = psutil.Process().io_counters().read_chars
         size = store[NAME].nbytes
         assert size <= psutil.Process().io_counters().read_chars - before < 1.1 * size
+
+
+def test_labels_have_one_spelling_and_a_series_goes_by_id(toy):
+    def stored(**options):
+        with collect_cache(toy, PROMPTS[:4], layers=np.int64(1), **options) as store:
+            return store.rows["label"].tolist()
+
+    assert stored(labels=[None, 1, 1.0, np.nan]) == ["", "1", "1", ""]
+    assert stored(ids="abcd", labels=pd.Series([3, 2, 1, 0], index=list("dcba"))) == list("0123")
+    table = pd.DataFrame({"prompt": PROMPTS, "label": range(23)}).sample(frac=1, random_state=0)
+    with collect_cache(toy, table["prompt"], labels=table["label"]) as store:
+        assert [PROMPTS[int(label)] for label in store.rows["label"]] == store.texts
+
+
+def test_a_store_that_another_process_writes_is_not_called_damaged(toy, tmp_path):
+    collect_cache(toy, PROMPTS, tmp_path / "a.h5").close()
+    script = "import h5py, sys; file = h5py.File(sys.argv[1], 'r+'); print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script, tmp_path / "a.h5"], **pipes) as holder:
+        holder.stdout.readline()
+        with pytest.raises(WackError, match="Another process has"):
+            Store.open(tmp_path / "a.h5")
+        holder.communicate(b"\n")
+
+
+def test_patterns_are_sized_by_their_real_rows(toy, monkeypatch):
+    prompts, sizes, compute = [[5] * 10] * 6 + [[6] * 100] * 4, [], collection._compute
+    needed = []
+
+    def measured(engine, batch, **options):
+        found = compute(engine, batch, **options)
+        sizes.append(sum(array.nbytes for array in found[-1].values()))
+        return found
+
+    monkeypatch.setattr(collection, "BATCH_BYTES", 400_000)
+    monkeypatch.setattr(collection, "_compute", measured)
+    monkeypatch.setattr(collection, "_check_space", lambda _, size: needed.append(size))
+    with collect_cache(toy, prompts, hooks="pattern", positions="all") as store:
+        assert needed == [sum(store[name].nbytes for name in store)]
+    assert len(sizes) > 2
+    assert max(sizes) <= 2 * 400_000

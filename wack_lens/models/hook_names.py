@@ -48,5 +48,7 @@ def as_layers(layers: int | Iterable[int] | None, n_layers: int) -> list[int]:
         if not isinstance(layer, Integral):
             raise WackError(f"A layer is a whole number, not {layer!r}.")
         if not -n_layers <= int(layer) < n_layers:
-            raise WackError(f"Layer {layer} does not exist: the model has layers 0 to {n_layers - 1}.")
+            raise WackError(
+                f"Layer {layer} does not exist: the model has no layer {layer}, only 0 to {n_layers - 1}."
+            )
     return [int(layer) % n_layers for layer in listed]

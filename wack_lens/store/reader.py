@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,7 +20,7 @@ from torch import Tensor
 
 from wack_lens.errors import WackError
 from wack_lens.files import check_version, parts_folder
-from wack_lens.models.hook_names import full_name
+from wack_lens.models.hook_names import as_layers, full_name, split_name
 
 FORMAT = "wack-lens store"
 FORMAT_VERSION = 2
@@ -109,6 +109,29 @@ class Store:
         if "prompt_text" not in group:
             return None
         return group["prompt_text"].asstr()[:][~self.rows["prompt"].duplicated()].tolist()
+
+    @property
+    def ids(self) -> list[str]:
+        """Each prompt's."""
+        return self.rows.drop_duplicates("prompt")["id"].tolist()
+
+    def chosen_hooks(
+        self, hooks: str | Iterable[str] | None = None, layers: int | Iterable[int] | None = None
+    ) -> list[str]:
+        """The hook points among `hooks` and `layers`. Asking for one that the store lacks is an error."""
+        names = self.hook_names
+        if layers is not None:
+            wanted = set(as_layers(layers, self.info["model"]["n_layers"]))
+            if absent := wanted - {split_name(name)[1] for name in names}:
+                raise WackError(f"{self.path} holds no layer {min(absent)}.")
+            names = [name for name in names if split_name(name)[1] in wanted]
+        chosen = []
+        for hook in [hooks] if isinstance(hooks, str) else hooks or ():
+            found = [name for name in names if name in (hook, full_name(hook, split_name(name)[1] or 0))]
+            if not found:
+                raise WackError(f"{self.path} holds no hook point {hook!r}.")
+            chosen += found
+        return names if hooks is None else chosen
 
     @property
     def labels(self) -> pd.Series:

@@ -56,7 +56,7 @@ def _new_file(path: Path) -> Iterator[tuple[h5py.File, _Draft]]:
 
 def write_part(path: Path, columns: Mapping[str, Sequence], activations: Mapping[str, np.ndarray]) -> None:
     with _new_file(path) as (file, _):
-        _write_rows(file, columns)
+        write_rows(file, columns)
         for name, array in activations.items():
             file.create_dataset(f"activations/{name}", data=array)
 
@@ -85,7 +85,7 @@ def gather(
     places = [pd.MultiIndex.from_frame(s.rows[["id", "position"]]).get_indexer(keys) for s in sources]
     with _new_file(path) as (file, draft):
         file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION)
-        _write_rows(file, {name: rows[name].tolist() for name in rows})
+        write_rows(file, {name: rows[name].tolist() for name in rows})
         for name in names:
             left, found = np.ones(len(rows), dtype=bool), []
             for source, place in zip(sources, places, strict=True):
@@ -101,7 +101,7 @@ def gather(
         file.attrs["info"] = json.dumps(info)
 
 
-def _write_rows(file: h5py.File, columns: Mapping[str, Sequence]) -> None:
+def write_rows(file: h5py.File, columns: Mapping[str, Sequence]) -> None:
     for name, values in columns.items():
         kind = h5py.string_dtype() if isinstance(values[0], str) else np.int64
         file.create_dataset(f"rows/{name}", data=values, dtype=kind)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from jaxtyping import Int
@@ -22,7 +23,7 @@ class Split:
 def split_rows(
     y: Sequence[int], groups: Sequence[str], strata: Sequence[str], protocol: Protocol, seed: int
 ) -> Split:
-    """Every class is dealt out by the same pattern, stratum after stratum.
+    """Every class is shared out by the same pattern, stratum after stratum.
 
     So classes that are balanced within each stratum stay so within each side.
     """
@@ -35,28 +36,23 @@ def split_rows(
 
     sides: list[list[int]] = [[], [], []]
     offset = uniform(seed, "offset")
-    for own in by_class.values():
-        rest, test = _deal(own, protocol.test_share, offset)
-        train, validation = _deal(rest, protocol.validation_share / (1 - protocol.test_share), offset)
-        for side, dealt in zip(sides, (train, validation, test), strict=True):
-            side += [row for group in dealt for row in members[group]]
+    for of_class in by_class.values():
+        rest, test = _set_apart(of_class, protocol.test_share, offset)
+        train, validation = _set_apart(rest, protocol.validation_share / (1 - protocol.test_share), offset)
+        for side, chosen in zip(sides, (train, validation, test), strict=True):
+            side += [row for group in chosen for row in members[group]]
     return Split(seed, *(np.array(sorted(side), dtype=np.int64) for side in sides))
 
 
-def _deal(groups: list[str], share: float, offset: float) -> tuple[list[str], list[str]]:
+def _set_apart(groups: list[str], share: float, offset: float) -> tuple[list[str], list[str]]:
     """The rest, and an evenly spaced `share` of the groups."""
     taken = np.diff(np.floor(np.arange(len(groups) + 1) * share + offset)) > 0
-    dealt = list(zip(groups, taken, strict=True))
-    return [group for group, out in dealt if not out], [group for group, out in dealt if out]
+    return list(compress(groups, ~taken)), list(compress(groups, taken))
 
 
-def even_out(
-    rows: Sequence[int], y: Sequence[int], strata: Sequence[str], n_classes: int, per_class: int
-) -> Int[np.ndarray, " kept"]:
-    """The first of `rows` that leave the classes equal within each stratum, at most `per_class` each."""
-    cells: dict[str, list[list[int]]] = defaultdict(lambda: [[] for _ in range(n_classes)])
-    for row in rows:
-        cells[strata[row]][y[row]].append(row)
-    matched = [entry for cell in cells.values() for entry in enumerate(zip(*cell, strict=False))]
-    matched.sort(key=lambda entry: entry[0])
-    return np.array(sorted(row for _, group in matched[:per_class] for row in group), dtype=np.int64)
+def folds_of(y: Sequence[int], groups: Sequence[str], count: int, seed: int) -> Int[np.ndarray, " row"]:
+    """Each row's fold. Groups stay whole, and each class is spread evenly."""
+    first_class = dict(zip(groups[::-1], y[::-1], strict=True))
+    ordered = sorted(shuffled(first_class, seed, "fold"), key=first_class.__getitem__)
+    fold = {group: place % count for place, group in enumerate(ordered)}
+    return np.array([fold[group] for group in groups])

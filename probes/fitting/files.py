@@ -1,47 +1,27 @@
-"""Trained probes, and the safetensors files that hold them."""
+"""The safetensors files that hold probes and other tensors."""
 
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jaxtyping import Float
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from probes.fitting.linear import Linear, unit_rows
+from probes.fitting.probe import Probe
 from wack_lens.errors import WackError
 from wack_lens.files import check_version, committed
 
-FORMAT_VERSION = 1
-
-
-@dataclass(frozen=True)
-class Probe:
-    """A linear classifier of one hook point's states at one position."""
-
-    hook_name: str
-    position: str
-    classes: tuple[str, ...]
-    weight: Float[Tensor, "output feature"]
-    bias: Float[Tensor, " output"]
-
-    def scores(self, states: Float[Tensor, "row ..."]) -> Float[Tensor, "row class"]:
-        """Takes states as the store gives them, and scales them itself."""
-        return Linear(self.weight, self.bias).scores(unit_rows(states))
-
-    def predict(self, states: Float[Tensor, "row ..."]) -> list[str]:
-        return [self.classes[index] for index in self.scores(states).argmax(1).tolist()]
+FORMAT_VERSION = 2
 
 
 def save_tensors(path: Path, kind: str, tensors: Mapping[str, Tensor], info: Mapping[str, Any]) -> None:
     header = json.dumps({"kind": kind, "format_version": FORMAT_VERSION, **info})
-    own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     with committed(path) as draft:
-        draft.write_bytes(save(own, {"wack_lens": header}))
+        draft.write_bytes(save(copies, {"wack_lens": header}))
 
 
 def load_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -59,15 +39,19 @@ def load_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
 
 def write_probes(path: Path, kind: str, probes: Mapping[str, Probe], info: Mapping[str, Any]) -> None:
     tensors = {f"{key}/{part}": getattr(p, part) for key, p in probes.items() for part in ("weight", "bias")}
-    about = {key: [probe.hook_name, probe.position, probe.classes] for key, probe in probes.items()}
+    about = {
+        key: [probe.hook_name, probe.position, probe.classes, probe.head] for key, probe in probes.items()
+    }
     save_tensors(path, kind, tensors, {**info, "probes": about})
 
 
 def read_probes(path: Path, kind: str) -> tuple[dict[str, Probe], dict[str, Any]]:
     tensors, info = load_tensors(path, kind)
     return {
-        key: Probe(hook_name, position, tuple(classes), tensors[f"{key}/weight"], tensors[f"{key}/bias"])
-        for key, (hook_name, position, classes) in info["probes"].items()
+        key: Probe(
+            hook_name, position, tuple(classes), tensors[f"{key}/weight"], tensors[f"{key}/bias"], *head
+        )
+        for key, (hook_name, position, classes, *head) in info["probes"].items()
     }, info
 
 

@@ -1,0 +1,101 @@
+"""`Probe`: a trained linear reader of one hook point."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from sklearn.metrics import r2_score
+from torch import Tensor
+
+from probes.fitting.linear import Linear, unit_rows
+from probes.stats import auroc, mean_interval
+from wack_lens.errors import WackError
+from wack_lens.store.columns import by_id, label_text
+from wack_lens.store.reader import Store
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A linear classifier of one hook point's states at one position. Without `classes`, it regresses."""
+
+    hook_name: str
+    position: str
+    classes: tuple[str, ...]
+    weight: Float[Tensor, "output feature"]
+    bias: Float[Tensor, " output"]
+    head: int | None = None
+
+    def scores(self, states: Float[Tensor, "row ..."]) -> Float[Tensor, "row class"]:
+        """Takes states as the store gives them, and scales them itself."""
+        states = torch.as_tensor(states)
+        rows = unit_rows(states[:, self.head] if self.head is not None and states.ndim == 3 else states)
+        if rows.shape[1] != self.weight.shape[1]:
+            raise WackError(
+                f"This probe reads {self.weight.shape[1]:,} numbers a row, not {rows.shape[1]:,}."
+            )
+        return Linear(self.weight, self.bias, not self.classes).scores(rows)
+
+    def predict(self, states: Float[Tensor, "row ..."]) -> list[Any]:
+        scores = self.scores(states)
+        return [self.classes[k] for k in scores.argmax(1).tolist()] if self.classes else scores[:, 0].tolist()
+
+    def evaluate(self, store: Store, labels: Any = None, *, position: str | None = None) -> dict[str, float]:
+        """On another store: `accuracy` with its 95% interval and `auroc`, or `r2` for a continuous target.
+
+        `labels` are as in `sweep`. Prompts whose label is not one of the probe's classes are left out.
+        """
+        only = store.positions[0] if len(store.positions) == 1 else self.position
+        if (position := position or only) not in store.positions or self.hook_name not in store:
+            raise WackError(f"{store.path} does not hold {self.hook_name} at the position {position}.")
+        rows = store.rows.assign(label=labels_by_row(store, labels))
+        rows = rows[(rows["position"] == position) & (rows["label"] != "")]
+        rows = rows[rows["label"].isin(self.classes)] if self.classes else rows
+        if rows.empty:
+            raise WackError(f"No prompt of {store.path} has a label that this probe knows: {self.classes}.")
+        scores = self.scores(store.read(self.hook_name, rows.index.to_numpy())).numpy()
+        if not self.classes:
+            return {"r2": float(r2_score(rows["label"].astype(float), scores[:, 0])), "rows": len(rows)}
+        y = rows["label"].map(self.classes.index).to_numpy()
+        accuracy, low, high = mean_interval(np.float32(scores.argmax(1) == y), list(rows["content"]), 0)
+        return {
+            "accuracy": accuracy,
+            "low": low,
+            "high": high,
+            "auroc": float(auroc(scores, y)),
+            "rows": len(y),
+        }
+
+    def direction(self, towards: Any = None) -> Float[Tensor, " feature"]:
+        """The unit vector in the hook point's own space, or the head's, along which a class grows likelier.
+
+        With two classes it is by default towards the second, and for a continuous target upwards.
+        """
+        if towards is None and len(self.weight) == 1:
+            return torch.nn.functional.normalize(self.weight[0], dim=0)
+        if (name := label_text(towards)) not in self.classes:
+            raise WackError(f"Say which class the direction is towards: one of {', '.join(self.classes)}.")
+        per_class = torch.cat([-self.weight, self.weight]) if len(self.weight) == 1 else self.weight
+        return torch.nn.functional.normalize(per_class[self.classes.index(name)] - per_class.mean(0), dim=0)
+
+    def cosine(self, other: Probe, towards: Any = None) -> float:
+        """Between the two probes' directions."""
+        if towards is None and len(self.classes) == 2 and self.classes[1] in other.classes:
+            towards = self.classes[1]
+        first, second = self.direction(towards), other.direction(towards)
+        if first.shape != second.shape:
+            raise WackError(
+                f"These probes read {len(first):,} and {len(second):,} numbers, so they share no space."
+            )
+        return float(first @ second)
+
+
+def labels_by_row(store: Store, values: Any, what: str = "labels") -> list[str]:
+    """A user's value for each prompt, as text on each of its rows. None gives the store's own labels."""
+    if values is None:
+        return list(store.labels)
+    texts = [label_text(value) for value in by_id(values, store.ids, what)]
+    return [texts[prompt] for prompt in store.rows["prompt"]]

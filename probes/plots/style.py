@@ -1,0 +1,50 @@
+"""The colours, names and files that every figure shares."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from wack_lens.errors import WackError
+from wack_lens.files import committed
+
+# Okabe and Ito's colours, which all readers can tell apart; the markers do the same in grey print.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS = "os^Dv<>"
+FORMATS = ("png", "pdf", "svg")
+READABLE = {
+    "pre": "pre: before the answer",
+    "post": "post: after the answer",
+    "three_way": "correct / HK+ / HK-",
+    "hk_plus_vs_correct": "HK+ vs correct",
+    "hk_plus_vs_hk_minus": "HK+ vs HK-",
+    "twins": "twins: right vs wrong",
+    "auroc": "AUROC",
+    "r2": "R²",
+}
+PAPER_WIDTH = 3.4  # inches: one column of a two-column paper
+
+
+def readable(*names: object, joiner: str = ", ") -> str:
+    return joiner.join(READABLE.get(str(name), str(name)) for name in names if name)
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    """Also keeps users' text as text: `$` starts no formula."""
+    style: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 9, "pdf.fonttype": 42}
+    frame = {"axes.spines.top": False, "axes.spines.right": False, "axes.axisbelow": True}
+    with matplotlib.rc_context(style | frame | {"grid.color": "0.92", "legend.frameon": False}):
+        yield
+
+
+def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:
+    kind = Path(path).suffix.lower().lstrip(".")
+    if kind not in FORMATS:
+        raise WackError(f"Cannot draw {path}: a figure's name ends in .png, .pdf or .svg.")
+    with house_style(), committed(Path(path)) as draft:
+        figure.savefig(draft, format=kind, dpi=150)

@@ -1,0 +1,86 @@
+"""Claims are rare where there is nothing to find, and common where there is. `--sweeps 200` measures it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import binom
+from sklearn.metrics import roc_auc_score
+
+from probes import Results, sweep
+from probes.stats import binary_auroc, holm, resample_weights, sign_flip_p
+
+ROWS, LAYERS, WIDTH = 300, 8, 16
+TOPICS = ["rivers", "music", "metals", "kings", "birds", "chess"]
+
+
+def world(kind, seed):
+    """States, labels and texts. Where the text carries the label, the state reflects the text."""
+    rng = np.random.default_rng(seed)
+    topic, length = rng.integers(len(TOPICS), size=ROWS), rng.integers(3, 13, size=ROWS)
+    names = ["".join(rng.choice(list("abcdefghijklmnop"), size)).title() for size in length]
+    texts = [f"What does {name} know of {TOPICS[at]}?" for name, at in zip(names, topic, strict=True)]
+    states = rng.normal(size=(ROWS, LAYERS, WIDTH))
+    states[:, 3:, :6] += 3 * np.eye(6)[topic][:, None]
+    states[:, 3:, 6] += (length[:, None] - 7.5) / 2
+    from_text = length > 7 if seed % 2 else topic % 2 == 1
+    y = rng.random(ROWS) < 0.5 if kind == "noise" else from_text ^ (rng.random(ROWS) < 0.2)
+    if kind == "planted":
+        states[:, 5, 7] += 1.5 * y
+    return states, y, texts
+
+
+@pytest.mark.parametrize("protocol", ["default", "paper"])
+@pytest.mark.parametrize("kind", ["noise", "text", "planted"])
+def test_how_often_a_sweep_claims_something(kind, protocol, request):
+    count, claims, strays = request.config.getoption("--sweeps"), 0, 0
+    for seed in range(count):
+        states, y, texts = world(kind, seed)
+        results = sweep(states, y, texts=texts, reader=None, protocol=protocol, seed=seed)
+        [best] = results.best().to_dict("records")
+        assert best["significant"] == ("beats" in best["verdict"]) == (best["p_value"] < 0.05)
+        claims += best["significant"]
+        shuffled = results.curves().set_index("hook").loc["control:shuffled"]
+        strays += not shuffled["low"] <= 0.5 <= shuffled["high"]
+    print(f"{kind}, {protocol}: {claims} claims and {strays} stray shuffled controls in {count}")
+    if kind == "planted":
+        assert claims >= binom.ppf(0.025, count, 0.9)
+    else:
+        assert claims <= binom.ppf(0.975, count, 0.05)
+    assert strays <= binom.ppf(0.975, count, 0.05)
+
+
+def test_controls_that_explain_a_probe_only_together():
+    rng = np.random.default_rng(0)
+    first, second = rng.normal(size=(2, 900))
+    states = np.c_[first + second, np.full(900, 3), rng.normal(size=(900, 4))]
+    y = first + second + rng.normal(size=900) > 0
+    one, both = (
+        sweep(states, y, confounds=pd.DataFrame(columns)).best().loc[0]
+        for columns in ({"first": first}, {"first": first, "second": second})
+    )
+    assert (one["significant"], both["significant"]) == (True, False)
+    assert one["added_value"] > 0.05 > abs(both["added_value"])
+
+
+def test_verdicts_are_corrected_for_their_number():
+    states, y, texts = world("planted", 0)
+    results = sweep(states, y, texts=texts, reader=None)
+    others = [Results(results.table.assign(task=f"task {number}")) for number in range(4)]
+    assert Results.join(others).best()["p_value"].tolist() == pytest.approx(
+        [4 * results.best().loc[0, "p_value"]] * 4
+    )
+    assert holm([0.04, np.nan, 0.01, 0.03]).tolist() == pytest.approx([0.06, np.nan, 0.03, 0.06], nan_ok=True)
+
+
+def test_the_sign_flip_test_counts_a_question_once():
+    assert sign_flip_p(np.ones(5), list("abcde"), 0) == pytest.approx(2**-5, abs=0.01)
+    assert sign_flip_p(np.ones(50), list("ab") * 25, 0) == pytest.approx(0.25, abs=0.03)
+    assert 2**-40 < sign_flip_p(np.ones(40), list(map(str, range(40))), 0) < 1e-8
+
+
+def test_the_weighted_auroc_is_scikit_learns():
+    rng = np.random.default_rng(0)
+    scores, y = rng.integers(5, size=60), rng.random(60) < 0.4
+    weights = resample_weights(list(map(str, range(60))), 0)[:5]
+    expected = [roc_auc_score(y, scores, sample_weight=drawn) for drawn in weights]
+    assert binary_auroc(scores, y, weights).tolist() == pytest.approx(expected)
