@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from wack_lens.errors import WackError
+from wack_lens.errors import DamagedFile, StaleJournal, WackError
 
 MAX_TOML_BYTES = 1_000_000
 
@@ -32,9 +32,9 @@ def committed(path: Path) -> Iterator[Path]:
             draft.unlink()
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Path, text: str, encoding: str = "utf-8") -> None:
     with committed(path) as draft:
-        draft.write_text(text, encoding="utf-8", newline="\n")
+        draft.write_text(text, encoding=encoding, errors="backslashreplace", newline="\n")
 
 
 @contextmanager
@@ -67,7 +67,9 @@ def journal(path: Path, fingerprint: str | None = None) -> Iterator[Path]:
     folder = parts_folder(path)
     stamp = folder / "fingerprint"
     if fingerprint and stamp.exists() and stamp.read_text() != fingerprint and any(folder.glob("part-*")):
-        raise WackError(f"{folder} holds unfinished work with other settings; remove it or write elsewhere.")
+        raise StaleJournal(
+            f"{folder} holds unfinished work with other settings; remove it or write elsewhere."
+        )
     folder.mkdir(exist_ok=True)
     if fingerprint:
         write_text(stamp, fingerprint)
@@ -94,7 +96,7 @@ def read_json(path: Path, known: int) -> dict[str, Any] | None:
     try:
         record = json.loads(path.read_text(encoding="utf-8-sig"))
     except (ValueError, RecursionError) as error:
-        raise WackError(f"{path} is damaged: {error}.") from error
+        raise DamagedFile(f"{path} is damaged: {error}.") from error
     check_version(record.get("format_version") if isinstance(record, dict) else None, known, path)
     return record
 

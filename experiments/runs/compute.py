@@ -3,6 +3,7 @@
 import gc
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from typing import Any
 
 from wack_lens.errors import WackError
 from wack_lens.models.loading import load_model
@@ -11,7 +12,7 @@ from wack_lens.workers import Workers, as_workers, start_workers
 
 @dataclass(kw_only=True)
 class Compute:
-    """The choices that change how fast a run is, and never its results."""
+    """The choices that change how fast a run is, and its results only through rounding."""
 
     device: str | None = None
     workers: int | None = None
@@ -19,6 +20,7 @@ class Compute:
     batch_tokens: int | None = None
     trust_remote_code: bool = False
     progress: bool = False
+    kernel_swaps: bool = True
 
     _loaded: dict[tuple[str, str | None], Workers] = field(default_factory=dict, init=False, repr=False)
     _stack: ExitStack = field(default_factory=ExitStack, init=False, repr=False)
@@ -29,8 +31,8 @@ class Compute:
             return held
         del held
         self.close()
-        options = {"device": self.device, "dtype": dtype, "revision": revision}
-        options["trust_remote_code"] = self.trust_remote_code  # type: ignore[assignment]
+        options: dict[str, Any] = {"device": self.device, "dtype": dtype, "revision": revision}
+        options |= {"trust_remote_code": self.trust_remote_code, "kernel_swaps": self.kernel_swaps}
         if self.workers is not None:
             ray = start_workers(
                 name, self.workers, address=self.ray_address, batch_tokens=self.batch_tokens, **options
@@ -39,13 +41,14 @@ class Compute:
         elif self.ray_address is not None:
             raise WackError("Say how many models to start on the cluster, with --workers.")
         else:
-            loaded = as_workers(load_model(name, **options), self.batch_tokens)  # type: ignore[arg-type]
+            loaded = as_workers(load_model(name, **options), self.batch_tokens)
         self._loaded[name, revision] = loaded
         return loaded
 
     @property
     def probe_device(self) -> str | None:
-        return None if self.device == "auto" else self.device
+        """With workers, `device` is theirs, and this machine may have no GPU at all."""
+        return None if self.device == "auto" or (self.workers and self.device == "cuda") else self.device
 
     def close(self) -> None:
         self._stack.close()

@@ -1,145 +1,142 @@
-"""run.json: what a run was made with, and whether a new command asks for the same."""
+"""run.json: a run's options, its model, and for each stage the inputs that its files are valid for."""
 
 import json
-import os
-from collections.abc import Mapping
-from dataclasses import asdict
+import shutil
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from importlib import metadata
+from itertools import count
 from pathlib import Path
 from typing import Any
 
+from experiments.runs.options import (
+    FORMAT_1_PROTOCOL,
+    check_unchanged,
+    default_options,
+    given_options,
+    protocol_of,
+    validated,
+)
 from wack_lens.errors import WackError
 from wack_lens.files import read_json, write_text
-from wack_lens.models.hook_names import DEFAULT_HOOKS
-from wack_lens.prompts.settings import as_settings
-from wack_lens.prompts.shots import load_shots
-from wack_lens.protocol import as_protocol
+from wack_lens.hashing import file_digest
+from wack_lens.protocol import Protocol
 
-FORMAT_VERSION = 1
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
-BUILT_IN_LIMIT = 1500  # enough for 100 rows a class from the default model, in minutes on two cores
-
-QUESTION_OPTIONS = ("question_column", "answer_column", "split", "config", "limit")
-# Each stage's options with their defaults, and the files whose existence makes those options binding.
-STAGES: dict[tuple[str, ...], dict[str, Any]] = {
-    ("labels.jsonl", "labels.jsonl.parts/part-*", "imported.jsonl"): {
-        "model": DEFAULT_MODEL,
-        "revision": None,
-        "dtype": None,
-        "questions": "builtin",
-        **dict.fromkeys(QUESTION_OPTIONS),
-        "settings": None,
-        "shots": None,
-        "chat": False,
-        "protocol": "default",
-        "seed": 0,
-    },
-    ("*.h5", "*.h5.parts/part-*"): {
-        "hooks": DEFAULT_HOOKS,
-        "layers": None,
-        "store_dtype": "float32",
-    },
-    ("results.csv",): {"classifier": "svm", "solver": "torch"},
-}
+FORMAT_VERSION = 2
+FILE = "run.json"
 _LIBRARIES = ("wack-lens", "torch", "transformer-lens", "transformers", "scikit-learn", "h5py", "numpy")
 
 
-def short_name(source: str | os.PathLike[str], file: bool = False) -> str:
-    """A model or a source of questions, as a heading or a folder's name."""
-    name = Path(source).name
-    return Path(name.removesuffix(".gz")).stem if file else name
+@dataclass
+class Record:
+    """`data` is the file's content. `before` are the options that the folder had when it was opened."""
 
+    folder: Path
+    data: dict[str, Any]
+    before: Mapping[str, Any]
+    engine_paths: Mapping[str, str] = field(default_factory=dict)  # the loaded model's, which grow as it runs
 
-def run_names(options: Mapping[str, Any]) -> tuple[str, str]:
-    """What a run's model and questions are called in tables, and in a study's folders."""
-    chat = "-chat" if options.get("chat") else ""
-    return short_name(options["model"]) + chat, short_name(options["questions"], file=True)
+    @classmethod
+    def open(cls, folder: Path, asked: Mapping[str, Any]) -> "Record":
+        """What a command leaves unsaid comes from the folder, or else from the defaults. Nothing is written."""
+        given, stored = given_options(asked), read_record(folder)
+        if not _has_work(folder, stored):
+            options = validated(default_options() | given)
+            return cls(
+                folder,
+                {"format_version": FORMAT_VERSION, "libraries": _versions(), "options": options},
+                options,
+            )
+        if stored is None:
+            raise WackError(f"{folder} holds a run's files but no {FILE}; choose another --out.")
+        before = default_options() | stored["options"]
+        if stored["format_version"] == 1:
+            before["protocol"] = before["protocol"] | FORMAT_1_PROTOCOL
+            stored |= {"format_version": FORMAT_VERSION, "began_in_format": 1, "format_1_options": before}
+        if stored.get("began_in_format") == 1 and "protocol" in given:
+            # Its default protocol matched by words. Only the option `judge` changes that.
+            matcher = {"match": before["protocol"]["match"]} if given["protocol"]["match"] == "judge" else {}
+            given["protocol"] |= FORMAT_1_PROTOCOL | matcher
+        # Imported labels do not say how their model was loaded, and cannot be asked in other ways.
+        unloaded = (
+            {}
+            if "weights" in stored["model"]
+            else {n: given.pop(n) for n in ("revision", "dtype") if n in given}
+        )
+        imported = (
+            ("limit", "settings", "protocol", "judge", "knowledge", "draws") if "imported" in stored else ()
+        )
+        check_unchanged(folder, before, given, imported)
+        return cls(folder, stored | {"options": validated(before | given | unloaded)}, before)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.data["options"]
+
+    @property
+    def protocol(self) -> Protocol:
+        return protocol_of(self.options)
+
+    @property
+    def seed(self) -> int:
+        return self.options["seed"]
+
+    @property
+    def began_in_format_1(self) -> bool:
+        return self.data.get("began_in_format") == 1
+
+    def save(self) -> None:
+        if self.engine_paths:
+            self.data["engine_paths"] = self.data.get("engine_paths", {}) | dict(self.engine_paths)
+        write_text(self.folder / FILE, json.dumps(self.data, indent=2) + "\n")
+
+    def stamp(self, stage: str) -> dict[str, Any]:
+        """The `inputs` from which a stage last finished, and the digests of the `files` that it wrote."""
+        return self.data.get("stages", {}).get(stage, {})
+
+    def changed_files(self, stage: str) -> list[Path]:
+        """Those that were deleted, cut or edited since."""
+        written = self.stamp(stage).get("files", {})
+        return [
+            self.folder / name for name, found in written.items() if file_digest(self.folder / name) != found
+        ]
+
+    def is_current(self, stage: str, inputs: Any) -> bool:
+        return self.stamp(stage).get("inputs") == inputs and not self.changed_files(stage)
+
+    def begin(self, stage: str) -> None:
+        """Call it just before a stage replaces its files. What someone changed in them is kept aside."""
+        for path in filter(Path.exists, self.changed_files(stage)):
+            set_aside(path, "was cut or edited, and is made again")
+        self.data.setdefault("stages", {})[stage] = {"inputs": None}
+        self.save()
+
+    def finish(self, stage: str, inputs: Any, files: Iterable[str], **notes: Any) -> None:
+        digests = {name: file_digest(self.folder / name) for name in files}
+        self.data.setdefault("stages", {})[stage] = {"inputs": inputs, "files": digests, **notes}
+        self.save()
 
 
 def read_record(folder: Path) -> dict[str, Any] | None:
-    return read_json(folder / "run.json", FORMAT_VERSION)
+    record = read_json(folder / FILE, FORMAT_VERSION)
+    if record is not None and not isinstance(record.get("options"), dict):
+        raise WackError(f"{folder / FILE} is damaged: it has no options.")
+    return record
 
 
-def write_record(folder: Path, record: Mapping[str, Any]) -> None:
-    write_text(folder / "run.json", json.dumps(record, indent=2, ensure_ascii=False) + "\n")
+def set_aside(path: Path, reason: str, copy: bool = False) -> None:
+    """Frees a name without losing what stood under it."""
+    aside = next(name for n in count(1) if not (name := path.with_name(f"{path.name}.old{n}")).exists())
+    (shutil.copyfile if copy else Path.rename)(path, aside)
+    warnings.warn(f"{path} {reason}. What it held is now in {aside.name}.", stacklevel=3)
 
 
-def settle(folder: Path, asked: Mapping[str, Any]) -> dict[str, Any]:
-    """The record for a command. What it leaves unsaid comes from the folder, or else from the defaults."""
-    known = {name for defaults in STAGES.values() for name in defaults}
-    if unknown := set(asked) - known:
-        raise WackError(f"Unknown option {min(unknown)!r}; a run takes {', '.join(sorted(known))}.")
-    given = {name: _plain(name, value) for name, value in asked.items() if value not in (None, (), [])}
-    stored = read_record(folder)
-    options: dict[str, Any] = {}
-    begun = [any(next(folder.glob(pattern), None) for pattern in patterns) for patterns in STAGES]
-    begun[0] = any(begun)  # stores and results rest on the labels' options, even if that file is gone
-    for binding, defaults in zip(begun, STAGES.values(), strict=True):
-        if not binding:
-            options |= {name: given.get(name, _plain(name, value)) for name, value in defaults.items()}
-            continue
-        if stored is None:
-            raise WackError(f"{folder} holds a run's files but no run.json; choose another --out.")
-        for name in defaults:
-            options[name] = stored["options"][name]
-            if name == "questions" and Path(given.get(name, "")).is_file():
-                options[name] = given[name]  # a file may move: its fingerprint is compared instead
-            elif name in ("model", "revision", "dtype") and "weights" not in stored["model"]:
-                options[name] = given.get(name, options[name])  # imported labels: the user has the weights
-            elif name in given and _differs(name, given[name], options[name]):
-                hint = (
-                    "remove results.csv or choose another --out"
-                    if "solver" in defaults
-                    else "choose another --out"
-                )
-                raise WackError(
-                    f"{folder} was made with {name} {_shown(options[name], given[name])}, "
-                    f"not {_shown(given[name], options[name])}; {hint}."
-                )
-    if options["questions"] == "builtin" and options["limit"] is None:
-        options["limit"] = BUILT_IN_LIMIT
-    fresh = {"format_version": FORMAT_VERSION, "libraries": _versions()}
-    return {**(stored if stored and any(begun) else fresh), "options": options}
-
-
-def _plain(name: str, value: Any) -> Any:
-    """An option as JSON. Files are read or made absolute, so that the record means the same anywhere."""
-    if name == "settings":
-        settings = as_settings(value)
-        if any(callable(setting.template) for setting in settings):
-            raise WackError("A run records its settings, so each needs a template that is text.")
-        return {setting.name: setting.template for setting in settings}
-    if value is None:
-        return None
-    if name == "protocol":
-        return asdict(as_protocol(value))
-    if name == "shots":
-        return [
-            asdict(shot) for shot in (load_shots(value) if isinstance(value, str | os.PathLike) else value)
-        ]
-    if name in ("model", "questions"):
-        reserved = value in ("builtin", "triviaqa", "nq")
-        return str(Path(value).resolve()) if Path(value).exists() and not reserved else os.fspath(value)
-    if name in ("hooks", "layers"):
-        return [value] if isinstance(value, str | int) else list(value)
-    return str(value).removeprefix("torch.") if name == "dtype" else value
-
-
-def _differs(name: str, given: Any, stored: Any) -> bool:
-    if name == "protocol":  # a later release may add fields, whose defaults keep the old behaviour
-        return any(given.get(field) != value for field, value in stored.items())
-    return given != stored
-
-
-def _shown(value: Any, other: Any) -> str:
-    if isinstance(value, dict):
-        if list(value) != list(other):
-            return ", ".join(value)
-        field = next(field for field in value if value[field] != other[field])
-        return repr(value[field]) if field == "name" else f"{field}={value[field]!r}"
-    if isinstance(value, list) and value and isinstance(value[0], dict):
-        return repr(next((shot for shot in value if shot not in (other or ())), f"{len(value)} shots"))
-    return "unset" if value is None else repr(value)
+def _has_work(folder: Path, stored: Mapping[str, Any] | None) -> bool:
+    """A user's own files may lie in the folder, so only the names that a run writes count."""
+    names = ["labels.jsonl", "imported.jsonl", "spare.jsonl", "results.csv", "labels.jsonl.parts/part-*"]
+    names += [f"{setting}.h5" for setting in stored["options"].get("settings", ())] if stored else ["*.h5"]
+    return any(found.name != "prompts.h5" for name in names for found in folder.glob(name))
 
 
 def _versions() -> dict[str, str | None]:

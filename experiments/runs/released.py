@@ -9,13 +9,18 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from experiments.runs.record import run_names, settle, write_record
+from experiments.runs.labels import fingerprint
+from experiments.runs.options import run_names
+from experiments.runs.record import Record
 from wack_lens.errors import WackError
 from wack_lens.files import locked
-from wack_lens.labels.cases import reworded
-from wack_lens.labels.rows import LABELS, LabelRow, Labels
+from wack_lens.labels.cases import Prompter
+from wack_lens.labels.rows import LABELS, LabelRow
+from wack_lens.labels.table import Labels
+from wack_lens.prompts.framing import Framing
 from wack_lens.prompts.settings import BUILT_IN
 from wack_lens.prompts.shots import load_shots
+from wack_lens.protocol import Protocol
 from wack_lens.questions import Question
 from wack_lens.questions.tables import read_text
 
@@ -42,7 +47,7 @@ def import_released(source: Path, out: Path) -> list[Path]:
         raise WackError(
             f"{source} has none of the authors' files, such as HallucinateTrivia_qa_no_context....json."
         )
-    return [_import_run(model, dataset, own, out) for (model, dataset), own in files.items()]
+    return [_import_run(model, dataset, paths, out) for (model, dataset), paths in files.items()]
 
 
 def _import_run(model: str, dataset: str, files: dict[tuple[str, str], Path], out: Path) -> Path:
@@ -57,34 +62,39 @@ def _import_run(model: str, dataset: str, files: dict[tuple[str, str], Path], ou
     held = {(setting, label) for setting, kind in files for label in _KINDS[kind]}
     if "alice_bob" in rows and ("bad_shots", "hk_plus") in held:
         # The knowledge test is shared, so a question that Alice-Bob did not flip keeps its verdict.
-        shots, flipped = load_shots(), {row.id for row in rows["alice_bob"]}
+        prompter = Prompter(Framing(tuple(load_shots())), Protocol.paper(), 0)
+        flipped = {row.id for row in rows["alice_bob"]}
         absent = {label for setting, label in held if ("alice_bob", label) not in held}
         for row in rows["bad_shots"]:
             label = "correct" if row.known else row.label
             if label in absent and row.id not in flipped:
-                rows["alice_bob"].append(replace(reworded(row, BUILT_IN["alice_bob"], shots), label=label))
+                rows["alice_bob"].append(replace(prompter.reworded(row, BUILT_IN["alice_bob"]), label=label))
         held |= {("alice_bob", label) for label in absent}
 
     options = {"model": model, "questions": dataset, "protocol": "paper", "settings": list(rows)}
     folder = out.joinpath(*run_names(options))
     with locked(folder / "run.json"):
-        record = settle(folder, options)
-        labels = Labels(row for own in rows.values() for row in own)
-        if (folder / "imported.jsonl").exists() and list(Labels.load(folder / "imported.jsonl")) == list(
-            labels
+        record = Record.open(folder, options)
+        labels = Labels(row for listed in rows.values() for row in listed)
+        path = folder / "imported.jsonl"
+        if path.exists() and fingerprint(map(_in_format_1, Labels.load(path))) == fingerprint(
+            map(_in_format_1, labels)
         ):
             return folder
         if any(folder.glob("*.jsonl*")):
             raise WackError(f"{folder} already holds other labels; choose another --out.")
         missing = [[setting, label] for setting in rows for label in LABELS if (setting, label) not in held]
         size = re.search(r"(\d+(?:\.\d+)?)b\b", model, re.IGNORECASE)
-        record["model"] = {"name": model, "parameters": size and int(float(size[1]) * 1e9)}
-        write_record(
-            folder,
-            record | {"imported": {"files": [path.name for path in files.values()], "missing": missing}},
-        )
-        labels.save(folder / "imported.jsonl")
+        record.data["model"] = {"name": model, "parameters": size and int(float(size[1]) * 1e9)}
+        record.data["imported"] = {"files": [file.name for file in files.values()], "missing": missing}
+        record.save()
+        labels.save(path)
     return folder
+
+
+def _in_format_1(row: LabelRow) -> LabelRow:
+    """So that an import by an earlier release counts as the same."""
+    return replace(row, format_version=1)
 
 
 def _read(path: Path, setting: str, kind: str) -> Iterator[LabelRow]:

@@ -11,7 +11,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from probes.fitting.probe import Probe
-from wack_lens.errors import WackError
+from wack_lens.errors import DamagedFile, WackError
 from wack_lens.files import check_version, committed
 
 FORMAT_VERSION = 2
@@ -30,7 +30,7 @@ def load_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
             info = json.loads((file.metadata() or {}).get("wack_lens", "{}"))
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (no mapping)
     except (OSError, SafetensorError) as error:
-        raise WackError(f"Cannot read {path}: {error}.") from error
+        raise DamagedFile(f"Cannot read {path}: {error}.") from error
     check_version(info.get("format_version"), FORMAT_VERSION, path)
     if info["kind"] != kind:
         raise WackError(f"{path} holds {info['kind']}, not {kind}.")

@@ -146,10 +146,11 @@ def read_csv(path: Path, columns: list[str]) -> pd.DataFrame:
     return table.assign(**{name: table[name].str.removeprefix("'") for name in texts})[columns]
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
+def write_csv(table: pd.DataFrame, path: Path, for_spreadsheets: bool = False) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     quoted = table.replace(f"^({_FORMULA})", r"'\1", regex=True)
-    write_text(path, quoted.assign(format_version=FORMAT_VERSION).to_csv(index=False))
+    encoding = "utf-8-sig" if for_spreadsheets else "utf-8"  # without the mark, Excel garbles accents
+    write_text(path, quoted.assign(format_version=FORMAT_VERSION).to_csv(index=False), encoding)
 
 
 def head_series(hook: str, head: int) -> str:

@@ -106,8 +106,8 @@ class Prompter:
     def reworded(self, row: LabelRow, setting: Setting = KNOWLEDGE) -> LabelRow:
         """A row's question and shots under another setting, with its label and not yet answered."""
         question = question_of(row)
-        shots, other_shots = self._draw(question) or ((), ())
-        case = Case(question, row.shots or shots, other_shots)
+        needs_draw = setting is NEUTRAL or not row.shots or row.setting == NEUTRAL.name
+        case = Case(question, *(self._draw(question) or ((), ()) if needs_draw else (row.shots, ())))
         blank = self.row(case, setting, "".join(row.knowledge[:1]))
         return replace(blank, id=row.id, hits=row.hits, label=row.label, knowledge=row.knowledge)
 

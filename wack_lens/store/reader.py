@@ -18,7 +18,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from wack_lens.errors import WackError
+from wack_lens.errors import DamagedFile, WackError
 from wack_lens.files import check_version, parts_folder
 from wack_lens.models.hook_names import as_layers, full_name, split_name
 
@@ -57,7 +57,7 @@ class Store:
                 raise WackError(f"Another process has {path} open for writing; close it there.") from error
             if error.errno in (errno.EACCES, errno.EISDIR):
                 raise WackError(f"Cannot read {path}: {os.strerror(error.errno)}.") from error
-            raise WackError(f"{path} is damaged or is no HDF5 file: {error}.") from error
+            raise DamagedFile(f"{path} is damaged or is no HDF5 file: {error}.") from error
         try:
             if file.attrs.get("format") != FORMAT:
                 raise WackError(f"{path} is an HDF5 file, but not a wack-lens store.")

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -75,11 +75,17 @@ def join_parts(path: Path, parts: Sequence[Path], info: Mapping[str, Any]) -> No
 
 
 def gather(
-    path: Path, sources: Sequence[Store], rows: pd.DataFrame, names: Sequence[str], info: Mapping[str, Any]
+    path: Path,
+    sources: Sequence[Store],
+    rows: pd.DataFrame,
+    names: Sequence[str],
+    info: Mapping[str, Any],
+    before_commit: Callable[[], None],
 ) -> None:
     """A store of `rows` at the hook points `names`, each taken from the first of `sources` that has it.
 
-    `rows` has a store's columns. A row is known by its id and position.
+    `rows` has a store's columns. A row is known by its id and position. `before_commit` closes the
+    sources, since `path` may be one of them and Windows replaces no open file.
     """
     keys = pd.MultiIndex.from_frame(rows[["id", "position"]])
     places = [pd.MultiIndex.from_frame(s.rows[["id", "position"]]).get_indexer(keys) for s in sources]
@@ -98,6 +104,7 @@ def gather(
                 whole[..., : part.shape[-1]][here] = part
             _append(file, f"activations/{name}", whole)
             draft.check()
+        before_commit()
         file.attrs["info"] = json.dumps(info)
 
 

@@ -1,13 +1,14 @@
 """Collecting from a user's file of prompts, with no questions or labelling."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from experiments.runs.compute import Compute
-from experiments.runs.record import DEFAULT_MODEL
+from experiments.runs.options import DEFAULT_MODEL
 from wack_lens.errors import WackError
 from wack_lens.models.hook_names import DEFAULT_HOOKS
+from wack_lens.prompts.prompt import is_conversation
 from wack_lens.questions.tables import read_rows
 from wack_lens.store.cache import collect_cache
 
@@ -15,15 +16,15 @@ from wack_lens.store.cache import collect_cache
 def collect_file(
     source: Path, path: Path, positions: Sequence[str], compute: Compute, **options: Any
 ) -> None:
-    """The file has a `prompt` column, and may have `id` and `label`."""
+    """The file has a `prompt` column, and may have `id` and `label`. A position may name a further column."""
     given = {name: value for name, value in options.items() if value not in (None, ())}
     if stray := set(given) - {"model", "revision", "dtype", "hooks", "layers", "store_dtype"}:
         raise WackError(f"With --prompts nothing is labelled, so {min(stray)} has no meaning.")
     rows = read_rows(source, ["prompt"])
     for line, row in rows:
-        if not isinstance(row.get("prompt"), str) or not row["prompt"]:
-            raise WackError(f"{source}, line {line}: the prompt is missing or is not text.")
-    places = [int(place) if place.removeprefix("-").isdecimal() else place for place in positions or ["last"]]
+        if not (is_conversation(row.get("prompt")) or (isinstance(row.get("prompt"), str) and row["prompt"])):
+            raise WackError(f"{source}, line {line}: the prompt is missing or is neither text nor messages.")
+    places = [_position(name, [row for _, row in rows]) for name in positions or ["last"]]
     collect_cache(
         compute.load(given.get("model", DEFAULT_MODEL), given.get("revision"), given.get("dtype")),
         [row["prompt"] for _, row in rows],
@@ -36,3 +37,9 @@ def collect_file(
         labels=[row.get("label") or "" for _, row in rows],
         progress=compute.progress,
     ).close()
+
+
+def _position(name: str, rows: Sequence[Mapping[str, Any]]) -> Any:
+    if name.removeprefix("-").isdecimal():
+        return int(name)
+    return {name: [row.get(name) or "" for row in rows]} if any(name in row for row in rows) else name
