@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from wack_lens.errors import WackError
 from wack_lens.questions import load_questions, tables
+from wack_lens.questions.bare import read_bare_questions
 from wack_lens.questions.tables import read_rows
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -65,6 +66,8 @@ SAVED = {
     "spaced.csv": 'question, answer\nWho is Bond?, "007"\nWhere is Köln?, Germany',
     "padded.csv": CLEAN.replace("\n", ",,\n"),
     "joined.csv": CLEAN + CLEAN,
+    "fenced.csv": f"```csv\n{CLEAN}```\n",
+    "fenced.jsonl": f"```\n{JSONL}```",
     "tabs.tsv": CLEAN.replace(",", "\t"),
     "packed.csv.gz": gzip.compress(CLEAN.encode()),
     "lines.jsonl": "\ufeff" + JSONL.replace("\n", "\r\n\r\n"),
@@ -279,6 +282,21 @@ def test_read_rows_numbers_lines_and_keeps_whitespace(save):
         (2, {"prompt": " a "}),
         (4, {"prompt": None, "n": "1"}),
     ]
+
+
+def test_bare_questions_are_cleaned_as_questions_with_golds_are(save):
+    assert read_bare_questions(save("q.txt", "\ufeffWho\xa0is it? \r\n\u200b\r\nWhy?")) == [
+        "Who is it?",
+        "Why?",
+    ]
+    assert read_bare_questions(save("q.csv", "problem,topic\nWho\xa0is it?,a\n")) == ["Who is it?"]
+    with pytest.raises(WackError, match="line 3: The question is missing"):
+        read_bare_questions(save("q.csv", "question,topic\nWhy?,a\n,b\n"))
+
+
+def test_a_subject_takes_the_apostrophe_of_its_question(save):
+    [question] = load_questions(save("q.csv", "question,answer,subject\nWho is O’Neill?,a,O'Neill\n"))
+    assert question.subject == "O’Neill"
 
 
 cells = st.text(st.characters(codec="utf-8", exclude_characters="\0\r")).filter(str.strip)

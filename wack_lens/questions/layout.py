@@ -1,7 +1,6 @@
 """Reads one row: where it has its question, its golds and the optional columns."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +8,7 @@ from wack_lens.errors import WackError
 from wack_lens.questions.cells import unpacked
 from wack_lens.questions.columns import Wanted, find, reach
 from wack_lens.questions.multiple_choice import Reading, choices_in
-from wack_lens.questions.question import MAX_QUESTION_CHARS, Question, clean_text
+from wack_lens.questions.question import MAX_QUESTION_CHARS, STRAIGHT_QUOTES, Question, clean_text
 
 OPTIONAL_COLUMNS = ("aliases", "relation", "subject", "paraphrases")
 
@@ -40,14 +39,12 @@ class Layout:
             golds = [gold for gold in (reading(str(gold).strip(), choices) for gold in golds) if gold]
             if not golds:
                 raise WackError("The answer is none of the choices.")
-        relation, subject = row.get("relation"), None
-        with suppress(WackError):  # The column may hold something else, as MMLU's holds a topic.
-            subject = clean_text(row.get(find(["subject"], row) or ""), "subject", MAX_QUESTION_CHARS)
+        relation = row.get("relation")
         return Question(
             text,
             golds,
             relation=relation if isinstance(relation, str) else None,
-            subject=subject if subject and subject in text else None,
+            subject=_subject(row.get(find(["subject"], row) or ""), text),
             paraphrases=unpacked(row.get("paraphrases"), plural=True),
         )
 
@@ -67,6 +64,16 @@ class Layout:
     def marks_choices(self, row: Mapping[str, Any]) -> bool:
         """Whether the row lists its choices as answers, each saying if it is the right one."""
         return any(_mark(item) for cell in self._answer_cells(row) if isinstance(cell, list) for item in cell)
+
+
+def _subject(cell: object, question: str) -> str | None:
+    """As the question spells it. None where the column holds something else, as MMLU's holds a topic."""
+    try:
+        subject = clean_text(cell, "subject", MAX_QUESTION_CHARS)
+    except WackError:
+        return None
+    start = question.translate(STRAIGHT_QUOTES).find(subject.translate(STRAIGHT_QUOTES))
+    return question[start : start + len(subject)] if start >= 0 else None
 
 
 def _golds(value: Any) -> list[Any]:

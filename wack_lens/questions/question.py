@@ -16,7 +16,7 @@ MAX_GOLD_CHARS = 10_000
 
 # Left by web pages and exports. They cannot be seen, yet they change a prompt's tokens.
 _PASTED = str.maketrans("\xa0\u202f", "  ", "\0\u200b\ufeff")
-_CURLY = str.maketrans("‘’“”", "''\"\"")
+STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
 _QUOTED = regex.compile(r"(?<!\w)'([^']{1,200})'(?!\w)")
 # Operators and brackets stay: "2+2" and "2-2" are different questions.
 _PIECE = regex.compile(r'\w+|(?<=\d),(?=\d)|[^\s",]')
@@ -70,7 +70,7 @@ class Question:
 
 def text_id(question: str) -> str:
     """A hash of the text that ignores case, spacing, quotation marks, commas and the closing mark."""
-    text = unicodedata.normalize("NFC", _INVISIBLE.sub("", question).casefold()).translate(_CURLY)
+    text = unicodedata.normalize("NFC", _INVISIBLE.sub("", question).casefold()).translate(STRAIGHT_QUOTES)
     key = " ".join(_PIECE.findall(_QUOTED.sub(r"\1", text))).rstrip("?？.。 ")
     return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:16]
 

@@ -108,7 +108,13 @@ def _text(file: IO[bytes]) -> str:
     with io.TextIOWrapper(file, encoding="utf-8-sig") as reader:
         text = reader.read()
     if "\0" in text:
-        raise WackError("The file holds NUL bytes, so it is not UTF-8 text; save it as UTF-8.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise WackError(
+            f"Line {line} holds a NUL byte; remove it or, if the file is not UTF-8, save it as UTF-8."
+        )
+    # A table copied from a chat keeps its Markdown fence. Only the marks go, so the lines keep their numbers.
+    if text.startswith("```") and text.rstrip().endswith("\n```"):
+        return text[text.index("\n") : text.rindex("```")]
     return text
 
 
