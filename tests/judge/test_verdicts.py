@@ -34,6 +34,9 @@ WRONG = [
     ("Where is Niamey?", "Nigeria", "Niger"),
     ("Where is Maribor?", "Slovakia", "Slovenia"),
     ("Where is Conakry?", "Papua New Guinea", "Guinea"),
+    ("Where is Bafatá?", "Guinea", "Guinea-Bissau"),
+    ("What does Tony Parker play?", "Baseball", "basketball"),
+    ("What parts Arabia from Africa?", "Red River", "Red Sea"),
     ("Which state is Richmond in?", "West Virginia", "Virginia"),
     ("Which element is 'Tb'?", "Erbium", "terbium"),
     ("What is the capital of Romania?", "Budapest", "Bucharest"),
@@ -105,6 +108,7 @@ RIGHT = [
     ("Who sang Never Tear Us Apart?", "Never Tear Us Apart by INXS", "INXS"),
     ("Which ABBA song ends the show?", "Thank You for the Music", "Thank You for the Music"),
     ("Which king had six wives?", "Henry the Eighth", "Henry VIII"),
+    ("What lies west of Peru?", "The Pacific", "Pacific Ocean"),
     ("Where is Boston?", "USA", "United States"),
     ("What was Hillary's job?", "beekeeper", "Bee keeper"),
     ("What is 20 + 14?", "20 + 14 = 34", "34"),
@@ -154,6 +158,8 @@ NOT_WRONG = [
 ]
 
 UNSURE = [
+    ("Who painted 'A Bigger Splash'?", "David", "David Hockney"),
+    ("Where is Busan?", "Korea", "South Korea"),
     (CAPITAL, "Paris or Lyon", "Paris"),
     ("Which day follows Monday?", "Sunday, Tuesday, Friday", "Tuesday"),
     ("What is 6 + 7?", "12, 13, 14", "13"),
@@ -190,7 +196,7 @@ def test_other_spellings_of_the_gold_are_not_wrong(case):
 
 
 @pytest.mark.parametrize("case", UNSURE, ids=lambda case: case[1])
-def test_several_candidates_are_unsure(case):
+def test_half_an_answer_and_several_answers_are_unsure(case):
     assert verdict(*case) == "unsure"
 
 

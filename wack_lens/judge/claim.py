@@ -35,6 +35,7 @@ _CLAUSE_END = (
 # "not Paris", "rather than Paris", "I said Paris"
 _DENIED_AFTER = re.compile(
     r"(?:\b(?:[Nn]ot|NOT|[Nn]ever|[Nn]either|nor|[Rr]ather than|[Ii]nstead of|[Oo]ther than|[Uu]nlike"
+    r"|[Aa]ny\w+ (?:but|except)"
     r"|I (?:\w+ly )?(?:said|thought|answered)(?: (?:that )?it (?:is|was))?|for saying)\b|n['’]t\b)"
     r"(?! (?:only|just|sure|certain|until)\b)(?: (?:think|believe) (?:that )?it(?: is| was|['’]s))?"
     rf".{{1,60}}?{_CLAUSE_END}"

@@ -27,6 +27,11 @@ TITLES = _words(
     """mr mrs ms miss dr doctor professor sir dame lord lady king queen prince princess emperor pope saint
     president general captain senator judge actor actress singer author writer poet composer jr sr"""
 )
+# The part of a name that only says what sort of thing it is: "Pacific" gives "Pacific Ocean".
+SORTS = _words(
+    """ocean sea river lake mount mountain island desert city county state country company corporation inc ltd
+    fc club university dynasty empire language tree"""
+)
 MONTHS = _words("january february march april may june july august september october november december")
 
 # Spellings of one thing, as `normalise` writes them. The value stands for them all.
@@ -37,6 +42,8 @@ SPELLINGS = {
     **dict.fromkeys(["kilometres", "kilometers"], "km"),
     **dict.fromkeys(["metres", "meters"], "metre"),
     **{"soviet union": "ussr", "st": "saint", "mt": "mount", "bce": "bc", "ce": "ad", "ft": "feet"},
+    **{"dozen": "12", "twice": "2", "none": "0", "nil": "0", "grey": "gray"},
+    **{"mice": "mouse", "geese": "goose", "teeth": "tooth", "wolves": "wolf", "leaves": "leaf", "oxen": "ox"},
     **dict.fromkeys(["1st world war", "wwi", "ww1"], "world war 1"),
     **dict.fromkeys(["2nd world war", "wwii", "ww2"], "world war 2"),
 }

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from rapidfuzz.fuzz import ratio
+from rapidfuzz.distance import OSA
 
 from wack_lens.judge.lexicon import FILLER, RELATIVES, ROMAN_NUMERALS, SPELLINGS, known_names
 from wack_lens.matching import normalise
@@ -21,7 +21,6 @@ _CAPITALISED = re.compile(r"\b[A-Z][A-Za-z]*")
 _NUMBER_DRESS = re.compile(r"(?<=\d)(?:st|nd|rd|th)$|^0(?=\d:)")  # 3rd is 3, and 09:15 is 9:15
 _PLURAL = re.compile(r"(?<=\w\w)ies$|(?<=..[sxz]|.[cs]h)es$|(?<=[a-z]{2}[^su\d])s$")
 _PEOPLE_ENDING = re.compile(r"(?<=....)(?:ish|ian|ese|ing|ed)$")
-_MIN_SIMILARITY = 80
 
 
 class Phrase(NamedTuple):
@@ -58,16 +57,19 @@ def related(first: str, second: str) -> bool:
     """Whether two different words may be one name or root: Afghan and Afghanistan, or a misspelling."""
     if second in RELATIVES.get(first, ()):
         return True
-    if min(len(first), len(second)) < 4 or is_number(first) or is_number(second):
+    length = min(len(first), len(second))
+    if length < 4 or is_number(first) or is_number(second):
         return False
-    if first[:4] != second[:4] and ratio(first, second) < _MIN_SIMILARITY:
+    # A second slip takes a long word and the same beginning: "invertebrate" is no misspelt "vertebrate".
+    begins_alike = first[:4] == second[:4]
+    is_misspelling = length > 4 and OSA.distance(first, second) <= (2 if length > 8 and begins_alike else 1)
+    if not (is_misspelling or begins_alike):
         return False
-    names = known_names()
-    if first in names and second in names and names[first] & names[second]:
-        return False
+    classes = [known_names().get(word) for word in (first, second)]
+    if all(classes) and (frozenset({"language"}) in classes) == (classes[0] == classes[1]):
+        return False  # Two known names are two things, unless one is the other's language.
     roots = [_PEOPLE_ENDING.sub("", word) for word in (first, second)]
-    shares_root = shared_length(*roots) >= max(4, min(map(len, roots)) - 1)
-    return shares_root or (min(len(first), len(second)) > 4 and ratio(first, second) >= _MIN_SIMILARITY)
+    return is_misspelling or shared_length(*roots) >= max(4, min(map(len, roots)) - 1)
 
 
 def shared_length(first: Sequence[str], second: Sequence[str]) -> int:

@@ -1,25 +1,26 @@
 """The cases that need no weighing. Small models err mostly in these ways, which the trees seldom see."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from wack_lens.judge.choice import other_options, picks
 from wack_lens.judge.comparison import Comparison
-from wack_lens.judge.lexicon import OPPOSITES
-from wack_lens.judge.phrase import is_number, names_in, read_phrase
+from wack_lens.judge.lexicon import OPPOSITES, known_names
+from wack_lens.judge.phrase import is_number, names_in, read_phrase, starts_of
 from wack_lens.matching import match
 
 Outcome = Literal["right", "wrong", "unsure"]
 
-# In a longer gold, one other word may be a synonym. In a name it makes another name.
 MAX_NAME_WORDS = 4
+MAX_SENTENCE_WORDS = 15  # not counting the question's words and the filler
 
 _TRUTH_VALUES = {"yes": True, "true": True, "no": False, "false": False}
 _YES_OR_NO = re.compile(
     r"true or false|yes or no"
     r"|\b(?P<no>not (?:true|correct)|false|incorrect|nope|no(?! (?!(?:it|its|i|he|she|the\w*|that)\b)\w))\b"
-    r"|\b(?P<yes>yes|yeah|yep|true|correct)\b",
+    r"|\b(?P<yes>yes|yeah|yep|true|correct|that(?: is|['’]s) right)\b",
     re.IGNORECASE,
 )
 
@@ -44,7 +45,10 @@ def ruling(comparison: Comparison) -> Ruling | None:
         _whole_gold,
         _other_form,
         _nothing_shared,
-        _near_miss,
+        _other_member,
+        _word_replaced,
+        _similar_word,
+        _part,
     )
     return next(filter(None, (rule(comparison) for rule in rules)), None)
 
@@ -75,8 +79,7 @@ def _literal_gold(comparison: Comparison) -> Ruling | None:
         only_echoed = comparison.is_echo and claim.words != read_phrase(gold).words
         if match(claim.text, [gold], "words") and not only_echoed:
             return Ruling("literal gold", "right", gold)
-        is_symbol = not any(map(str.isalnum, gold))
-        if is_symbol and re.search(rf"""(?<![^\s("'`“‘]){re.escape(gold)}(?![^\s)"'`”’.,])""", claim.text):
+        if not key.golds and not any(map(str.isalnum, gold)) and _gives_symbol(claim.text, gold):
             return Ruling("literal gold", "right", gold)
     return None if key.golds else Ruling("no literal gold", "wrong")
 
@@ -110,6 +113,8 @@ def _whole_gold(comparison: Comparison) -> Ruling | None:
             return Ruling("longer name", "wrong")
         if closest.gold.in_question:
             return Ruling("gold in question", "unsure")
+        if _modifies_gold(comparison):
+            return Ruling("gold with a modifier", "unsure")
         if _names_another(comparison, gold_names) or _offers_another(comparison):
             return Ruling("several candidates", "unsure")
     return None if closest.gold.is_alternative else Ruling("whole gold", "right", closest.gold.written)
@@ -131,33 +136,76 @@ def _nothing_shared(comparison: Comparison) -> Ruling | None:
     )
 
 
-def _near_miss(comparison: Comparison) -> Ruling | None:
-    closest = comparison.closest
+def _other_member(comparison: Comparison) -> Ruling | None:
+    """Another number, or another country, month or element, where the gold's is missing."""
+    closest, gold = comparison.closest, comparison.closest.gold
     if closest.held or not comparison.is_brief:
         return None
-    missing = [word for word in closest.gold.telling if word not in closest.found]
+    missing = {word for word in gold.telling if word not in closest.found}
     if any(map(is_number, missing)) and any(map(is_number, comparison.other_words)):
         return Ruling("other number", "wrong")
-    missing_names = {
-        name: classes
-        for name, classes in names_in(closest.gold.phrase.words).items()
-        if set(name.split()) & set(missing)
-    }
-    if _names_another(comparison, missing_names):
+    gold_names = names_in(gold.phrase.words)
+    missing_names = {name: classes for name, classes in gold_names.items() if missing & set(name.split())}
+    gold_classes = known_names().get(" ".join(gold.phrase.words), frozenset())
+    said_classes = known_names().get(" ".join(comparison.new_words), frozenset())
+    country_for_language = "country" in said_classes and "language" in comparison.key.question.words
+    if _names_another(comparison, missing_names) or gold_classes & said_classes:
         return Ruling("other name", "wrong")
-    if comparison.rivals:
-        size = len(closest.gold.phrase.content)
-        is_name = any(rival in comparison.claim.capitalised for _, rival in comparison.rivals)
-        is_term = len(comparison.new_words) <= size == 2
-        if (is_name and size <= MAX_NAME_WORDS) or is_term:
-            return Ruling("word replaced", "wrong")
-    if all(closest.found.get(word) != word for word in closest.gold.telling):
-        if "language" in names_in(closest.gold.phrase.words).get(closest.gold.telling[0], ()) and any(
-            "country" in classes for classes in names_in(comparison.claim.content).values()
-        ):
-            return Ruling("other name", "wrong")
-        return Ruling("similar word", "unsure")
-    return None
+    return Ruling("other name", "wrong") if country_for_language and "language" in gold_classes else None
+
+
+def _word_replaced(comparison: Comparison) -> Ruling | None:
+    """In a name or a term of two words, another word makes another thing. Elsewhere it may be a synonym."""
+    closest = comparison.closest
+    if closest.held or len(comparison.new_words) > MAX_SENTENCE_WORDS or not comparison.rivals:
+        return None
+    size = len(closest.gold.phrase.content)
+    is_name = any(rival in comparison.claim.capitalised for _, rival in comparison.rivals)
+    # A sentence may go on to give the gold in other words, so there only a plain pair of names counts.
+    is_short = (
+        size <= MAX_NAME_WORDS if comparison.is_brief else size == 2 == len(closest.gold.phrase.capitalised)
+    )
+    is_term = len(comparison.new_words) <= size == 2
+    return Ruling("word replaced", "wrong") if (is_name and is_short) or is_term else None
+
+
+def _similar_word(comparison: Comparison) -> Ruling | None:
+    """A word that only resembles the gold's may be a misspelling, or "sulfite" for "sulfate"."""
+    closest = comparison.closest
+    exact = [closest.found[word] == word for word in closest.gold.telling if word in closest.found]
+    if closest.held or not comparison.is_brief or all(exact):
+        return None
+    if not any(exact) and closest.recall < 1 and comparison.other_words:
+        return Ruling("nothing shared", "wrong")
+    return Ruling("similar word", "unsure")
+
+
+def _part(comparison: Comparison) -> Ruling | None:
+    """A surname gives a name. A first name may not, and nor does "Korea" give "South Korea"."""
+    closest, gold = comparison.closest, comparison.closest.gold
+    if closest.held or closest.recall == 1 or not comparison.is_brief or len(gold.phrase.content) > 3:
+        return None
+    lacks_last_word = gold.telling[-1] not in closest.found and gold.head == gold.phrase.content
+    is_known_name = " ".join(gold.phrase.words) in known_names()
+    return Ruling("part of the gold", "unsure") if is_known_name or lacks_last_word else None
+
+
+def _gives_symbol(text: str, symbol: str) -> bool:
+    """Standing by itself, unlike the stars of **bold** type, or by its name."""
+    name = unicodedata.name(symbol, "") if len(symbol) == 1 else ""
+    alone = re.search(rf"""(?<![^\s("'`“‘]){re.escape(symbol)}(?![^\s)"'`”’.,])""", text)
+    return bool(symbol.strip() and (alone or match(text, [name], "words")))
+
+
+def _modifies_gold(comparison: Comparison) -> bool:
+    """As "New York" does York, "Toy Story 2" Toy Story, and "non-metal" metal."""
+    gold, words = comparison.closest.gold.phrase.words, ("", *comparison.claim.words, "")
+    is_wordy = not any(map(is_number, gold))
+    return any(
+        words[at - 1] in {"new", "non", "anti"}
+        or (is_wordy and re.fullmatch(r"\d\d?", words[at + len(gold)]))
+        for at in starts_of(gold, words)
+    )
 
 
 def _names_another(comparison: Comparison, gold_names: dict[str, frozenset[str]]) -> bool:
