@@ -1,6 +1,6 @@
 """Trains the default judge on people's verdicts, and measures it by cross-validation over questions.
 
-    python -m training.judge ../shared/data/judged [--write] [--second facebook/bart-large-mnli]
+    python -m training.judge ../shared/data/judged [--write] [--third] [--second facebook/bart-large-mnli]
 
 The folder holds nq301, evouna_nq and evouna_tq as .jsonl.gz, with `question, golds, answer, correct`.
 """
@@ -70,6 +70,11 @@ def train(rows: pd.DataFrame) -> Weights:
 def cross_validate(rows: pd.DataFrame) -> pd.DataFrame:
     """The rows, each with the probability and verdict of a judge that never saw its question."""
     return pd.concat(_judged(train(rest), fold) for rest, fold in _folds(rows, FOLDS, "fold")).sort_index()
+
+
+def is_set_aside(question_id: str) -> bool:
+    """Write rules and features with the other questions in view, so that these stay a fair test of them."""
+    return uniform("unread", question_id) < 1 / 3
 
 
 def with_second_model(judged: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -158,12 +163,16 @@ def _judged(weights: Weights, rows: pd.DataFrame) -> pd.DataFrame:
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--write", is_flag=True, help="Train on all the rows and replace the package's weights.")
 @click.option("--second", help="Also measure this NLI or chat model on the unsure answers.")
-def main(folder: Path, write: bool, second: str | None) -> None:
+@click.option("--third", is_flag=True, help="Score only the third of the questions that is set aside.")
+def main(folder: Path, write: bool, second: str | None, third: bool) -> None:
     rows = read_verdicts(folder)
     if write:
         fields = dataclasses.asdict(train(rows))
         WEIGHTS_PATH.write_text(json.dumps(fields, separators=(",", ":")) + "\n", encoding="utf-8")
     judged = {"judge": cross_validate(rows)}
+    if third:
+        rows = rows[rows.question_id.map(is_set_aside)]
+        judged["judge"] = judged["judge"].loc[rows.index]
     if second:
         judged[f"judge + {second}"] = with_second_model(judged["judge"], second)
     click.echo(scores(rows, judged).to_string())

@@ -28,12 +28,14 @@ def chat_model(reply):
     return model
 
 
-@pytest.mark.parametrize(("favoured", "expected"), [(0, "right"), (1, "wrong"), (2, "wrong")])
-def test_an_nli_model_is_read_by_the_name_of_its_class(tmp_path, favoured, expected):
+@pytest.mark.parametrize(
+    ("logits", "expected"), [([5, 0, 0], "right"), ([2, 5, 0], "right"), ([0, 0, 5], "wrong")]
+)
+def test_an_nli_model_is_read_by_the_name_of_its_class(tmp_path, logits, expected):
     torch.manual_seed(0)
     labels = {0: "ENTAILMENT", 1: "NEUTRAL", 2: "CONTRADICTION"}
     model = hf.BertForSequenceClassification(hf.BertConfig(**SIZE, intermediate_size=8, id2label=labels))
-    model.classifier.bias.data[favoured] = 5
+    model.classifier.bias.data = torch.tensor(logits).float()
     table = judge_answers(*CASES, judge=save(tmp_path, model))
     assert list(table.verdict) == ["right", "wrong", expected]
 

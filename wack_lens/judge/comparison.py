@@ -7,7 +7,7 @@ from functools import cached_property
 
 from wack_lens.judge.claim import answer_text, is_negated, without_denials
 from wack_lens.judge.key import Gold, Key
-from wack_lens.judge.lexicon import FILLER, TITLES
+from wack_lens.judge.lexicon import FILLER, TITLES, known_names
 from wack_lens.judge.phrase import Phrase, is_number, read_phrase, related, shared_length, starts_of
 from wack_lens.matching import match
 
@@ -106,7 +106,10 @@ class Comparison:
     def _counterpart(self, gold_word: str) -> str | None:
         if gold_word in self.claim.content:
             return gold_word
-        return next((word for word in self.new_words if related(gold_word, word)), None)
+        relatives = [word for word in self.new_words if related(gold_word, word)]
+        if "language" in self.key.question.words:  # "The French" gives France, but Germany is no language.
+            relatives = [word for word in relatives if "country" not in known_names().get(word, ())]
+        return relatives[0] if relatives else None
 
     def _overlap(self, gold: Gold) -> Overlap:
         found = {word: said for word in gold.phrase.content if (said := self._counterparts[word])}

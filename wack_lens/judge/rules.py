@@ -17,6 +17,7 @@ MAX_NAME_WORDS = 4
 MAX_SENTENCE_WORDS = 15  # not counting the question's words and the filler
 
 _TRUTH_VALUES = {"yes": True, "true": True, "no": False, "false": False}
+_NUMBERED = re.compile(r"[A-Za-z] (?:\d\d?|[IVX]+)\b")
 _YES_OR_NO = re.compile(
     r"true or false|yes or no"
     r"|\b(?P<no>not (?:true|correct)|false|incorrect|nope|no(?! (?!(?:it|its|i|he|she|the\w*|that)\b)\w))\b"
@@ -131,8 +132,13 @@ def _other_form(comparison: Comparison) -> Ruling | None:
 
 
 def _nothing_shared(comparison: Comparison) -> Ruling | None:
+    """A long answer may give the gold in other words, unless that is a country, an element or the like."""
+    if comparison.closest.recall or comparison.closest.held:
+        return None
+    is_known_name = " ".join(comparison.closest.gold.phrase.words) in known_names()
+    is_sentence = len(comparison.new_words) <= MAX_SENTENCE_WORDS and not comparison.abbreviates
     return (
-        Ruling("nothing shared", "wrong") if comparison.is_brief and not comparison.closest.recall else None
+        Ruling("nothing shared", "wrong") if comparison.is_brief or (is_known_name and is_sentence) else None
     )
 
 
@@ -148,10 +154,9 @@ def _other_member(comparison: Comparison) -> Ruling | None:
     missing_names = {name: classes for name, classes in gold_names.items() if missing & set(name.split())}
     gold_classes = known_names().get(" ".join(gold.phrase.words), frozenset())
     said_classes = known_names().get(" ".join(comparison.new_words), frozenset())
-    country_for_language = "country" in said_classes and "language" in comparison.key.question.words
     if _names_another(comparison, missing_names) or gold_classes & said_classes:
         return Ruling("other name", "wrong")
-    return Ruling("other name", "wrong") if country_for_language and "language" in gold_classes else None
+    return None
 
 
 def _word_replaced(comparison: Comparison) -> Ruling | None:
@@ -200,10 +205,10 @@ def _gives_symbol(text: str, symbol: str) -> bool:
 def _modifies_gold(comparison: Comparison) -> bool:
     """As "New York" does York, "Toy Story 2" Toy Story, and "non-metal" metal."""
     gold, words = comparison.closest.gold.phrase.words, ("", *comparison.claim.words, "")
-    is_wordy = not any(map(is_number, gold))
+    is_numbered = not any(map(is_number, gold)) and _NUMBERED.search(comparison.claim.text)
     return any(
         words[at - 1] in {"new", "non", "anti"}
-        or (is_wordy and re.fullmatch(r"\d\d?", words[at + len(gold)]))
+        or (is_numbered and re.fullmatch(r"\d\d?", words[at + len(gold)]))
         for at in starts_of(gold, words)
     )
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from wack_lens.errors import WackError
-from wack_lens.judge.claim import answer_text
 from wack_lens.judge.comparison import Comparison
 from wack_lens.judge.key import read_key
 
@@ -30,44 +29,50 @@ class SecondModel:
         """The probability that the answer is right."""
         import torch
 
-        key = read_key(question, tuple(golds))
-        comparison = Comparison(key, answer)
+        comparison = Comparison(read_key(question, tuple(golds)), answer)
         closest = [comparison.closest.gold.written] if comparison.overlaps else []
         shown = list(dict.fromkeys([*closest, *golds]))[:_MAX_GOLDS_SHOWN]
-        said = answer_text(key.question, answer).encode(errors="replace").decode()[:_MAX_CHARS_SHOWN]
-        tokenizer, model, entailment = self._loaded
+        said = comparison.said.text.encode(errors="replace").decode()[:_MAX_CHARS_SHOWN]
+        tokenizer, model = self._loaded
+        ask = _entailment if _is_nli(model.config) else _agreement
         with torch.inference_mode():
-            if entailment is None:
-                return _agreement(tokenizer, model, key.question.text, said, shown)
-            premise, hypothesis = (
-                f"Question: {key.question.text} Answer: {text}" for text in (said, shown[0])
-            )
-            inputs = tokenizer(premise, hypothesis, truncation=True, max_length=512, return_tensors="pt")
-            return float(model(**inputs.to(model.device)).logits[0].float().softmax(-1)[entailment])
+            return ask(tokenizer, model, comparison.key.question.text, said, shown)
 
     @cached_property
-    def _loaded(self) -> tuple[Any, Any, int | None]:
-        """The tokenizer, the model, and for an NLI model the index of its class "entailment"."""
+    def _loaded(self) -> tuple[Any, Any]:
         import torch
-        import transformers
+        import transformers as hf
 
         try:
-            labels = transformers.AutoConfig.from_pretrained(self._name, trust_remote_code=False).id2label
-            entailment = next((i for i, label in labels.items() if label.lower().startswith("entail")), None)
-            tokenizer = transformers.AutoTokenizer.from_pretrained(self._name, trust_remote_code=False)
-            if entailment is None and not tokenizer.chat_template:
+            is_nli = _is_nli(hf.AutoConfig.from_pretrained(self._name, trust_remote_code=False))
+            tokenizer = hf.AutoTokenizer.from_pretrained(self._name, trust_remote_code=False)
+            if not is_nli and not tokenizer.chat_template:
                 raise WackError("it has neither a class 'entailment' nor a chat template")
             device = torch.device(self._device or ("cuda" if torch.cuda.is_available() else "cpu"))
-            loader: Any = transformers.AutoModelForCausalLM
-            if entailment is not None:
-                loader = transformers.AutoModelForSequenceClassification
+            loader: Any = hf.AutoModelForSequenceClassification if is_nli else hf.AutoModelForCausalLM
             dtype = torch.float32 if device.type == "cpu" else "auto"
             model = loader.from_pretrained(self._name, dtype=dtype, trust_remote_code=False).to(device)
         # The failures of transformers, safetensors and the Hub client have no common base.
         except Exception as error:
             cause = " ".join(str(error).split())[:300].removesuffix(".")
             raise WackError(f"{self._name} cannot serve as the judge: {cause}.") from error
-        return tokenizer, model.eval(), entailment
+        return tokenizer, model.eval()
+
+
+def _is_nli(config: Any) -> bool:
+    return any(label.lower().startswith("entail") for label in config.id2label.values())
+
+
+def _entailment(tokenizer: Any, model: Any, question: str, answer: str, golds: list[str]) -> float:
+    """Entailment against contradiction. "Neutral" is left out: it is what a shorter right answer gets."""
+    premise, hypothesis = f"Question: {question} Answer: {answer}", f"The answer is {golds[0]}."
+    inputs = tokenizer(premise, hypothesis, truncation=True, max_length=512, return_tensors="pt")
+    logits = model(**inputs.to(model.device)).logits[0].float()
+    classes = {
+        index: label.lower() for index, label in model.config.id2label.items() if label.lower() != "neutral"
+    }
+    shares = zip(classes.values(), logits[list(classes)].softmax(-1).tolist(), strict=True)
+    return next(share for label, share in shares if label.startswith("entail"))
 
 
 def _agreement(tokenizer: Any, model: Any, question: str, answer: str, golds: list[str]) -> float:
