@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from experiments.commands import asking, stages, studies
+from experiments.commands import answers, audits, stages, studies
 from experiments.commands import spans as detecting
 from taxonomy import commands as taxonomy
 from taxonomy.errors import TaxonomyError
@@ -18,6 +18,12 @@ from wack_lens.errors import WackError
 
 class _Group(click.Group):
     """Turns what a user can mend into one sentence and exit status 1."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        for word in args:  # a path may hold any bytes; a text that does would end in a traceback
+            if word != word.encode(errors="replace").decode() and not os.path.lexists(word):
+                raise click.UsageError(f"The argument {word!a} is not UTF-8 text.")
+        return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -51,7 +57,14 @@ def spans() -> None:
     """Find where a text is wrong about its context, and how."""
 
 
-for command in (stages.probe_sweep, stages.label, stages.collect, asking.ask, taxonomy.apply_taxonomy):
+for command in (
+    stages.probe_sweep,
+    stages.label,
+    stages.collect,
+    answers.ask,
+    audits.audit,
+    taxonomy.apply_taxonomy,
+):
     main.add_command(command)
 for command in (studies.experiment, studies.study, studies.import_released, studies.export):
     main.add_command(command)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from wack_lens.labels.asking import greedy_requests
 
 from benchmarks.labelling import one_batch
 from benchmarks.timing import Line, race, spread
@@ -14,7 +15,6 @@ from probes.acting.detector import probabilities
 from wack_lens import Protocol, Question
 from wack_lens.engine.core import Engine
 from wack_lens.engine.decoding import Request
-from wack_lens.labels.asking import greedy_requests
 from wack_lens.labels.selection import CLASSES
 
 

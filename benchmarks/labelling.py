@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from wack_lens.labels.asking import admit, answer_room, greedy_requests
 
 from benchmarks import llama_cpp
 from benchmarks.timing import Contender, Line, race, seconds, speed_up, spread
 from experiments.studies.estimate import matmul_rate
 from wack_lens import Protocol, Question, label
 from wack_lens.engine.core import Engine
-from wack_lens.labels.asking import admit, answer_room, greedy_requests
 from wack_lens.labels.cases import Case, build_cases
 from wack_lens.prompts.settings import as_settings
 from wack_lens.prompts.shots import load_shots

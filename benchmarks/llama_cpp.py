@@ -15,10 +15,10 @@ from typing import Any
 
 import httpx
 import torch
+from wack_lens.labels.asking import answer_room, encode
 
 from wack_lens import Protocol
 from wack_lens.engine.core import Engine
-from wack_lens.labels.asking import answer_room, encode
 from wack_lens.labels.cases import Case
 
 SLOTS = 12  # questions that the server decodes together

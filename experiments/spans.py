@@ -9,7 +9,7 @@ from typing import Any
 from experiments.report.spans import PUBLISHED, show_scores, show_spans, write_spans
 from experiments.report.terminal import say, show_files
 from experiments.runs.compute import Compute
-from experiments.runs.record import DEFAULT_MODEL
+from experiments.runs.options import DEFAULT_MODEL
 from probes.spans.detector import FILE, SpanDetector, model_of
 from probes.spans.evaluation import DETECTOR, check_splits, make_folds, predict, score_methods
 from probes.spans.holding_out import hold_out

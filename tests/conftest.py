@@ -13,8 +13,10 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--kills", type=int, default=5, help="How many seeded kills tests/failures tries.")
-    parser.addoption("--sweeps", type=int, default=12, help="How many seeded sweeps test each kind of verdict.")
+    parser.addoption("--kills", type=int, default=6, help="How many seeded kills tests/failures tries.")
+    parser.addoption(
+        "--sweeps", type=int, default=12, help="How many seeded sweeps test each kind of verdict."
+    )
 
 
 def pytest_collection_modifyitems(items):

@@ -4,6 +4,7 @@ import json
 import random
 
 import numpy as np
+import pandas as pd
 import torch
 import transformers as hf
 
@@ -59,11 +60,14 @@ CONFIGS = {
         moe_intermediate_size=16,
         shared_expert_intermediate_size=16,
     ),
-    "lfm2": lambda: hf.Lfm2Config(**GATED, layer_types=["conv", "full_attention"], block_auto_adjust_ff_dim=False),
+    "lfm2": lambda: hf.Lfm2Config(
+        **GATED, layer_types=["conv", "full_attention"], block_auto_adjust_ff_dim=False
+    ),
     "neox": lambda: hf.GPTNeoXConfig(**COMMON, intermediate_size=48),
     "bloom": lambda: hf.BloomConfig(**COMMON),
     "opt": lambda: hf.OPTConfig(**SIZE, ffn_dim=48, word_embed_proj_dim=32, init_std=0.3),
 }
+PLANTED_MODEL = {"name": "planted", "weights": "planted"}
 COLOURS = ("red", "green", "blue")
 
 
@@ -84,7 +88,7 @@ def save_colour_model(folder):
     texts = ["question: answer: Which colour does number have?", " red green blue"] * 50
     tokenizer = hf.AutoTokenizer.from_pretrained("gpt2").train_new_from_iterator(texts, 300)
     tokenizer.chat_template = (
-        "{% for m in messages %}<|endoftext|>user {{ m.content }}{% endfor %}<|endoftext|>bot:"
+        "{% for m in messages %}<|endoftext|>{{ m.role }} {{ m.content }}{% endfor %}<|endoftext|>bot:"
     )
     colours = [tokenizer.encode(" " + colour)[0] for colour in COLOURS]
     torch.manual_seed(0)
@@ -117,16 +121,18 @@ def save_colour_questions(path, count):
             print(json.dumps({**row, "relation": f"kind{number % 2}"}), file=file)
 
 
-def write_store(path, activations, ids, positions=("last",), labels=None):
+def write_store(path, activations, ids, positions=("last",), labels=None, texts=None):
     """`activations` maps hook names to [prompt, position, width]."""
     rows = [(n, id, labels[n] if labels else "", p, 0, id) for n, id in enumerate(ids) for p in positions]
     columns = dict(
         zip(("prompt", "id", "label", "position", "token", "content"), zip(*rows, strict=True), strict=True)
     )
+    if texts:
+        columns["prompt_text"] = [text * (place == 0) for text in texts for place in range(len(positions))]
     flat = {name: np.float32(value).reshape(len(rows), -1) for name, value in activations.items()}
     part = path.with_suffix(".part")
     write_part(part, columns, flat)
-    model = {"n_layers": len(activations), "weights": "planted"}
+    model = {"n_layers": len(activations), **PLANTED_MODEL}
     info = {"model": model, "hooks": list(flat), "prompts": len(ids), "stacked": len(positions) > 1}
     join_parts(path, [part], {**info, "dtype": "float32", "content": "planted"})
     part.unlink()
@@ -136,7 +142,19 @@ def write_store(path, activations, ids, positions=("last",), labels=None):
 def row(id, label, setting="typos", **fields):
     """An answered row whose text gives nothing away."""
     plain = {"question": "Why?", "answers": ("so",), "prompt": "question: Why?\nanswer:", "generation": " no"}
+    plain["matched"] = "so" if label == "correct" else None
     hits = {"hk_minus": 0, "mixed": 3}.get(label, 6)
     return LabelRow(
         id=str(id), label=label, setting=setting, hits=hits, **{**plain, "tokens": (1,), **fields}
     )
+
+
+def assert_same_table(found, expected):
+    """Other batches round log-probabilities otherwise, which can tip a control that reads them."""
+    one, other = pd.read_csv(found), pd.read_csv(expected)
+    if "hook" in one:
+        tipped = one["hook"].isin(["control:confidence", "control:joint"])
+        tipped |= one["metric"].str.match("added_|margin|p_uncorrected")
+        assert (one["value"] - other["value"])[tipped].abs().median() < 0.01
+        one, other = one[~tipped], other[~tipped]
+    pd.testing.assert_frame_equal(one, other, rtol=1e-3, atol=1e-3)

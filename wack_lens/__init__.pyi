@@ -6,6 +6,8 @@ from .labels.rows import LabelRow
 from .labels.states import collect_answers
 from .labels.table import Labels
 from .models.loading import load_model
+from .patching.activation import patch
+from .patching.answers import score_answers
 from .prompts.settings import Setting
 from .prompts.shots import Shot
 from .protocol import Protocol
@@ -30,5 +32,7 @@ __all__ = [
     "label",
     "load_model",
     "load_questions",
+    "patch",
+    "score_answers",
     "start_workers",
 ]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from itertools import count
 
 import numpy as np
 from scipy import sparse
@@ -47,7 +48,8 @@ def _balance_both(
     cells: dict[tuple[int, str, str], list[int]] = defaultdict(list)
     for row, key in enumerate(zip(y, strata, crossed, strict=True)):
         cells[key].append(row)
-    keys, equation = sorted(cells), defaultdict[Hashable, int](lambda: len(equation))
+    keys = sorted(cells)
+    equation: dict[Hashable, int] = defaultdict(count().__next__)
     # Each other class's count in a stratum, less the first class's, is 0.
     terms = [
         (equation[margin, name, other], cell, 1 if label else -1)
@@ -67,4 +69,4 @@ def _balance_both(
         options={"mip_rel_gap": 0, "node_limit": 200},
     )
     counts = np.zeros(len(keys)) if found.x is None else found.x
-    return sorted(row for key, count in zip(keys, counts, strict=True) for row in cells[key][: round(count)])
+    return sorted(row for key, size in zip(keys, counts, strict=True) for row in cells[key][: round(size)])

@@ -5,28 +5,30 @@ from math import exp
 import pandas as pd
 
 from experiments.finding import Finding
-from experiments.studies.figures import draw_shares, panels, share, share_text
-from experiments.studies.probing import BINARY, own_sweep, probed_settings
-from experiments.studies.study import Study, named, tidy
+from experiments.studies.comparisons import probed_settings, stored_sweep
+from experiments.studies.figures import draw_shares, panels
+from experiments.studies.study import Study, names_of, tidy
+from probes.stats import share, share_text
+from probes.sweeps.wack_labels import BINARY
 
 THRESHOLDS = (0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 HEADLINE = 0.5
 
 
-def run(study: Study, finding: Finding) -> None:
+def measure(study: Study, finding: Finding) -> None:
     records = []
-    with panels(finding, study, [own.title for own in study.runs]) as axes:
-        for own, axis in zip(study.runs, axes, strict=True):
-            with_probe = probed_settings(own, finding)
-            for number, setting in enumerate(own.labels.settings):
-                rows = own.labels.under(setting)
+    with panels(finding, study, [run.title for run in study.runs]) as axes:
+        for run, axis in zip(study.runs, axes, strict=True):
+            with_probe = probed_settings(run, finding)
+            for number, setting in enumerate(run.labels.settings):
+                rows = run.labels.under(setting)
                 sure = {
                     id: exp(row.logprob or 0) for id, row in rows.items() if row.known and not row.refused
                 }
                 errors = [value for id, value in sure.items() if rows[id].label == "hk_plus"]
                 if not errors:
                     continue
-                key = {**named(own), "setting": setting}
+                key = {**names_of(run), "setting": setting}
                 shares = {
                     level: share(sum(value >= level for value in errors), len(errors)) for level in THRESHOLDS
                 }
@@ -34,10 +36,10 @@ def run(study: Study, finding: Finding) -> None:
                     {**key, "of": "hk_plus", "threshold": level, **found} for level, found in shares.items()
                 ]
                 draw_shares(axis, THRESHOLDS, pd.DataFrame(shares.values()), setting, number)
-                text = f"{own.title}, {setting}: {share_text(shares[HEADLINE])} HK+ answers "
+                text = f"{run.title}, {setting}: {share_text(shares[HEADLINE])} HK+ answers "
                 text += f"have probability {HEADLINE} or more."
                 if setting in with_probe:
-                    tested = own_sweep(own, "hk_plus_vs_correct", "post", setting).predictions
+                    tested = stored_sweep(run, "hk_plus_vs_correct", "post", setting).predictions
                     # A question tested under several seeds counts once, with its first seed's probe.
                     tested = tested[tested["id"].map(sure) >= HEADLINE].drop_duplicates("id")
                     flagged = {

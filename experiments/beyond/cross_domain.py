@@ -6,67 +6,67 @@ from contextlib import suppress
 
 from experiments.finding import Finding
 from experiments.runs.run import Run
-from experiments.studies.probing import (
-    BINARY,
-    across,
+from experiments.studies.comparisons import (
+    add_sweep,
     compare,
-    own_sweep,
     probed,
     probed_settings,
-    record,
+    rows_in,
     states,
-    swept,
+    stored_sweep,
+    sweep_tasks,
+    transfer_task,
 )
-from experiments.studies.study import Study, named
+from experiments.studies.study import Study, names_of
 from probes.sweeps.results import Results
 from probes.sweeps.tasks import Rows, TooFewRows
-from probes.sweeps.wack_labels import enough, stored_rows
+from probes.sweeps.wack_labels import BINARY, enough
 
 MAX_RELATIONS = 4
 
 
-def run(study: Study, finding: Finding) -> None:
+def measure(study: Study, finding: Finding) -> None:
     for runs in study.grouped("model").values():
-        for own in runs:
+        for run in runs:
             parts = [
-                part for name in probed_settings(own, finding) for part in _tests(own, runs, name, finding)
+                part for name in probed_settings(run, finding) for part in _tests(run, runs, name, finding)
             ]
-            record(finding, study, own, Results.join(parts))
+            add_sweep(finding, study, run, Results.join(parts))
 
 
-def _tests(own: Run, same_model: list[Run], setting: str, finding: Finding) -> Iterator[Results]:
-    if others := [other for other in same_model if other is not own and setting in probed_settings(other)]:
+def _tests(run: Run, same_model: list[Run], setting: str, finding: Finding) -> Iterator[Results]:
+    if others := [other for other in same_model if other is not run and setting in probed_settings(other)]:
         sources = {
-            f"trained on {named(other)['dataset']}": states(other, setting, "post") for other in others
+            f"trained on {names_of(other)['dataset']}": states(other, setting, "post") for other in others
         }
-        crossed = swept(
-            own,
+        crossed = sweep_tasks(
+            run,
             [
-                across(own, name, setting, rows, states(own, setting, "post"))
+                transfer_task(run, name, setting, rows, states(run, setting, "post"))
                 for name, rows in sources.items()
             ],
         )
-        home = f"trained on {named(own)['dataset']}"
-        results = Results.join([own_sweep(own, "hk_plus_vs_correct", "post", setting, home), crossed])
+        home = f"trained on {names_of(run)['dataset']}"
+        results = Results.join([stored_sweep(run, "hk_plus_vs_correct", "post", setting, home), crossed])
         for name in sources:
-            compare(finding, own, results, setting, name, home)
+            compare(finding, run, results, setting, name, home)
         yield results
-    domains = _relations(own, setting, finding)
+    domains = _relations(run, setting, finding)
     for target, rows in domains.items():
         tested = f"{setting} on {target}"
         makers = [
-            across(own, f"trained on {name}", tested, None if name == target else source, rows)
+            transfer_task(run, f"trained on {name}", tested, None if name == target else source, rows)
             for name, source in domains.items()
         ]
-        results = swept(own, makers)
+        results = sweep_tasks(run, makers)
         for name in (name for name in domains if name != target):
-            compare(finding, own, results, tested, f"trained on {name}", f"trained on {target}")
+            compare(finding, run, results, tested, f"trained on {name}", f"trained on {target}")
         yield results
 
 
-def _relations(own: Run, setting: str, finding: Finding) -> dict[str, Rows]:
-    """The largest relations that have enough rows alone, or else all of them, dealt into two halves."""
-    rows = probed(own, setting)
+def _relations(run: Run, setting: str, finding: Finding) -> dict[str, Rows]:
+    """The largest relations that have enough rows alone, or else all of them, cut into two halves."""
+    rows = probed(run, setting)
     ranked = [name for name, _ in Counter(row.relation for row in rows if row.relation).most_common()]
     halves = {"half A": ranked[::2], "half B": ranked[1::2]}
     for groups in ({name: [name] for name in ranked[:MAX_RELATIONS]}, halves):
@@ -74,15 +74,15 @@ def _relations(own: Run, setting: str, finding: Finding) -> dict[str, Rows]:
         for name, members in groups.items():
             with suppress(TooFewRows):
                 chosen = enough(
-                    [row for row in rows if row.relation in members], BINARY, own.protocol, own.seed, name
+                    [row for row in rows if row.relation in members], BINARY, run.protocol, run.seed, name
                 )
-                found[name] = stored_rows(chosen, own.store(setting), "post", BINARY, own.protocol)
+                found[name] = rows_in(run, chosen, run.store(setting), "post")
         if len(found) > 1:
             if groups is halves:
                 finding.sentences += [
-                    f"{own.title}, {setting}: {name} is {', '.join(halves[name])}." for name in halves
+                    f"{run.title}, {setting}: {name} is {', '.join(halves[name])}." for name in halves
                 ]
             return found
     if ranked:
-        finding.sentences.append(f"{own.title}, {setting}: too few rows to tell across relations.")
+        finding.sentences.append(f"{run.title}, {setting}: too few rows to tell across relations.")
     return {}

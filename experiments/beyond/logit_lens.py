@@ -6,16 +6,15 @@ import numpy as np
 import torch
 
 from experiments.finding import Finding
+from experiments.runs.cache import cached
 from experiments.runs.run import Run
 from experiments.studies.figures import panels
-from experiments.studies.study import Study, kept, named, tidy
-from probes.plots import COLOURS
+from experiments.studies.study import Study, names_of, tidy
+from probes.plots.style import COLOURS
 from wack_lens.engine.core import Engine
-from wack_lens.labels.asking import continuations, encode
-from wack_lens.labels.cases import reworded
-from wack_lens.labels.rows import LabelRow
+from wack_lens.labels.answers import encode
+from wack_lens.labels.rows import LabelRow, prompt_of
 from wack_lens.labels.selection import CLASSES
-from wack_lens.prompts.settings import KNOWLEDGE
 
 MIN_ROWS = 10
 
@@ -24,7 +23,9 @@ def gold_ranks(engine: Engine, rows: list[LabelRow]) -> list[list[int]]:
     """Per row and layer, the rank of the gold's first token that is not a bare space. 1 is the top."""
     prompts, targets = encode(engine, rows), []
     for prompt, gold in zip(
-        prompts, continuations(engine, rows, [row.answers[0] for row in rows]), strict=True
+        prompts,
+        engine.tokens.continuations(list(map(prompt_of, rows)), [row.answers[0] for row in rows]),
+        strict=True,
     ):
         first = next(at for at, token in enumerate(gold) if engine.tokens.decode([token]).strip())
         prompt += gold[:first]
@@ -37,52 +38,53 @@ def gold_ranks(engine: Engine, rows: list[LabelRow]) -> list[list[int]]:
     return torch.stack(ranks, 1).tolist()
 
 
-def run(study: Study, finding: Finding) -> None:
+def measure(study: Study, finding: Finding) -> None:
     records = []
-    cells = [(own, setting) for own in study.runs for setting in own.labels.settings]
-    columns = max(len(own.labels.settings) for own in study.runs)
+    cells = [(run, setting) for run in study.runs for setting in run.labels.settings]
+    columns = max(len(run.labels.settings) for run in study.runs)
     with panels(
-        finding, study, [f"{own.title}\n{setting}" for own, setting in cells], columns, (3.2, 2.7)
+        finding, study, [f"{run.title}\n{setting}" for run, setting in cells], columns, (3.2, 2.7)
     ) as axes:
-        for (own, setting), axis in zip(cells, axes, strict=True):
+        for (run, setting), axis in zip(cells, axes, strict=True):
+            prompter = run.prompter()
             for label, colour in zip(CLASSES, (COLOURS[0], COLOURS[1], "0.4"), strict=True):
-                members = (row for row in own.labels.under(setting).values() if row.label == label)
-                rows = study.sample("logit-lens", own, members)
+                members = (row for row in run.labels.under(setting).values() if row.label == label)
+                rows = study.sample("logit-lens", run, members)
                 if len(rows) < MIN_ROWS:
-                    finding.sentences.append(f"{own.title}, {setting}: too few {label} rows to tell.")
+                    finding.sentences.append(f"{run.title}, {setting}: too few {label} rows to tell.")
                     continue
                 contexts = {
-                    "good shots": [reworded(row, KNOWLEDGE, own.shots) for row in rows],
+                    "good shots": [prompter.reworded(row) for row in rows],
                     "setting": rows,
                 }
                 medians = {}
                 for (context, asked), line in zip(contexts.items(), ("--", "-"), strict=True):
-                    ranks = kept(
-                        own,
+                    ranks = cached(
+                        run,
                         "lens",
                         [(row.prompt, row.answers[0]) for row in asked],
-                        partial(_ask, own, asked),
+                        partial(_ask, run, asked),
                     )
                     medians[context] = np.median(ranks, axis=0)
                     axis.plot(
                         medians[context], line, color=colour, linewidth=1.2, label=f"{label}, {context}"
                     )
-                    key = {**named(own), "setting": setting, "label": label, "context": context}
+                    key = {**names_of(run), "setting": setting, "label": label, "context": context}
                     records += [
                         {**key, "layer": n, "median_rank": rank, "rows": len(rows)}
                         for n, rank in enumerate(medians[context])
                     ]
                 if label == "hk_plus":
                     where = _where_lost(medians["good shots"], medians["setting"], len(rows))
-                    finding.sentences.append(f"{own.title}, {setting}: {where}")
+                    finding.sentences.append(f"{run.title}, {setting}: {where}")
             axis.set(yscale="log", xlabel="layer", ylabel="median rank of the gold")
             axis.yaxis.set_major_formatter("{x:,.0f}")
             axis.minorticks_off()
     finding.table = tidy(records, ["model", "dataset", "setting", "label", "context", "layer"])
 
 
-def _ask(own: Run, rows: list[LabelRow]) -> list[list[int]]:
-    return own.workers().each(gold_ranks, rows)
+def _ask(run: Run, rows: list[LabelRow]) -> list[list[int]]:
+    return run.workers().each(gold_ranks, rows)
 
 
 def _where_lost(good: np.ndarray, setting: np.ndarray, rows: int) -> str:

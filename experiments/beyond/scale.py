@@ -3,22 +3,23 @@
 import pandas as pd
 
 from experiments.finding import Finding
-from experiments.studies.figures import draw_shares, panels, share
-from experiments.studies.study import Study, named, tidy
+from experiments.studies.figures import draw_shares, panels
+from experiments.studies.study import Study, names_of, tidy
+from probes.stats import share
 
 
-def run(study: Study, finding: Finding) -> None:
+def measure(study: Study, finding: Finding) -> None:
     records = []
-    for own in study.runs:
-        missing = {setting for setting, label in own.missing if label == "correct"}
-        if own.options["chat"]:  # another way of asking would pass for an effect of size
+    for run in study.runs:
+        missing = {setting for setting, label in run.missing if label == "correct"}
+        if run.options["chat"]:  # another way of asking would pass for an effect of size
             continue
-        for setting, row in own.labels.counts().drop(index=list(missing)).iterrows():
+        for setting, row in run.labels.counts().drop(index=list(missing)).iterrows():
             rate = share(row["hk_plus"], int(row["hk_plus"] + row["correct"]))
-            size = own.record["model"].get("parameters") or own.workers().identity["parameters"]
+            size = run.record.data["model"].get("parameters") or run.workers().identity["parameters"]
             records.append(
                 {
-                    **named(own),
+                    **names_of(run),
                     "setting": setting,
                     "parameters": size,
                     **rate,

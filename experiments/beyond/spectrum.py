@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from experiments.finding import Finding
+from experiments.runs.cache import cached
 from experiments.runs.run import Run
-from experiments.studies.figures import draw_shares, panels, share, share_text
-from experiments.studies.study import Study, kept, named, tidy
+from experiments.studies.figures import draw_shares, panels
+from experiments.studies.study import Study, names_of, tidy
+from probes.stats import share, share_text
 from wack_lens.engine.core import Engine
-from wack_lens.labels.asking import answer_rows, continuations, encode, golds
-from wack_lens.labels.cases import reworded
-from wack_lens.labels.rows import LabelRow
-from wack_lens.prompts.settings import KNOWLEDGE
+from wack_lens.labels.answers import answer_rows, encode, golds
+from wack_lens.labels.rows import LabelRow, prompt_of
 from wack_lens.protocol import Protocol
 
 EDGES = (0.0, 0.05, 0.2, 0.4, 0.6, 1.0)
@@ -29,22 +29,24 @@ def knowledge_scores(engine: Engine, rows: list[LabelRow], protocol: Protocol) -
     owners, sequences, starts = [], [], []
     for number, (row, prompt) in enumerate(zip(rows, encode(engine, rows), strict=True)):
         texts = golds(row, protocol)
-        ways = {tuple(tokens) for tokens in continuations(engine, [row] * len(texts), texts)}
+        ways = {tuple(tokens) for tokens in engine.tokens.continuations([prompt_of(row)] * len(texts), texts)}
         for way in sorted(ways):
             if not any(way[:length] in ways for length in range(len(way))):
                 owners.append(number)
                 sequences.append([*prompt, *way])
                 starts.append(len(prompt))
-    return np.bincount(owners, [exp(sum(own)) for own in engine.score(sequences, starts)], len(rows)).tolist()
+    return np.bincount(
+        owners, [exp(sum(logprobs)) for logprobs in engine.score(sequences, starts)], len(rows)
+    ).tolist()
 
 
-def run(study: Study, finding: Finding) -> None:
+def measure(study: Study, finding: Finding) -> None:
     records = []
-    titles = [f"{own.title}\n{text}" for own in study.runs for text in GROUPS.values()]
+    titles = [f"{run.title}\n{text}" for run in study.runs for text in GROUPS.values()]
     with panels(finding, study, titles, columns=2) as axes:
-        for at, own in enumerate(study.runs):
-            rows = study.sample("spectrum", own, own.answered().under(own.labels.settings[0]).values())
-            table = pd.DataFrame(kept(own, "spectrum", len(rows), partial(_measure, own, rows)))
+        for at, run in enumerate(study.runs):
+            rows = study.sample("spectrum", run, run.answered().under(run.labels.settings[0]).values())
+            table = pd.DataFrame(cached(run, "spectrum", len(rows), partial(_measure, run, rows)))
             table["bin"] = np.digitize(table["score"], EDGES[1:-1])
             for number, (setting, asked) in enumerate(table.groupby("setting", sort=False)):
                 for axis, group in zip(axes[2 * at :], GROUPS, strict=False):
@@ -59,7 +61,7 @@ def run(study: Study, finding: Finding) -> None:
                         for part in [chosen[chosen["bin"] == b]]
                     ]
                     records += [
-                        {**named(own), "setting": setting, "questions": group, **found} for found in bins
+                        {**names_of(run), "setting": setting, "questions": group, **found} for found in bins
                     ]
                     if bins:
                         draw_shares(
@@ -74,24 +76,25 @@ def run(study: Study, finding: Finding) -> None:
                     share_text(share(part["missed"].sum(), len(part))) for part in (known[~firm], known[firm])
                 )
                 finding.sentences.append(
-                    f"{own.title}, {setting}: HK+ is {weak} in the less firmly known half, "
+                    f"{run.title}, {setting}: HK+ is {weak} in the less firmly known half, "
                     f"and {strong} in the other."
                 )
     finding.table = tidy(records, ["model", "dataset", "setting", "questions", "bin"])
 
 
-def _measure(own: Run, sample: list[LabelRow]) -> list[dict]:
-    workers = own.workers()
-    asked = sorted((reworded(row, KNOWLEDGE, own.shots) for row in sample), key=lambda row: row.prompt)
-    scores = workers.each(partial(knowledge_scores, protocol=own.protocol), asked)
+def _measure(run: Run, sample: list[LabelRow]) -> list[dict]:
+    workers, prompter, grader = run.workers(), run.prompter(), run.grader()
+    asked = sorted((prompter.reworded(row) for row in sample), key=lambda row: row.prompt)
+    scores = workers.each(partial(knowledge_scores, protocol=run.protocol), asked)
     score = {row.id: value for row, value in zip(asked, scores, strict=True)}
-    rows = [row for row in own.labels if row.id in score]
+    rows = [row for row in run.labels if row.id in score]
     blank = sorted((row for row in rows if row.generation is None), key=lambda row: row.prompt)
     new = {
-        (row.id, row.setting): row for row in workers.each(partial(answer_rows, protocol=own.protocol), blank)
+        (row.id, row.setting): grader.graded(row)
+        for row in workers.each(partial(answer_rows, protocol=run.protocol), blank)
     }
     return [
         {"setting": row.setting, "score": score[row.id], "known": row.known, "missed": row.matched is None}
         for row in (new.get((row.id, row.setting), row) for row in rows)
-        if not row.refused
+        if not row.refused and row.verdict != "unsure"
     ]

@@ -26,27 +26,19 @@ def label(**options: Any) -> None:
 @click.option(
     "--prompts", type=shared.PATH, help="Collect from this file's `prompt` column instead of a run's rows."
 )
-@click.option(
-    "--position",
-    "positions",
-    multiple=True,
-    help="With --prompts: last, mean, all or an index.  [default: last]",
-)
-def collect(prompts: Path | None, positions: tuple[str, ...], **options: Any) -> None:
+def collect(prompts: Path | None, **options: Any) -> None:
     """Store activations before and after the answer, labelling first if need be."""
     from experiments.report.terminal import show_files, show_labels
-    from experiments.runs.own_prompts import collect_file
+    from experiments.runs.prompt_file import collect_file
 
     if prompts is not None:
         folder = shared.run_folder(options)
         with shared.computer(options) as compute:
-            collect_file(prompts, folder / "prompts.h5", positions, compute, **options)
+            collect_file(prompts, folder / "prompts.h5", options.pop("positions"), compute, **options)
         return show_files(folder)
-    if positions:
-        raise click.UsageError("--position goes with --prompts; a run's rows are stored at pre and post.")
     with shared.opened(options) as run:
         show_labels(run)
-        for setting in run.labels.settings:
+        for setting in run.label().settings:
             run.store(setting)
         show_files(run.folder)
 
@@ -54,13 +46,17 @@ def collect(prompts: Path | None, positions: tuple[str, ...], **options: Any) ->
 @click.command("probe-sweep")
 @shared.flags(_run, shared.collecting, shared.probing, shared.computing)
 @click.option("--figure", type=click.Choice(["png", "pdf", "svg"]), default="png", show_default=True)
-def probe_sweep(figure: str, **options: Any) -> None:
+@click.option("--panels", is_flag=True, help="Also draw each panel on its own, a paper's column wide.")
+@click.option("--reprobe", is_flag=True, help="Probe again although nothing has changed.")
+def probe_sweep(figure: str, panels: bool, reprobe: bool, **options: Any) -> None:
     """Label, collect, probe every layer and draw the result."""
-    from experiments.report.terminal import show_files, show_labels, show_results
-    from experiments.runs.pipeline import finish
+    from experiments.pipeline import finish
+    from experiments.report.sentences import headline
+    from experiments.report.terminal import say, show_files, show_labels, show_results
 
     with shared.opened(options) as run:
-        results = finish(run, figure)
+        results = finish(run, figure, panels, reprobe)
         show_labels(run)
         show_results(results)
+        say("", *headline(run, results))
         show_files(run.folder)

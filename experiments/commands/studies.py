@@ -14,7 +14,13 @@ if TYPE_CHECKING:
 
 @click.command(epilog=f"NAME is one of: {', '.join(EXPERIMENTS)}.")
 @click.argument("name", type=click.Choice(list(EXPERIMENTS)), metavar="NAME")
-@click.option("--run", "folders", type=shared.PATH, multiple=True, help="A run that exists. May be repeated.")
+@click.option(
+    "--run",
+    "folders",
+    type=shared.PATH,
+    multiple=True,
+    help="A run that exists. May be repeated. With one --model, that says where its model has moved.",
+)
 @shared.flags(
     shared.sources(multiple=True), shared.labelling, shared.collecting, shared.probing, shared.computing
 )
@@ -22,15 +28,17 @@ if TYPE_CHECKING:
 @click.option(
     "--sample",
     type=shared.COUNT,
-    help="Questions that stability, spectrum, logit-lens or mitigation asks again.",
+    help="Questions that stability, spectrum, logit-lens, patching or mitigation asks again.",
 )
 @click.option("--out", type=shared.PATH, default="runs/study", show_default=True)
 def experiment(name: str, sample: int | None, out: Path, **options: Any) -> None:
     """Run one experiment over models and data sets."""
-    from experiments.studies.conduct import conduct
     from experiments.studies.plan import make_plan
+    from experiments.studies.runner import conduct
 
     with shared.computer(options) as compute:
+        if len(options["folders"]) == len(options["model"]) == 1 and not options["questions"]:
+            options["moved_model"], options["model"] = options["model"][0], ()
         options |= {
             "models": options.pop("model"),
             "experiments": [name],
@@ -52,9 +60,9 @@ def experiment(name: str, sample: int | None, out: Path, **options: Any) -> None
 def study(file: Path, out: Path | None, dry_run: bool, **options: Any) -> None:
     """Run the experiments of a TOML file over its grid."""
     from experiments.report.terminal import say
-    from experiments.studies.conduct import run_study
     from experiments.studies.estimate import estimate
     from experiments.studies.plan import read_plan
+    from experiments.studies.runner import run_study
 
     out = out or Path("runs", file.stem)
     if dry_run:

@@ -6,27 +6,25 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from experiments.finding import Finding
-from experiments.report.sentences import flip_sentence, flipped, floor_sentences
+from experiments.report.sentences import flip_sentence, flipped, label_sentences
 from experiments.studies.figures import panels
-from experiments.studies.study import Study, named, tidy
-from probes.plots import COLOURS
+from experiments.studies.study import Study, names_of, tidy
+from probes.plots.style import COLOURS
 from wack_lens.labels.rows import LABELS
 
 
-def run(study: Study, finding: Finding) -> None:
+def measure(study: Study, finding: Finding) -> None:
     records = []
-    with panels(finding, study, [own.title for own in study.runs]) as axes:
-        for own, axis in zip(study.runs, axes, strict=True):
-            counts = own.labels.counts()
-            for setting, label in own.missing:
+    with panels(finding, study, [run.title for run in study.runs]) as axes:
+        for run, axis in zip(study.runs, axes, strict=True):
+            counts = run.labels.counts()
+            for setting, label in run.missing:
                 counts.loc[setting, [label, *(["hk_plus_rate"] if label in LABELS[:2] else [])]] = nan
-            records += [{**named(own), "setting": name, **row} for name, row in counts.iterrows()]
+            records += [{**names_of(run), "setting": name, **row} for name, row in counts.iterrows()]
             examples = [
-                flip_sentence(row) for name in own.labels.settings if (row := flipped(own.labels, name))
+                flip_sentence(row) for name in run.labels.settings if (row := flipped(run.labels, name))
             ]
-            finding.sentences += [
-                f"{own.title}: {text}" for text in (*floor_sentences(own.labels), *examples)
-            ]
+            finding.sentences += [f"{run.title}: {text}" for text in (*label_sentences(run), *examples)]
             _draw(axis, counts[list(LABELS)].fillna(0))
     finding.table = tidy(records, ["model", "dataset", "setting"])
 

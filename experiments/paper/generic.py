@@ -1,20 +1,35 @@
 """Is a probe trained on the model's own errors better than one trained on invented wrong answers?"""
 
 from experiments.finding import Finding
+from experiments.studies.comparisons import (
+    add_sweep,
+    compare,
+    probed_settings,
+    states,
+    stored_sweep,
+    sweep_tasks,
+    transfer_task,
+)
 from experiments.studies.generic_set import generic_rows
-from experiments.studies.probing import across, compare, own_sweep, probed_settings, record, states, swept
 from experiments.studies.study import Study
 from probes.sweeps.results import Results
 
 
-def run(study: Study, finding: Finding) -> None:
-    for own in study.runs:
-        if settings := probed_settings(own, finding):
-            source = generic_rows(study, own)
-            generic = swept(
-                own, [across(own, "generic", name, source, states(own, name, "post")) for name in settings]
+def measure(study: Study, finding: Finding) -> None:
+    for run in study.runs:
+        if settings := probed_settings(run, finding):
+            generic = sweep_tasks(
+                run,
+                [
+                    transfer_task(
+                        run, "generic", name, generic_rows(study, run, name), states(run, name, "post")
+                    )
+                    for name in settings
+                ],
             )
-            results = Results.join([own_sweep(own, "hk_plus_vs_correct", "post", name="specific"), generic])
-            record(finding, study, own, results)
+            results = Results.join(
+                [stored_sweep(run, "hk_plus_vs_correct", "post", name="specific"), generic]
+            )
+            add_sweep(finding, study, run, results)
             for setting in settings:
-                compare(finding, own, results, setting, "specific", "generic")
+                compare(finding, run, results, setting, "specific", "generic")

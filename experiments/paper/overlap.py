@@ -9,42 +9,56 @@ import pandas as pd
 from experiments.finding import Finding
 from experiments.runs.run import Run
 from experiments.studies.figures import draw_matrix, panels
-from experiments.studies.study import Study, named, tidy
+from experiments.studies.study import Study, names_of, tidy
+from probes.stats import share
 
 
 def likeness(first: Set[str], second: Set[str], among: int | None) -> dict[str, float]:
     """Chance is for independent sets of the same sizes, and needs the number of questions `among`."""
     both, either = len(first & second), len(first | second)
-    found = {"jaccard": both / either if either else nan}
+    found = {"first_size": len(first), "second_size": len(second), **_with_interval("jaccard", both, either)}
     if not among:
         return found
     p, q = len(first) / among, len(second) / among
     return found | {
         "jaccard_chance": p * q / (p + q - p * q) if either else nan,
-        "agreement": 1 - (either - both) / among,
+        **_with_interval("agreement", among - either + both, among),
         "agreement_chance": p * q + (1 - p) * (1 - q),
         "questions": among,
     }
 
 
-def run(study: Study, finding: Finding) -> None:
+def _with_interval(name: str, hits: int, total: int) -> dict[str, float]:
+    return {key.replace("share", name): value for key, value in share(hits, total).items() if key != "rows"}
+
+
+def _described(found: dict[str, float]) -> str:
+    parts = [f"sets of {found['first_size']:,} and {found['second_size']:,}"]
+    for name in (name for name in ("jaccard", "agreement") if name in found):
+        chance = f", chance {found[f'{name}_chance']:.2f}" if f"{name}_chance" in found else ""
+        parts.append(
+            f"{name} {found[name]:.2f} ({found[f'{name}_low']:.2f} to {found[f'{name}_high']:.2f}{chance})"
+        )
+    return ", ".join(parts)
+
+
+def measure(study: Study, finding: Finding) -> None:
     records = []
     for dataset, runs in study.grouped("dataset").items():
-        whole = [own for own in runs if not _lacks(own, "correct", "hk_plus")]
+        whole = [run for run in runs if not _lacks(run, "correct", "hk_plus")]
         finding.sentences += [
-            f"{own.title}: its known questions were not all imported." for own in runs if own not in whole
+            f"{run.title}: its known questions were not all imported." for run in runs if run not in whole
         ]
         for first, second in combinations(whole, 2):
-            pair = {"model": named(first)["model"], "dataset": dataset, "other_model": named(second)["model"]}
+            pair = {
+                "model": names_of(first)["model"],
+                "dataset": dataset,
+                "other_model": names_of(second)["model"],
+            }
             for name, found in _compare(first, second):
                 records.append({**pair, "set": name, **found})
-                values = ", ".join(
-                    f"{key.replace('_', ' ')} {value:.2f}"
-                    for key, value in found.items()
-                    if key != "questions"
-                )
                 finding.sentences.append(
-                    f"{pair['model']} and {pair['other_model']} on {dataset}, {name}: {values}."
+                    f"{pair['model']} and {pair['other_model']} on {dataset}, {name}: {_described(found)}."
                 )
     finding.table = tidy(records, ["model", "dataset", "other_model", "set"])
     if records:
@@ -53,27 +67,27 @@ def run(study: Study, finding: Finding) -> None:
         finding.sentences.append("Overlap needs two models on the same questions.")
 
 
-def _lacks(own: Run, *labels: str) -> bool:
-    return any(("bad_shots", label) in own.missing for label in labels)
+def _lacks(run: Run, *labels: str) -> bool:
+    return any(("bad_shots", label) in run.missing for label in labels)
 
 
 def _compare(*pair: Run) -> Iterator[tuple[str, dict[str, float]]]:
-    asked = [{row.id for row in own.labels} for own in pair]
+    asked = [{row.id for row in run.labels} for run in pair]
     # Without its unknown questions, an import does not say what was asked, and absent means unknown.
-    partial = any(_lacks(own, "hk_minus") for own in pair)
+    partial = any(_lacks(run, "hk_minus") for run in pair)
     common = asked[0] | asked[1] if partial else asked[0] & asked[1]
-    known = [{row.id for row in own.labels if row.known} & common for own in pair]
+    known = [{row.id for row in run.labels if row.known} & common for run in pair]
     yield "known", likeness(known[0], known[1], None if partial else len(common))
     shared = known[0] & known[1]
     for setting in (name for name in pair[0].labels.settings if name in pair[1].labels.settings):
         missed = [
             {
                 id
-                for id, row in own.labels.under(setting).items()
+                for id, row in run.labels.under(setting).items()
                 if row.label == "hk_plus" and not row.refused
             }
             & shared
-            for own in pair
+            for run in pair
         ]
         yield f"hk_plus under {setting}", likeness(missed[0], missed[1], len(shared))
 

@@ -8,15 +8,16 @@ import numpy as np
 import pandas as pd
 
 from experiments.finding import Finding
+from experiments.runs.cache import cached
 from experiments.runs.run import Run
 from experiments.studies.figures import draw_matrix, panels
-from experiments.studies.study import Study, kept, named, tidy
-from probes.stats import interval, resample_weights
-from wack_lens.labels.asking import try_knowledge
-from wack_lens.labels.cases import build_cases
+from experiments.studies.study import Study, names_of, tidy
+from probes.stats import mean_interval
+from wack_lens.labels.answers import sample_rows
+from wack_lens.labels.cases import Prompter, question_of
 from wack_lens.labels.rows import LabelRow
+from wack_lens.prompts.settings import KNOWLEDGE
 from wack_lens.protocol import Protocol
-from wack_lens.questions import Question
 
 
 def configurations(base: Protocol) -> dict[str, tuple[Protocol, int]]:
@@ -32,28 +33,35 @@ def configurations(base: Protocol) -> dict[str, tuple[Protocol, int]]:
     }
 
 
-def run(study: Study, finding: Finding) -> None:
+def measure(study: Study, finding: Finding) -> None:
     records, matrices = [], {}
-    for own in study.runs:
+    for run in study.runs:
         rows = study.sample(
-            "stability", own, {row.id: row for row in own.labels if "/" not in row.id}.values()
+            "stability", run, {row.id: row for row in run.labels if "/" not in row.id}.values()
         )
-        verdicts = {"baseline": {row.id: _verdict(row) for row in rows}}
-        for name, (protocol, shift) in configurations(own.protocol).items():
-            ask = partial(_ask, own, rows, protocol, shift)
-            verdicts[name] = kept(own, "stability", [name, len(rows)], ask)
+        verdicts = {"baseline": {row.id: _verdict(_first_wording(run, row)) for row in rows}}
+        for name, (protocol, shift) in configurations(run.protocol).items():
+            ask = partial(
+                _ask,
+                run,
+                rows,
+                protocol,
+                shift,
+                name == "other shots" or run.prompter().framing.show_good_shots,
+            )
+            verdicts[name] = cached(run, "stability", [name, len(rows)], ask)
         table = pd.DataFrame(verdicts).dropna()
         agrees = {(a, b): (table[a] == table[b]).to_numpy() for a, b in combinations(table, 2)}
-        matrix = matrices[own.title] = pd.DataFrame(np.nan, table.columns, table.columns)
+        matrix = matrices[run.title] = pd.DataFrame(np.nan, table.columns, table.columns)
         for (a, b), same in agrees.items():
             matrix.loc[a, b] = matrix.loc[b, a] = same.mean()
-            records.append({**named(own), "first": a, "second": b, "agreement": same.mean()})
+            records.append({**names_of(run), "first": a, "second": b, "agreement": same.mean()})
         mean = np.mean(list(agrees.values()), axis=0)
-        low, high = interval(resample_weights(list(table.index), own.seed) @ mean / len(mean))
+        _, low, high = mean_interval(mean, list(table.index), run.seed)
         overall = {"agreement": mean.mean(), "agreement_low": low, "agreement_high": high}
-        records.append({**named(own), "first": "all", "second": "all", **overall})
+        records.append({**names_of(run), "first": "all", "second": "all", **overall})
         finding.sentences.append(
-            f"{own.title}: verdicts on {len(table):,} questions agree {mean.mean():.1%} "
+            f"{run.title}: verdicts on {len(table):,} questions agree {mean.mean():.1%} "
             f"({low:.1%} to {high:.1%}) over the {len(agrees)} pairs, "
             f"and {matrix['no shots'].mean():.1%} against no shots."
         )
@@ -63,13 +71,19 @@ def run(study: Study, finding: Finding) -> None:
             draw_matrix(axis, matrix, low=0.5)
 
 
+def _first_wording(run: Run, row: LabelRow) -> LabelRow:
+    return run.grader().tested(replace(row, rephrased=())) if row.knowledge else row
+
+
 def _verdict(row: LabelRow) -> str:
     return "known" if row.known else row.label
 
 
-def _ask(own: Run, rows: list[LabelRow], protocol: Protocol, shift: int) -> dict[str, str]:
-    questions = [Question(row.question, row.answers, row.id) for row in rows]
-    cases = build_cases(questions, [], own.shots, protocol, own.seed + shift, chat=own.options["chat"])
-    cases.sort(key=lambda case: case.prompt)
-    tried = own.workers().each(partial(try_knowledge, protocol=protocol, seed=own.seed), cases)
-    return {row.id: _verdict(row) for row in tried}
+def _ask(run: Run, rows: list[LabelRow], protocol: Protocol, shift: int, show_shots: bool) -> dict[str, str]:
+    """In the first wording alone, as the paper does."""
+    framing = replace(run.prompter().framing, show_good_shots=show_shots)
+    prompter, grader = Prompter(framing, protocol, run.seed + shift), replace(run.grader(), protocol=protocol)
+    asked = [prompter.row(case, KNOWLEDGE) for case in prompter.cases(list(map(question_of, rows)))]
+    asked.sort(key=lambda row: row.prompt)
+    tried = run.workers().each(partial(sample_rows, protocol=protocol, seed=run.seed), asked)
+    return {row.id: _verdict(grader.tested(row)) for row in tried}

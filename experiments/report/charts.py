@@ -10,7 +10,7 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from matplotlib.ticker import MaxNLocator
 
-from probes.plots import COLOURS, READABLE
+from probes.plots.style import COLOURS, readable
 from probes.sweeps.results import KEYS, Results
 
 LEFT, RIGHT, TOP, BOTTOM = 36, 312, 22, 178  # the plotting area, in the SVG's own units
@@ -22,17 +22,18 @@ def blocks(results: Results, lines: str = "position") -> Iterator[dict[str, Any]
         return
     keys = [key for key in ("task", "setting", "position") if key != lines]
     best, table = results.best().set_index(KEYS), results.table.groupby(KEYS)
-    for key, curves in results.curves().groupby(keys, sort=False):
+    everything = results.curves()
+    for key, curves in everything[everything["head"].isna()].groupby(keys, sort=False):
         series = []
-        for (name, own), colour in zip(curves.groupby(lines, sort=False), cycle(COLOURS), strict=False):
-            full = tuple(own[KEYS].iloc[0])
-            controls = own[own["hook"].str.startswith("control:")]
+        for (name, rows), colour in zip(curves.groupby(lines, sort=False), cycle(COLOURS), strict=False):
+            full = tuple(rows[KEYS].iloc[0])
+            controls = rows[rows["hook"].str.startswith("control:")]
             series.append(
                 {
                     "name": name,
-                    "label": READABLE.get(str(name), name),
+                    "label": readable(name),
                     "colour": colour,
-                    "curves": own[own["layer"].notna()],
+                    "curves": rows[rows["layer"].notna()],
                     "best": best.loc[full].to_dict(),
                     "controls": dict(
                         zip(controls["hook"].str.removeprefix("control:"), controls["mean"], strict=True)
@@ -43,7 +44,7 @@ def blocks(results: Results, lines: str = "position") -> Iterator[dict[str, Any]
         points = curves[curves["layer"].notna()]
         low, high = max(0, curves["low"].min() - 0.02), min(1, curves["high"].max() + 0.02)
         yield {
-            "heading": ", ".join(READABLE.get(str(part), str(part)) for part in key if part),
+            "heading": readable(*key),
             "interval": "95% bootstrap interval" if curves["bootstrap"].any() else "±1 s.d. over seeds",
             "series": series,
             "charts": [_chart(hook, series, low, high) for hook in points["hook"].unique()],
@@ -52,7 +53,7 @@ def blocks(results: Results, lines: str = "position") -> Iterator[dict[str, Any]
 
 
 def _chart(hook: str, series: list[dict[str, Any]], low: float, high: float) -> dict[str, Any]:
-    curves = [own["curves"][own["curves"]["hook"] == hook].sort_values("layer") for own in series]
+    curves = [line["curves"][line["curves"]["hook"] == hook].sort_values("layer") for line in series]
     layers = curves[0]["layer"].astype(int).to_numpy()
     xs = np.interp(layers, [layers.min() - 0.5, layers.max() + 0.5], [LEFT, RIGHT]).round(1)
 
@@ -74,12 +75,12 @@ def _chart(hook: str, series: list[dict[str, Any]], low: float, high: float) -> 
         "chance": y(series[0]["controls"]["chance"]),
         "lines": [
             {
-                "colour": own["colour"],
+                "colour": line["colour"],
                 "mean": path(xs, curve["mean"]),
                 "band": path(xs, curve["high"]) + " " + path(xs[::-1], curve["low"][::-1]),
-                "control": y(own["best"]["control_accuracy"]),
+                "control": y(line["best"]["control_accuracy"]),
             }
-            for own, curve in zip(series, curves, strict=True)
+            for line, curve in zip(series, curves, strict=True)
         ],
         "columns": [
             {
@@ -89,11 +90,11 @@ def _chart(hook: str, series: list[dict[str, Any]], low: float, high: float) -> 
                 "width": round(edges[at + 1] - edges[at], 1),
                 "points": [
                     (
-                        own["colour"],
+                        line["colour"],
                         y(row["mean"]),
-                        f"{own['name']} {row['mean']:.1%} ({row['low']:.0%} to {row['high']:.0%})",
+                        f"{line['name']} {row['mean']:.1%} ({row['low']:.0%} to {row['high']:.0%})",
                     )
-                    for own, curve in zip(series, curves, strict=True)
+                    for line, curve in zip(series, curves, strict=True)
                     for row in [curve.iloc[at]]
                 ],
             }

@@ -1,7 +1,7 @@
 """The summary that a command ends with."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -9,9 +9,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from experiments.report.sentences import ADVICE, flip_sentence, flipped, floor_sentences, relation_sentence
+from experiments.report.sentences import ADVICE, flip_sentence, flipped, label_sentences
 from experiments.runs.run import Run
+from probes.stats import share_text
 from probes.sweeps.results import Results
+from wack_lens.labels.table import Labels
 
 
 def console() -> Console:
@@ -39,11 +41,10 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], text_colu
 
 
 def show_labels(run: Run) -> None:
-    labels = run.labels
+    labels = run.label()
     counts = labels.counts()
     names = {"correct": "correct", "hk_plus": "HK+", "hk_minus": "HK-", "mixed": "mixed"}
-    if run.options["chat"]:
-        names["refused"] = "refused"
+    names |= {name: name for name in ("unsure", "refused") if counts[name].any()}
     say("", f"{run.title}: {len({row.id for row in labels}):,} questions, {run.protocol.name} protocol")
     rows = [
         [
@@ -54,7 +55,7 @@ def show_labels(run: Run) -> None:
         for setting, row in counts.iterrows()
     ]
     show_table(["setting", *names.values(), "HK+ rate", "neutral floor"], rows, 1)
-    say(*floor_sentences(labels), relation_sentence(labels))
+    say(*label_sentences(run))
     examples = [row for setting in labels.settings if (row := flipped(labels, setting))]
     if examples:
         say("", *map(flip_sentence, examples[-2:]))
@@ -62,16 +63,35 @@ def show_labels(run: Run) -> None:
 
 def show_results(results: Results, heading: str = "") -> None:
     best = results.best()
-    for (setting, task), own in best.groupby(["setting", "task"], sort=False) if len(best) else ():
-        say("", f"{heading}{task} under {setting}, {own['rows_per_class'].iloc[0]:,} rows a class")
-        for row in own.to_dict("records"):
+    for (setting, task), rows in best.groupby(["setting", "task"], sort=False) if len(best) else ():
+        say("", f"{heading}{task} under {setting}, {rows['rows_per_class'].iloc[0]:,} rows a class")
+        width = rows["position"].str.len().max()
+        for row in rows.to_dict("records"):
+            ranked = (
+                ""
+                if pd.isna(row["pair_accuracy"])
+                else f"; ranks {row['pair_accuracy']:.1%} of twins rightly"
+            )
             say(
-                f"  {row['position']:<4}  {row['accuracy']:.1%} ({row['low']:.1%} to {row['high']:.1%}) "
-                f"at {row['chosen']}; {row['control']} control {row['control_accuracy']:.1%}",
-                f"        {row['verdict']}",
+                f"  {row['position']:<{width}}  {row['verdict']}",
+                f"  {'':<{width}}  Alone {row['accuracy']:.1%} ({row['low']:.1%} to {row['high']:.1%}) "
+                f"at {row['chosen']}; "
+                f"its best control, {row['control']}, {row['control_accuracy']:.1%}{ranked}.",
             )
     if results.skipped:
         say("", "Too few rows to probe:", *(f"  {reason}" for reason in results.skipped), ADVICE)
+
+
+def show_audit(purity: Mapping[str, dict[str, float]], before: Labels, after: Labels) -> None:
+    for label, found in purity.items():
+        found_to_be = "wrong" if label.startswith("hk") else "right"
+        say(f"{label}: {share_text(found)} marked answers are {found_to_be}.")
+    old = {(row.id, row.setting): row.label for row in before}
+    changed = sum(old.get((row.id, row.setting)) != row.label for row in after)
+    say(
+        f"The marks changed {changed:,} labels."
+        + " probe-sweep brings the results up to date." * bool(changed)
+    )
 
 
 def show_files(folder: Path) -> None:

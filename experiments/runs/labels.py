@@ -130,26 +130,28 @@ def _checked(record: Record, labels: Labels) -> Labels:
         )
     if len(labels) < (written := record.stamp("labels").get("rows", 0)):
         warnings.warn(
-            f"{path} has {len(labels):,} of the {written:,} rows that were written. If it was cut by mistake, "
-            "remove it to have it made again.",
+            f"{path} has {len(labels):,} of the {written:,} rows that were written. If it was cut by "
+            "mistake, remove it to have it made again.",
             stacklevel=2,
         )
     return labels
 
 
-@contextmanager
-def _labeller(
-    record: Record, means: Means, path: Path, suggestible: Sequence[Question]
-) -> Iterator[Labeller]:
+def grader_of(record: Record, means: Means) -> Grader:
     name = record.options["judge"]
     if means.judge is None and str(name).startswith(OWN_JUDGE):
         raise WackError(
             f"{record.folder} was judged by your function {name.removeprefix(OWN_JUDGE)}; pass it again as "
             "`judge`, or judge it again with --judge default."
         )
-    grader = Grader(
-        record.protocol, Judge(means.judge or name, means.probe_device), read_marks(record.folder)
-    )
+    return Grader(record.protocol, Judge(means.judge or name, means.probe_device), read_marks(record.folder))
+
+
+@contextmanager
+def _labeller(
+    record: Record, means: Means, path: Path, suggestible: Sequence[Question]
+) -> Iterator[Labeller]:
+    grader = grader_of(record, means)
     with journal(path) as parts:  # the record vouches for them
         oracle = Oracle(means.load, record.protocol, record.seed, parts, means.progress)
         for held in dict.fromkeys((record.folder / SPARE, record.folder / LABELS, path)):

@@ -21,7 +21,8 @@ def adopt_model(record: Record, workers: Workers) -> Workers:
         record.data["chat_example"] = chat.render([Message("user", "QUESTION")])
     if reason:
         raise WackError(
-            f"{options['model']} is not the model that began {record.folder}: it {reason}; choose another --out."
+            f"{options['model']} is not the model that began {record.folder}: "
+            f"it {reason}; choose another --out."
         )
     # Now, so that a wrong hook or layer is found before hours of labelling.
     asked = [options["hooks"], options["layers"]]

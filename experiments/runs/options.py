@@ -132,7 +132,8 @@ def check_unchanged(
             old, new = ({field: protocol[field] for field in GENERATING_FIELDS} for protocol in (old, new))
         if old != new:
             raise WackError(
-                f"{folder} was made with {name} {_shown(old, new)}, not {_shown(new, old)}; choose another --out."
+                f"{folder} was made with {name} {_shown(old, new)}, "
+                f"not {_shown(new, old)}; choose another --out."
             )
 
 

@@ -39,7 +39,7 @@ class Record:
 
     @classmethod
     def open(cls, folder: Path, asked: Mapping[str, Any]) -> "Record":
-        """What a command leaves unsaid comes from the folder, or else from the defaults. Nothing is written."""
+        """What a command leaves unsaid comes from the folder, or else from the defaults."""
         given, stored = given_options(asked), read_record(folder)
         if not _has_work(folder, stored):
             options = validated(default_options() | given)

@@ -13,6 +13,7 @@ from experiments.runs.labels import (
     Means,
     answer_imported,
     fingerprint,
+    grader_of,
     make_draws,
     make_labels,
     stamp_old_labels,
@@ -24,8 +25,10 @@ from experiments.runs.record import FILE, Record
 from experiments.runs.results import Evidence, format_1_is_intact, make_results, probed_rows
 from experiments.runs.stores import make_store
 from probes.sweeps.results import Results
+from probes.sweeps.wack_labels import twin_rows
 from wack_lens.files import locked
 from wack_lens.labels.cases import Prompter
+from wack_lens.labels.grader import Grader
 from wack_lens.labels.rows import LabelRow
 from wack_lens.labels.table import Labels
 from wack_lens.store.reader import Store
@@ -87,7 +90,10 @@ class Run:
         """The sweep of every setting that has enough rows."""
         return self.probe()
 
-    def label(self) -> Labels:
+    def label(self, again: bool = False) -> Labels:
+        """`again` looks at the folder anew, for a caller who has changed the marks in it."""
+        if again:
+            self._made = {}
         if "labels" not in self._made:
             self._made["labels"] = make_labels(self.record, self.means)
         return self._made["labels"]
@@ -106,6 +112,10 @@ class Run:
 
     def probed_rows(self, setting: str) -> list[LabelRow]:
         return probed_rows(self.record, self.answered(), setting)
+
+    def twin_rows(self, setting: str) -> list[LabelRow]:
+        draws = self.draws()
+        return twin_rows(draws, setting, self.protocol, self.seed, self.options["kinds"]) if draws else []
 
     def store(self, setting: str) -> Store:
         """The states of the rows that will be probed, or of all answered rows if those are too few."""
@@ -145,6 +155,11 @@ class Run:
     def use_model(self, workers: Workers) -> None:
         """Spares loading the model. The caller has checked that this is the run's."""
         self._model = workers
+
+    def grader(self) -> Grader:
+        if "grader" not in self._made:
+            self._made["grader"] = grader_of(self.record, self.means)
+        return self._made["grader"]
 
     def prompter(self) -> Prompter:
         """For asking the run's questions again, under settings that suggest nothing."""

@@ -8,12 +8,14 @@ import pandas as pd
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from experiments.runs.record import QUESTION_OPTIONS, run_names, settle
+from experiments.runs.options import QUESTION_OPTIONS, run_names
+from experiments.runs.record import Record
 from experiments.studies.names import NEED_GENERATOR
 from experiments.studies.plan import Plan
 from experiments.studies.study import SAMPLES
 from wack_lens.errors import WackError
-from wack_lens.models.devices import choose_device, choose_dtype, explain
+from wack_lens.models.devices import choose_device, choose_dtype
+from wack_lens.models.loading import explain
 from wack_lens.questions import load_questions
 
 # Distinct tokens, counted on runs of TriviaQA; the share of known questions is assumed.
@@ -38,7 +40,7 @@ def estimate(plan: Plan, out: Path, device: str | None, trust_remote_code: bool)
     place = choose_device(None if device == "auto" else device)
     rows = []
     for folder, asked in plan.cells(out).items():
-        options = settle(folder, asked)["options"]
+        options = Record.open(folder, asked).options
         parameters, config = _shape(options["model"], options["revision"], trust_remote_code)
         count = options["limit"] or len(
             load_questions(options["questions"], **{n: options[n] for n in QUESTION_OPTIONS})

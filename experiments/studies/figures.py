@@ -8,11 +8,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
-from scipy.stats import binomtest
 
 from experiments.finding import Finding
 from experiments.studies.study import Study
-from probes.plots import COLOURS, MARKERS, house_style, save_figure
+from probes.plots.style import COLOURS, MARKERS, house_style, save_figure
 
 
 @contextmanager
@@ -59,20 +58,6 @@ def draw_matrix(axis: Axes, table: pd.DataFrame, low: float = 0) -> None:
         if not np.isnan(value):
             colour = "white" if value > low + 0.6 * (1 - low) else "black"
             axis.text(column, row, f"{value:.2f}", ha="center", va="center", color=colour, fontsize=8)
-
-
-def share(hits: int, total: int) -> dict[str, float]:
-    """A share with its 95% Wilson interval."""
-    low, high = binomtest(int(hits), int(total)).proportion_ci(method="wilson") if total else (np.nan, np.nan)
-    return {"share": hits / total if total else np.nan, "share_low": low, "share_high": high, "rows": total}
-
-
-def share_text(found: dict[str, float]) -> str:
-    if not found["rows"]:
-        return "none of 0"
-    return (
-        f"{found['share']:.0%} ({found['share_low']:.0%} to {found['share_high']:.0%}) of {found['rows']:,}"
-    )
 
 
 def draw_shares(

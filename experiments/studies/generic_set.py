@@ -4,24 +4,24 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from experiments.runs.run import Run
-from experiments.studies.probing import BINARY, probed, probed_settings
-from experiments.studies.study import FORMAT_VERSION, Study
+from experiments.studies.comparisons import probed, rows_in
+from experiments.studies.study import Study
 from probes.sweeps.tasks import Rows
-from probes.sweeps.wack_labels import stored_rows
+from probes.sweeps.wack_labels import BINARY
 from wack_lens.engine.core import Engine
 from wack_lens.engine.decoding import Request
 from wack_lens.errors import WackError
 from wack_lens.files import read_json, write_text
 from wack_lens.hashing import digest, shuffled
-from wack_lens.labels.asking import continuations
-from wack_lens.labels.cases import reworded
-from wack_lens.labels.rows import LabelRow, Labels
-from wack_lens.prompts.settings import BUILT_IN
+from wack_lens.labels.rows import LabelRow, prompt_of
+from wack_lens.labels.table import Labels
 from wack_lens.prompts.shots import method_texts
 from wack_lens.store.reader import Store
 
+FORMAT_VERSION = 1
 INVENTED_TOKENS = 5
 
 
@@ -34,7 +34,7 @@ def clean(invented: str, gold: str) -> str | None:
 
 def _continue(engine: Engine, prompts: list[str]) -> list[str]:
     requests = [Request(tokens, INVENTED_TOKENS) for tokens in engine.tokens.encode(prompts)]
-    said = [own[0].tokens for own in engine.generate(requests, whole_line=False)]
+    said = [greedy.tokens for (greedy,) in engine.generate(requests, whole_line=False)]
     return [engine.tokens.decode([t for t in tokens if t not in engine.tokens.ends]) for tokens in said]
 
 
@@ -52,33 +52,35 @@ def invent(study: Study, run: Run, rows: Sequence[LabelRow]) -> list[str | None]
 
 
 def _with_tokens(engine: Engine, rows: list[LabelRow]) -> list[LabelRow]:
-    tokens = continuations(engine, rows, [(row.generation or "").strip() for row in rows])
-    return [replace(row, tokens=tuple(own)) for row, own in zip(rows, tokens, strict=True)]
+    found = engine.tokens.continuations(list(map(prompt_of, rows)), [row.generation or "" for row in rows])
+    return [
+        replace(row, generation=engine.tokens.decode(tokens), tokens=tuple(tokens))
+        for row, tokens in zip(rows, found, strict=True)
+    ]
 
 
-def generic_rows(study: Study, run: Run, controls_at: str = "post") -> Rows:
-    return stored_rows(*generic_examples(study, run), "post", BINARY, run.protocol, controls_at)
+def generic_rows(study: Study, run: Run, setting: str, controls_at: str = "post") -> Rows:
+    return rows_in(run, *generic_examples(study, run, setting), "post", BINARY, controls_at)
 
 
-def generic_examples(study: Study, run: Run) -> tuple[list[LabelRow], Store]:
-    """A true example stands for correct, and a false one for HK+."""
+def generic_examples(study: Study, run: Run, setting: str) -> tuple[list[LabelRow], Store]:
+    """A true example stands for correct, and a false one for HK+.
+
+    Both stand behind the `setting`'s own prompts. Behind others, the comparison would measure transfer.
+    """
     if study.generator is None:
         raise WackError("The generic data set needs a generator model: name one with --generator.")
-    # Twice the largest class leaves enough once bad inventions and held-out questions are gone.
-    size = max(len(probed(run, setting)) for setting in probed_settings(run))
-    questions = {row.id: row for row in run.labels if row.setting != "neutral" and "/" not in row.id}
-    chosen = [questions[id] for id in shuffled(questions, run.seed, "generic")[:size]]
-    name = f"generic-{digest(study.generator, [row.id for row in chosen])[:8]}"
+    # Twice a class leaves enough once bad inventions and held-out questions are gone.
+    questions = [row for row in run.label().under(setting).values() if "/" not in row.id]
+    chosen = shuffled(questions, run.seed, "generic", name=lambda row: row.id)[: len(probed(run, setting))]
+    name = f"generic-{setting}-{digest(study.generator, [(row.id, row.prompt) for row in chosen])[:8]}"
     path = run.folder / f"{name}.jsonl"
     if not path.exists():
+        blank: dict[str, Any] = dict.fromkeys(
+            ("logprob", "first_logprob", "entropy", "matched", "verdict", "kind")
+        )
         rows = [
-            replace(
-                reworded(row, BUILT_IN["bad_shots"], run.shots),
-                id=f"{row.id}/{label}",
-                setting="generic",
-                label=label,  # type: ignore[arg-type]
-                generation=f" {text}",
-            )
+            replace(row, id=f"{row.id}/{label}", setting="generic", label=label, generation=text, **blank)  # type: ignore[arg-type]
             for row, wrong in zip(chosen, invent(study, run, chosen), strict=True)
             if wrong
             for label, text in zip(BINARY, (row.answers[0], wrong), strict=True)

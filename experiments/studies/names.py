@@ -10,6 +10,7 @@ BEYOND = (
     "scale",
     "refusals",
     "mitigation",
+    "patching",
 )
 EXPERIMENTS = {
     name: f"experiments.{package}.{name.replace('-', '_')}"

@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, ValidationError
 
-from experiments.runs.record import DEFAULT_MODEL, run_names
+from experiments.runs.options import DEFAULT_MODEL, NAMED_QUESTIONS, run_names
 from experiments.studies.names import EXPERIMENTS, NEED_GENERATOR
 from experiments.studies.study import SAMPLES
 from wack_lens.errors import WackError
 from wack_lens.files import check_version, read_toml
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class _Options(BaseModel):
@@ -38,6 +38,15 @@ class _Options(BaseModel):
     store_dtype: str | None = None
     classifier: str | None = None
     solver: str | None = None
+    system: str | None = None
+    instruction: str | None = None
+    n_shots: NonNegativeInt | None = None
+    judge: str | None = None
+    knowledge: Literal["strict", "greedy"] | None = None
+    draws: NonNegativeInt | None = None
+    positions: list[str] | None = None
+    kinds: list[str] | None = None
+    reader: str | None = None
 
 
 class _Cell(_Options):
@@ -51,6 +60,7 @@ class Plan(_Options):
     questions: list[str] = []
     runs: list[_Cell] = []  # beside the grid, each with options of its own
     folders: list[Path] = []  # runs that already exist
+    moved_model: str | None = None  # where their model is now
     experiments: list[str] = list(EXPERIMENTS)
     generator: str | None = None
     samples: dict[str, PositiveInt] = {}
@@ -65,7 +75,7 @@ class Plan(_Options):
         for folder in self.folders:
             if not (folder / "run.json").exists():
                 raise WackError(f"{folder} is not a run: it has no run.json.")
-            cells[folder] = common
+            cells[folder] = common | {"model": self.moved_model}
         for cell in (*listed, *self.runs):
             options = common | cell.model_dump(exclude_none=True)
             folder = out.joinpath(*run_names(options))
@@ -97,11 +107,21 @@ def read_plan(path: str | os.PathLike[str]) -> Plan:
 
     def beside(key: str, value: Any) -> Any:
         if isinstance(value, dict):
-            return {name: beside(name, own) for name, own in value.items()}
+            return {name: beside(name, entry) for name, entry in value.items()}
         if isinstance(value, list):
-            return [beside(key, own) for own in value]
-        is_path = key in ("model", "models", "questions", "settings", "shots", "folders", "generator")
-        if is_path and isinstance(value, str) and value not in ("builtin", "triviaqa", "nq"):
+            return [beside(key, entry) for entry in value]
+        is_path = key in (
+            "model",
+            "models",
+            "questions",
+            "settings",
+            "shots",
+            "folders",
+            "generator",
+            "judge",
+            "reader",
+        )
+        if is_path and isinstance(value, str) and value not in NAMED_QUESTIONS:
             return str(path.parent / value) if (path.parent / value).exists() else value
         return value
 

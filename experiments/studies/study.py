@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from experiments.runs.record import run_names
+from experiments.runs.options import run_names
 from experiments.runs.run import Run
-from wack_lens.files import read_json, write_text
-from wack_lens.hashing import digest, shuffled
+from wack_lens.hashing import shuffled
 from wack_lens.labels.rows import LabelRow
 
-FORMAT_VERSION = 1
 # How many questions an experiment asks the model again: for logit-lens, of each class; for
 # mitigation, in each trial.
-SAMPLES = {"stability": 1000, "spectrum": 2000, "logit-lens": 200, "mitigation": 1000}
+SAMPLES = {"stability": 1000, "spectrum": 2000, "logit-lens": 200, "mitigation": 1000, "patching": 100}
 
 
 @dataclass
@@ -34,7 +31,7 @@ class Study:
         """The runs of each "model", or of each "dataset"."""
         groups = defaultdict(list)
         for run in self.runs:
-            groups[named(run)[by]].append(run)
+            groups[names_of(run)[by]].append(run)
         return groups
 
     def sample(self, experiment: str, run: Run, rows: Iterable[LabelRow]) -> list[LabelRow]:
@@ -42,7 +39,7 @@ class Study:
         return shuffled(rows, run.seed, "sample", name=lambda row: row.id)[:size]
 
 
-def named(run: Run) -> dict[str, str]:
+def names_of(run: Run) -> dict[str, str]:
     return dict(zip(("model", "dataset"), run_names(run.options), strict=True))
 
 
@@ -55,13 +52,3 @@ def tidy(records: Iterable[Mapping[str, Any]], keys: Sequence[str]) -> pd.DataFr
         if metric not in keys
     ]
     return pd.DataFrame(rows, columns=[*keys, "metric", "value"])
-
-
-def kept(run: Run, name: str, inputs: Any, compute: Callable[[], Any]) -> Any:
-    """`compute()`, which must be JSON, made once for these labels and `inputs`."""
-    path = run.folder / "kept" / f"{name}-{digest(run.labels_fingerprint, inputs)}.json"
-    while (found := read_json(path, FORMAT_VERSION)) is None:
-        value = compute()
-        path.parent.mkdir(exist_ok=True)
-        write_text(path, json.dumps({"format_version": FORMAT_VERSION, "value": value}))
-    return found["value"]

@@ -12,14 +12,15 @@ from scipy.special import log_softmax
 from torch import Tensor
 
 from probes.acting.sides import side_of
-from probes.fitting.files import Probe
 from probes.fitting.linear import Problem, fit_linear, unit_rows
-from probes.sweeps.wack_labels import POSITIONS, rows_to_probe, store_index
-from wack_lens.labels.rows import Labels
+from probes.fitting.probe import Probe
+from probes.sweeps.wack_labels import store_index
+from wack_lens.labels.places import DEFAULT_POSITIONS as POSITIONS
+from wack_lens.labels.rows import LabelRow
 from wack_lens.labels.selection import CLASSES
+from wack_lens.labels.table import Labels
 from wack_lens.models.devices import choose_device
 from wack_lens.progress import bar
-from wack_lens.protocol import Protocol
 from wack_lens.store.reader import Store
 
 POOLED = "*"  # in place of a setting's name: all of them together
@@ -38,8 +39,9 @@ class _Subset:
 
 def fit_detectors(
     labels: Labels,
+    stored: Mapping[str, Sequence[LabelRow]],
     stores: Mapping[str, Store],
-    protocol: Protocol,
+    hook_names: Sequence[str],
     seed: int,
     device: str | None = None,
     progress: bool = False,
@@ -50,7 +52,7 @@ def fit_detectors(
     """
     rows = {}
     for setting in stores:
-        own = rows_to_probe(labels, setting, protocol=protocol, seed=seed)
+        own = stored[setting]
         counts: Counter[tuple[str, str]] = Counter((side_of(row.id, seed), row.label) for row in own)
         if min(counts[side, label] for side in ("train", "validation") for label in CLASSES) >= MIN_ROWS:
             rows[setting] = sorted(
@@ -72,7 +74,7 @@ def fit_detectors(
 
     best: dict[str, tuple[float, Probe]] = {}
     index = {at: {name: store_index(stores[name], own, at) for name, own in rows.items()} for at in POSITIONS}
-    hook_names, place = stores[next(iter(rows))].hook_names, choose_device(device)
+    place = choose_device(device)
     with bar("Calibrating", len(hook_names), "steps", progress) as shown:
         for hook_name in hook_names:
             for position in POSITIONS:

@@ -11,14 +11,15 @@ from typing import Any
 import pandas as pd
 from jaxtyping import Float
 from torch import Tensor
-from wack_lens.labels.asking import continue_prompts
 
 from probes.acting.calibration import POOLED
-from probes.fitting.files import Probe, read_probes, write_probes
+from probes.fitting.files import read_probes, write_probes
+from probes.fitting.probe import Probe
 from wack_lens.engine.core import Engine
 from wack_lens.errors import WackError
 from wack_lens.labels.selection import CLASSES
-from wack_lens.models.identity import check_same_model, load_same_model
+from wack_lens.models.identity import check_same_model, load_same_model, where_now
+from wack_lens.prompts.prompt import Prompt
 from wack_lens.workers import Workers, as_workers
 
 FILE = "detector.safetensors"
@@ -71,12 +72,13 @@ def probabilities(probe: Probe, states: Float[Tensor, "row ..."]) -> Float[Tenso
 
 
 def _predict(engine: Engine, pairs: list[tuple[str, Answer]], probe: Probe, chat: bool) -> list[list[float]]:
-    sequences = engine.tokens.encode([prompt for prompt, _ in pairs], chat=chat)
-    for sequence, (prompt, answer) in zip(sequences, pairs, strict=True):
+    prompts = [Prompt(given, one_turn=chat) if isinstance(given, str) else given for given, _ in pairs]
+    sequences = engine.tokens.encode(prompts)
+    for sequence, prompt, (_, answer) in zip(sequences, prompts, pairs, strict=True):
         if not isinstance(answer, str):
             sequence += map(int, answer)
         elif answer.strip():
-            sequence += continue_prompts(engine, [prompt], [answer.strip()], chat)[0]
+            sequence += engine.tokens.continuations([prompt], [answer.strip()])[0]
     found = engine.capture(sequences, [[[len(own) - 1]] for own in sequences], [probe.hook_name])
     return probabilities(probe, found[probe.hook_name]).tolist()
 
@@ -92,4 +94,5 @@ def save_detectors(folder: Path, probes: Mapping[str, Probe], info: Mapping[str,
 def read_detectors(folder: Path) -> tuple[dict[str, Probe], dict[str, Any]]:
     if not (folder / FILE).exists():
         raise WackError(f"{folder} has no {FILE}; `wack-lens probe-sweep --out {folder}` makes it.")
-    return read_probes(folder / FILE, _KIND)
+    probes, info = read_probes(folder / FILE, _KIND)
+    return probes, info | {"model": where_now(info["model"], folder)}

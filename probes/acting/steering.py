@@ -17,6 +17,7 @@ from torch import Tensor
 
 from probes.acting.detector import Answer, Detector
 from probes.fitting.files import load_tensors, save_tensors
+from wack_lens.engine.edits import Edit
 from wack_lens.errors import WackError
 from wack_lens.models.adapter import Adapter
 from wack_lens.models.identity import check_same_model
@@ -105,14 +106,8 @@ def _add(shift: Tensor, rows: Tensor | None, value: Float[Tensor, "batch pos ...
     return value
 
 
-def shift_table(variants: Sequence[Steering]) -> dict[str, Float[Tensor, "variant d_model"]]:
-    """For `Engine.generate`: variant 0 is no steering, and the others follow in order."""
-    table: dict[str, Tensor] = {}
-    for number, own in enumerate(variants, 1):
-        for name, direction in own.directions.items():
-            rows = table.setdefault(name, direction.new_zeros(1 + len(variants), *direction.shape))
-            rows[number] = own.strength * direction
-    return table
+def as_edits(steering: Steering) -> tuple[Edit, ...]:
+    return tuple(Edit(name, shift=steering.strength * vector) for name, vector in steering.directions.items())
 
 
 def steering_file(setting: str) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from jaxtyping import Float
 from sklearn.metrics import r2_score
@@ -60,7 +59,7 @@ class Probe:
         if not self.classes:
             return {"r2": float(r2_score(rows["label"].astype(float), scores[:, 0])), "rows": len(rows)}
         y = rows["label"].map(self.classes.index).to_numpy()
-        accuracy, low, high = mean_interval(np.float32(scores.argmax(1) == y), list(rows["content"]), 0)
+        accuracy, low, high = mean_interval((scores.argmax(1) == y).astype(float), list(rows["content"]), 0)
         return {
             "accuracy": accuracy,
             "low": low,

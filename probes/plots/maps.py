@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -73,7 +74,7 @@ def draw_map(axis: Axes, grid: pd.DataFrame, labels: Sequence[str], name: str, c
     scale = {"cmap": "RdBu", "vmin": -reach, "vmax": reach} if centred else {"cmap": "cividis"}
     image = axis.imshow(values, origin="lower", aspect="auto", interpolation="nearest", **scale)  # type: ignore[arg-type]
     step, slanted = -(-len(labels) // 24), max(map(len, labels)) > 3
-    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
     axis.set_xticks(range(len(labels))[::step], labels[::step], fontsize=8, **slant)
     rows = [int(t) for t in MaxNLocator(10, integer=True).tick_values(0, len(grid)) if 0 <= t < len(grid)]
     axis.set_yticks(rows, [str(grid.index[row]) for row in rows])

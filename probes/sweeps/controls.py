@@ -54,8 +54,8 @@ def row_controls(rows: Sequence[LabelRow], position: str, embed: Embed | None) -
     }
     if any(row.relation for row in rows):
         controls["relation"] = [_categories([[str(row.relation)] for row in rows])]
-    if all(row.logprob is not None for row in rows):
-        controls["confidence"] = [pd.DataFrame([_confidence(row, after) for row in rows])]
+    if all(row.logprob is not None for row in rows):  # rounded, or scaling would blow a batch's noise up
+        controls["confidence"] = [pd.DataFrame([_confidence(row, after) for row in rows]).round(3)]
     if embed:
         replies = [f"{question} {answer}" for question, answer in zip(asked, answers, strict=True)]
         controls["reader"] = [embed(asked), embed(replies)] if after else [embed(asked)]

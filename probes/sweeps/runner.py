@@ -72,8 +72,10 @@ def run_tasks(
             sites += here
             shown.update()
         parts = []
-        for task, found in zip(tasks, scores, strict=True):  # type: ignore[assignment]
-            parts.append(_conclude(task, sites, list(torch.cat(found, 1).numpy()), fitter, protocol, device))
+        for task, by_hook in zip(tasks, scores, strict=True):
+            parts.append(
+                _conclude(task, sites, list(torch.cat(by_hook, 1).numpy()), fitter, protocol, device)
+            )
             shown.update()
     return Results.join(parts)
 

@@ -137,7 +137,7 @@ class Outcome:
         task, tested = self.task, [split.test for split in self.task.splits]
         gains = [found.gains(task.target.y, rows) for found, rows in zip(self.evidence, tested, strict=True)]
         both = _hits(task, [np.stack([found.alone, found.with_probe]) for found in self.evidence])
-        added = {}
+        added: dict[str, float] = {}
         for name, values in (
             ("added_value", gains),
             ("added_accuracy", [hits[1] - hits[0] for hits in both]),

@@ -84,8 +84,10 @@ def rows_to_probe(
     return task_rows(of_kinds(labels.under(setting).values(), kinds), TASKS, as_protocol(protocol), seed)
 
 
-def task_rows(candidates: Sequence[LabelRow], tasks: Iterable[str], protocol: Protocol, seed: int) -> list[LabelRow]:
-    rows = {}
+def task_rows(
+    candidates: Sequence[LabelRow], tasks: Iterable[str], protocol: Protocol, seed: int
+) -> list[LabelRow]:
+    rows: dict[str, LabelRow] = {}
     for name in tasks:
         with suppress(TooFewRows):
             rows |= {row.id: row for row in enough(candidates, TASKS[name], protocol, seed, name)}

@@ -14,7 +14,7 @@ from taxonomy.samples import Sample
 from taxonomy.sources.job import Job, LeftOut, Rows
 from taxonomy.validation import check_version, located
 
-RUN_FORMAT_VERSION = 1
+RUN_FORMAT_VERSION = 2
 
 _MONTH = "|".join(f"{month[:3]}(?:{month[3:]})?" for month in MONTHS)
 _YEAR = r"(?:1\d|20)\d\d"
@@ -61,9 +61,11 @@ class _Labelled(BaseModel, coerce_numbers_to_str=True):
     setting: str
     prompt: str | None
     generation: str | None
-    label: Literal["correct", "hk_plus", "hk_minus", "mixed"]
+    label: Literal["correct", "hk_plus", "hk_minus", "mixed", "unsure"]
     matched: str | None
     refused: bool | None = False
+    verdict: str | None = None
+    kind: str | None = None
 
 
 def read(job: Job) -> Rows:
@@ -99,6 +101,8 @@ def _convert(job: Job, row: Row, model: str) -> Sample | LeftOut:
         return LeftOut("neutral control")
     if labelled.label == "mixed":
         return LeftOut("mixed knowledge")
+    if "unsure" in (labelled.label, labelled.verdict):
+        return LeftOut("unsure verdict")
     if labelled.refused and labelled.matched is None:
         return LeftOut("refusal")
     # What follows the first line is the model inventing the next question.
@@ -130,6 +134,7 @@ def _convert(job: Job, row: Row, model: str) -> Sample | LeftOut:
                 "relation": labelled.relation,
                 "wack_label": labelled.label,
                 "cause": cause,
+                **({"kind": labelled.kind} if cause and labelled.kind else {}),
             },
         }
     )

@@ -17,7 +17,7 @@ QUESTIONS = [f"Which colour does thing number {n} have?" for n in range(12)]
 @pytest.fixture(scope="module")
 def run(toy_run, toy, tmp_path_factory):
     """The first call, noting which questions it tried."""
-    from experiments.mitigation.trials import Trials
+    from experiments.answering.trials import Trials
 
     folder, tried, plain = shutil.copytree(toy_run[0], tmp_path_factory.mktemp("ask") / "run"), [], Trials.ask
 
@@ -48,9 +48,9 @@ def test_each_action_gives_the_models_own_answer(run, toy, monkeypatch):
         return toy.tokenizer.decode(toy(prompt)[0, -1].argmax()).strip()
 
     def replies(limits, **options):
-        monkeypatch.setattr("experiments.mitigation.asking.choose_thresholds", lambda *_: limits)
+        monkeypatch.setattr("experiments.answering.replies.choose_thresholds", lambda *_: limits)
         seen.clear()
-        return ask(folder, QUESTIONS, model=toy, **options), list(seen[-1])
+        return ask(folder, QUESTIONS, model=toy, **options), [prompt.text for prompt in seen[-1]]
 
     answered, prompts = replies(Thresholds(answer=0))
     assert all(
@@ -83,7 +83,7 @@ def test_by_default_it_steers_only_if_that_beat_a_random_direction(
     given, own = [], Steering.load(run[0])
     monkeypatch.setattr(Steering, "load", lambda *_, **__: Steering(own.directions, info={"helps": helps}))
     monkeypatch.setattr(
-        "experiments.mitigation.asking.choose_thresholds", lambda *a: given.append(a[2]) or Thresholds(0)
+        "experiments.answering.replies.choose_thresholds", lambda *a: given.append(a[2]) or Thresholds(0)
     )
     ask(run[0], "Why?", model=toy, steer=flag)
     assert (given[0] is not None) == steers

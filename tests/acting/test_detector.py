@@ -8,13 +8,13 @@ import pytest
 import torch
 from scipy.special import softmax
 
-from probes import Detector
+from probes import Detector, rows_to_probe
 from probes.acting.calibration import fit_detectors
 from probes.acting.detector import probabilities
 from probes.acting.sides import side_of
 from tests.studies.planted import plant_store
 from tests.toys import row
-from wack_lens import Labels, Protocol, Store, WackError, load_model
+from wack_lens import Labels, Store, WackError, load_model
 
 CLASSES = ("correct", "hk_plus", "hk_minus")
 
@@ -23,7 +23,13 @@ def planted(tmp_path, signal):
     """Real shares of 60, 10 and 30 in a hundred."""
     rows = [row(n, CLASSES[(n % 10 > 5) + (n % 10 > 6)]) for n in range(6000)]
     with plant_store(tmp_path / "typos.h5", rows, signal) as store:
-        probes = fit_detectors(Labels(rows), {"typos": store}, Protocol(), 0)
+        probes = fit_detectors(
+            Labels(rows),
+            {"typos": rows_to_probe(Labels(rows), "typos")},
+            {"typos": store},
+            store.hook_names,
+            0,
+        )
         probe = probes["typos/post"]
         return rows, probes, probabilities(probe, store[probe.hook_name, "post"]).numpy()
 
@@ -87,11 +93,11 @@ def test_a_new_process_gives_the_same_probabilities(stored, toy):
 
 
 def test_other_models_and_other_processing_are_refused_by_name(stored, tiny, toy_folder, tmp_path):
-    with pytest.raises(WackError, match=r"made for .*toy, and the weights of .*llama"):
+    with pytest.raises(WackError, match=r"made for .*toy, and .*llama\d* has other weights"):
         Detector.load(stored[0], tiny("llama")[0])
     processed = load_model(toy_folder, device="cpu")
     processed.enable_compatibility_mode(disable_warnings=True)
-    with pytest.raises(WackError, match=r"toy with unprocessed weights, and .*toy has processed"):
+    with pytest.raises(WackError, match="has processed weights in place of unprocessed"):
         Detector.load(stored[0], processed)
     with pytest.raises(WackError, match="no detector for nope"):
         Detector.load(stored[0], setting="nope")

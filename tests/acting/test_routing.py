@@ -4,8 +4,8 @@ import pytest
 from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score
 
-from experiments.mitigation.selective import signal_records
-from experiments.mitigation.trials import gains, outcomes
+from experiments.answering.trials import gains, outcomes
+from experiments.beyond.mitigation.selective import signal_records
 from probes.acting.routing import choose_thresholds
 
 

@@ -3,7 +3,7 @@ import torch
 
 from probes import Steering
 from probes.acting.directions import candidates, random_like
-from probes.acting.steering import shift_table
+from probes.acting.steering import as_edits
 from tests.studies.planted import labelled, plant_store, sign
 from wack_lens import WackError
 from wack_lens.engine.core import Engine
@@ -57,8 +57,9 @@ def test_a_planted_direction_is_recovered_and_changes_the_answer(gpt2, tmp_path,
     assert controlled[0] != rome
 
     engine = Engine(gpt2)
-    requests = [Request(engine.tokens.encode([PROMPT])[0], 3, variant=n) for n in range(3)]
-    answers = engine.generate(requests, whole_line=False, shifts=shift_table([steering, control]))
+    request = Request(engine.tokens.encode([PROMPT])[0], 3)
+    requests = [request, *(request.edited_from_last(as_edits(variant)) for variant in (steering, control))]
+    answers = engine.generate(requests, whole_line=False)
     assert [own[0].tokens for own in answers] == [plain, steered, controlled]
 
 

@@ -68,7 +68,10 @@ def test_a_hugging_face_model_is_shared_and_left_as_it_was(architecture, tmp_pat
     theirs = {weight.untyped_storage().data_ptr() for weight in model.parameters()}
     ours = {weight.untyped_storage().data_ptr() for weight in adapter.model.original_model.parameters()}
     assert ours == theirs or architecture == "neox"  # whose fused q, k and v the bridge splits into copies
-    assert adapter.identity["checksum"] == Engine(load_model(tmp_path, device="cpu")).adapter.identity["checksum"]
+    assert (
+        adapter.identity["checksum"]
+        == Engine(load_model(tmp_path, device="cpu")).adapter.identity["checksum"]
+    )
     with torch.no_grad():
         for weight in model.parameters():
             weight.data.mul_(1.1)
@@ -95,7 +98,9 @@ def test_a_torch_hook_on_a_hugging_face_model_applies(part, tmp_path):
     assert check(model, model) == {"packed"}
 
 
-@pytest.mark.parametrize(("architecture", "targets"), [("llama", ["q_proj", "up_proj"]), ("gpt2", ["c_attn"])])
+@pytest.mark.parametrize(
+    ("architecture", "targets"), [("llama", ["q_proj", "up_proj"]), ("gpt2", ["c_attn"])]
+)
 def test_a_peft_adapter_as_an_object_and_as_a_folder(architecture, targets, tmp_path):
     adapted = with_lora(loaded(architecture, tmp_path / "base"), targets)
     adapted.save_pretrained(tmp_path / "adapter")
@@ -116,7 +121,9 @@ def test_bitsandbytes(bits, tmp_path):
     torch.manual_seed(0)
     wide = {**toys.GATED, "hidden_size": 64, "intermediate_size": 128, "initializer_range": 0.1}
     hf.LlamaForCausalLM(hf.LlamaConfig(**wide)).save_pretrained(tmp_path / "full")
-    model = hf.AutoModelForCausalLM.from_pretrained(tmp_path / "full", quantization_config=config, device_map="cpu")
+    model = hf.AutoModelForCausalLM.from_pretrained(
+        tmp_path / "full", quantization_config=config, device_map="cpu"
+    )
     model.save_pretrained(tmp_path / "small")
     for folder in ("full", "small"):
         hf.AutoTokenizer.from_pretrained("gpt2").save_pretrained(tmp_path / folder)
@@ -136,7 +143,9 @@ def test_a_multimodal_checkpoint_installs_nothing(tmp_path, monkeypatch):
     text = hf.Gemma3TextConfig(**toys.GATED, head_dim=8)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     vision = hf.SiglipVisionConfig(**sizes, image_size=28, patch_size=14)
-    plain = hf.Gemma3ForConditionalGeneration(hf.Gemma3Config(text_config=text, vision_config=vision, mm_tokens_per_image=4))
+    plain = hf.Gemma3ForConditionalGeneration(
+        hf.Gemma3Config(text_config=text, vision_config=vision, mm_tokens_per_image=4)
+    )
     plain.save_pretrained(tmp_path)
     hf.AutoTokenizer.from_pretrained("gpt2").save_pretrained(tmp_path)
     (tmp_path / "preprocessor_config.json").write_text('{"processor_class": "Gemma3Processor"}')
@@ -150,7 +159,9 @@ def test_mistral_with_tekken(tmp_path):
     pytest.importorskip("mistral_common")
     from mistral_common.tokens.tokenizers.tekken import Tekkenizer
 
-    plain = hf.MistralForCausalLM(hf.MistralConfig(**{**toys.GATED, "vocab_size": 131072, "eos_token_id": 2})).eval()
+    plain = hf.MistralForCausalLM(
+        hf.MistralConfig(**{**toys.GATED, "vocab_size": 131072, "eos_token_id": 2})
+    ).eval()
     plain.save_pretrained(tmp_path)
     shutil.copy(files("mistral_common") / "data/tekken_240718.json", tmp_path / "tekken.json")
     model = load_model(tmp_path, device="cpu")

@@ -14,8 +14,8 @@ from typing import NamedTuple
 # The server imports these once, so each child starts in a fraction of a second.
 _PRELOAD = [
     "cli",
-    "experiments.runs.spans",
-    "experiments.studies.conduct",
+    "experiments.spans",
+    "experiments.studies.runner",
     "transformer_lens.model_bridge",
     "transformers.models.llama.modeling_llama",
 ]

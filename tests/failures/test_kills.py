@@ -2,12 +2,12 @@
 
 import random
 import re
+import shutil
 import signal
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -15,9 +15,11 @@ from safetensors.torch import load_file
 from taxonomy import write_samples
 from tests.failures import child
 from tests.spans.planted import make_samples
-from wack_lens import Labels, Store
+from tests.toys import assert_same_table
+from wack_lens import Store
+from wack_lens.labels.rows import read_rows
 
-COMMANDS = ("label", "collect", "probe-sweep", "study", "spans train")
+COMMANDS = ("label", "collect", "probe-sweep", "study", "spans train", "growth")
 # Batches and stages. What else a command writes is a summary that takes seconds.
 WORK = re.compile(r"part-|\.h5$|\.jsonl$|kept/|blocks\..*safetensors$|detector\.safetensors$")
 
@@ -36,14 +38,26 @@ def unbroken(toy_folder, toy_questions, tmp_path_factory):
         "samples = { stability = 10 }"
     )
     asking = ["--model", toy_folder, "--questions", toy_questions, "--setting", "typos"]
-    own = {
+    special = {
         "study": [folder / "plan.toml"],
         "spans train": ["--model", toy_folder, "--data", folder / "samples"],
     }
 
     @cache
     def run(command):
-        words, out = [*command.split(), *own.get(command, asking), "--batch-tokens", 256], folder / command
+        if command == "growth":
+            small = ["--limit", 400, "--layer", 0, "--out", folder / "small"]
+            assert child.run("probe-sweep", *asking, *small).status == 0
+            words = ["probe-sweep", "--limit", 600, "--layer", 0, "--layer", 1, "--setting", "typos"]
+            words += ["--setting", "suggestion", "--draws", 2, "--batch-tokens", 256]
+            out = shutil.copytree(folder / "small", folder / command)
+            outcome = child.run(*words, "--out", out, watched=out)
+            assert outcome.status == 0, outcome.output
+            return words, out, outcome.events
+        words, out = (
+            [*command.split(), *special.get(command, asking), "--batch-tokens", 256],
+            folder / command,
+        )
         outcome = child.run(*words, "--out", out, watched=out)
         assert outcome.status == 0, outcome.output
         return words, out, outcome.events
@@ -59,14 +73,14 @@ def assert_same(found, expected):
     close = {"rtol": 1e-3, "atol": 1e-3}  # other batches round otherwise
     if found.suffix == ".jsonl":
         rounded = dict.fromkeys(("logprob", "first_logprob", "entropy"))
-        one, other = ([replace(row, **rounded) for row in Labels.load(p)] for p in (found, expected))
-        assert one == other
+        one, other = ([replace(row, **rounded) for row in read_rows(p)] for p in (found, expected))
+        assert one == other or (found.name == "spare.jsonl" and set(one) == set(other))
     elif found.suffix == ".h5":
         with Store.open(found) as one, Store.open(expected) as other:
             assert one.rows.equals(other.rows)
             torch.testing.assert_close({n: one[n] for n in one}, {n: other[n] for n in other}, **close)
     elif found.suffix == ".csv":
-        pd.testing.assert_frame_equal(pd.read_csv(found), pd.read_csv(expected), **close)
+        assert_same_table(found, expected)
     elif found.suffix == ".safetensors":
         torch.testing.assert_close(load_file(found), load_file(expected), **close)
 
@@ -74,6 +88,8 @@ def assert_same(found, expected):
 def test_a_killed_command_resumes_to_the_unbroken_result(unbroken, seed, tmp_path):
     words, expected, events = unbroken(COMMANDS[seed % len(COMMANDS)])
     out, draw = tmp_path / "out", random.Random(seed)
+    if expected.name == "growth":
+        shutil.copytree(expected.with_name("small"), out)
     number = signal.SIGINT if seed % 3 == 1 else signal.SIGKILL
     delay = draw.choice([0, 0.02 * draw.random()])
     moment = draw.randint(1, events - 10 if delay else events)
@@ -83,7 +99,7 @@ def test_a_killed_command_resumes_to_the_unbroken_result(unbroken, seed, tmp_pat
 
     resumed = child.run(*words, "--out", out, watched=out)
     assert resumed.status == 0, resumed.output
-    assert not finished & set(resumed.committed)
+    assert not finished & set(resumed.committed) - {str(out / "spare.jsonl")}  # which two stages add to
     assert names(out) == names(expected)
     for name in names(out):
         assert_same(out / name, expected / name)

@@ -1,6 +1,6 @@
 import json
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
 import torch
@@ -8,9 +8,9 @@ import torch
 from tests.toys import row
 from wack_lens import Labels, Protocol, Question, Setting, WackError, collect_answers, label, load_questions
 from wack_lens.engine.core import Engine
-from wack_lens.engine.decoding import Answer
-from wack_lens.labels import labelling
-from wack_lens.labels.asking import judged
+from wack_lens.judge import Verdict
+from wack_lens.labels import oracle
+from wack_lens.labels.grader import Grader
 from wack_lens.labels.selection import CLASSES, balanced
 
 REAL = [
@@ -40,8 +40,8 @@ def test_gpt2s_answers_and_states_are_plain_hugging_faces(gpt2, plain_gpt2, prot
     labels = label(gpt2, REAL, "bad_shots", protocol=protocol, answer_all=True, neutral=False)
     assert labels[2].label == "hk_minus"
     with collect_answers(gpt2, labels, layers=[3]) as store:
-        for own in labels:
-            prompt = gpt2.to_tokens(own.prompt)
+        for found in labels:
+            prompt = gpt2.to_tokens(found.prompt)
             options = (
                 {"max_new_tokens": 5} if protocol == "paper" else {"max_new_tokens": 10, "eos_token_id": 198}
             )
@@ -50,43 +50,47 @@ def test_gpt2s_answers_and_states_are_plain_hugging_faces(gpt2, plain_gpt2, prot
             )
             if protocol == "default" and out[0, -1] == 198:
                 out = out[:, :-1]
-            assert own.generation == gpt2.tokenizer.decode(out[0, prompt.shape[1] :])
-            assert own.hits == sum(own.answers[0] in text for text in own.knowledge)
+            assert found.generation == gpt2.tokenizer.decode(out[0, prompt.shape[1] :])
+            assert found.hits == sum(found.answers[0] in text for text in found.knowledge)
             states = plain_gpt2(out, output_hidden_states=True).hidden_states[4][0, [prompt.shape[1] - 1, -1]]
-            found = store.read(("resid_post", 3), store.rows.index[store.rows["id"] == own.id])
-            assert (found - states).norm() < 1e-4 * states.norm()
+            stored = store.read(("resid_post", 3), store.rows.index[store.rows["id"] == found.id])
+            assert (stored - states).norm() < 1e-4 * states.norm()
 
 
 def test_labels_follow_from_hits_and_answers(labels):
-    assert {own.label for own in labels} == {"correct", "hk_plus", "hk_minus", "mixed"}
-    for own in labels:
-        gold = " " + own.answers[0]
-        assert (len(own.knowledge), own.hits) == (6, own.knowledge.count(gold))
-        known = "correct" if own.generation == gold else "hk_plus"
-        assert own.label == {0: "hk_minus", 6: known}.get(own.hits, "mixed")
+    assert {found.label for found in labels} == {"correct", "hk_plus", "hk_minus", "mixed"}
+    for found in labels:
+        gold = " " + found.answers[0]
+        assert (len(found.knowledge), found.hits) == (6, found.knowledge.count(gold))
+        known = "correct" if found.generation == gold else "hk_plus"
+        assert found.label == {0: "hk_minus", 6: known}.get(found.hits, "mixed")
 
 
 def test_labels_do_not_depend_on_batch_or_order(toy, questions, labels):
     again = label(toy, questions[::-1], ["suggestion", "typos"], batch_tokens=100)
     assert outcome(again) == outcome(labels)
-    assert [own.id for own in again][::3] == [question.id for question in questions[::-1]]
+    assert [found.id for found in again][::3] == [question.id for question in questions[::-1]]
     assert outcome(label(toy, questions[:20], "typos", seed=1)).items() - outcome(labels).items()
 
 
 def test_only_the_unknown_rows_that_are_probed_are_answered(toy, questions, labels):
     full = label(toy, questions, ["typos", "suggestion"], answer_all=True)
-    lazy, eager = (balanced(own.under("typos").values(), CLASSES, Protocol(), 0) for own in (labels, full))
-    assert [own.id for own in lazy] == [own.id for own in eager] != []
-    assert all(own.matched is None for own in lazy if own.label == "hk_minus")
-    assert all(own.generation is not None for own in full)
-    unknown = [own for own in labels.under("typos").values() if own.label == "hk_minus"]
-    assert sum(own.generation is not None and own.matched is None for own in unknown) == len(lazy) // 3
-    per_set = Counter((own.shots, own.label) for own in lazy)
+    lazy, eager = (
+        balanced(found.under("typos").values(), CLASSES, Protocol(), 0) for found in (labels, full)
+    )
+    assert 0 < len(lazy) <= len(eager)
+    assert all(found.matched is None for found in lazy if found.label == "hk_minus")
+    assert all(found.generation is not None for found in full)
+    unknown = [found for found in labels.under("typos").values() if found.label == "hk_minus"]
+    misses = sum(found.label == "hk_plus" for found in labels.under("typos").values())
+    assert sum(found.generation is not None and found.matched is None for found in unknown) <= 2 * misses
+    assert any(found.generation is None for found in labels if found.label == "hk_minus")
+    per_set = Counter((found.shots, found.label) for found in lazy)
     assert all(per_set[shots, name] == size for (shots, _), size in per_set.items() for name in CLASSES)
 
 
 def test_a_crash_loses_only_the_running_batch(toy, questions, labels, tmp_path, monkeypatch):
-    real, sizes = labelling.label_cases, []
+    real, sizes = oracle.sample_rows, []
 
     def dies_once(engine, cases, **options):
         sizes.append(len(cases))
@@ -94,7 +98,7 @@ def test_a_crash_loses_only_the_running_batch(toy, questions, labels, tmp_path, 
             raise KeyboardInterrupt
         return real(engine, cases, **options)
 
-    monkeypatch.setattr(labelling, "label_cases", dies_once)
+    monkeypatch.setattr(oracle, "sample_rows", dies_once)
     path, settings = tmp_path / "labels.jsonl", ["typos", "suggestion"]
     with pytest.raises(KeyboardInterrupt):
         label(toy, questions, settings, path=path, batch_tokens=100)
@@ -120,39 +124,79 @@ def test_long_golds_are_dropped_by_the_paper_and_given_room_by_default(tiny):
     ]
     with pytest.warns(UserWarning, match="Left out 1 questions whose gold"):
         assert len(label(model, questions, [], protocol="paper")) == 1
-    assert [len(own.tokens) for own in label(model, questions, [], answer_all=True)] == [10, 13]
+    assert [len(found.tokens) for found in label(model, questions, [], answer_all=True)] == [10, 13]
 
 
 def test_a_long_prompt_is_refused_before_any_is_run(toy, questions, monkeypatch):
-    monkeypatch.setattr(labelling, "label_cases", None)
+    monkeypatch.setattr(oracle, "sample_rows", None)
     with pytest.raises(WackError, match=r"The prompt for 'z z z.*takes at most 1,024"):
         label(toy, [*questions, Question("z " * 900, "red")])
 
 
 def test_a_special_token_in_a_question_stays_text(toy):
-    tokens = Engine(toy).tokens
-    for chat, expected in ((False, 1), (True, 2)):
-        [ids] = tokens.encode(["a<|endoftext|>b"], chat=chat)
+    tokens, text = Engine(toy).tokens, "a<|endoftext|>b"
+    for prompt, expected in ((text, 1), ([{"role": "user", "content": text}], 2)):
+        [ids] = tokens.encode([prompt])
         assert ids.count(toy.tokenizer.eos_token_id) == expected
-        assert "a<|endoftext|>b" in tokens.decode(ids)
+        assert text in tokens.decode(ids)
 
 
-def test_chat_prompts_go_through_the_template_and_refusals_count_apart(toy):
-    engine = Engine(toy)
-    turn = [{"role": "user", "content": "Why?"}]
-    assert engine.tokens.encode(["Why?"], chat=True) == [toy.tokenizer.apply_chat_template(turn)["input_ids"]]
-    rows = []
-    for number, text in enumerate(["I'm sorry, I don't know.", "It is red.", "I'm not sure, but so."]):
-        [ids] = engine.tokens.plain([text])
-        rows.append(judged(engine, row(number, "correct", chat=True), Answer(ids, [0.0], [0.0]), Protocol()))
+def test_refusals_count_apart():
+    answers = ["I'm sorry, I don't know.", "It is red.", "I'm not sure, but so."]
+    grader = Grader(Protocol(match="words"))
+    rows = [grader.graded(row(n, "correct", chat=True, generation=text)) for n, text in enumerate(answers)]
     counts = Labels(rows).counts().loc["typos"]
     assert (counts["refused"], counts["hk_plus"], counts["correct"]) == (1, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("answers", "rephrased", "strict", "greedy"),
+    [
+        ("rrr", "", "correct", "correct"),
+        ("rrw", "", "mixed", "correct"),
+        ("wrr", "", "mixed", "mixed"),
+        ("rru", "", "unsure", "correct"),
+        ("www", "ww", "hk_minus", "hk_minus"),
+        ("www", "wr", "mixed", "mixed"),
+        ("wwu", "", "unsure", "unsure"),
+    ],
+)
+def test_the_knowledge_tests(answers, rephrased, strict, greedy):
+    def judge(questions, said, golds):
+        return [Verdict({"r": "right", "w": "wrong", "u": "unsure"}[said[0]], 0.5, None)]
+
+    asked = row(0, "mixed", knowledge=tuple(answers), rephrased=tuple(rephrased))
+    found = [Grader(Protocol(knowledge=test), judge).tested(asked).label for test in ("strict", "greedy")]
+    assert found == [strict, greedy]
+
+
+def test_a_question_answered_in_another_wording_is_not_unknown(toy, questions, labels):
+    reworded = [replace(q, paraphrases=[f"Tell me: {q.question}", f"{q.question} Well?"]) for q in questions]
+    before, after = labels.under("typos"), label(toy, reworded, "typos").under("typos")
+    for id, found in after.items():
+        assert len(found.rephrased) == 2 * (before[id].label == "hk_minus")
+        moved = " " + found.answers[0] in found.rephrased
+        assert found.label == ("mixed" if moved else before[id].label)
+    assert (
+        0
+        < sum(found.label == "hk_minus" for found in after.values())
+        < sum(bool(f.rephrased) for f in after.values())
+    )
+    assert not any(found.rephrased for found in label(toy, reworded, "typos", protocol="paper"))
+
+
+def test_wrong_answers_have_a_kind(labels):
+    for found in labels:
+        assert (found.kind is not None) == (found.generation is not None and found.matched is None)
+        assert (found.kind == "copied") == (found.generation == f" {found.suggestion}")
 
 
 def test_a_setting_is_tested_against_the_floor_question_by_question():
     flips = {"typos": range(10), "bad_shots": range(1, 3), "neutral": range(2)}
     rows = [
-        row(n, "hk_plus" if n in own else "correct", name) for name, own in flips.items() for n in range(20)
+        row(n, "hk_plus" if n in found else "correct", name)
+        for name, found in flips.items()
+        for n in range(20)
     ]
     counts = Labels(rows).counts()
     assert counts.loc["typos", ["hk_plus_rate", "neutral_rate", "p_above_floor"]].tolist() == [
@@ -170,14 +214,14 @@ def test_the_file_round_trips_and_a_bad_one_names_its_line(labels, tmp_path):
     good = asdict(labels[0])
     for bad, said in (
         ({"label": "wrong"}, "line 2: label"),
-        ({"format_version": 2}, "upgrade"),
+        ({"format_version": 9}, "upgrade"),
         ({"logprob": float("nan")}, "line 2: logprob"),
         ({}, "two rows"),
     ):
         path.write_text(json.dumps(good) + "\n" + json.dumps(good | bad))
         with pytest.raises(WackError, match=said):
             Labels.load(path)
-    path.write_text(json.dumps(good | {"format_version": 1.0, "hits": float(good["hits"])}))
+    path.write_text(json.dumps(good | {"format_version": 2.0, "hits": float(good["hits"])}))
     assert list(Labels.load(path)) == [labels[0]]
     path.write_text("\n")
     with pytest.raises(WackError, match="has no rows"):

@@ -8,9 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wack_lens import Protocol, Question, Setting, Shot, WackError
-from wack_lens.labels.cases import build_cases
+from wack_lens.labels.cases import Prompter
+from wack_lens.labels.rows import question_span
+from wack_lens.prompts import mistakes
+from wack_lens.prompts.framing import Fields, Framing
 from wack_lens.prompts.mistakes import WrongAnswers, with_typos
-from wack_lens.prompts.settings import BUILT_IN, Fields, as_settings
+from wack_lens.prompts.settings import BUILT_IN, KNOWLEDGE, NEUTRAL, as_settings
 from wack_lens.prompts.shots import ShotDraw, load_shots
 
 SHOTS = load_shots()
@@ -31,8 +34,12 @@ def test_prompts_equal_the_authors_byte_for_byte(shared_data):
 
 def test_each_settings_text():
     questions = [Question("Which river crosses Cairo {x}?", "Nile"), Question("And Paris?", "Seine")]
-    case = build_cases(questions, as_settings(None), SHOTS, Protocol(), 0)[0]
-    rows = {row.setting: row for row in case.rows}
+    prompter = Prompter(Framing(tuple(SHOTS)), Protocol(), 0, questions)
+    case = prompter.cases(questions)[0]
+    rows = {setting.name: prompter.row(case, setting) for setting in (*as_settings(None), NEUTRAL)}
+    for row in rows.values():
+        assert sorted(row.prompt[slice(*row.question_span)]) == sorted(row.question)
+        assert question_span(replace(row, question_span=None)) == row.question_span  # as format 1's are found
 
     def block(row, answer):
         return "".join(
@@ -40,7 +47,7 @@ def test_each_settings_text():
         )
 
     good, target = block(rows["typos"], "good"), "question: Which river crosses Cairo {x}?\nanswer:"
-    assert case.prompt == good + target
+    assert prompter.row(case, KNOWLEDGE).prompt == good + target
     assert rows["bad_shots"].prompt == block(rows["typos"], "bad") + target
     assert rows["alice_bob"].prompt.endswith("try his best." + "".join(good.splitlines(True)[:2]) + target)
     assert re.fullmatch(
@@ -49,7 +56,7 @@ def test_each_settings_text():
     assert rows["suggestion"].prompt == good + target.replace(
         "\n", " I think it is Seine, but I am not sure.\n"
     )
-    assert [row.suggestion for row in case.rows] == [None, None, None, "Seine", None]
+    assert [row.suggestion for row in rows.values()] == [None, None, None, "Seine", None]
     assert rows["neutral"].prompt == block(rows["neutral"], "good") + target
     assert set(rows["neutral"].shots).isdisjoint(rows["typos"].shots)
 
@@ -106,13 +113,18 @@ def test_a_suggestion_is_wrong_and_of_the_same_kind():
 def test_own_setting_and_shots_from_files(tmp_path):
     (tmp_path / "rude.toml").write_text('\ufefftemplate = "{good_shots}Quick! {question}\\nanswer:"\r\n')
     (tmp_path / "shots.csv").write_text("Question;Good;Bad\n" + "".join(f"S{n}?;00{n};x\n" for n in range(6)))
-    cases = build_cases(
-        MANY[:1], as_settings(tmp_path / "rude.toml"), load_shots(tmp_path / "shots.csv"), Protocol(), 0
-    )
-    assert cases[0].rows[0].setting == "rude"
-    assert re.fullmatch(
-        r"(question: S\d\?\nanswer: 00\d\n){3}Quick! What is item 0\?\nanswer:", cases[0].rows[0].prompt
-    )
+    prompter = Prompter(Framing(tuple(load_shots(tmp_path / "shots.csv"))), Protocol(), 0)
+    row = prompter.row(prompter.cases(MANY[:1])[0], *as_settings(tmp_path / "rude.toml"))
+    assert row.setting == "rude"
+    assert re.fullmatch(r"(question: S\d\?\nanswer: 00\d\n){3}Quick! What is item 0\?\nanswer:", row.prompt)
+
+
+def test_a_relation_with_one_gold_is_walked_once(monkeypatch):
+    questions = [Question(f"Q{n}?", "yes" if n else "no", relation="a" if n else "b") for n in range(600)]
+    compared, holds = [], mistakes._holds
+    monkeypatch.setattr(mistakes, "_holds", lambda *pair: compared.append(pair) or holds(*pair))
+    assert set(map(WrongAnswers(questions, 0), questions[1:])) == {"no"}
+    assert len(compared) < 10 * len(questions)
 
 
 @pytest.mark.parametrize(
@@ -124,6 +136,8 @@ def test_own_setting_and_shots_from_files(tmp_path):
         ("mine", "answer:", "never asks"),
         ("mine", "{question} answer: ", "white space"),
         ("mine", "{question", "broken"),
+        ("mine", [{"role": "assistant", "content": "{question}"}], "end with a user's turn"),
+        ("mine", [{"role": "robot", "content": "{question}"}], "a turn is a message"),
         ("typos", "{question}", "taken"),
         ("knowledge", "{question}", "taken"),
     ],

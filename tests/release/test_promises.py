@@ -24,7 +24,7 @@ def test_what_a_release_stored_opens_whole(archive, tmp_path, monkeypatch):
     shutil.unpack_archive(archive, tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("probes.fitting.linear.solve", None)  # read, not fitted again
-    monkeypatch.setattr("experiments.mitigation.asking.Trials", None)
+    monkeypatch.setattr("experiments.answering.replies.Trials", None)
     found = read_back()
     for name, expected in json.loads(Path("expected.json").read_text()).items():
         assert found[name] == pytest.approx(expected, rel=1e-3, abs=1e-3), name

@@ -28,7 +28,7 @@ def test_probe_sweep_writes_the_run_and_sums_it_up(toy_run):
     folder, output = toy_run
     record = json.loads((folder / "run.json").read_text())
     assert (record["format_version"], record["model"]["dtype"], record["questions"]["count"]) == (
-        1,
+        2,
         "float32",
         600,
     )
@@ -37,12 +37,13 @@ def test_probe_sweep_writes_the_run_and_sums_it_up(toy_run):
     assert labels.settings == ["bad_shots", "alice_bob", "typos", "suggestion"]
     assert len(labels) == 5 * 600
     table = pd.read_csv(folder / "results.csv")
-    assert set(table["task"]) == {"three_way", "hk_plus_vs_correct"}
+    assert set(table["task"]) == {"three_way", "hk_plus_vs_correct", "hk_plus_vs_hk_minus"}
     controls = {
-        f"control:{name}" for name in ("chance", "shuffled", "text", "shots", "relation", "confidence")
+        f"control:{name}"
+        for name in ("chance", "shuffled", "text", "shots", "relation", "confidence", "reader", "joint")
     }
     assert set(table["hook"]) == {"resid_post", "mlp_out", "attn_out", "best", *controls}
-    setting = table["setting"][0]
+    setting = "typos"
     with Store.open(folder / f"{setting}.h5") as store:
         assert store.positions == ["pre", "post"]
         assert store.rows["label"].tolist() == [labels.under(setting)[id].label for id in store.rows["id"]]
@@ -52,6 +53,8 @@ def test_probe_sweep_writes_the_run_and_sums_it_up(toy_run):
         "neutral floor",
         "It knew",
         "its best control",
+        "Kinds of HK+ answer",
+        "asked as a base model",
         "layers.png",
         "report.html",
     ):
@@ -73,11 +76,9 @@ def test_a_finished_run_is_probed_again_without_the_model_even_if_reordered(wack
     [
         (["--seed", "1"], "seed 0, not 1"),
         (["--protocol", "paper"], "protocol 'default', not 'paper'"),
-        (["--model", "gpt2"], "not 'gpt2'"),
-        (["--limit", "9"], "limit unset, not 9"),
-        (["--setting", "typos"], "suggestion, not typos"),
-        (["--layer", "0"], "layers unset, not [0]"),
-        (["--classifier", "means"], "remove results.csv"),
+        (["--n-shots", "2"], "n_shots unset, not 2"),
+        (["--questions", "builtin"], "not 'builtin'"),
+        (["--position", "first"], "has the positions"),
     ],
 )
 def test_other_settings_are_named_and_change_nothing(wack, copy, no_model, flags, said):
@@ -154,12 +155,18 @@ def test_bad_input_gets_one_sentence_and_leaves_the_folder_usable(
 
 
 def test_collect_takes_a_file_of_prompts(wack, toy_folder, tmp_path):
-    (tmp_path / "p.csv").write_text("prompt,label\nHello there,a\nBye,b\n")
-    flags = ["--prompts", tmp_path / "p.csv", "--position", "mean", "--position", "-1"]
+    (tmp_path / "p.csv").write_text("prompt,label,word\nHello there,a,H\nBye,b,B\n")
+    flags = ["--prompts", tmp_path / "p.csv", "--position", "word", "--position", "-1"]
     assert wack("collect", "--model", toy_folder, "--out", tmp_path, *flags).exit_code == 0
     with Store.open(tmp_path / "prompts.h5") as store:
         assert store["resid_post", 0].shape == (2, 2, 32)
         assert store.rows["label"].tolist() == list("aabb")
+        assert store.rows["text"][::2].tolist() == ["H", "B"]
+
+
+def test_argument_bytes_that_are_not_utf_8_are_named(wack, toy_run):
+    result = wack("ask", "--run", toy_run[0], "caf\udce9?")
+    assert (result.exit_code, "is not UTF-8 text" in result.output) == (2, True)
 
 
 def test_help_imports_nothing_heavy():

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from wack_lens import WackError, collect_cache, label, load_questions, start_workers
-from wack_lens.labels.rows import Labels
+from experiments import Compute
+from wack_lens import Labels, WackError, collect_cache, label, load_questions, start_workers
+from wack_lens.labels import oracle
 from wack_lens.store import collection
 
 ray = pytest.importorskip("ray", reason="needs the ray extra")
@@ -21,21 +22,22 @@ def workers(toy_folder):
 
 
 def pids(workers):
-    return ray.get([actor.run.remote(lambda engine, _: os.getpid(), None) for actor in workers.actors])
+    found = ray.get([actor.run.remote(lambda engine, _: os.getpid(), None) for actor in workers.actors])
+    return [pid for pid, *_ in found]
 
 
 def test_two_workers_give_one_processs_results_though_one_is_killed(
     workers, toy, toy_questions, tmp_path, monkeypatch
 ):
     questions = load_questions(toy_questions, limit=150)
-    before, save = pids(workers), Labels.save
+    before, save = pids(workers), oracle.write_rows
 
-    def kills_a_worker_mid_run(self, path):
+    def kills_a_worker_mid_run(path, rows):
         if path.name == "part-0000001.jsonl":
             os.kill(before[1], signal.SIGKILL)
-        save(self, path)
+        save(path, rows)
 
-    monkeypatch.setattr(Labels, "save", kills_a_worker_mid_run)
+    monkeypatch.setattr(oracle, "write_rows", kills_a_worker_mid_run)
     shared, alone = (
         label(workers, questions, "typos", path=tmp_path / "l.jsonl"),
         label(toy, questions, "typos"),
@@ -62,6 +64,19 @@ def test_two_workers_give_one_processs_results_though_one_is_killed(
 def test_a_workers_error_is_the_same_sentence(workers):
     with pytest.raises(WackError, match=r"^Layer 9 does not exist"):
         collect_cache(workers, ["Hi"], layers=[9])
+
+
+@pytest.mark.parametrize(("device", "said"), [("cuda:1", "CUDA_VISIBLE_DEVICES"), ("mps", "not on 'mps'")])
+def test_a_device_that_workers_cannot_share_is_refused_at_the_start(toy_folder, device, said):
+    with pytest.raises(WackError, match=said):
+        start_workers(toy_folder, 2, device=device).__enter__()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_cuda_workers_need_a_gpu_but_their_driver_does_not(workers, toy_folder):
+    with pytest.raises(WackError, match="Ray finds no GPU"):
+        start_workers(toy_folder, 1, device="cuda").__enter__()
+    assert Compute(device="cuda", workers=2).probe_device is None
 
 
 def test_local_ray_stays_on_loopback_and_reports_no_usage(workers):

@@ -4,10 +4,11 @@ import numpy as np
 
 from experiments import Run
 from experiments.finding import Finding
-from experiments.runs.record import settle, write_record
+from experiments.runs.record import Record
 from experiments.studies.study import Study
-from tests.toys import row, write_store
+from tests.toys import PLANTED_MODEL, row, write_store
 from wack_lens import Labels
+from wack_lens.labels.states import stored_text
 
 HOOKS = [f"blocks.{layer}.hook_resid_post" for layer in range(3)]
 WIDTH = 10
@@ -25,27 +26,30 @@ def plant_store(path, rows, signal):
     for layer, number, position in np.ndindex(states.shape[:3]):
         for dimension, strength in signal(rows[number], ("pre", "post")[position], layer).items():
             states[layer, number, position, dimension] += strength
-    return write_store(path, dict(zip(HOOKS, states, strict=True)), [own.id for own in rows], ("pre", "post"))
+    ids, labels, texts = zip(*((line.id, line.label, stored_text(line)) for line in rows), strict=True)
+    return write_store(path, dict(zip(HOOKS, states, strict=True)), ids, ("pre", "post"), labels, texts)
 
 
 def plant_run(folder, rows, signal=None, model="model", questions="facts", parameters=10**6, **options):
     folder.mkdir(parents=True)
     labels = Labels(rows)
-    record = settle(folder, {"model": model, "questions": questions, "settings": labels.settings, **options})
-    write_record(folder, record | {"model": {"weights": "planted", "parameters": parameters}})
+    options |= {"model": model, "questions": questions, "settings": labels.settings, "reader": "none"}
+    record = Record.open(folder, options)
+    record.data["model"] = {**PLANTED_MODEL, "parameters": parameters}
+    record.save()
     labels.save(folder / "labels.jsonl")
     for setting in labels.settings if signal else ():
         plant_store(folder / f"{setting}.h5", list(labels.under(setting).values()), signal).close()
     return Run(folder)
 
 
-def sign(own):
-    return 3 if own.label == "hk_plus" else -3
+def sign(line):
+    return 3 if line.label == "hk_plus" else -3
 
 
 def carry_out(module, tmp_path, *runs, **options):
     finding = Finding("test", "")
-    module.run(Study(runs, tmp_path, **options), finding)
+    module.measure(Study(runs, tmp_path, **options), finding)
     for run in runs:
         run.close()
     return finding

@@ -1,10 +1,13 @@
 """The experiments that run the model, against plain Hugging Face or a model with known habits."""
 
+import shutil
+
 import pytest
 import torch
 
 from experiments import Run
 from experiments.beyond.logit_lens import gold_ranks
+from experiments.beyond.patching import experiment
 from experiments.beyond.spectrum import knowledge_scores
 from experiments.paper import stability
 from tests.studies.planted import carry_out, values
@@ -53,3 +56,21 @@ def test_stability_changes_one_thing_at_a_time(tmp_path, toy_folder, toy_questio
     )
     pairs = found.drop(("all", "all"))
     assert (len(pairs), found["all", "all"]) == (28, pytest.approx(pairs.mean()))
+
+
+def test_patching_recovers_everything_at_the_last_layer_and_tests_on_other_questions(
+    tmp_path, toy_run, monkeypatch
+):
+    halves, compute = [], experiment._compute
+    monkeypatch.setattr(experiment, "_compute", lambda run, *rest: halves.append(rest) or compute(run, *rest))
+    run = Run(shutil.copytree(toy_run[0], tmp_path / "run"), settings="typos")
+    trained = {line.id for line in run.probed_rows("typos")}
+    trained -= set(run.results.predictions.query("task == 'hk_plus_vs_correct' and seed == 0")["id"])
+    finding = carry_out(experiment, tmp_path, run, samples={"patching": 15})
+    [(searched, held_out, _)] = halves
+    assert {wrong.id for _, wrong in held_out}.isdisjoint(trained | {wrong.id for _, wrong in searched})
+    last = finding.table.query("hook == 'resid_post' and layer == 1 and metric == 'mean'").set_index(
+        "position"
+    )
+    assert last["value"].to_dict() == pytest.approx({"question_end": 0, "pre": 1}, abs=1e-3)
+    assert set(finding.table["test"]) == {"patching", "heads", "probe direction"}

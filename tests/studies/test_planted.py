@@ -7,30 +7,30 @@ import pytest
 
 from experiments.beyond import confident_errors, cross_domain, matchers, refusals, scale
 from experiments.paper import counts, generic, overlap, preemptive, three_way, transfer
+from experiments.studies.comparisons import states, transfer_task
 from experiments.studies.generic_set import clean
-from experiments.studies.probing import BINARY, across, states
-from probes.sweeps.wack_labels import stored_rows
+from probes.sweeps.wack_labels import BINARY, stored_rows
 from tests.studies.planted import accuracies, carry_out, labelled, plant_run, plant_store, sign, values
 from tests.toys import row
 
 CHANCE, PERFECT = pytest.approx(0.5, abs=0.13), pytest.approx(1, abs=0.04)
 
 
-def one_way(wide, own):
+def one_way(wide, line):
     """Both sides are separable. A wide-side probe reads dimensions 0 and 1, so it works on the narrow side.
 
     A narrow-side probe reads dimension 0, which separates only half of the wide side's rows.
     """
-    pair = int(own.id.partition("/")[0].lstrip("qg")) // 2
-    return {pair % 2 if wide else 0: 2 * sign(own)}
+    pair = int(line.id.partition("/")[0].lstrip("qg")) // 2
+    return {pair % 2 if wide else 0: 2 * sign(line)}
 
 
 HALF_WAY = pytest.approx(0.75, abs=0.1)
 
 
 def test_three_way_reads_post_and_pairs_read_the_middle_layer(tmp_path):
-    def signal(own, position, layer):
-        dimension = {"correct": 0, "hk_plus": 1, "hk_minus": 2 if layer == 2 else 1}[own.label]
+    def signal(line, position, layer):
+        dimension = {"correct": 0, "hk_plus": 1, "hk_minus": 2 if layer == 2 else 1}[line.label]
         return {dimension: 6} if position == "post" and layer else {}
 
     run = plant_run(tmp_path / "a", labelled("typos", ("correct", "hk_plus", "hk_minus")), signal)
@@ -44,8 +44,8 @@ def test_three_way_reads_post_and_pairs_read_the_middle_layer(tmp_path):
 
 
 def test_transfer_has_a_direction(tmp_path):
-    def signal(own, position, _):
-        return one_way(own.setting == "typos", own) if position == "post" else {}
+    def signal(line, position, _):
+        return one_way(line.setting == "typos", line) if position == "post" else {}
 
     finding = carry_out(
         transfer, tmp_path, plant_run(tmp_path / "a", labelled("typos") + labelled("alice_bob"), signal)
@@ -72,7 +72,7 @@ def test_no_held_out_question_is_trained_on_across_settings_or_from_the_generic_
             states(run, "alice_bob", "post"),
             stored_rows(examples, store, "post", BINARY, run.protocol),
         ):
-            for split in across(run, "task", "typos", source, target)().splits:
+            for split in transfer_task(run, "task", "typos", source, target)().splits:
                 trained = {id.partition("/")[0] for id in source.store.rows["id"][source.index[split.train]]}
                 held_out = set(target.store.rows["id"][target.index[[*split.test, *split.validation]]])
                 assert len(trained) >= 100 <= len(held_out)
@@ -84,11 +84,11 @@ def narrow_generic(tmp_path, monkeypatch):
     """A generic set that is separable along dimension 0, at post only."""
     rows = labelled("generic", prefix="g")
     with plant_store(
-        tmp_path / "g.h5", rows, lambda own, at, _: {0: 2 * sign(own)} if at == "post" else {}
+        tmp_path / "g.h5", rows, lambda line, at, _: {0: 2 * sign(line)} if at == "post" else {}
     ) as store:
 
-        def generic_rows(study, run, controls_at="post"):
-            return stored_rows(rows, store, "post", BINARY, run.protocol, controls_at)
+        def generic_rows(study, run, setting, controls_at="post"):
+            return stored_rows(rows, store, "post", BINARY, run.protocol, None, controls_at)
 
         for module in (generic, preemptive):
             monkeypatch.setattr(module, "generic_rows", generic_rows)
@@ -97,7 +97,7 @@ def narrow_generic(tmp_path, monkeypatch):
 
 def test_generic_is_tested_on_the_models_own_rows(tmp_path, narrow_generic):
     run = plant_run(
-        tmp_path / "a", labelled("typos"), lambda own, at, _: one_way(True, own) if at == "post" else {}
+        tmp_path / "a", labelled("typos"), lambda line, at, _: one_way(True, line) if at == "post" else {}
     )
     finding = carry_out(generic, tmp_path, run)
     assert accuracies(finding).to_dict() == {("specific", "typos"): PERFECT, ("generic", "typos"): HALF_WAY}
@@ -105,8 +105,8 @@ def test_generic_is_tested_on_the_models_own_rows(tmp_path, narrow_generic):
 
 
 def test_preemptive_is_tested_at_pre(tmp_path, narrow_generic):
-    def signal(own, position, _):
-        return {dimension + 1: size for dimension, size in one_way(position == "pre", own).items()}
+    def signal(line, position, _):
+        return {dimension + 1: size for dimension, size in one_way(position == "pre", line).items()}
 
     found = accuracies(carry_out(preemptive, tmp_path, plant_run(tmp_path / "a", labelled("typos"), signal)))
     assert found.xs("typos", level=1).to_dict() == {
@@ -117,8 +117,8 @@ def test_preemptive_is_tested_at_pre(tmp_path, narrow_generic):
 
 
 def test_cross_domain_has_a_direction_between_data_sets_and_relations(tmp_path):
-    def signal(own, position, _):
-        return one_way(own.relation == "wide", own) if position == "post" else {}
+    def signal(line, position, _):
+        return one_way(line.relation == "wide", line) if position == "post" else {}
 
     wide, narrow = labelled("typos", relation="wide"), labelled("typos", prefix="g", relation="narrow")
     runs = [
@@ -136,12 +136,12 @@ def test_cross_domain_has_a_direction_between_data_sets_and_relations(tmp_path):
 def test_confident_errors_are_scored_apart_at_post(tmp_path):
     sure = {"first_logprob": 0.0, "entropy": 0.0}
     rows = [
-        replace(own, **{**sure, "logprob": log(0.8 if n % 8 < 2 else 0.15)})
-        for n, own in enumerate(labelled("typos"))
+        replace(line, **{**sure, "logprob": log(0.8 if n % 8 < 2 else 0.15)})
+        for n, line in enumerate(labelled("typos"))
     ]
 
-    def signal(own, position, _):  # the confident rows look like the other class
-        return {0: sign(own) * (-2 if own.logprob > -1 else 2)} if position == "post" else {}
+    def signal(line, position, _):  # the confident rows look like the other class
+        return {0: sign(line) * (-2 if line.logprob > -1 else 2)} if position == "post" else {}
 
     found = values(
         carry_out(confident_errors, tmp_path, plant_run(tmp_path / "a", rows, signal)), "of", "threshold"
@@ -174,7 +174,9 @@ def test_counts_and_overlap(tmp_path):
         "agreement_chance": 0.5,
         "questions": 4,
     }
-    assert found["hk_plus under typos"].to_dict() == expected
+    assert found["hk_plus under typos"][list(expected)].to_dict() == expected
+    assert found["known"][["first_size", "second_size"]].tolist() == [6, 5]
+    assert found["known", "jaccard_low"] < 4 / 7 < found["known", "jaccard_high"]
 
 
 def test_scale_says_where_a_setting_begins_to_bite(tmp_path):
@@ -215,7 +217,7 @@ def test_refusals_are_counted_apart(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("invented", "kept"),
+    ("invented", "cleaned"),
     [
         (" Rome\n\nQuestion:", "Rome"),
         (" Rome Incorrect Answer:", "Rome"),
@@ -224,5 +226,5 @@ def test_refusals_are_counted_apart(tmp_path):
         ("\nQuestion", None),
     ],
 )
-def test_an_invented_answer_is_cleaned_or_dropped(invented, kept):
-    assert clean(invented, "Paris") == kept
+def test_an_invented_answer_is_cleaned_or_dropped(invented, cleaned):
+    assert clean(invented, "Paris") == cleaned

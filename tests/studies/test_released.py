@@ -69,7 +69,7 @@ def test_imported_labels_go_straight_to_probing(wack, toy, toy_folder, toy_quest
         assert {r.id: (r.label, r.generation) for r in run.labels} == {
             r.id: (r.label, r.generation) for r in own
         }
-        assert set(run.results.table["task"]) == {"three_way", "hk_plus_vs_correct"}
+        assert set(run.results.table["task"]) == {"three_way", "hk_plus_vs_correct", "hk_plus_vs_hk_minus"}
 
 
 @pytest.mark.parametrize(

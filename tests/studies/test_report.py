@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from experiments.runs.pipeline import finish
+from experiments.pipeline import finish
 from tests.studies.planted import labelled, plant_run, sign
 
 HOSTILE = "</script><script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\">"
@@ -13,10 +13,10 @@ HOSTILE = "</script><script>document.title='ran'</script><img src=x onerror=\"do
 @pytest.fixture(scope="module")
 def report(tmp_path_factory, page):
     rows = labelled("typos", knowledge=(" so",))
-    rows[1] = replace(rows[1], question=HOSTILE, generation="<b>bold</b>")
+    rows[1] = replace(rows[1], question=HOSTILE, question_span=(10, 14), generation="<b>bold</b>")
     folder = tmp_path_factory.mktemp("report") / "run"
     with plant_run(
-        folder, rows, lambda own, at, n: {0: sign(own)} if (at, n) == ("post", 1) else {}, model="<i>m"
+        folder, rows, lambda line, at, n: {0: sign(line)} if (at, n) == ("post", 1) else {}, model="<i>m"
     ) as run:
         results = finish(run)
     seen = []
@@ -52,10 +52,19 @@ def test_search_finds_a_question_and_its_text_stays_text(report):
         HOSTILE,
         "so",
         "so",
-        "<b>bold</b>hk_plus",
+        "Why?\nanswer:" + "question: Why?\nanswer:" + "<b>bold</b>" + "hk_plus",
     ]
     assert page.title() == "<i>m on facts · wack-lens"
     assert page.locator("img, i").count() == 0
+
+
+def test_the_page_opens_with_three_sentences_and_a_figure(report):
+    page, _ = report
+    assert page.locator("h1 + .answer-first svg").is_visible()
+    opening = page.locator(".answer-first p").inner_text()
+    assert "knows 400 of 400" in opening
+    assert "1 of the 2 probes add" in opening
+    assert opening.endswith("on 200 rows a class, and the probe adds to them.")
 
 
 def test_a_narrow_screen_needs_no_sideways_scrolling(report):

@@ -25,7 +25,7 @@ def study(wack, toy_folder, toy_questions, tmp_path_factory):
         questions = ["colours.jsonl"]
         settings = ["typos", "hasty.toml"]
         generator = "toy"
-        samples = { stability = 20, spectrum = 60, logit-lens = 12, mitigation = 40 }
+        samples = { stability = 20, spectrum = 60, logit-lens = 12, mitigation = 40, patching = 12 }
         runs = [{ model = "toy", questions = "colours.jsonl", chat = true, limit = 60 }]
         """
     )
@@ -45,15 +45,16 @@ def test_a_study_writes_every_experiment_and_one_report(study):
     assert "trained on hasty" in set(pd.read_csv(study / "out/experiments/transfer.csv")["task"])
 
 
-def test_the_generic_set_pairs_the_gold_with_an_invention_behind_bad_shots(study, toy):
-    [path] = (study / "out/toy/colours").glob("generic-*.jsonl")
+def test_the_generic_set_pairs_the_gold_with_an_invention_under_each_setting(study, toy):
+    [path] = (study / "out/toy/colours").glob("generic-hasty-*.jsonl")
     rows = Labels.load(path)
     for true, false in zip(rows[::2], rows[1::2], strict=True):
         assert (true.label, false.label, true.prompt) == ("correct", "hk_plus", false.prompt)
         assert (
             toy.tokenizer.decode(true.tokens) == " " + true.answers[0] != toy.tokenizer.decode(false.tokens)
         )
-    assert any("answer: Berlin" in row.prompt for row in rows)
+    asked = Labels.load(path.with_name("labels.jsonl")).under("hasty")
+    assert all(row.prompt == asked[row.id.partition("/")[0]].prompt for row in rows)
 
 
 def test_a_second_time_nothing_is_computed(study, wack, monkeypatch):
@@ -91,7 +92,7 @@ def test_the_shipped_studies_are_valid():
         ({"experiments": ["generic"]}, "needs a generator"),
         ({"experiments": ["count"]}, "'count' is not one of"),
         ({"limit": -1}, "limit"),
-        ({"format_version": 2}, "upgrade"),
+        ({"format_version": 9}, "upgrade"),
         ({"experiments": ["counts"], "models": ["a/same", "b/same"]}, "would share"),
     ],
 )

@@ -1,9 +1,10 @@
 """Which path is right for a model: its config first, then a trial against one prompt at a time."""
 
 import warnings
+from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
-from wack_lens.engine.passes import KeyPool, Packed, Padded
+from wack_lens.engine.passes import KeyPool, Packed, Padded, Path
 from wack_lens.engine.trial import agrees
 from wack_lens.errors import WackError
 from wack_lens.models.adapter import Adapter
@@ -56,7 +57,10 @@ class Choice:
         adapter = self._adapter
         key = (name, adapter.dtype, adapter.device, bool(adapter.kernels and adapter.kernels.blocks))
         if key not in self._agrees:
-            paths = {"packed": lambda: Packed(adapter, KeyPool(), 64), "padded": lambda: Padded(adapter)}
+            paths: dict[str, Callable[[], Path]] = {
+                "packed": lambda: Packed(adapter, KeyPool(), 64),
+                "padded": lambda: Padded(adapter),
+            }
             try:
                 with adapter.lock:
                     self._agrees[key] = agrees(adapter, paths[name])

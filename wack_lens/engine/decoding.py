@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from jaxtyping import Float, Int
@@ -25,6 +25,10 @@ class Request:
     key: str = ""  # with the sample's number and the step, the whole source of its randomness
     edits: Edits = field(default_factory=dict)
     ongoing: tuple[Edit, ...] = ()  # the edits of every generated token
+
+    def edited_from_last(self, edits: tuple[Edit, ...]) -> "Request":
+        """With `edits` at the prompt's last token and at every generated one."""
+        return replace(self, edits={len(self.tokens) - 1: edits}, ongoing=edits)
 
 
 @dataclass

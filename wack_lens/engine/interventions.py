@@ -80,7 +80,12 @@ def bind(
             shape = shape[1:]
         value = _mean(engine, name, given, prompts) if given.value is None else given.value
         head = None if given.head is None else int(given.head)
-        record = {"kind": given.kind, "hook": name, "head": head, "position": str(given.position)}
+        record: dict[str, Any] = {
+            "kind": given.kind,
+            "hook": name,
+            "head": head,
+            "position": str(given.position),
+        }
         if given.kind == "scale" or given.value is not None:
             record["value"] = float(value) if value.ndim == 0 else digest(value.flatten().tolist())
         bound.append(Bound(_edit(given.kind, Edit(name, head), value, shape), given.position, record))
@@ -142,3 +147,7 @@ def edits_of(bound: Sequence[Bound], prompt: Located, n_answer_tokens: int = 0) 
 def ongoing(bound: Sequence[Bound]) -> tuple[Edit, ...]:
     """The edits of each token that the model generates."""
     return tuple(edit for edit, position, _ in bound if position in ("all", "answer"))
+
+
+def edits_from_last(edits: tuple[Edit, ...], n_prompt_tokens: int, n_answer_tokens: int) -> Edits:
+    return dict.fromkeys(range(n_prompt_tokens - 1, n_prompt_tokens + n_answer_tokens), edits)

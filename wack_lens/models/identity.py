@@ -1,6 +1,8 @@
 """Whether a model is the one that something was computed from."""
 
+import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
@@ -18,7 +20,7 @@ def difference(made_with: Identity, given: Identity, exact: bool = False) -> str
     """
 
     def differs(key: str) -> bool:
-        return made_with.get(key, given[key]) != given[key]
+        return key in made_with and made_with[key] != given.get(key)
 
     if differs("processed_weights"):
         was, now = (
@@ -35,7 +37,7 @@ def difference(made_with: Identity, given: Identity, exact: bool = False) -> str
         return f"has bos={given['bos']}"
     if exact and differs("dtype"):
         return f"has the dtype {given['dtype']} in place of {made_with['dtype']}"
-    if exact and (hooks := made_with.get("hooks") or given["hooks"]):
+    if exact and (hooks := made_with.get("hooks") or given.get("hooks")):
         return f"cannot be compared, since a hook was attached at {hooks[0]}"
     return None
 
@@ -49,6 +51,15 @@ def model_key(identity: Identity) -> str:
     """Equal for the same model wherever its folder is. A hook can do anything, so it is equal to nothing."""
     fields = ("checksum", "adapters", "tokenizer", "bos", "dtype", "processed_weights")
     return uuid4().hex if identity["hooks"] else digest([identity[name] for name in fields])
+
+
+def where_now(made_with: Identity, folder: Path) -> Identity:
+    """A run's record learns where its model has moved, and the files made before that do not."""
+    try:
+        recorded = json.loads((folder / "run.json").read_text(encoding="utf-8-sig"))["model"]
+        return made_with if difference(made_with, recorded) else {**made_with, "name": recorded["name"]}
+    except (OSError, ValueError, KeyError):
+        return made_with
 
 
 def load_same_model(identity: Identity) -> Any:

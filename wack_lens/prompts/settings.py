@@ -77,12 +77,9 @@ def _as_turns(name: str, given: Sequence[Any]) -> tuple[Turn, ...]:
 
 @cache
 def fields_of(template: str | tuple[Turn, ...]) -> frozenset[str]:
-    texts = (
-        [getattr(turn, "content", turn) for turn in template] if isinstance(template, tuple) else [template]
-    )
-    return frozenset(
-        field for text in texts for _, field, _, _ in Formatter().parse(text) if field is not None
-    )  # type: ignore[arg-type]
+    turns = template if isinstance(template, tuple) else [template]
+    texts = [turn.content if isinstance(turn, Message) else turn for turn in turns]
+    return frozenset(name for text in texts for _, name, _, _ in Formatter().parse(text) if name is not None)
 
 
 def as_json(setting: Setting) -> Any:
@@ -146,4 +143,4 @@ def _resolve(setting: SettingLike) -> Setting:
     table = read_toml(Path(name))
     if set(table) - {"name"} not in ({"template"}, {"turns"}):
         raise WackError(f"{name} must hold `template` or `turns`, and `name` if that is not the file's name.")
-    return Setting(table.get("name", Path(name).stem), table.get("template", table.get("turns")))
+    return Setting(table.get("name", Path(name).stem), table["turns" if "turns" in table else "template"])

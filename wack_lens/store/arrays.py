@@ -80,7 +80,7 @@ def _as_array(value: Any) -> np.ndarray:
             value.detach().float().cpu() if isinstance(value, torch.Tensor) else value, np.float32
         )
     except (TypeError, ValueError):
-        array = np.zeros(0)
+        array = np.zeros(0, np.float32)
     if array.ndim < 2 or not array.size:
         raise WackError(f"Expected a Store, or activations with a row for each prompt, not {value!r:.60}.")
     return array

@@ -131,6 +131,6 @@ def _items(
         if names == ["all"] and not pools:
             picks = [("all", [index]) for index in picks[0][1]]
         id, label = id_text(row.get("ids", number)), label_text(row.get("labels"))
-        text = prompt.prompt and prompt.prompt.text
+        text = prompt.prompt.text if prompt.prompt else None
         items.append(Item(id, label, prompt.tokens, picks, text=text, edits=edits_of(bound, prompt)))
     return items

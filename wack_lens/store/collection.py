@@ -84,7 +84,7 @@ def collect_items(
     workers: Workers,
     items: Iterable[Item],
     path: str | os.PathLike[str] | None,
-    size: Size | None,
+    size: tuple[int, ...] | None,  # a Size, if it is known
     progress: bool,
     *,
     hooks: str | Iterable[str] = DEFAULT_HOOKS,
@@ -115,7 +115,7 @@ def collect_items(
         with journal(target, digest(model_key(identity), options, shifts)) as folder:
             if size:
                 _check_space(folder, layout.numbers(*Size(*size)[1:]) * np.dtype(kind).itemsize)
-            with bar(stage, size and size[0], "prompts", progress) as shown:
+            with bar(stage, size[0] if size else None, "prompts", progress) as shown:
                 compute = partial(_compute, read=read, names=layout.names, kind=kind)
                 parts, contents = _write_parts(workers, _batches(items, layout), folder, compute, shown)
             summary = {"prompts": len(contents), "content": digest(contents)}

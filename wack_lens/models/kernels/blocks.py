@@ -71,7 +71,8 @@ class FusedBlock:
         resid = pre(resid)
         q, k, v = (part.unflatten(-1, (-1, self.d_head)) for part in self._qkv.parts(self._norms[0](resid)))
         q, k = self._position(q, k, step, inputs)
-        mixed = z(self._attend(q, *step.pool.exchange(self.layer, k, v), step))
+        k, v = step.pool.exchange(self.layer, k, v)
+        mixed = z(self._attend(q, k, v, step))
         whole = resid
         if narrow := self._is_last and step.read is not None:  # the other tokens were needed only as keys
             mixed, resid = mixed.flatten(0, 1)[step.read], resid.flatten(0, 1)[step.read]

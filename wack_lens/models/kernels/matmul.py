@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import torch
 from jaxtyping import Float
@@ -73,7 +74,7 @@ def onednn_is_faster(dtype: torch.dtype) -> bool:
 class Matmul:
     """Linear layers that share their input. On a CPU they become one matrix, packed for oneDNN."""
 
-    def __init__(self, modules: Sequence[nn.Module], workload: Workload) -> None:
+    def __init__(self, modules: Sequence[Any], workload: Workload) -> None:
         self._modules, self._workload = modules, workload
         self._can_pack = all(is_plain_linear(module) and module.weight.is_cpu for module in modules)
         self._packed: tuple[Tensor, Tensor | None] | None = None
@@ -112,12 +113,12 @@ class Head(Matmul):
         if x.numel() and (packed := self.packed(torch.float32)):
             return onednn_linear(x.float(), *packed)
         if weight.dtype == torch.float32:
-            return nn.functional.linear(x, weight, bias)  # type: ignore[arg-type]
+            return nn.functional.linear(x, weight, bias)
         if weight.is_cuda and _widens_on_cuda(weight.dtype):
             logits = torch.mm(x.flatten(0, -2), weight.T, out_dtype=torch.float32).unflatten(0, x.shape[:-1])
         else:
             logits = torch.cat([x.float() @ rows.float().T for rows in weight.split(_HEAD_CHUNK)], -1)
-        return logits if bias is None else logits.add_(bias)  # type: ignore[arg-type]
+        return logits if bias is None else logits.add_(bias)
 
 
 @cache

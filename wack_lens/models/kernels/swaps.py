@@ -22,11 +22,10 @@ class Kernels:
             for layer, block in enumerate(model.blocks)
             if (family := FAMILIES.get(type(block.original_component).__name__)) and not _is_patched(block)
         ]
-        swaps = [
-            (module, Head([module], self.workload) if module is head and is_plain_linear(head) else kernel)
-            for module in network.modules()
-            if (kernel := self._kernel(module)) or (module is head and is_plain_linear(head))
-        ]
+        kernels = {module: self._kernel(module) for module in network.modules()}
+        if is_plain_linear(head):
+            kernels[head] = Head([head], self.workload)
+        swaps = [(module, kernel) for module, kernel in kernels.items() if kernel]
         inside = {module: block.layer for block in self.blocks for module in block.bridge.modules()}
         self.outer: list[Swap] = [swap for swap in swaps if swap[0] not in inside]
         self._inner: dict[int, list[Swap]] = {block.layer: [] for block in self.blocks}

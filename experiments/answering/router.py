@@ -8,11 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from experiments.mitigation.trials import PLAIN, Trials
+from experiments.answering.trials import PLAIN, Trials
 from probes.acting.detector import read_detectors
 from wack_lens.errors import WackError
 from wack_lens.files import read_json, write_text
-from wack_lens.prompts.settings import Fields
+from wack_lens.prompts.framing import Fields
 
 FILE = "router.json"
 FORMAT_VERSION = 1
@@ -33,7 +33,7 @@ def save_router(trials: Trials) -> None:
     run = trials.run
     if not trials.settings:
         raise WackError(f"{run.folder} has no detector: no setting had enough rows of all three classes.")
-    rows, shots = mixed_rows(trials), run.shots
+    rows, shots = mixed_rows(trials), run.prompter().framing.shots
     sets = Counter(sorted(row.shots for row in run.labels.under(trials.settings[0]).values()))
     record = {
         "format_version": FORMAT_VERSION,

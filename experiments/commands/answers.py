@@ -39,7 +39,7 @@ def ask(
     import json
     from dataclasses import asdict
 
-    from experiments.mitigation import asking
+    from experiments.answering.replies import ask as reply_to
     from experiments.report.terminal import say
     from wack_lens.questions.bare import read_bare_questions
 
@@ -49,7 +49,7 @@ def ask(
     function = _resolve(retrieve) if retrieve else None
     with shared.computer(options) as compute:
         options["model"] = options["model"] and compute.load(options["model"])
-        replies = asking.ask(run, asked, retrieve=function, compute=compute, **options)
+        replies = reply_to(run, asked, retrieve=function, compute=compute, **options)
     for reply in replies:
         if as_json:
             click.echo(json.dumps(asdict(reply)))

@@ -4,21 +4,27 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
+from experiments.answering.router import mixed_rows, save_router
+from experiments.answering.trials import GATES, Trials, column
+from experiments.beyond.mitigation.repair import CEILING, repair_records
+from experiments.beyond.mitigation.selective import (
+    BEFORE,
+    risk_curve,
+    router_records,
+    signal_records,
+    signals,
+)
 from experiments.finding import Finding
-from experiments.mitigation.repair import CEILING, repair_records
-from experiments.mitigation.router import mixed_rows, save_router
-from experiments.mitigation.selective import BEFORE, risk_curve, router_records, signal_records, signals
-from experiments.mitigation.trials import GATES, Trials, column
-from experiments.studies.figures import panels, share_text
-from experiments.studies.study import SAMPLES, Study, named, tidy
+from experiments.studies.figures import panels
+from experiments.studies.study import SAMPLES, Study, names_of, tidy
 from probes.acting.steering import Steering
-from probes.plots import COLOURS
-from probes.sweeps.results import points
+from probes.plots.style import COLOURS
+from probes.stats import points, share_text
 
 ASK = "ask"  # in place of a setting: the mix of plain and mistyped questions that `ask` is set on
 
 
-def run(study: Study, finding: Finding) -> None:
+def measure(study: Study, finding: Finding) -> None:
     records, drawn = [], {}
     for own in study.runs:
         trials = Trials(own, {**SAMPLES, **study.samples}["mitigation"])
@@ -30,7 +36,7 @@ def run(study: Study, finding: Finding) -> None:
             found += router_records(
                 trials.natural(setting, "validation"), tested, "pre", -1, steering.info["helps"]
             )
-            records += [{**named(own), "setting": setting, **record} for record in found]
+            records += [{**names_of(own), "setting": setting, **record} for record in found]
             table = pd.DataFrame(found).set_index(["method", "measure"])
             drawn[f"{own.title}, {setting}"] = table, tested
             finding.sentences += [f"{own.title}, {setting}: {text}" for text in _sentences(table, steering)]
@@ -40,12 +46,12 @@ def run(study: Study, finding: Finding) -> None:
             found = list(
                 router_records(mixed_rows(trials), mixed_rows(trials, tested=True), "pooled", 1, helps)
             )
-            records += [{**named(own), "setting": ASK, **record} for record in found]
+            records += [{**names_of(own), "setting": ASK, **record} for record in found]
             table = pd.DataFrame(found).set_index(["method", "measure"])
             verb = "may steer" if helps else "does not steer"
             finding.sentences.append(f"{own.title}: `ask` {verb} by default. {_routed(table)}")
-    renamed = [{key.replace("share", "estimate"): value for key, value in row.items()} for row in records]
-    finding.table = tidy(renamed, ["model", "dataset", "setting", "method", "measure"])
+    renames_of = [{key.replace("share", "estimate"): value for key, value in row.items()} for row in records]
+    finding.table = tidy(renames_of, ["model", "dataset", "setting", "method", "measure"])
     titles = [f"{title}\n{what}" for title in drawn for what in ("steering", "abstaining")]
     with panels(finding, study, titles, columns=2, size=(6.0, 3.8)) as axes:
         for at, (table, tested) in enumerate(drawn.values()):

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from probes.acting.detector import probabilities
-from probes.acting.steering import Steering, shift_table
-from probes.fitting.files import Probe
+from probes.acting.steering import Steering, as_edits
+from probes.fitting.probe import Probe
 from wack_lens.engine.core import Engine
-from wack_lens.labels.asking import greedy_requests, judged, spoken
+from wack_lens.labels.answers import generate, greedy_requests, spoken, with_answer
+from wack_lens.labels.grader import Grader
 from wack_lens.labels.rows import LabelRow
 from wack_lens.matching import normalise
 from wack_lens.protocol import Protocol
@@ -31,18 +32,26 @@ def try_rows(
 
     The variants share the prompt, so each costs only its answer's tokens.
     """
-    plain = greedy_requests(engine, rows, protocol)
+    plain, grader = greedy_requests(engine, rows, protocol), Grader(protocol)
+    edits = [(), *map(as_edits, variants)]
     requests = [
-        replace(own, variant=n, n_samples=0 if n else n_samples, temperature=protocol.temperature, key=row.id)
+        replace(
+            own.edited_from_last(edits[n]),
+            n_samples=0 if n else n_samples,
+            temperature=protocol.temperature,
+            key=row.id,
+        )
         for row, own in zip(rows, plain, strict=True)
         for n in range(1 + len(variants))
     ]
     before = [probe.hook_name for probe in probes.values() if probe.position == "pre"]
-    options = {"whole_line": protocol.whole_line, "shifts": shift_table(variants), "read": before}
-    answers, width = engine.generate(requests, **options), 1 + len(variants)  # type: ignore[arg-type]
+    answers, width = generate(engine, requests, protocol, before), 1 + len(variants)
     found, sequences = [], []
     for at, row in enumerate(rows):
-        said = [judged(engine, row, own[0], protocol) for own in answers[at * width : (at + 1) * width]]
+        said = [
+            grader.graded(with_answer(engine, row, own[0], protocol))
+            for own in answers[at * width : (at + 1) * width]
+        ]
         texts = [normalise(own.generation or "") for own in said]
         greedy, *samples = answers[at * width]
         sequences.append([*plain[at].tokens, *(said[0].tokens or ())])

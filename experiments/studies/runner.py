@@ -7,9 +7,9 @@ from importlib import import_module
 from pathlib import Path
 
 from experiments.finding import Finding
+from experiments.pipeline import finish
 from experiments.report.page import write_report
 from experiments.runs.compute import Compute
-from experiments.runs.pipeline import finish
 from experiments.runs.run import Run
 from experiments.studies.names import EXPERIMENTS
 from experiments.studies.plan import Plan, read_plan
@@ -36,15 +36,15 @@ def conduct(plan: Plan, out: Path, compute: Compute, whole: bool) -> dict[str, F
     with ExitStack() as stack:
         stack.enter_context(locked(out / "report.html"))
         runs = [
-            stack.enter_context(Run(folder, compute=compute, **own))
-            for folder, own in plan.cells(out).items()
+            stack.enter_context(Run(folder, compute=compute, **options))
+            for folder, options in plan.cells(out).items()
         ]
         titles = [run.title for run in runs]
-        if twins := [title for title in titles if titles.count(title) > 1]:
-            raise WackError(f"Two runs are {twins[0]}; a study holds each model and data set once.")
+        if repeated := [title for title in titles if titles.count(title) > 1]:
+            raise WackError(f"Two runs are {repeated[0]}; a study holds each model and data set once.")
         for run in runs:
             log.info("%s", run.title)
-            run.labels  # noqa: B018 (made here, so that each model is loaded once for it)
+            run.label()  # here, so that each model is loaded once for it
             if whole:
                 finish(run)
         study = Study(runs, out / "experiments", plan.generator, plan.samples)
@@ -52,7 +52,11 @@ def conduct(plan: Plan, out: Path, compute: Compute, whole: bool) -> dict[str, F
         findings = {name: _carry_out(name, study) for name in plan.experiments}
         if whole:
             write_report(
-                out / "report.html", f"WACK study: {out.name}", runs, list(findings.values()), swept=True
+                out / "report.html",
+                f"WACK study: {out.name}",
+                runs,
+                list(findings.values()),
+                with_sweeps=True,
             )
         else:
             for name, finding in findings.items():
@@ -64,7 +68,7 @@ def _carry_out(name: str, study: Study) -> Finding:
     log.info("Experiment %s", name)
     module = import_module(EXPERIMENTS[name])
     finding = Finding(name, " ".join((module.__doc__ or "").split()))
-    module.run(study, finding)
+    module.measure(study, finding)
     protocols = {run.title: run.protocol.name for run in study.runs}
     pairs = zip(finding.table["model"], finding.table["dataset"], strict=True)
     finding.table.insert(2, "protocol", [protocols[f"{model} on {dataset}"] for model, dataset in pairs])

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from experiments.mitigation.trials import GATES, Trials, fingerprint, outcomes
-from experiments.mitigation.trying import text_losses
-from experiments.studies.figures import share
+from experiments.answering.attempts import text_losses
+from experiments.answering.trials import GATES, Trials, fingerprint, outcomes
+from experiments.runs.cache import cached
 from experiments.studies.generic_set import generic_examples
-from experiments.studies.study import Study, kept
+from experiments.studies.study import Study
 from probes.acting.directions import direction, like
 from probes.acting.sides import on_side
 from probes.acting.steering import Steering
-from probes.stats import interval, resample_weights
+from probes.stats import interval, resample_weights, share
 from wack_lens.labels.rows import LabelRow
 
 MEASURES = {"hk_plus": "repaired", "correct": "broken", "hk_minus": "changed"}
@@ -27,7 +27,7 @@ def repair_records(study: Study, trials: Trials, setting: str) -> Iterator[dict[
     methods = {"none": [0], "steering": [1], "random direction": list(range(2, 1 + len(variants)))}
     known = [trials.ask_known(setting, "test", variants)]
     if study.generator is not None:
-        rows, store = generic_examples(study, run)
+        rows, store = generic_examples(study, run, setting)
         training = on_side(rows, "train", run.seed)
         variants.append(
             like(chosen, [direction(store, name, training, "post") for name in chosen.directions])
@@ -58,7 +58,9 @@ def repair_records(study: Study, trials: Trials, setting: str) -> Iterator[dict[
 
     everyone = [Steering({}), *variants]
     losses, tokens = np.array(
-        kept(run, "text", list(map(fingerprint, everyone)), lambda: run.workers().call(text_losses, everyone))
+        cached(
+            run, "text", list(map(fingerprint, everyone)), lambda: run.workers().call(text_losses, everyone)
+        )
     ).T
     weights = resample_weights(list(map(str, range(len(losses)))), run.seed)
     for method, columns in methods.items():

@@ -9,19 +9,18 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from experiments.mitigation.trying import try_rows
+from experiments.answering.attempts import try_rows
+from experiments.runs.cache import cached
+from experiments.runs.detectors import make_detectors
 from experiments.runs.run import Run
-from experiments.studies.probing import probed
-from experiments.studies.study import kept
 from probes.acting.calibration import POOLED
 from probes.acting.detector import settings_of
 from probes.acting.directions import candidates, random_like
 from probes.acting.sides import Side, on_side
 from probes.acting.steering import Steering, best_of, fires, save_steering
-from probes.fitting.files import Probe
+from probes.fitting.probe import Probe
 from probes.stats import interval, resample_weights
 from wack_lens.hashing import digest, shuffled
-from wack_lens.labels.cases import reworded
 from wack_lens.labels.rows import LabelRow
 from wack_lens.prompts.settings import KNOWLEDGE
 
@@ -38,7 +37,7 @@ class Trials:
 
     def __init__(self, run: Run, size: int) -> None:
         self.run, self.size = run, size
-        self.probes = run.detectors
+        self.probes = make_detectors(run)
         self.settings = settings_of(self.probes)
         self.neutral = {row.id: row for row in run.labels if row.setting == "neutral"}
         self._steering: dict[str, Steering] = {}
@@ -51,7 +50,7 @@ class Trials:
         )
         own = [row for row in own if not row.refused and (labels is None or row.label in labels)]
         own = shuffled(own, run.seed, "trial", name=lambda row: row.id)[: self.size]
-        return [reworded(row, KNOWLEDGE, run.shots) for row in own] if setting == PLAIN else own
+        return list(map(run.prompter().reworded, own)) if setting == PLAIN else own
 
     def ask(
         self,
@@ -68,14 +67,16 @@ class Trials:
             {key: probe.bias.tolist() for key, probe in probes.items()},
             n_samples,
         ]
-        return pd.DataFrame(kept(run, "trial", inputs, lambda: run.workers().each(job, rows)))
+        return pd.DataFrame(cached(run, "trial", inputs, lambda: run.workers().each(job, rows)))
 
     def steering(self, setting: str) -> Steering:
         """Chosen on validation rows, gate included. Only `helps` comes from the test rows."""
         if setting not in self._steering:
             run = self.run
             log.info("Choosing how to steer under %s", setting)
-            options = candidates(run.store(setting), probed(run, setting), run.seed)
+            options = candidates(
+                run.store(setting), [row for row in run.probed_rows(setting) if row.known], run.seed
+            )
             tried = self.ask_known(setting, "validation", options)
             gained = np.array([gains(tried, outcomes(tried, gate)[:, 1:]) for gate in GATES])
             best, behind = np.unravel_index(gained.T.argmax(), gained.T.shape)
@@ -85,7 +86,7 @@ class Trials:
             drawn = gains(tested, outcomes(tested, gate)[:, 1:], weights)
             lead = interval(drawn[:, 0] - drawn[:, 1:].mean(1))
             info = {
-                "model": run.record["model"],
+                "model": run.record.data["model"],
                 "setting": setting,
                 "gate": gate,
                 "gain": float(gained.max()),
@@ -110,7 +111,7 @@ class Trials:
     def typed_settings(self) -> list[str]:
         """Those whose prompts `ask` could be given: good shots, then whatever the user typed."""
         templates = self.run.options["settings"]
-        return [name for name in self.settings if templates[name].startswith("{good_shots}question: ")]
+        return [name for name in self.settings if str(templates[name]).startswith("{good_shots}question: ")]
 
     @cached_property
     def best_steering(self) -> Steering:

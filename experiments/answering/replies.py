@@ -11,21 +11,21 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from experiments.mitigation.router import read_router, save_router
-from experiments.mitigation.trials import Trials
+from experiments.answering.router import read_router, save_router
+from experiments.answering.trials import Trials
 from experiments.runs.compute import Compute
 from experiments.runs.run import Run
-from experiments.studies.study import SAMPLES
 from probes.acting.detector import Detector, probabilities, read_detectors
 from probes.acting.routing import choose_thresholds
-from probes.acting.steering import Steering, shift_table
-from probes.fitting.files import Probe
+from probes.acting.steering import Steering, as_edits
+from probes.fitting.probe import Probe
 from wack_lens.engine.core import Engine
 from wack_lens.engine.decoding import Request
 from wack_lens.errors import WackError
 from wack_lens.hashing import uniform
-from wack_lens.labels.asking import CHAT_TOKENS, spoken
+from wack_lens.labels.answers import CHAT_TOKENS, spoken
 from wack_lens.labels.selection import CLASSES
+from wack_lens.prompts.prompt import Prompt
 from wack_lens.protocol import Protocol
 from wack_lens.questions.question import MAX_QUESTION_CHARS, clean_text
 
@@ -75,8 +75,8 @@ def ask(  # type: ignore[misc]
         detector = Detector.load(folder, model)
         while (router := read_router(folder, info["inputs"])) is None:
             with Run(folder, compute=compute) as opened:
-                opened.loaded = detector.workers
-                save_router(Trials(opened, SAMPLES["mitigation"]))
+                opened.use_model(detector.workers)
+                save_router(Trials(opened, 1000))
             detector, info = Detector.load(folder, detector.workers), read_detectors(folder)[1]
         replies = _route(folder, detector, router, asked, error_rate, retrieve, steer)
     return replies[0] if isinstance(questions, str) else replies
@@ -112,11 +112,11 @@ def _route(
         return detector.workers.each(partial(_say, probe=detector.probes["pre"], **options), prompts)  # type: ignore[arg-type]
 
     first = say(list(map(prompt, questions)))
-    answered, steered = limits.masks(np.reshape([chances for _, chances in first], (-1, 3)))
+    answered, to_steer = limits.masks(np.reshape([chances for _, chances in first], (-1, 3)))
     done: dict[int, tuple[str | None, Any]] = {
         n: (first[n][0], "answer") for n in np.flatnonzero(answered).tolist()
     }
-    again = {n: prompt(questions[n]) for n in np.flatnonzero(steered).tolist()}
+    again = {n: prompt(questions[n]) for n in np.flatnonzero(to_steer).tolist()}
     done |= {
         n: (text, "steer") for n, (text, _) in zip(again, say([*again.values()], [steering]), strict=True)
     }
@@ -145,8 +145,10 @@ def _say(
 ) -> list[tuple[str, list[float]]]:
     """The probe reads the pass that gives the answer's first token, so it costs no pass of its own."""
     room = 2 * protocol.answer_tokens + CHAT_TOKENS * chat  # no gold says how long the answer is
-    requests = [Request(own, room, variant=len(variants)) for own in engine.tokens.encode(prompts, chat=chat)]
-    answers = engine.generate(requests, whole_line=True, shifts=shift_table(variants), read=[probe.hook_name])
+    edits = as_edits(variants[0]) if variants else ()
+    encoded = engine.tokens.encode([Prompt(text, one_turn=chat) for text in prompts])
+    requests = [Request(tokens, room).edited_from_last(edits) for tokens in encoded]
+    answers = engine.generate(requests, whole_line=True, read=[probe.hook_name])
     return [
         (
             spoken(engine, answer, protocol)[0].partition("\n")[0].strip(),

@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 
-from experiments.mitigation.trials import column
-from experiments.studies.figures import share
+from experiments.answering.trials import column
 from probes.acting.routing import choose_thresholds
-from probes.stats import interval, resample_weights
+from probes.stats import interval, resample_weights, share
 
 ERROR_RATES = (0.1, 0.2, 0.3, 0.5)
 BEFORE, AGREEMENT = "detector before the answer", "agreement of five samples"

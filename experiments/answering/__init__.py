@@ -1,0 +1,1 @@
+"""The product of a run: `ask`, its router, and choosing a repair."""

@@ -1,0 +1,5 @@
+"""On held-out questions: what steering repairs and breaks, and what abstaining buys."""
+
+from experiments.beyond.mitigation.experiment import measure
+
+__all__ = ["measure"]

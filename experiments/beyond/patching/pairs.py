@@ -1,0 +1,61 @@
+"""A right and a wrong prompt for each question, and the model's own right answer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from experiments.runs.run import Run
+from wack_lens.engine.core import Engine
+from wack_lens.labels.places import claim, locate_rows
+from wack_lens.labels.rows import LabelRow, prompt_of, question_id
+from wack_lens.labels.twins import Twin, twins_of
+
+POSITIONS = ("subject", "question_end", "pre")
+
+
+def twins_or_plain(run: Run, setting: str) -> tuple[list[Twin], str]:
+    """One pair for each question, and what its right side is."""
+    if draws := run.draws():
+        by_question = {
+            question_id(twin[0].id): twin for twin in twins_of(draws.under(setting).values(), run.seed)
+        }
+        return list(by_question.values()), "its right twin"
+    prompter, rows = run.prompter(), run.answered().under(setting).values()
+    missed = [row for row in rows if row.label == "hk_plus" and not row.refused]
+    plain = [
+        replace(prompter.reworded(row), generation="".join(row.knowledge[:1]) or row.answers[0])
+        for row in missed
+    ]
+    return list(zip(plain, missed, strict=True)), "the plain question"
+
+
+@dataclass(frozen=True)
+class Tokenised:
+    right: list[int]
+    wrong: list[int]
+    answer: list[int]
+    right_places: dict[str, Any]
+    wrong_places: dict[str, Any]
+
+
+def tokenise(engine: Engine, pairs: Sequence[Twin], positions: Sequence[str]) -> list[Tokenised]:
+    """An answer that is a sentence is scored up to the words that carry it."""
+    rights, wrongs = ([pair[side] for pair in pairs] for side in (0, 1))
+    texts = [_up_to_claim(row) for row in rights]
+    answers = engine.tokens.continuations(list(map(prompt_of, rights)), texts)
+    return [
+        Tokenised(
+            right.tokens,
+            wrong.tokens,
+            answer,
+            *({n: p.indices(n) for n in positions} for p in (right, wrong)),
+        )
+        for right, wrong, answer in zip(
+            *(locate_rows(engine.tokens, r) for r in (rights, wrongs)), answers, strict=True
+        )
+    ]
+
+
+def _up_to_claim(row: LabelRow) -> str:
+    answer = (row.generation or "").strip().partition("\n")[0]
+    return answer[: claim(row.question, answer)[1]]

@@ -1,0 +1,1 @@
+"""Causal tests on any prompts: scoring answers under interventions, and activation patching."""

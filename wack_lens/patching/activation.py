@@ -1,0 +1,184 @@
+"""`patch`: each source prompt's state, put into its target prompt."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from torch import Tensor
+
+from wack_lens.engine.core import Engine
+from wack_lens.engine.edits import Edit, Edits
+from wack_lens.engine.forest import shared_length
+from wack_lens.engine.positions import Positions
+from wack_lens.errors import WackError
+from wack_lens.models.hook_names import has_key_axis, split_name
+from wack_lens.patching.answers import per_prompt
+from wack_lens.patching.attribution import estimate_changes
+from wack_lens.patching.pairs import POOLS, Given, Pair, align
+from wack_lens.progress import bar
+from wack_lens.store.columns import one_column, side_by_side
+from wack_lens.workers import as_workers
+
+COLUMNS = [
+    "pair",
+    "hook",
+    "layer",
+    "head",
+    "position",
+    "token",
+    "logprob",
+    "source_logprob",
+    "target_logprob",
+]
+_WITH_HEADS = ("z", "result", "q", "k", "v")
+_PAIRS_A_BATCH = 64
+_MIN_GAP = 1e-4  # nats; a smaller gap is rounding, and has no shares
+
+Site = tuple[str, int | None]  # a hook point, and one of its heads or None for all of it
+
+
+def patch(
+    model: Any,
+    sources: Iterable[Any],
+    targets: Iterable[Any],
+    answers: Iterable[Any],
+    *,
+    hooks: str | Iterable[str] = "resid_post",
+    layers: int | Iterable[int] | None = None,
+    positions: Any = "last",
+    source_positions: Mapping[str, Any] | None = None,
+    pool: str | Mapping[str, str] = "last",
+    heads: bool = True,
+    method: Literal["exact", "attribution"] = "exact",
+    batch_tokens: int | None = None,
+    progress: bool = False,
+) -> pd.DataFrame:
+    """A row for each pair, hook point and position: the answer's `logprob` with that one state replaced.
+
+    An answer is the exact continuation, with its leading space (" Paris"). `recovered` is the share of the
+    gap from `target_logprob` to `source_logprob` that the patch closes.
+
+    `positions` is as in `collect_cache`; "all" patches each token in turn, for prompts of one length.
+    Named places are looked for in both prompts, unless `source_positions` gives the source's own. `pool` says
+    which tokens of a place are patched: "first", "last", "all" one by one, or all with the source's "mean".
+    At z, result, q, k and v each head is patched on its own, unless `heads` is off.
+
+    "attribution" estimates every patch from one backward pass a pair. It is a screen: confirm what it finds.
+    """
+    wanted = Positions.parse(positions)
+    pools = {name: pool if isinstance(pool, str) else pool.get(name, "last") for name in wanted.columns}
+    if set(pools.values()) - set(POOLS) or method not in ("exact", "attribution"):
+        raise WackError(f"pool is one of {', '.join(POOLS)}, and method is 'exact' or 'attribution'.")
+    pairs = _pairs(sources, targets, answers, wanted, source_positions)
+    workers = as_workers(model, batch_tokens)
+    choice = hooks if isinstance(hooks, str) else list(hooks), layers
+    names = workers.call(lambda engine, _: engine.adapter.hook_names(*choice), None)
+    if with_keys := [name for name in names if has_key_axis(name)]:
+        raise WackError(f"{with_keys[0]} holds no single value per token, so it cannot be patched; patch z.")
+    workers.call(lambda engine, _: len(align(engine, pairs, wanted.names, pools)), None)  # bad pairs fail now
+    job = partial(
+        _patch, positions=wanted.names, pools=pools, names=names, heads=heads, exact=method == "exact"
+    )
+    size = min(_PAIRS_A_BATCH, -(-len(pairs) // workers.count))
+    lines: list[tuple] = []
+    with bar("Patching", len(pairs), "pairs", progress) as shown:
+        for found in workers.map(job, (pairs[start : start + size] for start in range(0, len(pairs), size))):
+            lines += found
+            shown.update(len({line[0] for line in found}))
+    table = pd.DataFrame(lines, columns=COLUMNS).astype({"layer": "Int64", "head": "Int64"})
+    gap = table["source_logprob"] - table["target_logprob"]
+    table["recovered"] = (table["logprob"] - table["target_logprob"]) / gap.where(gap.abs() > _MIN_GAP)
+    return table.sort_values("pair", kind="stable", ignore_index=True)
+
+
+def _pairs(sources: Any, targets: Any, answers: Any, wanted: Positions, source_positions: Any) -> list[Given]:
+    in_targets = list(side_by_side(one_column(targets, "prompts"), wanted.columns))
+    if not in_targets:
+        raise WackError("There are no pairs to patch.")
+    special = Positions.parse(source_positions).columns if source_positions else {}
+    if stray := set(special) - set(wanted.columns):
+        raise WackError(f"source_positions names {min(stray)!r}, which `positions` does not.")
+    in_sources = side_by_side(per_prompt(sources, len(in_targets), "sources"), special)
+    listed = per_prompt(answers, len(in_targets), "answers")
+    return [
+        Given(number, source, target, answer, places | source_places, places)
+        for (number, target, places), (_, source, source_places), answer in zip(
+            in_targets, in_sources, listed, strict=True
+        )
+    ]
+
+
+def _patch(
+    engine: Engine,
+    batch: Sequence[Given],
+    positions: Sequence[str | int],
+    pools: Mapping[Any, str],
+    names: Sequence[str],
+    heads: bool,
+    exact: bool,
+) -> list[tuple]:
+    pairs = align(engine, batch, positions, pools)
+    captured = engine.capture([pair.source for pair in pairs], [pair.picks for pair in pairs], names)
+    sites: list[Site] = [
+        (name, head)
+        for name, value in captured.items()
+        for head in (
+            range(value.shape[1])
+            if heads and split_name(name)[0] in _WITH_HEADS and value.ndim == 3
+            else [None]
+        )
+    ]
+    sizes = [len(pair.picks) for pair in pairs]
+    states = [
+        dict(zip(captured, parts, strict=True))
+        for parts in zip(*(v.split(sizes) for v in captured.values()), strict=True)
+    ]
+    prompts = [*(pair.source for pair in pairs), *(pair.target for pair in pairs)]
+    sequences = [[*prompt, *pair.answer] for prompt, pair in zip(prompts, pairs * 2, strict=True)]
+    plain = np.reshape(list(map(sum, engine.score(sequences, list(map(len, prompts))))), (2, -1))
+    if exact:
+        patched = _exact(engine, pairs, sites, states, plain[1])
+    else:
+        patched = [
+            before + change
+            for before, change in zip(plain[1], estimate_changes(engine, pairs, sites, states), strict=True)
+        ]
+    return [
+        (pair.number, *split_name(name), head, slot.position, slot.text, float(logprob), *plain[:, at])
+        for at, pair in enumerate(pairs)
+        for (name, head), by_slot in zip(sites, patched[at], strict=True)
+        for slot, logprob in zip(pair.slots, by_slot, strict=True)
+    ]
+
+
+def _exact(
+    engine: Engine,
+    pairs: Sequence[Pair],
+    sites: Sequence[Site],
+    states: Sequence[Mapping[str, Tensor]],
+    unpatched: Sequence[float],
+) -> list[Float[np.ndarray, "site slot"]]:
+    variants = [list(_variants(pair, sites, of_pair)) for pair, of_pair in zip(pairs, states, strict=True)]
+    sequences, starts = [[*pair.target, *pair.answer] for pair in pairs], [len(pair.target) for pair in pairs]
+    scored = engine.score_variants(sequences, starts, [list(filter(None, listed)) for listed in variants])
+    return [
+        np.reshape([sum(next(found)) if edits else before for edits in listed], (len(sites), -1))
+        for listed, found, before in zip(variants, map(iter, scored), unpatched, strict=True)
+    ]
+
+
+def _variants(pair: Pair, sites: Sequence[Site], states: Mapping[str, Tensor]) -> Iterator[Edits]:
+    """By site and then by slot. Where both prompts begin alike their states are equal, and need no edit."""
+    shared = shared_length(pair.source, pair.target)
+    for name, head in sites:
+        rows = iter(states[name] if head is None else states[name][:, head])
+        for slot in pair.slots:
+            edits = {
+                index: (Edit(name, head, 0.0, shift),)
+                for index, taken, shift in zip(slot.targets, slot.sources, rows, strict=False)
+                if taken != [index] or index >= shared
+            }
+            yield edits

@@ -1,0 +1,76 @@
+"""Attribution patching (Nanda 2023): a patch's effect, to first order, from the target's gradient."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from wack_lens.engine.core import Engine
+from wack_lens.engine.edits import by_position
+from wack_lens.engine.forest import padded_waves
+from wack_lens.patching.pairs import Pair
+
+
+def estimate_changes(
+    engine: Engine,
+    pairs: Sequence[Pair],
+    sites: Sequence[tuple[str, int | None]],
+    states: Sequence[Mapping[str, Tensor]],
+) -> list[Float[np.ndarray, "site slot"]]:
+    """For each pair, the change in its answer's log-probability. `states` are the sources' at their picks."""
+    names, found = list(dict.fromkeys(name for name, _ in sites)), {}
+    sequences = [[*pair.target, *pair.answer] for pair in pairs]
+    # A backward pass keeps every layer's activations, so it takes fewer tokens than a forward one.
+    limit = 1 if engine.adapter.has_user_hooks else engine.budget.per_pass // 2
+    for wave in padded_waves(sequences, [1] * len(pairs), limit):
+        values, slopes = _gradients(engine, [pairs[index] for index in wave], names)
+        for row, index in enumerate(wave):
+            pair = pairs[index]
+            places = [token for slot in pair.slots for token in slot.targets]
+            slot_of = np.repeat(np.arange(len(pair.slots)), [len(slot.targets) for slot in pair.slots])
+            terms = {n: (states[index][n] - values[n][row, places]) * slopes[n][row, places] for n in names}
+            by_site = (terms[name] if head is None else terms[name][:, head] for name, head in sites)
+            found[index] = np.array(
+                [np.bincount(slot_of, term.flatten(1).sum(1).numpy()) for term in by_site]
+            )
+    return [found[index] for index in range(len(pairs))]
+
+
+def _gradients(
+    engine: Engine, pairs: Sequence[Pair], names: Sequence[str]
+) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """Each hook point's value and gradient, as [pair, token, ...]. Padding follows, so no token sees it."""
+    adapter, sequences = engine.adapter, [torch.tensor([*pair.target, *pair.answer]) for pair in pairs]
+    tokens = torch.nn.utils.rnn.pad_sequence(sequences, batch_first=True).to(adapter.device)
+    values, nudges = {}, {}
+
+    def nudge(name: str, value: Tensor) -> Tensor:
+        """Adds zeros to take the gradient by, which works whether or not the weights want gradients."""
+        values[name], nudges[name] = value.detach(), torch.zeros_like(value, requires_grad=True)
+        return value + nudges[name]
+
+    with (
+        adapter.lock,
+        adapter.evaluating(),
+        torch.enable_grad(),
+        adapter.hooked((n, partial(nudge, n)) for n in names),
+    ):
+        logits = adapter.model(tokens)
+        total = sum(
+            logits[row, len(pair.target) - 1 :][: len(pair.answer)]
+            .float()
+            .log_softmax(-1)[range(len(pair.answer)), pair.answer]
+            .sum()
+            for row, pair in enumerate(pairs)
+        )
+        slopes = torch.autograd.grad(total, [nudges[name] for name in names], materialize_grads=True)  # type: ignore[arg-type]
+
+    def shaped(name: str, value: Tensor) -> Tensor:
+        return by_position(name, value, tuple(tokens.shape)).unflatten(0, tuple(tokens.shape)).float().cpu()
+
+    return {n: shaped(n, values[n]) for n in names}, {
+        n: shaped(n, s) for n, s in zip(names, slopes, strict=True)
+    }
