@@ -99,10 +99,10 @@ def test_a_wack_run(run):
 def test_a_newer_or_foreign_run_is_refused(run, tmp_path):
     with pytest.raises(TaxonomyError, match="give the folder of a WACK run"):
         convert("wack", tmp_path)
-    with pytest.raises(TaxonomyError, match=r"run\.json: its format version is 2"):
+    with pytest.raises(TaxonomyError, match=r"run\.json: its format version is 9"):
         convert("wack", run({}, version=9))
-    with pytest.raises(TaxonomyError, match="line 1: its format version is 2"):
-        convert("wack", run({"format_version": 2}))
+    with pytest.raises(TaxonomyError, match="line 1: its format version is 9"):
+        convert("wack", run({"format_version": 9}))
     with pytest.raises(TaxonomyError, match="line 1: label is 'hk'"):
         convert("wack", run({"label": "hk"}))
 

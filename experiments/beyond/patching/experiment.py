@@ -167,7 +167,8 @@ def _sentences(found: dict[str, Any], source: str, searched: int, held_out: int)
     largest = [best("resid_post", name) for name in sites["position"].unique() if name != "pre"]
     largest += [best(hook, "pre") for hook in ("attn_out", "mlp_out") if hook in set(sites["hook"])]
     sentences = [
-        f"from {source} into the HK+ prompt, on {searched} questions with a mean gap of {found['gap']:.1f} nats, "
+        f"from {source} into the HK+ prompt, on {searched} questions with a mean gap of "
+        f"{found['gap']:.1f} nats, "
         f"the last token's residual stream recovers half from layer {layer} ({low:.0f} to {high:.0f}). "
         f"The largest other shares: {'; '.join(largest)}."
     ]
