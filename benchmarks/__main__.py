@@ -1,52 +1,72 @@
-"""Prints the table of docs/speed.md."""
+"""Prints the tables of docs/speed.md."""
 
 import warnings
 from collections.abc import Iterable
+from itertools import product
+from pathlib import Path
 
 import click
 import torch
 from transformers import AutoModelForCausalLM
 from transformers.utils import logging
 
-from benchmarks import collecting, detecting, labelling, precision, probing, scaling
-from benchmarks.timing import Line
+from benchmarks import collection, growth, labels, patches, precision, release, solver
+from benchmarks.timing import HEADER, Line
 from wack_lens import load_model, load_questions
+from wack_lens.protocol import as_protocol
 
-STAGES = ("label", "collect", "detect", "probe", "scaling", "bfloat16")
-MODELS = ("gpt2", "HuggingFaceTB/SmolLM2-135M")
+STAGES = ("label", "collect", "patch", "probe", "growth", "bfloat16", "paths")
+MODELS = ("gpt2", "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-360M")
 
 
-@click.command()
-@click.option("--questions", "source", default="triviaqa", show_default=True)
-@click.option("--model", "models", multiple=True, default=MODELS, show_default=True)
-@click.option(
-    "--stage", "stages", multiple=True, type=click.Choice(STAGES), default=STAGES, show_default=True
-)
-@click.option("--repeats", default=3, show_default=True)
-@click.option("--scale", default=1, show_default=True, help="Multiplies the samples' sizes; use 16 on a GPU.")
-def main(source: str, models: tuple[str, ...], stages: tuple[str, ...], repeats: int, scale: int) -> None:
+@click.command(context_settings={"show_default": True})
+@click.option("--questions", "source", default="triviaqa")
+@click.option("--model", "models", multiple=True, default=MODELS)
+@click.option("--dtype", "dtypes", multiple=True, default=("float32", "bfloat16"))
+@click.option("--protocol", "protocols", multiple=True, default=("default",))
+@click.option("--stage", "stages", multiple=True, type=click.Choice([*STAGES, "release"]), default=STAGES)
+@click.option("--checkout", type=Path, help="For the stage `release`: a checkout of the release.")
+@click.option("--repeats", default=3)
+@click.option("--size", default=64, help="Questions that every contender gets; use 1024 on a GPU.")
+def main(
+    source: str,
+    models: tuple[str, ...],
+    dtypes: tuple[str, ...],
+    protocols: tuple[str, ...],
+    stages: tuple[str, ...],
+    checkout: Path,
+    repeats: int,
+    size: int,
+) -> None:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
-    warnings.filterwarnings("ignore", "Left out|Skipped")
+    warnings.filterwarnings("ignore")
     questions = load_questions(source)
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, {len(questions):,} questions\n")
-    print("| stage | case | against | ours | theirs | result: median (range) | target |\n" + "|---" * 7 + "|")
+
+    print(HEADER)
 
     def show(lines: Iterable[Line]) -> None:
         for line in lines:
             print(line, flush=True)
 
-    for stage, module in (("label", labelling), ("collect", collecting), ("detect", detecting)):
-        for name in models if stage in stages else ():
-            model = load_model(name)
-            plain = AutoModelForCausalLM.from_pretrained(name, dtype=model.cfg.dtype).to(model.cfg.device)
-            show(module.run(name.rpartition("/")[2], model, plain, questions, scale, repeats))
-    if "probe" in stages:
-        show(probing.run(questions, repeats))
-    if "scaling" in stages:
-        show(scaling.run(questions))
-    if "bfloat16" in stages:
-        show(precision.run(models[-1], 300 * scale))
+    for name, dtype in product(models, dtypes) if {"label", "collect"} & set(stages) else ():
+        model = load_model(name, dtype=dtype)
+        plain = AutoModelForCausalLM.from_pretrained(name, dtype=model.cfg.dtype).to(model.cfg.device)
+        for protocol, (stage, module) in product(protocols, (("label", labels), ("collect", collection))):
+            if stage in stages:
+                title = f"{name.rpartition('/')[2]}, {dtype}, {protocol}"
+                show(module.run(title, model, plain, questions, as_protocol(protocol), size, repeats))
+    others = {
+        "patch": lambda: patches.run("gpt2", load_model("gpt2", dtype="float32"), size // 8, repeats),
+        "probe": lambda: solver.run(questions, repeats),
+        "growth": lambda: growth.run(questions),
+        "bfloat16": lambda: (line for name in models[:2] for line in precision.run(name, 300)),
+        "paths": lambda: precision.paths(MODELS[1]),
+        "release": lambda: release.run(checkout, source, repeats),
+    }
+    for stage in (stage for stage in stages if stage in others):
+        show(others[stage]())
 
 
 if __name__ == "__main__":

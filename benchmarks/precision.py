@@ -1,59 +1,47 @@
-"""bfloat16 against float32: speed, and the share of labels that differ."""
+"""What bfloat16 changes, with logits in float32 and without, and what each path costs."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
-from typing import Any
-
-import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from functools import partial
+from unittest.mock import patch
 
 from benchmarks.timing import Line, seconds
-from experiments.studies.estimate import matmul_rate
-from wack_lens import collect_cache, label, load_model, load_questions
+from wack_lens import Labels, label, load_model, load_questions
+from wack_lens.engine.choice import Choice
+from wack_lens.engine.core import Engine
+from wack_lens.models.kernels import swaps
+from wack_lens.models.kernels.matmul import Matmul
+from wack_lens.workers import InProcess
 
-_MATMULS = {getattr(torch.ops.aten, name).default for name in ("mm", "addmm", "bmm")}
 
-
-class EmulatedMatmul(TorchDispatchMode):
-    """What bfloat16 hardware computes: float32 sums of bfloat16 inputs, rounded once."""
-
-    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function in _MATMULS and args[0].dtype == torch.bfloat16:
-            return function(*(tensor.float() for tensor in args), **(kwargs or {})).bfloat16()
-        return function(*args, **(kwargs or {}))
+def _timed(engine: Engine, size: int) -> tuple[Labels, float]:
+    found: list[Labels] = []
+    ask = partial(label, InProcess(engine), settings="typos", neutral=False)
+    ask(load_questions(limit=4, seed=1))
+    return found, size / seconds(lambda: found.append(ask(load_questions(limit=size))))
 
 
 def run(name: str, size: int) -> Iterator[Line]:
-    full, half = (load_model(name, dtype=dtype) for dtype in ("float32", "bfloat16"))
-    device, case = str(full.cfg.device), name.rpartition("/")[2]
-    native = matmul_rate(device, torch.bfloat16) > matmul_rate(device, torch.float32) / 2
-    questions, found = load_questions(limit=size), []
-    exact = size / seconds(lambda: found.append(label(full, questions, "typos", neutral=False)))
-    with nullcontext() if native else EmulatedMatmul():
-        rounded = size / seconds(lambda: found.append(label(half, questions, "typos", neutral=False)))
-    if not native:  # labelling would take hours here, so time a few prompts without the emulation
-        prompts = [question.question for question in questions[:8]]
-        exact, rounded = (
-            8 / seconds(lambda own=own: collect_cache(own, prompts).close()) for own in (full, half)
+    case, half = name.rpartition("/")[2], load_model(name, dtype="bfloat16")
+    [exact], exact_rate = _timed(Engine(load_model(name, dtype="float32")), size)
+    for logits, head in (("float32", swaps.Head), ("bfloat16", Matmul)):
+        with patch.object(swaps, "Head", head):
+            [rounded], rate = _timed(Engine(half), size)
+        labels = sum(one.label != other.label for one, other in zip(exact, rounded, strict=True))
+        answers = sum(
+            one.knowledge[0] != other.knowledge[0] for one, other in zip(exact, rounded, strict=True)
         )
-    stage = "label" if native else "collect"
-    yield Line(
-        stage,
-        f"{case}, bfloat16",
-        "float32",
-        f"{rounded:.3g}/s",
-        f"{exact:.3g}/s",
-        f"{rounded / exact:.2f}×",
-        "",
-    )
-    differing = sum(one.label != other.label for one, other in zip(*found, strict=True))
-    how = "bfloat16" if native else "emulated bfloat16"
-    yield Line(
-        "label",
-        f"{case}, {how}",
-        "float32",
-        "",
-        "",
-        f"{differing} of {size} labels differ ({differing / size:.1%})",
-        "",
-    )
+        changed = f"{labels} labels and {answers} greedy answers of {size} differ"
+        yield Line(
+            "bfloat16", f"{case}, {logits} logits", "float32", f"{rate:.3g}/s", f"{exact_rate:.3g}/s", changed
+        )
+
+
+def paths(name: str) -> Iterator[Line]:
+    model = load_model(name)
+    packed = _timed(Engine(model), 200)[1]
+    for path, size in (("padded", 100), ("unpadded", 20), ("single", 6)):
+        with patch.object(Choice, "for_length", lambda *_, path=path: (path, "forced")):
+            rate = _timed(Engine(model), size)[1]
+        yield Line(
+            "label", name, f"the {path} path", f"{packed:.3g}/s", f"{rate:.3g}/s", f"{packed / rate:.0f}×"
+        )

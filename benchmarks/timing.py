@@ -1,8 +1,9 @@
 """Interleaved timing, so that a machine's slow minutes fall on every contender alike."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -36,12 +37,27 @@ class Line:
     ours: str
     theirs: str
     result: str
-    target: str
 
     def __str__(self) -> str:
         return "| " + " | ".join(vars(self).values()) + " |"
 
 
-def speed_up(stage: str, case: str, against: str, ours: np.ndarray, theirs: np.ndarray, target: str) -> Line:
-    rates = (f"{np.median(own):.3g}/s" for own in (ours, theirs))
-    return Line(stage, case, against, *rates, spread(ours / theirs, ".1f").replace(" (", "× (", 1), target)
+HEADER = "| stage | case | against | ours | theirs | result: median (range) |\n" + "|---" * 6 + "|"
+
+
+def speed_up(stage: str, case: str, against: str, ours: np.ndarray, theirs: np.ndarray) -> Line:
+    rates = (f"{np.median(rate):.3g}/s" for rate in (ours, theirs))
+    return Line(stage, case, against, *rates, spread(ours / theirs, ".1f").replace(" (", "× (", 1))
+
+
+def fastest(work: Callable[[int], object], sizes: Sequence[int]) -> int:
+    """Tries ever larger sizes, until one is slower than the best so far."""
+    times: dict[int, float] = {}
+    for size in sizes:
+        try:
+            times[size] = seconds(partial(work, size))
+        except torch.OutOfMemoryError:
+            break
+        if times[size] > 1.1 * min(times.values()):
+            break
+    return min(times, key=times.__getitem__)

@@ -83,10 +83,15 @@ def save_random(architecture, folder):
     return model
 
 
+def train_tokenizer(texts, size):
+    """One of GPT-2's kind, with no download."""
+    return hf.GPT2Tokenizer(vocab={"<|endoftext|>": 0}, merges=[]).train_new_from_iterator(texts, size)
+
+
 def save_colour_model(folder):
     """A random Llama whose only words are the colours, each followed by a newline."""
     texts = ["question: answer: Which colour does number have?", " red green blue"] * 50
-    tokenizer = hf.AutoTokenizer.from_pretrained("gpt2").train_new_from_iterator(texts, 300)
+    tokenizer = train_tokenizer(texts, 300)
     tokenizer.chat_template = (
         "{% for m in messages %}<|endoftext|>{{ m.role }} {{ m.content }}{% endfor %}<|endoftext|>bot:"
     )

@@ -1,6 +1,5 @@
 """A study's time and disk, from the models' configs and this device's matmul rate. No weights are loaded."""
 
-import time
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from experiments.studies.plan import Plan
 from experiments.studies.study import SAMPLES
 from wack_lens.errors import WackError
 from wack_lens.models.devices import choose_device, choose_dtype
+from wack_lens.models.kernels.matmul import matmul_rate
 from wack_lens.models.loading import explain
 from wack_lens.questions import load_questions
 
@@ -22,17 +22,6 @@ from wack_lens.questions import load_questions
 QUESTION_TOKENS, TEST_TOKENS, ANSWER_TOKENS, KNOWN = 20, 20, 5, 0.5
 MITIGATION_TOKENS = 300  # for each sampled question and setting, over all trials and directions
 EFFICIENCY = 0.5  # the share of the matmul rate that labelling reaches
-
-
-def matmul_rate(device: str, dtype: torch.dtype) -> float:
-    """Floating-point operations a second: the best of a few square matmuls."""
-    size = 8192 if device.startswith("cuda") else 1536 if dtype == torch.float32 else 512
-    matrix, best = torch.randn(size, size, device=device, dtype=dtype), float("inf")
-    for _ in range(6):
-        start = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()
-        best = min(best, time.perf_counter() - start)
-    return 2 * size**3 / best
 
 
 def estimate(plan: Plan, out: Path, device: str | None, trust_remote_code: bool) -> pd.DataFrame:

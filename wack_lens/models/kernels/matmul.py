@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -134,3 +134,19 @@ def _widens_on_cuda(dtype: torch.dtype) -> bool:
 def has_room_to_pack(network: nn.Module) -> bool:
     """Packing copies the weights, so it is done only where memory is plentiful."""
     return 3 * sum(weight.nbytes for weight in network.parameters()) < free_bytes(torch.device("cpu"))
+
+
+def matmul_rate(device: str, dtype: torch.dtype) -> float:
+    """Floating-point operations a second: the best that any library here reaches, on a few large shapes."""
+    rates = []
+    for tokens, width in [(512, 1024), (1024, 2048)] if device == "cpu" else [(8192, 8192)]:
+        x, weight = (torch.randn(rows, width, dtype=dtype).to(device) for rows in (tokens, width))
+        kernels = [partial(nn.functional.linear, x, weight)]
+        if device == "cpu" and onednn_is_faster(dtype):
+            kernels.append(partial(onednn_linear, x, _pack(weight)))
+        rates += [2 * x.numel() * width / best_seconds(partial(_wait_for, kernel)) for kernel in kernels]
+    return max(rates)
+
+
+def _wait_for(kernel: Callable[[], Tensor]) -> float:
+    return float(kernel()[0, 0])

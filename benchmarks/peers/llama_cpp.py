@@ -1,4 +1,4 @@
-"""llama.cpp's server as a peer, with the same weights in float32. Needs `llama-server` and `gguf`."""
+"""llama.cpp's server as a peer, with the same weights in the same dtype. Needs `llama-server` and `gguf`."""
 
 import json
 import shutil
@@ -15,17 +15,15 @@ from typing import Any
 
 import httpx
 import torch
-from wack_lens.labels.asking import answer_room, encode
 
+from benchmarks.work import Job
 from wack_lens import Protocol
 from wack_lens.engine.core import Engine
-from wack_lens.labels.cases import Case
-
-SLOTS = 12  # questions that the server decodes together
 
 
 def can_run(plain: Any) -> bool:
     simple = plain.config.model_type == "llama" and plain.config.rope_parameters["rope_type"] == "default"
+    simple = simple and plain.config.hidden_size % 64 == 0  # it crashes on the tests' tiny heads
     return bool(simple and plain.device.type == "cpu" and shutil.which("llama-server") and find_spec("gguf"))
 
 
@@ -51,7 +49,12 @@ def _convert(plain: Any, tokenizer: Any, path: Path) -> None:
     for name, weight in plain.named_parameters():
         if name.endswith(("q_proj.weight", "k_proj.weight")):  # llama.cpp rotates neighbours, not halves
             weight = weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
-        writer.add_tensor(names.get_name(name, (".weight",)), weight.detach().numpy())
+        target = names.get_name(name, (".weight",))
+        if weight.dtype == torch.bfloat16 and weight.ndim == 2:
+            raw = weight.detach().contiguous().view(torch.uint8).numpy()
+            writer.add_tensor(target, raw, raw_dtype=gguf.GGMLQuantizationType.BF16)
+        else:
+            writer.add_tensor(target, weight.detach().float().numpy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -59,13 +62,16 @@ def _convert(plain: Any, tokenizer: Any, path: Path) -> None:
 
 
 @contextmanager
-def serving(plain: Any, engine: Engine, protocol: Protocol) -> Iterator[Callable]:
-    """Yields a function that labels cases and returns their answers. The server listens on a socket file."""
+def serving(plain: Any, engine: Engine, protocol: Protocol, slots: int) -> Iterator[Callable]:
+    """Yields a function that labels jobs and returns their answers. The server listens on a socket file."""
     with TemporaryDirectory() as folder:
         weights, socket = Path(folder, "model.gguf"), f"{folder}/server.sock"
         _convert(plain, engine.tokens.tokenizer, weights)
-        options = {"-m": weights, "--host": socket, "-np": SLOTS, "-c": 256 * SLOTS, "--cache-ram": 0}
-        options |= {"-t": torch.get_num_threads(), "-ctk": "f32", "-ctv": "f32", "--poll": 0}
+        options = {"-m": weights, "--host": socket, "-np": slots, "-c": 256 * slots, "--cache-ram": 0}
+        options |= {
+            "-t": torch.get_num_threads(),
+            "--poll": 0,
+        }  # its keys are float16 by default, its fastest
         command = ["llama-server", "--offline", *(str(word) for pair in options.items() for word in pair)]
         client = httpx.Client(
             transport=httpx.HTTPTransport(uds=socket), base_url="http://localhost", timeout=600
@@ -79,7 +85,7 @@ def serving(plain: Any, engine: Engine, protocol: Protocol) -> Iterator[Callable
                     if server.poll() is not None:
                         raise RuntimeError(f"llama-server ended with status {server.returncode}.")
                     time.sleep(0.2)
-                yield partial(_label, client, engine, protocol)
+                yield partial(_label, client, protocol, slots)
             finally:
                 server.terminate()
 
@@ -90,26 +96,19 @@ def _is_ready(client: httpx.Client) -> bool:
     return False
 
 
-def _label(
-    client: httpx.Client, engine: Engine, protocol: Protocol, cases: Sequence[Case]
-) -> list[list[int]]:
-    """Each slot takes a run of neighbouring questions, so that its cache keeps their shots."""
-    rows = [case.rows[0] for case in cases]
-    rooms = answer_room(engine, rows, protocol)
-    knowledge = engine.tokens.encode([case.prompt for case in cases])
-    setting = encode(engine, rows)
+def _label(client: httpx.Client, protocol: Protocol, slots: int, jobs: Sequence[Job]) -> list[list[int]]:
+    """A question's samples are forked from one prefill (`n_cmpl`), and a slot's cache keeps the shots."""
     common = {"samplers": ["temperature"], "stop": ["\n"] * protocol.whole_line, "return_tokens": True}
 
-    def complete(slot: int, prompt: list[int], room: int, temperature: float) -> list[int]:
-        own = {"prompt": prompt, "n_predict": room, "temperature": temperature, "id_slot": slot}
-        return client.post("/completion", json=common | own).raise_for_status().json()["tokens"]
+    def complete(prompt: list[int], room: int, temperature: float = 0, copies: int = 1) -> Any:
+        request = {"prompt": prompt, "n_predict": room, "temperature": temperature, "n_cmpl": copies}
+        return client.post("/completion", json=common | request).raise_for_status().json()
 
-    def work(slot: int) -> list[list[int]]:
-        own = range(len(cases) * slot // SLOTS, len(cases) * (slot + 1) // SLOTS)
-        for at in own:
-            for temperature in (0, *[protocol.temperature] * protocol.n_samples):
-                complete(slot, knowledge[at], rooms[at], temperature)
-        return [complete(slot, setting[at], rooms[at], 0) for at in own]
+    def test(job: Job) -> None:
+        complete(job.knowledge, job.room, protocol.temperature, protocol.n_samples)
+        complete(job.knowledge, job.room)
 
-    with ThreadPoolExecutor(SLOTS) as pool:
-        return [tokens for own in pool.map(work, range(SLOTS)) for tokens in own]
+    with ThreadPoolExecutor(max(1, slots // protocol.n_samples)) as pool:
+        list(pool.map(test, jobs))
+    with ThreadPoolExecutor(slots) as pool:
+        return list(pool.map(lambda job: complete(job.setting, job.room)["tokens"], jobs))

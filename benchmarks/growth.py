@@ -47,7 +47,7 @@ def _sweep(path: Path) -> tuple[float, float]:
     """The peak before and after a whole sweep."""
     with Store.open(path) as store:
         before = _peak_megabytes()
-        sweep(store, np.arange(len(store)) % 3)
+        sweep(store, np.arange(len(store)) % 3, reader=None)
         return before, _peak_megabytes()
 
 
@@ -63,7 +63,7 @@ def _sweep_line() -> Line:
         size = path.stat().st_size / 1e6
     sizes = f"+{after - before:.0f} MB", f"{size:.0f} MB"
     return Line(
-        "probe", "96 hook points", "the store's size: memory", *sizes, f"{(after - before) / size:.0%}", ""
+        "probe", "96 hook points", "the store's size: memory", *sizes, f"{(after - before) / size:.0%}"
     )
 
 
@@ -79,7 +79,6 @@ def run(questions: Sequence[Question]) -> Iterator[Line]:
             f"{long:.0f} s",
             f"{short:.1f} s",
             f"{long / short:.1f}×",
-            "10×",
         )
         yield Line(
             stage,
@@ -88,6 +87,5 @@ def run(questions: Sequence[Question]) -> Iterator[Line]:
             f"{high:.0f} MB",
             f"{low:.0f} MB",
             f"{high / low - 1:+.0%}",
-            "under +20%",
         )
     yield _sweep_line()

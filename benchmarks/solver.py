@@ -48,8 +48,8 @@ def run(questions: Sequence[Question], repeats: int) -> Iterator[Line]:
 
     def ours() -> None:
         accuracy["ours"] = []
-        for own in islice(cycle(states), HOOK_POINTS):
-            rows = unit_rows(own.to(device))
+        for layer in islice(cycle(states), HOOK_POINTS):
+            rows = unit_rows(layer.to(device))
             for fit, split in zip(Fitter()(rows, problems), splits, strict=True):
                 accuracy["ours"].append((fit.scores(rows).argmax(1).cpu().numpy() == y)[split.test].mean())
 
@@ -57,14 +57,12 @@ def run(questions: Sequence[Question], repeats: int) -> Iterator[Line]:
         return LinearSVC().fit(rows[train], y[train]).score(rows[test], y[test])
 
     def theirs() -> None:
-        scaled = (unit_rows(own).numpy() for own in states)
+        scaled = (unit_rows(layer).numpy() for layer in states)
         jobs = (delayed(fit_one)(rows, split.train, split.test) for rows in scaled for split in splits)
         accuracy["theirs"] = Parallel(n_jobs=-1, prefer="threads")(jobs)  # liblinear releases the GIL
 
     rates = race({"ours": (ours, HOOK_POINTS), "theirs": (theirs, len(states))}, repeats)
-    yield speed_up("probe", "hook points", "`LinearSVC` on all cores", rates["ours"], rates["theirs"], "10×")
+    yield speed_up("probe", "hook points", "`LinearSVC` on all cores", rates["ours"], rates["theirs"])
     mine, reference = np.array(accuracy["ours"][: len(accuracy["theirs"])]), np.array(accuracy["theirs"])
     gap = f"at most {100 * np.abs(mine - reference).max():.2f} points apart"
-    yield Line(
-        "probe", "accuracy", "`LinearSVC`", f"{mine.mean():.2%}", f"{reference.mean():.2%}", gap, "0.5 points"
-    )
+    yield Line("probe", "accuracy", "`LinearSVC`", f"{mine.mean():.2%}", f"{reference.mean():.2%}", gap)
