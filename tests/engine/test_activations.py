@@ -56,12 +56,14 @@ def plain_states(plain, tokens):
 def check_against_both(model, plain, **options):
     with collect_cache(model, PROMPTS, **options) as cache, torch.no_grad():
         for number, prompt in enumerate(PROMPTS):
-            own = model.run_with_cache(prompt)[1]
+            expected_states = model.run_with_cache(prompt)[1]
             states = plain_states(plain, model.to_tokens(prompt))
             assert len(states) == len(cache.hook_names)
             for (hook, layer), expected in states.items():
                 assert_close(cache[hook, layer][number], expected)
-                assert_close(cache[hook, layer][number], own[f"blocks.{layer}.hook_{hook}"][0, -1])
+                assert_close(
+                    cache[hook, layer][number], expected_states[f"blocks.{layer}.hook_{hook}"][0, -1]
+                )
 
 
 @pytest.mark.models
@@ -118,15 +120,15 @@ def test_positions_and_other_hook_points(gpt2):
         torch.no_grad(),
     ):
         for number, prompt in enumerate(prompts):
-            own = gpt2.run_with_cache(prompt, stop_at_layer=2)[1]
+            expected_states = gpt2.run_with_cache(prompt, stop_at_layer=2)[1]
             for name in set(some) - {"blocks.1.attn.hook_pattern"}:
-                value = own[name][0]
+                value = expected_states[name][0]
                 assert_close(some[name][number], torch.stack([value[-1], value[1:].mean(0), value[1]]))
-            pattern = own["blocks.1.attn.hook_pattern"][0, :, -1]
+            pattern = expected_states["blocks.1.attn.hook_pattern"][0, :, -1]
             stored = some["pattern", 1, "last"][number]
             assert_close(stored, torch.nn.functional.pad(pattern, (0, stored.shape[-1] - pattern.shape[-1])))
             rows = every.rows.index[every.rows["prompt"] == number]
-            assert_close(every.read(("mlp_out", 1), rows), own["blocks.1.hook_mlp_out"][0])
+            assert_close(every.read(("mlp_out", 1), rows), expected_states["blocks.1.hook_mlp_out"][0])
         assert some["z", 1, "last"].shape == (3, 12, 64)
 
 

@@ -46,7 +46,9 @@ def test_first_tokens_follow_the_tempered_softmax(gpt2, plain_gpt2):
     engine = Engine(gpt2)
     [prompt] = engine.tokens.encode(["My favourite animal is the"])
     requests = [Request(prompt, 1, 500, 0.5, key=f"0:{number}") for number in range(20)]
-    drawn = [answer.tokens[0] for own in engine.generate(requests, whole_line=False) for answer in own[1:]]
+    drawn = [
+        answer.tokens[0] for answers in engine.generate(requests, whole_line=False) for answer in answers[1:]
+    ]
     logits = plain_gpt2(torch.tensor([prompt])).logits[0, -1].detach().double()
 
     def fit(temperature):
@@ -64,7 +66,9 @@ def test_samples_do_not_depend_on_the_batch(gpt2):
     requests = [Request(prompt, 3, 3, 0.5, key=str(number)) for number, prompt in enumerate(prompts)]
 
     def tokens(engine, requests):
-        return [[answer.tokens for answer in own] for own in engine.generate(requests, whole_line=True)]
+        return [
+            [answer.tokens for answer in answers] for answers in engine.generate(requests, whole_line=True)
+        ]
 
     together = tokens(Engine(gpt2), requests)
     assert together == [tokens(Engine(gpt2, 16), [request])[0] for request in requests]
@@ -75,8 +79,8 @@ def test_each_distinct_token_is_computed_once(toy):
     engine = Engine(toy)
     prompts = engine.tokens.encode([TEXTS[0], TEXTS[0] + " Rome\nanswer:"])
     found = engine.generate([Request(prompt, 9, 5, 0.5) for prompt in prompts], whole_line=True)
-    assert all(len(answer.tokens) == 2 for own in found for answer in own)  # a colour and the newline
-    branches = sum(len({answer.tokens[0] for answer in own}) for own in found)
+    assert all(len(answer.tokens) == 2 for answers in found for answer in answers)  # a colour and the newline
+    branches = sum(len({answer.tokens[0] for answer in answers}) for answers in found)
     assert engine.tokens_computed == len(prompts[1]) + branches
 
 
@@ -93,7 +97,7 @@ def test_out_of_memory_halves_the_budget_and_keeps_finished_waves(tiny):
 
     with model.embed.register_forward_pre_hook(shrinking_memory):
         found = engine.generate(requests, whole_line=False)
-    assert [own[0].tokens for own in found] == [own[0].tokens for own in expected]
+    assert [answers[0].tokens for answers in found] == [answers[0].tokens for answers in expected]
     assert engine.budget.per_pass == 4
     assert engine.tokens_computed == sum(len(request.tokens) + 1 for request in requests)
 

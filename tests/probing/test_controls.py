@@ -19,7 +19,7 @@ def sweep_planted(tmp_path, rows, signal=None, **options):
     states = np.random.default_rng(1).normal(size=(len(rows), 2, 12))
     if signal is not None:
         states[:, :, : signal.shape[-1]] += 5 * signal
-    ids = [own.id for own in rows]
+    ids = [stored.id for stored in rows]
     with write_store(tmp_path / "a.h5", {"blocks.0.hook_mlp_out": states}, ids, ("pre", "post")) as store:
         results = sweep_labels(Labels(rows[::-1]), {"typos": store}, **options)
     return results, results.curves().set_index(["position", "hook"])["mean"]
@@ -33,7 +33,8 @@ def test_shots_that_predict_the_label_are_balanced_away_by_default_and_exposed_b
     rng = np.random.default_rng(0)
     sets = rng.integers(4, size=N)
     rows = [
-        row(n, label_of(rng.random() < (0.8, 0.2)[own % 2]), shots=(own, 9)) for n, own in enumerate(sets)
+        row(n, label_of(rng.random() < (0.8, 0.2)[shot_set % 2]), shots=(shot_set, 9))
+        for n, shot_set in enumerate(sets)
     ]
     signal = np.eye(4)[sets][:, None]
     _, default = sweep_planted(tmp_path, rows, signal)
@@ -85,7 +86,7 @@ def test_labels_that_the_store_lacks_are_an_error(tmp_path):
     rows = [row(n, label_of(n % 2)) for n in range(80)]
     states = {"blocks.0.hook_mlp_out": np.ones((79, 2, 3))}
     with (
-        write_store(tmp_path / "a.h5", states, [own.id for own in rows[1:]], ("pre", "post")) as store,
+        write_store(tmp_path / "a.h5", states, [stored.id for stored in rows[1:]], ("pre", "post")) as store,
         pytest.raises(WackError, match="no pre state for 1 of"),
     ):
         sweep_labels(Labels(rows), {"typos": store})

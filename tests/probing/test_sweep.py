@@ -24,7 +24,7 @@ def store(tmp_path_factory):
     """Noise, but for layer 2."""
     states = np.random.default_rng(0).normal(size=(4, N, 1, 24))
     states[2, np.arange(N), 0, Y] += 3
-    named = {f"blocks.{layer}.hook_resid_post": own for layer, own in enumerate(states)}
+    named = {f"blocks.{layer}.hook_resid_post": array for layer, array in enumerate(states)}
     with write_store(
         tmp_path_factory.mktemp("sweep") / "a.h5", named, IDS, labels=list(map(str, Y))
     ) as opened:

@@ -22,9 +22,9 @@ MEMBERS = {
 
 
 def signature(function):
-    own = inspect.signature(function)
-    bare = [parameter.replace(annotation=parameter.empty) for parameter in own.parameters.values()]
-    return str(own.replace(parameters=bare, return_annotation=own.empty))
+    found = inspect.signature(function)
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in found.parameters.values()]
+    return str(found.replace(parameters=bare, return_annotation=found.empty))
 
 
 def members(kind):
@@ -35,8 +35,8 @@ def members(kind):
     elif kind.__name__ not in MEMBERS:
         yield signature(kind.__init__)
     fields = getattr(kind, "__slots__", ())  # the signature has those
-    own = [name for name in vars(kind) if not name.startswith(("_", "model_")) and name not in fields]
-    for name in sorted(MEMBERS.get(kind.__name__, own)):
+    members = [name for name in vars(kind) if not name.startswith(("_", "model_")) and name not in fields]
+    for name in sorted(MEMBERS.get(kind.__name__, members)):
         value = getattr(kind, name)
         if inspect.isfunction(value) or inspect.ismethod(value):
             yield f".{name}{signature(value)}"
@@ -45,11 +45,13 @@ def members(kind):
 
 
 def flags(command, path):
-    for own in command.params:
-        kind = "|".join(own.type.choices) if isinstance(own.type, click.Choice) else own.type.name
-        default = f" = {own.default}" if isinstance(own.default, str | int | float) and own.default else ""
-        marks = "..." * own.multiple + "!" * own.required
-        yield f"{path} {' '.join(own.opts + own.secondary_opts)}: {kind}{marks}{default}"
+    for option in command.params:
+        kind = "|".join(option.type.choices) if isinstance(option.type, click.Choice) else option.type.name
+        default = (
+            f" = {option.default}" if isinstance(option.default, str | int | float) and option.default else ""
+        )
+        marks = "..." * option.multiple + "!" * option.required
+        yield f"{path} {' '.join(option.opts + option.secondary_opts)}: {kind}{marks}{default}"
     for name, inner in sorted(getattr(command, "commands", {}).items()):
         yield from flags(inner, f"{path} {name}")
 

@@ -40,7 +40,7 @@ def read_back():
     )
     return found | {
         "detector": list(Detector.load("run", model).predict("question: Why?\nanswer:", "red").values()),
-        "steering": [float(own.norm()) for own in Steering.load("run").directions.values()],
+        "steering": [float(direction.norm()) for direction in Steering.load("run").directions.values()],
         "ask": list(ask("run", "Why?", model=model, error_rate=1).probabilities.values()),
         "samples": [len(samples), sum(span.end for sample in samples for span in sample.labels)],
         "spans": [word["prob"] for word in spans],

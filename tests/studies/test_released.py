@@ -51,12 +51,14 @@ def test_the_authors_files_give_the_papers_counts_and_the_methods_overlap(wack, 
 
 @pytest.mark.filterwarnings("ignore:Left out")
 def test_imported_labels_go_straight_to_probing(wack, toy, toy_folder, toy_questions, tmp_path):
-    own = label(toy, load_questions(toy_questions), "bad_shots", protocol=Protocol.paper(), neutral=False)
+    labelled = label(
+        toy, load_questions(toy_questions), "bad_shots", protocol=Protocol.paper(), neutral=False
+    )
     kinds = {"NonHallucinate": ["correct"], "Hallucinate": ["hk_plus"], "General": ["hk_minus", "mixed"]}
     for kind, names in kinds.items():
         rows = [
             [f"question: {r.question}\nanswer:", r.answers[0], "", [], [], r.prompt, r.hits, -1]
-            for r in own
+            for r in labelled
             if r.label in names
         ]
         (tmp_path / f"{kind}Trivia_qa_no_contextWithThreshold1.0_owner_big-7B.json").write_text(
@@ -67,7 +69,7 @@ def test_imported_labels_go_straight_to_probing(wack, toy, toy_folder, toy_quest
     assert result.exit_code == 0, result.output
     with Run(folder) as run:
         assert {r.id: (r.label, r.generation) for r in run.labels} == {
-            r.id: (r.label, r.generation) for r in own
+            r.id: (r.label, r.generation) for r in labelled
         }
         assert set(run.results.table["task"]) == {"three_way", "hk_plus_vs_correct", "hk_plus_vs_hk_minus"}
 
