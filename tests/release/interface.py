@@ -13,7 +13,7 @@ import cli
 
 # The classes that have more members than are public.
 MEMBERS = {
-    "Run": ["__init__", "close", "labels", "results", "store"],
+    "Run": ["__init__", "close", "draws", "labels", "results", "store"],
     "Compute": ["__init__", "close"],
     "Store": ["open", "close", "read", "rows", "positions", "__getitem__"],
     "Detector": ["load", "predict", "predict_many"],

@@ -58,7 +58,8 @@ class Choice:
         key = (name, adapter.dtype, adapter.device, bool(adapter.kernels and adapter.kernels.blocks))
         if key not in self._agrees:
             paths: dict[str, Callable[[], Path]] = {
-                "packed": lambda: Packed(adapter, KeyPool(), 64),
+                # In wide rows a token's index lies far from its position, so mixing them up shows.
+                "packed": lambda: Packed(adapter, KeyPool(), 64, wide=True),
                 "padded": lambda: Padded(adapter),
             }
             try:

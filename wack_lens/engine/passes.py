@@ -6,7 +6,6 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
-from einops import rearrange
 from jaxtyping import Float, Int
 from torch import Tensor
 from transformers import DynamicCache
@@ -15,8 +14,12 @@ from wack_lens.engine.forest import NONE, Forest, pack
 from wack_lens.models.adapter import Adapter
 
 # Tokens in a row. Each token of a decode step brings a question's keys along, so those rows are narrow.
-PREFILL_WIDTH = 32
-DECODE_WIDTH = 8
+# A CPU pays for every masked score, and a GPU more for gathering keys.
+_NARROW, _WIDE = {"prefill": 16, "decode": 4}, {"prefill": 32, "decode": 8}
+_CPU_CACHE_BYTES = 2**20
+
+NewKeys = Float[Tensor, "row query head d_head"]
+RowKeys = Float[Tensor, "row head key d_head"]
 
 
 @dataclass(frozen=True)
@@ -54,32 +57,40 @@ class KeyPool(DynamicCache):
 
     def update(self, keys: Tensor, values: Tensor, layer: int, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         """As Hugging Face's attention calls it."""
-        return self.exchange(layer, keys.transpose(1, 2), values.transpose(1, 2))
+        self.write(layer, keys.transpose(1, 2), values.transpose(1, 2))
+        return self.read(layer, slice(None))
 
-    def exchange(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        return self._exchange((layer, "keys"), keys), self._exchange((layer, "values"), values)
+    def write(self, layer: int, keys: NewKeys, values: NewKeys) -> None:
+        for name, new in (("keys", keys), ("values", values)):
+            slots = self._slots.get((layer, name))
+            if slots is None or len(slots) < self._capacity:
+                grown = new.new_empty(self._capacity * 3 // 2, *new.shape[2:])
+                if slots is not None:
+                    grown[: self._start] = slots[: self._start]
+                slots = self._slots[layer, name] = grown
+            slots[self._start : self._stop] = new.flatten(0, 1)[: self._stop - self._start]
 
-    def _exchange(
-        self, name: tuple[int, str], new: Float[Tensor, "row query head d_head"]
-    ) -> Float[Tensor, "row head key d_head"]:
-        slots = self._slots.get(name)
-        if slots is None or len(slots) < self._capacity:
-            grown = new.new_empty(self._capacity * 3 // 2, *new.shape[2:])
-            if slots is not None:
-                grown[: self._start] = slots[: self._start]
-            slots = self._slots[name] = grown
-        slots[self._start : self._stop] = new.flatten(0, 1)[: self._stop - self._start]
-        if new.device not in self._keys_on:
-            self._keys_on[new.device] = self._keys.flatten().to(new.device)
-        found = slots.index_select(0, self._keys_on[new.device])
-        return rearrange(found, "(row key) head d_head -> row head key d_head", row=len(new))
+    def read(self, layer: int, rows: slice) -> tuple[RowKeys, RowKeys]:
+        pools = self._slots[layer, "keys"], self._slots[layer, "values"]
+        if (device := pools[0].device) not in self._keys_on:
+            self._keys_on[device] = self._keys.to(device)
+        index = self._keys_on[device][rows]
+        keys, values = (pool.index_select(0, index.flatten()).unflatten(0, index.shape) for pool in pools)
+        return keys.transpose(1, 2), values.transpose(1, 2)
+
+    def chunks(self, layer: int) -> list[slice]:
+        """The rows to read at a time: on a CPU, as many as have their keys stay in its cache."""
+        pool, (rows, keys) = self._slots[layer, "keys"], self._keys.shape
+        size = max(1, _CPU_CACHE_BYTES // (keys * pool[0].nbytes)) if pool.device.type == "cpu" else rows
+        return [slice(start, start + size) for start in range(0, rows, size)]
 
 
 class Packed:
     """Every distinct token once, under a tree mask."""
 
-    def __init__(self, adapter: Adapter, pool: KeyPool, tokens_per_pass: int) -> None:
+    def __init__(self, adapter: Adapter, pool: KeyPool, tokens_per_pass: int, wide: bool = False) -> None:
         self.forest = Forest()
+        self._widths = _WIDE if wide or adapter.device.type != "cpu" else _NARROW
         self._adapter, self._pool, self._limit = adapter, pool, tokens_per_pass
         self._done = 0
 
@@ -91,7 +102,7 @@ class Packed:
     def passes(self, tips: Sequence[int]) -> Iterator[Pass]:
         forest, device, dtype = self.forest, self._adapter.device, self._adapter.dtype
         pending = np.arange(self._done, len(forest))
-        width = DECODE_WIDTH if len(pending) == len(tips) else PREFILL_WIDTH
+        width = self._widths["decode" if len(pending) == len(tips) else "prefill"]
         self._done = len(forest)
         depth = np.array(forest.depth)
         # Attention scores grow with depth, so deep trees take fewer tokens at a time.

@@ -71,8 +71,8 @@ class FusedBlock:
         resid = pre(resid)
         q, k, v = (part.unflatten(-1, (-1, self.d_head)) for part in self._qkv.parts(self._norms[0](resid)))
         q, k = self._position(q, k, step, inputs)
-        k, v = step.pool.exchange(self.layer, k, v)
-        mixed = z(self._attend(q, k, v, step))
+        step.pool.write(self.layer, k, v)
+        mixed = z(self._attend(q, k.shape[2], step))
         whole = resid
         if narrow := self._is_last and step.read is not None:  # the other tokens were needed only as keys
             mixed, resid = mixed.flatten(0, 1)[step.read], resid.flatten(0, 1)[step.read]
@@ -81,24 +81,24 @@ class FusedBlock:
         return whole.flatten(0, 1).index_put((step.read,), resid).view_as(whole) if narrow else resid
 
     def _attend(
-        self,
-        q: Float[Tensor, "batch query head d_head"],
-        k: Float[Tensor, "batch kv_head key d_head"],
-        v: Float[Tensor, "batch kv_head key d_head"],
-        step: PackedPass,
+        self, q: Float[Tensor, "batch query head d_head"], kv_heads: int, step: PackedPass
     ) -> Float[Tensor, "batch query heads_d_head"]:
         batch, queries, heads, _ = q.shape
-        group = heads // k.shape[1]
-        if step.watch:  # the weight on a region is what attention makes of a value that marks the region
-            marks = step.watch[0].to(v)[:, None].expand(-1, v.shape[1], -1, -1)
-            q, k = (nn.functional.pad(part, (0, _ALIGN)) for part in (q, k))
-            v = torch.cat([v, nn.functional.pad(marks, (0, _ALIGN - marks.shape[-1]))], -1)
+        group = heads // kv_heads
         if step.grouped_mask is None or step.grouped_mask.device != q.device:
             step.grouped_mask = step.mask.to(q).repeat(1, 1, group, 1)
         # Heads that share keys become more queries of one head, so the keys are never copied.
-        q = q.transpose(1, 2).reshape(batch, k.shape[1], group * queries, -1)
-        z = nn.functional.scaled_dot_product_attention(q, k, v, step.grouped_mask, scale=self.scale)
-        z = z.unflatten(2, (group, queries)).permute(0, 3, 1, 2, 4)
+        grouped, parts = q.transpose(1, 2).reshape(batch, kv_heads, group * queries, -1), []
+        for rows in step.pool.chunks(self.layer):
+            q, (k, v) = grouped[rows], step.pool.read(self.layer, rows)
+            if step.watch:  # the weight on a region is what attention makes of a value that marks the region
+                marks = step.watch[0][rows].to(v)[:, None].expand(-1, kv_heads, -1, -1)
+                q, k = (nn.functional.pad(part, (0, _ALIGN)) for part in (q, k))
+                v = torch.cat([v, nn.functional.pad(marks, (0, _ALIGN - marks.shape[-1]))], -1)
+            # Plain matmuls are a tenth faster in bfloat16 on a CPU, but round the scores.
+            z = nn.functional.scaled_dot_product_attention(q, k, v, step.grouped_mask[rows], scale=self.scale)
+            parts.append(z.unflatten(2, (group, queries)).permute(0, 3, 1, 2, 4))
+        z = torch.cat(parts) if len(parts) > 1 else parts[0]
         if step.watch:
             weights = z[..., self.d_head : self.d_head + marks.shape[-1]].flatten(2, 3)
             step.watch[1](self.layer, weights.transpose(1, 2).float())
