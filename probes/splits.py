@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import chain, compress
 
 import numpy as np
 from jaxtyping import Int
 
 from wack_lens.hashing import shuffled, uniform
 from wack_lens.protocol import Protocol
+
+_SWAP_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -25,23 +27,40 @@ def split_rows(
 ) -> Split:
     """Every class is shared out by the same pattern, stratum after stratum.
 
-    So classes that are balanced within each stratum stay so within each side.
+    So classes that are balanced within each stratum stay so within each side. A stratum "A|B" is two
+    crossed ones, such as a relation and a shot set.
     """
-    members: dict[str, list[int]] = defaultdict(list)
-    for row, group in enumerate(groups):
-        members[group].append(row)
-    by_class: dict[int, list[str]] = defaultdict(list)
-    for group in sorted(shuffled(members, seed, "split"), key=lambda group: strata[members[group][0]]):
-        by_class[y[members[group][0]]].append(group)
-
-    sides: list[list[int]] = [[], [], []]
-    offset = uniform(seed, "offset")
-    for of_class in by_class.values():
+    side, offset = {}, uniform(seed, "offset")
+    for of_class in _by_class(y, groups, strata, seed, "split"):
         rest, test = _set_apart(of_class, protocol.test_share, offset)
         train, validation = _set_apart(rest, protocol.validation_share / (1 - protocol.test_share), offset)
-        for side, chosen in zip(sides, (train, validation, test), strict=True):
-            side += [row for group in chosen for row in members[group]]
-    return Split(seed, *(np.array(sorted(side), dtype=np.int64) for side in sides))
+        side |= {group: number for number, chosen in enumerate((train, validation, test)) for group in chosen}
+    sides = _evened(side, y, groups, strata)
+    return Split(seed, *(np.flatnonzero(sides == number) for number in range(3)))
+
+
+def folds_of(
+    y: Sequence[int], groups: Sequence[str], count: int, seed: int, strata: Sequence[str] | None = None
+) -> Int[np.ndarray, " row"]:
+    """Each row's fold. Groups stay whole, and each class is spread evenly, within each stratum too."""
+    strata = strata or [""] * len(y)
+    by_class = _by_class(y, groups, strata, seed, "fold")
+    ordered = by_class if any(strata) else [list(chain(*by_class))]
+    return _evened({g: at % count for listed in ordered for at, g in enumerate(listed)}, y, groups, strata)
+
+
+def _first_rows(groups: Sequence[str]) -> dict[str, int]:
+    return {group: row for row, group in reversed(list(enumerate(groups)))}
+
+
+def _by_class(
+    y: Sequence[int], groups: Sequence[str], strata: Sequence[str], seed: int, purpose: str
+) -> list[list[str]]:
+    """Each class's groups, shuffled within their strata. A group counts as its first row."""
+    first, by_class = _first_rows(groups), defaultdict(list)
+    for group in sorted(shuffled(first, seed, purpose), key=lambda group: strata[first[group]]):
+        by_class[y[first[group]]].append(group)
+    return [by_class[label] for label in sorted(by_class)]
 
 
 def _set_apart(groups: list[str], share: float, offset: float) -> tuple[list[str], list[str]]:
@@ -50,9 +69,34 @@ def _set_apart(groups: list[str], share: float, offset: float) -> tuple[list[str
     return list(compress(groups, ~taken)), list(compress(groups, taken))
 
 
-def folds_of(y: Sequence[int], groups: Sequence[str], count: int, seed: int) -> Int[np.ndarray, " row"]:
-    """Each row's fold. Groups stay whole, and each class is spread evenly."""
-    first_class = dict(zip(groups[::-1], y[::-1], strict=True))
-    ordered = sorted(shuffled(first_class, seed, "fold"), key=first_class.__getitem__)
-    fold = {group: place % count for place, group in enumerate(ordered)}
-    return np.array([fold[group] for group in groups])
+def _evened(
+    side_of: dict[str, int], y: Sequence[int], groups: Sequence[str], strata: Sequence[str]
+) -> Int[np.ndarray, " row"]:
+    """Swaps groups of one class between sides while that evens the classes out within both crossed strata.
+
+    In balanced rows, a stratum that leans to one class on one side leans away from it on the other. Any
+    classifier that can see the stratum then scores below chance.
+    """
+    first = _first_rows(groups)
+    rows = [first[group] for group in side_of]
+    kinds = [
+        np.unique([strata[row].rpartition("|")[at] for row in rows], return_inverse=True)[1] for at in (0, 2)
+    ]
+    if rows and all(kind.any() for kind in kinds):
+        side, label = np.array(list(side_of.values())), np.array(y)[rows]
+        cell = np.stack([kinds[0], kinds[1] + kinds[0].max() + 1])
+        unit = np.eye(label.max() + 1) - 1 / (label.max() + 1)
+        lean = np.zeros((side.max() + 1, cell.max() + 1, len(unit)))  # counts, less their mean over classes
+        np.add.at(lean, (side, cell), unit[label])
+        for one in list(range(len(rows))) * _SWAP_ROUNDS:
+            here, mine, of_class = side[one], cell[:, [one]], lean[..., label[one]]
+            pull = of_class[here, cell] - of_class[here, mine] + of_class[side, mine] - of_class[side, cell]
+            change = ((pull + 2 * unit[0, 0]) * (cell != mine)).sum(0)  # half of that in the summed squares
+            change[(label != label[one]) | (side == here)] = 0
+            if change[other := change.argmin()] < -1e-9:
+                for moved, to in ((one, side[other]), (other, here)):
+                    lean[side[moved], cell[:, moved]] -= unit[label[one]]
+                    lean[to, cell[:, moved]] += unit[label[one]]
+                    side[moved] = to
+        side_of = dict(zip(side_of, side.tolist(), strict=True))
+    return np.array([side_of[group] for group in groups], dtype=np.int64)

@@ -117,9 +117,10 @@ def headline(run: Run, results: Results) -> list[str]:
     winners = best[best["significant"]].sort_values("added_value", ascending=False)
     second = f"None of the {len(best)} probes is shown to add to what the controls know without the state."
     if len(winners):
+        verb, most = ("add", ": most of all") if len(winners) > 1 else ("adds", ":")
         second = (
-            f"{len(winners)} of the {len(best)} probes add to what the controls know without the state, "
-            f"most of all for {_task(winners.iloc[0])}."
+            f"{len(winners)} of the {len(best)} probes {verb} to what the controls know without the state"
+            f"{most} {_task(winners.iloc[0])}."
         )
     # The method's central question, where it has the most rows: never the task that happened to score best.
     central = best[best["task"] == "hk_plus_vs_hk_minus"]

@@ -36,6 +36,7 @@ def plot_added_value(results: Results, path: str | os.PathLike[str] | None = Non
         scores.set_xlabel("accuracy")
         scores.xaxis.set_major_formatter("{x:.0%}")
         added.set_xlabel("added value: fall in log-loss, nats\nwith its 95% interval")
+        added.locator_params(axis="x", nbins=5)
         for axis in (scores, added):
             axis.grid(axis="y")
         figure.legend(loc="outside lower center", ncols=5, fontsize=8, columnspacing=1, handletextpad=0.3)

@@ -56,7 +56,9 @@ def training_folds(task: Task, split: Split) -> Iterator[tuple[np.ndarray, np.nd
         np.array(class_of(task.source, task.classes))[split.train],
         np.array(task.source.groups)[split.train],
     )
-    fold = folds_of(y.tolist(), groups.tolist(), FOLDS, split.seed)
+    fold = folds_of(
+        y.tolist(), groups.tolist(), FOLDS, split.seed, [task.source.strata[r] for r in split.train]
+    )
     for number in np.unique(fold):
         if len(set(y[fold != number])) == len(set(y)):
             yield np.flatnonzero(fold != number), np.flatnonzero(fold == number)

@@ -10,9 +10,10 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from probes import Results, load_probes, plot_layers, save_probes, sweep
-from probes.splits import split_rows
+from probes.splits import folds_of, split_rows
 from tests.toys import write_store
 from wack_lens import Protocol, WackError, collect_cache, load_questions
+from wack_lens.balance import balance
 
 N = 600
 Y = np.arange(N) % 3
@@ -166,3 +167,17 @@ def test_the_plot_draws_the_table_and_keeps_text_as_text(results, tmp_path, kind
     assert list(curve.get_ydata()) == results.curves().dropna(subset="layer")["mean"].tolist()
     assert control.get_ydata()[0] == results.best().loc[0, "control_accuracy"]
     assert chance.get_ydata()[0] == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_side_and_fold_stays_balanced_within_two_crossed_strata(seed):
+    rng = np.random.default_rng(seed)
+    y, relation, shots = (rng.integers(count, size=500) for count in (2, 8, 12))
+    rows = balance(y.tolist(), 2, 200, list(map(str, shots)), list(map(str, relation)))
+    y, relation, shots = y[rows], relation[rows], shots[rows]
+    described = y.tolist(), list(map(str, rows))
+    strata = [f"{r}|{s}" for r, s in zip(relation, shots, strict=True)]
+    split, fold = split_rows(*described, strata, Protocol(), seed), folds_of(*described, 4, seed, strata)
+    for side in (split.train, split.validation, split.test, *(fold == number for number in range(4))):
+        for stratum in (relation, shots):
+            assert np.abs(np.bincount(stratum[side], 2 * y[side] - 1)).max() <= 1

@@ -131,7 +131,8 @@ def _share_weights(model: nn.Module, merge: bool) -> tuple[Any, WeakKeyDictionar
     twin: Any = copy.deepcopy(model, memo)
     originals = WeakKeyDictionary({memo[id(module)]: ref(module) for module in model.modules()})
     if hasattr(twin, "get_base_model"):
-        twin = twin.merge_and_unload() if merge else twin.get_base_model()
+        is_off = all(disabled for disabled, *_ in adapter_state(twin))
+        twin = (twin.unload() if is_off else twin.merge_and_unload()) if merge else twin.get_base_model()
     return twin, originals
 
 
