@@ -24,9 +24,10 @@ def _command(checkout: Path, *words: str) -> None:
 def run(checkout: Path, source: str, repeats: int) -> Iterator[Line]:
     """The release's built-in questions have one wording each, and it had no reader."""
     paper = ["label", "--protocol", "paper", "--questions", source, "--limit", "1000"]
+    same = ["--questions", "builtin-1", "--reader", "none"]
     commands = {
         "`label --protocol paper`, 1,000 questions": (paper, paper),
-        "`probe-sweep`": (["probe-sweep", "--questions", "builtin-1", "--reader", "none"], ["probe-sweep"]),
+        "`probe-sweep`": (["probe-sweep", *same], ["probe-sweep"]),
     }
     for case, (new, old) in commands.items():
         rates = race(
