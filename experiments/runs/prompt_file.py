@@ -1,5 +1,6 @@
 """Collecting from a user's file of prompts, with no questions or labelling."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -34,9 +35,14 @@ def collect_file(
         positions=places if len(places) > 1 else places[0],
         dtype=given.get("store_dtype", "float32"),
         ids=[row.get("id") or str(number) for number, (_, row) in enumerate(rows)],
-        labels=[row.get("label") or "" for _, row in rows],
+        labels=[_label(row.get("label")) for _, row in rows],
         progress=compute.progress,
     ).close()
+
+
+def _label(cell: Any) -> Any:
+    """A spreadsheet's 1.0 is the class 1."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", cell) if isinstance(cell, str) else cell
 
 
 def _position(name: str, rows: Sequence[Mapping[str, Any]]) -> Any:

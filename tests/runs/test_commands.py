@@ -155,12 +155,12 @@ def test_bad_input_gets_one_sentence_and_leaves_the_folder_usable(
 
 
 def test_collect_takes_a_file_of_prompts(wack, toy_folder, tmp_path):
-    (tmp_path / "p.csv").write_text("prompt,label,word\nHello there,a,H\nBye,b,B\n")
+    (tmp_path / "p.csv").write_text("prompt,label,word\nHello there,0,H\nBye,1.0,B\n")
     flags = ["--prompts", tmp_path / "p.csv", "--position", "word", "--position", "-1"]
     assert wack("collect", "--model", toy_folder, "--out", tmp_path, *flags).exit_code == 0
     with Store.open(tmp_path / "prompts.h5") as store:
         assert store["resid_post", 0].shape == (2, 2, 32)
-        assert store.rows["label"].tolist() == list("aabb")
+        assert store.rows["label"].tolist() == list("0011")
         assert store.rows["text"][::2].tolist() == ["H", "B"]
 
 
