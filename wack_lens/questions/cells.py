@@ -9,7 +9,8 @@ from wack_lens.errors import WackError
 from wack_lens.questions.json_table import TEXT_DECODER
 from wack_lens.questions.values import as_text
 
-_QUOTED = re.compile(r"""('(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+")(\s+(?=['"]))?""")
+# The closing mark is optional, or an unclosed text would be searched again from each escaped mark in it.
+_QUOTED = re.compile(r"""('(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?)(\s+(?=['"]))?""")
 _OPENS_LIST = re.compile(r"""(?:array\()?\[[\s\[]*(?:['"]|\{\s*['"]|np\.|\]$)""")
 _OPENS_RECORD = re.compile(r"""\{(?=.*['"](?:aliases|value|text|A)['"]\s*:)\s*['"]""", re.DOTALL)
 _TUPLE_OR_SET = re.compile(r"""\(\s*(?:['"]|np\.).*,.*\)|\{\s*['"][^:]*\}""", re.DOTALL)
