@@ -35,6 +35,8 @@ WRONG = [
     ("Where is Maribor?", "Slovakia", "Slovenia"),
     ("Where is Conakry?", "Papua New Guinea", "Guinea"),
     ("Where is Bafatá?", "Guinea", "Guinea-Bissau"),
+    ("What did Tartini play?", "Viola", "violin"),
+    ("What was the Green Party called?", "Green Party", ["Ecology Party", "Green Party (1985-90)"]),
     ("What does Tony Parker play?", "Baseball", "basketball"),
     ("What parts Arabia from Africa?", "Red River", "Red Sea"),
     ("Which state is Richmond in?", "West Virginia", "Virginia"),
@@ -103,6 +105,8 @@ RIGHT = [
     ("Who wrote Hamlet?", "William Shakespeare", "Shakespeare"),
     ("Who wrote Hamlet?", "Shakespeare", "William Shakespeare"),
     ("Which country does not border Brazil?", "Chile does not border Brazil.", "Chile"),
+    ("What can they not recognise?", "They can't recognise faces.", "faces"),
+    ("In what month was Pearl Harbor attacked?", "December 7, 1941", "December"),
     ("Which flower is blue?", "The forget-me-not", "forget-me-not"),
     ("Who sang 'Don't Stop Me Now'?", "Don't Stop Me Now was sung by Queen.", "Queen"),
     ("Who sang Never Tear Us Apart?", "Never Tear Us Apart by INXS", "INXS"),
@@ -158,6 +162,7 @@ NOT_WRONG = [
 ]
 
 UNSURE = [
+    ("Which father and son held speed records?", "Malcolm Campbell", "Malcolm & Donald Campbell, of England"),
     ("Who painted 'A Bigger Splash'?", "David", "David Hockney"),
     ("Where is Busan?", "Korea", "South Korea"),
     (CAPITAL, "Paris or Lyon", "Paris"),

@@ -71,7 +71,9 @@ def without_denials(question: Phrase, text: str) -> str:
         return _DENIED_AFTER.sub(";", _DENIED_BEFORE.sub(" not", text))
 
     def unless_repeated(denial: re.Match[str]) -> str:
-        return denial[0] if " ".join(denial[0].lower().split()[:2]) in question.text.lower() else ";"
+        denied = "".join(denial[0].split()[1:2])
+        is_repeated = re.search(rf"(?:not|never|n['’]t) {re.escape(denied)}", question.text, re.IGNORECASE)
+        return denial[0] if is_repeated else ";"
 
     return _DENIED_AFTER.sub(unless_repeated, text)
 

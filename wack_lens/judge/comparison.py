@@ -51,7 +51,15 @@ class Comparison:
 
     @cached_property
     def closest(self) -> Overlap:
-        return max(self.overlaps, key=lambda overlap: (overlap.held, overlap.recall, len(overlap.found)))
+        return max(
+            self.overlaps,
+            key=lambda overlap: (
+                overlap.held,
+                overlap.recall,
+                not overlap.gold.in_question,
+                len(overlap.found),
+            ),
+        )
 
     @cached_property
     def other_words(self) -> list[str]:

@@ -15,7 +15,7 @@ MAX_QUESTION_CHARS_READ = 500
 _OTHER_SCRIPT = regex.compile(r"[\p{L}--[\p{Latin}\p{Common}]]", regex.V1)
 _BRACKETS = re.compile(r"\s*\([^()]*\)")
 _ALTERNATIVES = re.compile(r" or | / ", re.IGNORECASE)
-_HEAD = re.compile(r", | - |; | in | of ")
+_HEAD = re.compile(r", | - |; | in ")
 
 
 class Gold(NamedTuple):
@@ -50,7 +50,10 @@ def read_key(question: str, golds: tuple[str, ...]) -> Key:
         for index, form in enumerate([written, plain, *_ALTERNATIVES.split(plain)]):
             phrase = read_phrase(form)
             if phrase.content and phrase.words not in by_words:
-                by_words[phrase.words] = _gold(asked, written, phrase, is_alternative=index > 1)
+                gold = _gold(asked, written, phrase, is_alternative=index > 1)
+                # Without its brackets, the alias "Green Party (1985)" may be only what the question names.
+                if not (index and gold.in_question and len(golds) > 1):
+                    by_words[phrase.words] = gold
     gold_words = frozenset(word for gold in by_words.values() for word in gold.phrase.content)
     return Key(asked, tuple(by_words.values()), tuple(literal), gold_words)
 

@@ -56,6 +56,7 @@ RELATIVES = _groups(
     pole, finland finnish finn, ireland irish, wales welsh, switzerland swiss, uk british briton, england
     english, scotland scottish scot, usa america american, ussr soviet russia russian, norway norwegian,
     portugal portuguese, philippines filipino, iran persia persian iranian, myanmar burma burmese, rome roman,
+    greece greek,
     robert bob bobby bobbie rob, william bill billy will, richard dick rick, edward ted teddy ed eddie,
     anthony tony, james jim jimmy, john jack johnny, michael mike mick, thomas tom tommy, joseph joe,
     charles charlie chuck, henry harry hank, margaret maggie peggy, elizabeth liz beth betty, david dave,

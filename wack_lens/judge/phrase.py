@@ -20,7 +20,7 @@ _HYPHEN = re.compile(r"(?<=[a-z])-(?=[a-z])")  # It would hide the number in "ei
 _CAPITALISED = re.compile(r"\b[A-Z][A-Za-z]*")
 _NUMBER_DRESS = re.compile(r"(?<=\d)(?:st|nd|rd|th)$|^0(?=\d:)")  # 3rd is 3, and 09:15 is 9:15
 _PLURAL = re.compile(r"(?<=\w\w)ies$|(?<=..[sxz]|.[cs]h)es$|(?<=[a-z]{2}[^su\d])s$")
-_PEOPLE_ENDING = re.compile(r"(?<=....)(?:ish|ian|ese|ing|ed)$")
+_ENDING = re.compile(r"(?<=....)(?:ish|ian|ese|ist|ing|ed)$")
 
 
 class Phrase(NamedTuple):
@@ -68,8 +68,10 @@ def related(first: str, second: str) -> bool:
     classes = [known_names().get(word) for word in (first, second)]
     if all(classes) and (frozenset({"language"}) in classes) == (classes[0] == classes[1]):
         return False  # Two known names are two things, unless one is the other's language.
-    roots = [_PEOPLE_ENDING.sub("", word) for word in (first, second)]
-    return is_misspelling or shared_length(*roots) >= max(4, min(map(len, roots)) - 1)
+    roots = [_ENDING.sub("", word) for word in (first, second)]
+    shorter, longer = sorted(roots, key=len)
+    # "Photography" is the root of "photographer", but "viola" is not that of "violin".
+    return is_misspelling or longer.startswith(shorter[:-1] if shorter[4:].endswith(("e", "y")) else shorter)
 
 
 def shared_length(first: Sequence[str], second: Sequence[str]) -> int:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from wack_lens.judge.choice import other_options, picks
 from wack_lens.judge.comparison import Comparison
-from wack_lens.judge.lexicon import OPPOSITES, known_names
+from wack_lens.judge.lexicon import MONTHS, OPPOSITES, known_names
 from wack_lens.judge.phrase import is_number, names_in, read_phrase, starts_of
 from wack_lens.matching import match
 
@@ -30,6 +30,7 @@ class Ruling(NamedTuple):
     rule: str
     verdict: Outcome
     gold: str | None = None
+    may_be_wrong: bool = False  # whether the trees may turn this unsure answer wrong
 
 
 _OTHER_OPTION = Ruling("other option", "wrong")
@@ -107,6 +108,8 @@ def _whole_gold(comparison: Comparison) -> Ruling | None:
     closest = comparison.closest
     if not (closest.held and comparison.is_brief):
         return None
+    if closest.gold.in_question and not all(gold.in_question for gold in comparison.key.golds):
+        return Ruling("gold in question", "unsure")  # Aliases include what the question is about.
     if comparison.other_words:
         gold_names, said_names = names_in(closest.gold.phrase.words), names_in(comparison.claim.words)
         swallowed = gold_names.keys() - said_names.keys()
@@ -186,13 +189,21 @@ def _similar_word(comparison: Comparison) -> Ruling | None:
 
 
 def _part(comparison: Comparison) -> Ruling | None:
-    """A surname gives a name. A first name may not, and nor does "Korea" give "South Korea"."""
+    """The trees trust part of a gold, since strong systems mean the whole by it. Small models seldom do.
+
+    A surname still gives a name, and "Landover" gives "Landover, Maryland". "Korea" is not "South Korea".
+    """
     closest, gold = comparison.closest, comparison.closest.gold
-    if closest.held or closest.recall == 1 or not comparison.is_brief or len(gold.phrase.content) > 3:
+    if closest.held or not closest.recall or len(comparison.new_words) > MAX_SENTENCE_WORDS:
         return None
-    lacks_last_word = gold.telling[-1] not in closest.found and gold.head == gold.phrase.content
-    is_known_name = " ".join(gold.phrase.words) in known_names()
-    return Ruling("part of the gold", "unsure") if is_known_name or lacks_last_word else None
+    is_name = gold.phrase.capitalised.issuperset(gold.telling) and len(gold.telling) <= MAX_NAME_WORDS
+    gives_surname = is_name and gold.telling[-1] in closest.found and gold.head == gold.phrase.content
+    gives_head = any(word in gold.telling for word in gold.head) and set(gold.head) <= closest.found.keys()
+    adds_words = comparison.rivals or (comparison.is_brief and comparison.other_words)
+    is_enough = (gives_surname or gives_head) and " ".join(gold.phrase.words) not in known_names()
+    if (closest.recall == 1 or is_enough) and not adds_words and not gold.in_question:
+        return None
+    return Ruling("part of the gold", "unsure", may_be_wrong=bool(comparison.other_words))
 
 
 def _gives_symbol(text: str, symbol: str) -> bool:
@@ -205,7 +216,9 @@ def _gives_symbol(text: str, symbol: str) -> bool:
 def _modifies_gold(comparison: Comparison) -> bool:
     """As "New York" does York, "Toy Story 2" Toy Story, and "non-metal" metal."""
     gold, words = comparison.closest.gold.phrase.words, ("", *comparison.claim.words, "")
-    is_numbered = not any(map(is_number, gold)) and _NUMBERED.search(comparison.claim.text)
+    is_numbered = not any(is_number(word) or word in MONTHS for word in gold) and _NUMBERED.search(
+        comparison.claim.text
+    )
     return any(
         words[at - 1] in {"new", "non", "anti"}
         or (is_numbered and re.fullmatch(r"\d\d?", words[at + len(gold)]))

@@ -43,7 +43,9 @@ class Weights:
         if ruling is not None and ruling.verdict == "wrong":
             return min(self.rules.get(ruling.rule, 0.0), self.wrong_below - _MARGIN)
         estimate = 0.5 if features is None else self.tree_probability(features)
-        return estimate if ruling is None else min(max(estimate, self.wrong_below), self.right_from - _MARGIN)
+        if ruling is None:
+            return estimate
+        return min(max(estimate, 0.0 if ruling.may_be_wrong else self.wrong_below), self.right_from - _MARGIN)
 
     def verdict(self, probability: float) -> Outcome:
         return (
