@@ -162,6 +162,7 @@ NOT_WRONG = [
 ]
 
 UNSURE = [
+    ("Who makes Logic Pro?", "It is a popular software application for music, sold by Microsoft.", "Apple"),
     ("Which father and son held speed records?", "Malcolm Campbell", "Malcolm & Donald Campbell, of England"),
     ("Who painted 'A Bigger Splash'?", "David", "David Hockney"),
     ("Where is Busan?", "Korea", "South Korea"),

@@ -12,6 +12,7 @@ from wack_lens.judge.phrase import Phrase, read_phrase, related
 # What stands further from the end is a passage or an instruction, which an answer is free to quote.
 MAX_QUESTION_CHARS_READ = 500
 
+_UNTELLING = TITLES | SORTS
 _OTHER_SCRIPT = regex.compile(r"[\p{L}--[\p{Latin}\p{Common}]]", regex.V1)
 _BRACKETS = re.compile(r"\s*\([^()]*\)")
 _ALTERNATIVES = re.compile(r" or | / ", re.IGNORECASE)
@@ -62,9 +63,7 @@ def _gold(question: Phrase, written: str, phrase: Phrase, is_alternative: bool) 
     fresh = [word for word in phrase.content if word not in question.content]
     # Of "Tajikistani Somoni", asked about Tajikistan, only the second word tells anything.
     telling = [
-        w
-        for w in fresh
-        if w not in TITLES | SORTS and not any(related(w, asked) for asked in question.content)
+        w for w in fresh if w not in _UNTELLING and not any(related(w, asked) for asked in question.content)
     ]
     head = read_phrase(_HEAD.split(phrase.text, maxsplit=1)[0]).content
     return Gold(written, phrase, head, tuple(telling or fresh or phrase.content), not fresh, is_alternative)

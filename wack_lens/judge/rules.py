@@ -181,8 +181,10 @@ def _similar_word(comparison: Comparison) -> Ruling | None:
     """A word that only resembles the gold's may be a misspelling, or "sulfite" for "sulfate"."""
     closest = comparison.closest
     exact = [closest.found[word] == word for word in closest.gold.telling if word in closest.found]
-    if closest.held or not comparison.is_brief or all(exact):
+    if closest.held or all(exact):
         return None
+    if not comparison.is_brief:  # Among many words, one that resembles the gold's turns up by chance.
+        return None if any(exact) else Ruling("similar word", "unsure", may_be_wrong=True)
     if not any(exact) and closest.recall < 1 and comparison.other_words:
         return Ruling("nothing shared", "wrong")
     return Ruling("similar word", "unsure")
