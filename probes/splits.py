@@ -30,7 +30,8 @@ def split_rows(
     So classes that are balanced within each stratum stay so within each side. A stratum "A|B" is two
     crossed ones, such as a relation and a shot set.
     """
-    side, offset = {}, uniform(seed, "offset")
+    side: dict[str, int] = {}
+    offset = uniform(seed, "offset")
     for of_class in _by_class(y, groups, strata, seed, "split"):
         rest, test = _set_apart(of_class, protocol.test_share, offset)
         train, validation = _set_apart(rest, protocol.validation_share / (1 - protocol.test_share), offset)
