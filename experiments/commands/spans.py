@@ -33,7 +33,7 @@ _training = shared.flags(
 @_training
 def train(**options: Any) -> None:
     """Train a span detector on all but the test split."""
-    from experiments.runs import spans
+    from experiments import spans
 
     with shared.computer(options) as compute:
         spans.train(compute, spans.Request(**options))
@@ -48,7 +48,7 @@ def train(**options: Any) -> None:
 )
 def evaluate(folds: int | None, detector: Path | None, hold_out: tuple[str, ...], **options: Any) -> None:
     """Train, and score the test split beside four baselines."""
-    from experiments.runs import spans
+    from experiments import spans
 
     if detector and (folds or hold_out):
         raise click.UsageError(
@@ -72,7 +72,7 @@ def evaluate(folds: int | None, detector: Path | None, hold_out: tuple[str, ...]
 @shared.computing
 def detect(**options: Any) -> None:
     """Show where an answer is wrong about its context, and how."""
-    from experiments.runs import spans
+    from experiments import spans
 
     given = [options.pop(name) for name in ("data", "contexts", "files", "question", "answer")]
     samples = spans.samples_to_check(*given)
