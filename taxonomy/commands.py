@@ -1,6 +1,7 @@
 """The taxonomy's commands. Each imports what it needs when it runs, so that --help is instant."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -116,19 +117,11 @@ def score(gold: Path, predictions: Path, as_json: bool) -> None:
 )
 @click.option("--seed", type=int, default=0, show_default=True, help="Chooses the faults and the splits.")
 @_skip_invalid
-def inject(
-    paths: tuple[Path, ...],
-    output_dir: Path,
-    per_document: int,
-    context_size: int,
-    seed: int,
-    skip_invalid: bool,
-) -> None:
+@click.option("--verbatim", is_flag=True, help="Quote the faithful answers instead of rewording them.")
+def inject(paths: tuple[Path, ...], output_dir: Path, **options: Any) -> None:
     """Make synthetic samples by injecting faults into Python and markdown files."""
     import taxonomy
     from taxonomy.terminal import print_conversion
 
-    conversion = taxonomy.inject(
-        paths, per_document=per_document, context_size=context_size, seed=seed, skip_invalid=skip_invalid
-    )
+    conversion = taxonomy.inject(paths, **options)
     print_conversion(conversion, taxonomy.write_samples(conversion.samples, output_dir))

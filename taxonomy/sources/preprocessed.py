@@ -26,10 +26,10 @@ def _convert(job: Job, row: Row, about: Row) -> Sample:
     fields = row.fields()
     with located(about.where):
         added = about.fields()
-    own = fields.get("metadata") or {}
-    if not isinstance(own, dict):
-        raise TaxonomyError(f"metadata should be an object, not {own!r:.60}.")
-    sample = job.sample(fields | {"metadata": own | added})
+    metadata = fields.get("metadata") or {}
+    if not isinstance(metadata, dict):
+        raise TaxonomyError(f"metadata should be an object, not {metadata!r:.60}.")
+    sample = job.sample(fields | {"metadata": metadata | added})
     # The one sign that a join by position has slipped.
     if added.get("is_hallucinated") is False and sample.labels:
         raise TaxonomyError(f"it has spans, but {about.where} says it is clean; keep the files in one order.")

@@ -6,47 +6,47 @@ from collections.abc import Iterator
 from random import Random
 
 from taxonomy.errors import TaxonomyError
-from taxonomy.synthetic.edits import Excerpt, Fault, other_number
+from taxonomy.synthetic.code_usage import call_faults, description_faults
+from taxonomy.synthetic.code_variants import Function, Vocabulary, rewritten
+from taxonomy.synthetic.edits import Excerpt, Fault, other_constant
 
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
 
 
-def excerpts(text: str, context_size: int, rng: Random) -> Iterator[Excerpt]:
+def excerpts(text: str, context_size: int, rng: Random, verbatim: bool) -> Iterator[Excerpt]:
     """One excerpt per function or method that fits in `context_size` characters."""
     try:
         tree = ast.parse(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise TaxonomyError(f"it cannot be parsed as Python ({error}).") from None
     lines = text.split("\n")
-    names = frozenset(re.findall(r"\w+", text))
-    words = _name_parts(tree)
-    actions = _actions(tree, lines)
+    vocabulary, actions = Vocabulary(text, tree), _actions(tree, lines)
 
     functions = list(_functions(tree))
     rng.shuffle(functions)
     for function in functions:
         first, last = function.lineno - 1, function.end_lineno or function.lineno
-        answer = "\n".join(lines[first:last])
-        if len(answer) > context_size:
+        quotation = "\n".join(lines[first:last])
+        if len(quotation) > context_size:
             continue
         context = _window(lines, first, last, context_size, rng)
-        quoted = _Quoted(function, answer)
-        # A statement whose variables the function has adds a behaviour without adding a fabricated one.
-        in_scope = {node.id for node in quoted.nodes() if isinstance(node, ast.Name)}
-        unseen = [line for line, needs in actions.items() if needs <= in_scope and line not in context]
-        faults = {
-            "structural": list(_invented_names(quoted, words, names, rng)),
-            "behavioral": list(_changed_values(quoted, rng)),
-            "semantic": list(_added_statements(quoted, lines, unseen, rng)),
-        }
-        yield Excerpt(context, f"Show the code of {function.name}.", faults)
+        unseen = {line: needs for line, needs in actions.items() if line not in context}
+        if verbatim:
+            faults = _code_faults(_Source(function, quotation), vocabulary, unseen, rng)
+            yield Excerpt(context, f"Show the code of {function.name}.", faults)
+            continue
+        rewrite = ("Rewrite {}.", _rewrite_faults(function, vocabulary, unseen, rng))
+        call = ("How do I call {}?", call_faults(function, vocabulary, rng))
+        description = ("Describe {}.", description_faults(function, vocabulary, rng))
+        if forms := [form for form in (rewrite, rewrite, call, description) if any(form[1].values())]:
+            request, faults = rng.choice(forms)
+            yield Excerpt(context, request.format(function.name), faults)
 
 
-class _Quoted:
+class _Source:
     """A function's text, and the way from the parser's positions to offsets in it."""
 
-    def __init__(self, function: _Function, text: str) -> None:
+    def __init__(self, function: Function, text: str) -> None:
         self.function, self.text = function, text
         self._lines = text.split("\n")
 
@@ -72,43 +72,67 @@ class _Quoted:
         return sum(len(line) + 1 for line in self._lines[:index]) + len(before)
 
 
-def _invented_names(quoted: _Quoted, words: list[str], names: frozenset[str], rng: Random) -> Iterator[Fault]:
-    for node in quoted.nodes():
-        if not (words and isinstance(node, ast.Call) and isinstance(node.func, ast.Name | ast.Attribute)):
-            continue
-        name = node.func.id if isinstance(node.func, ast.Name) else node.func.attr
-        end = quoted.end(node.func)
-        # Built from the file's own words, so that it looks as if it belonged there.
-        word, (stem, underscore, _) = rng.choice(words), name.rstrip("_").rpartition("_")
-        invented = f"{stem}_{word}" if underscore else f"{name}_{word}"
-        if name[0].isupper():
-            invented = word.title() + name
-        if invented not in names and quoted.text[:end].endswith(name):
-            yield Fault(quoted.text, end - len(name), end, invented)
+def _rewrite_faults(
+    function: Function, vocabulary: Vocabulary, unseen: dict[str, set[str]], rng: Random
+) -> dict[str, list[Fault]]:
+    try:
+        answer = rewritten(function, vocabulary, rng)
+        source = _Source(next(_functions(ast.parse(answer))), answer)
+    except (
+        RecursionError,
+        SyntaxError,
+        ValueError,
+    ):  # too deep to copy, or an f-string that cannot be printed
+        return {}
+    return _code_faults(source, vocabulary, unseen, rng)
 
 
-def _changed_values(quoted: _Quoted, rng: Random) -> Iterator[Fault]:
-    for node in quoted.nodes():
+def _code_faults(
+    source: _Source, vocabulary: Vocabulary, unseen: dict[str, set[str]], rng: Random
+) -> dict[str, list[Fault]]:
+    # A statement whose variables the function has adds a behaviour without adding a fabricated one.
+    in_scope = {node.id for node in source.nodes() if isinstance(node, ast.Name)}
+    statements = [line for line, needs in unseen.items() if needs <= in_scope and line not in source.text]
+    return {
+        "structural": list(_invented_names(source, vocabulary, rng)),
+        "behavioral": list(_changed_values(source, rng)),
+        "semantic": list(_added_statements(source, statements, rng)),
+    }
+
+
+def _invented_names(source: _Source, vocabulary: Vocabulary, rng: Random) -> Iterator[Fault]:
+    for node in source.nodes():
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name | ast.Attribute):
+            name = node.func.id if isinstance(node.func, ast.Name) else node.func.attr
+            end, invented = source.end(node.func), vocabulary.invent(name, rng)
+            if (
+                invented
+                and invented not in re.findall(r"\w+", source.text)
+                and source.text[:end].endswith(name)
+            ):
+                yield Fault(source.text, end - len(name), end, invented)
+
+
+def _changed_values(source: _Source, rng: Random) -> Iterator[Fault]:
+    for node in source.nodes():
         if isinstance(node, ast.Constant):
-            start, end = quoted.start(node), quoted.end(node)
-            if isinstance(node.value, bool):
-                yield Fault(quoted.text, start, end, str(not node.value))
-            elif re.fullmatch(r"(0|[1-9][0-9]*)(\.[0-9]+)?", quoted.text[start:end]):
-                yield Fault(quoted.text, start, end, other_number(quoted.text[start:end], rng))
+            start, end = source.start(node), source.end(node)
+            if wrong := other_constant(source.text[start:end], rng):
+                yield Fault(source.text, start, end, wrong)
         elif isinstance(node, ast.Compare):
-            start, end = quoted.end(node.left), quoted.start(node.comparators[0])
-            between = quoted.text[start:end]
+            start, end = source.end(node.left), source.start(node.comparators[0])
+            between = source.text[start:end]
             if (operator := between.strip()) in _OPPOSITE:
                 start += between.index(operator)
-                yield Fault(quoted.text, start, start + len(operator), _OPPOSITE[operator])
+                yield Fault(source.text, start, start + len(operator), _OPPOSITE[operator])
 
 
-def _added_statements(quoted: _Quoted, lines: list[str], unseen: list[str], rng: Random) -> Iterator[Fault]:
-    for node in quoted.function.body[1:] if unseen else ():
-        indent = lines[node.lineno - 1][: node.col_offset]
+def _added_statements(source: _Source, unseen: list[str], rng: Random) -> Iterator[Fault]:
+    for node in source.function.body[1:] if unseen else ():
+        start = source.start(node)
+        indent = source.text[:start].rpartition("\n")[2]
         if indent.isspace() and not getattr(node, "decorator_list", None):
-            start = quoted.start(node)
-            yield Fault(quoted.text, start, start, f"{rng.choice(unseen)}\n{indent}")
+            yield Fault(source.text, start, start, f"{rng.choice(unseen)}\n{indent}")
 
 
 def _actions(tree: ast.Module, lines: list[str]) -> dict[str, set[str]]:
@@ -124,14 +148,9 @@ def _actions(tree: ast.Module, lines: list[str]) -> dict[str, set[str]]:
     return actions
 
 
-def _name_parts(tree: ast.Module) -> list[str]:
-    names = [getattr(node, field, None) for node in ast.walk(tree) for field in ("id", "attr", "name")]
-    return sorted({part for name in names if name for part in re.findall("[a-z]{3,}", name.lower())})
-
-
-def _functions(scope: ast.Module | ast.ClassDef) -> Iterator[_Function]:
+def _functions(scope: ast.Module | ast.ClassDef) -> Iterator[Function]:
     for node in scope.body:
-        if isinstance(node, _Function):
+        if isinstance(node, Function):
             yield node
         elif isinstance(node, ast.ClassDef):
             yield from _functions(node)
@@ -140,8 +159,8 @@ def _functions(scope: ast.Module | ast.ClassDef) -> Iterator[_Function]:
 def _window(lines: list[str], first: int, last: int, size: int, rng: Random) -> str:
     """Whole lines around `lines[first:last]`, which land anywhere in the window."""
     room = size - len("\n".join(lines[first:last]))
-    kept_for_below = rng.randint(0, room)
-    while first > 0 and len(lines[first - 1]) < room - kept_for_below:
+    room_below = rng.randint(0, room)
+    while first > 0 and len(lines[first - 1]) < room - room_below:
         first -= 1
         room -= len(lines[first]) + 1
     while last < len(lines) and len(lines[last]) < room:

@@ -1,5 +1,6 @@
 """A fault is one edit to an answer that was faithful."""
 
+import re
 from dataclasses import dataclass
 from random import Random
 
@@ -39,3 +40,10 @@ def other_number(number: str, rng: Random) -> str:
     # A round number stays round, and none gains a leading zero.
     index = rng.choice([index for index in digits if number[index] != "0"] or digits[-1:])
     return number[:index] + rng.choice("123456789".replace(number[index], "")) + number[index + 1 :]
+
+
+def other_constant(source: str, rng: Random) -> str | None:
+    """Another value for a Python boolean or plain number. Anything else has none."""
+    if source in ("True", "False"):
+        return str(source == "False")
+    return other_number(source, rng) if re.fullmatch(r"(0|[1-9][0-9]*)(\.[0-9]+)?", source) else None

@@ -22,7 +22,7 @@ MAX_FILE_BYTES = 2**20
 _SOURCE_OF_SUFFIX = {".py": "code", ".md": "markdown", ".markdown": "markdown"}
 _EXCERPTS = {"code": code.excerpts, "markdown": markdown.excerpts}
 _NOT_THE_USERS = {"node_modules", "site-packages", "__pycache__"}
-# Dealt to a source's shuffled documents in turn, so that even three of them fill every split.
+# Given to a source's shuffled documents in turn, so that even three of them fill every split.
 _SPLITS = ("train", "test", "dev", *["train"] * 7)
 
 
@@ -33,11 +33,13 @@ def inject(
     context_size: int = 2000,
     seed: int = 0,
     skip_invalid: bool = False,
+    verbatim: bool = False,
 ) -> Conversion:
     """Synthetic samples from the Python and markdown files under `paths`.
 
     Each document gives up to `per_document` pairs: an answer that its context supports, and the same
     answer with one fault. Contexts have at most `context_size` characters. A document lies in one split.
+    The supported answer is in other words than its context, or with `verbatim` a quotation.
     """
     taxonomy = Taxonomy()
     documents: dict[str, dict[str, list[Sample]]] = {source: {} for source in _EXCERPTS}
@@ -51,7 +53,7 @@ def inject(
                 source_id = hashlib.sha256(text.encode()).hexdigest()[:16]
                 # Seeded by the text, so that a file's faults do not depend on the files beside it.
                 rng = Random(f"{seed} {source_id}")
-                excerpts = _EXCERPTS[source](text, context_size, rng)
+                excerpts = _EXCERPTS[source](text, context_size, rng, verbatim)
                 usable = list(islice((each for each in excerpts if any(each.faults.values())), per_document))
         except TaxonomyError as error:
             if not skip_invalid:

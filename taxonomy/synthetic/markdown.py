@@ -1,28 +1,21 @@
-"""Faults in statements quoted from a markdown document."""
+"""Faults in statements taken from a markdown document."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from random import Random
 
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
-from taxonomy.names import MONTHS, proper_nouns
-from taxonomy.synthetic.edits import Excerpt, Fault, other_number
+from taxonomy.synthetic import statements
+from taxonomy.synthetic.edits import Excerpt, Fault
+from taxonomy.synthetic.rewording import WORDING, reworded
+from taxonomy.synthetic.statements import CITATION, EQUATION
 
 _SENTENCE_END = re.compile(r"(?<=[a-z)`]{2}[.!?])\s+(?=[A-Z])")
 _SENTENCE_LENGTHS = range(30, 400)
-_CODE_OR_ADDRESS = re.compile(r"`[^`]*`|\]\([^)]*\)|<[^>]*>|https?://\S+")
-# "May" is left alone: it is as often a verb or a name.
-_DATE = re.compile(rf"(?<![\w.])(?:19|20)\d\d(?!\w|\.\d)|\b(?:{'|'.join(m for m in MONTHS if m != 'May')})\b")
-_DAY = re.compile(rf"\b\d\d? (?={'|'.join(MONTHS)})|(?:{'|'.join(MONTHS)}) \d\d?\b")
-_NUMBER = re.compile(r"(?<![\w.,:/#\[-])[0-9]+(?:[.,][0-9]+)*(?![\w:/-]|[.,][0-9])")
-_CITATION = re.compile(
-    r"(?<![!\[])\[[^\[\]]+\]\(https?://[^()\s]+\)|\b[A-Z]\w+ et al\.,? (?:\d{4}|\(\d{4}\))"
-)
-_EQUATION = re.compile(r"\b(?:[Ee]quation|Eq\.) (?:[0-9]+\b|\([0-9]+\))")
 # For documents whose every heading is in the context.
 _USUAL_HEADINGS = ("Troubleshooting", "Known limitations", "Advanced usage", "Migration guide", "Appendix")
 
@@ -37,13 +30,13 @@ class _Part:
     tables: list[list[list[str]]] = field(default_factory=list)
 
 
-def excerpts(text: str, context_size: int, rng: Random) -> Iterator[Excerpt]:
+def excerpts(text: str, context_size: int, rng: Random, verbatim: bool) -> Iterator[Excerpt]:
     """One excerpt per run of blocks that fits in `context_size` characters."""
     parts = _parts(text, context_size)
     rng.shuffle(parts)
     sentences = [sentence for part in parts for sentence in part.sentences]
     headings = [heading for part in parts for heading in part.headings]
-    citations = [match[0] for sentence in sentences for match in _CITATION.finditer(sentence)]
+    citations = [match[0] for sentence in sentences for match in CITATION.finditer(sentence)]
 
     for part in parts:
         # What is borrowed from the rest of the document must not be in this context too.
@@ -53,22 +46,29 @@ def excerpts(text: str, context_size: int, rng: Random) -> Iterator[Excerpt]:
         foreign_headings = [h for h in headings if h.casefold() not in shown] or [
             heading for heading in _USUAL_HEADINGS if heading.casefold() not in shown
         ]
+        quotations = part.sentences
+        if not verbatim:
+            part = replace(part, sentences=[reworded(sentence, rng) for sentence in quotations])
+            borrowed = rng.sample(foreign_sentences, min(len(foreign_sentences), len(quotations)))
+            foreign_sentences = [reworded(sentence, rng) for sentence in borrowed]
         faults = {
-            "contradicted_number": _changed_numbers(part, rng),
-            "contradicted_date": _changed_dates(part, rng),
-            "contradicted_entity": _changed_names(part, rng),
-            "contradicted_table_cell": _changed_cells(part, rng),
+            "contradicted_number": statements.changed_numbers(part.sentences, rng),
+            "contradicted_date": statements.changed_dates(part.sentences, rng),
+            "contradicted_entity": statements.changed_names(part.sentences, rng),
+            "RELATIONAL": statements.reversed_senses([] if verbatim else part.sentences),
+            "contradicted_table_cell": _changed_cells(part, rng, verbatim),
             "extra_claim": _extra_claims(part, foreign_sentences, rng),
             "fabricated_section_ref": _invented_sections(part, foreign_headings, rng),
             "fabricated_citation": _invented_citations(part, foreign_citations, rng),
             "fabricated_equation_ref": _invented_equations(part, rng),
         }
         # An edit that happens to give another statement of the context is no fault.
-        kept = {
-            label: [fault for fault in found if fault.answer not in part.sentences]
+        true_statements = {*quotations, *part.sentences}
+        real_faults = {
+            label: [fault for fault in found if fault.answer not in true_statements]
             for label, found in faults.items()
         }
-        yield Excerpt(part.text, "What does the document say?", kept)
+        yield Excerpt(part.text, "What does the document say?", real_faults)
 
 
 def _parts(text: str, size: int) -> list[_Part]:
@@ -104,44 +104,7 @@ def _is_statement(sentence: str) -> bool:
     return len(sentence) in _SENTENCE_LENGTHS and sentence.endswith(".") and sentence[0] not in "[!<"
 
 
-def _blanked(sentence: str, *patterns: re.Pattern[str]) -> str:
-    """The sentence with its code, its addresses and these patterns overwritten, offsets unchanged."""
-    for pattern in (_CODE_OR_ADDRESS, *patterns):
-        sentence = pattern.sub(lambda match: "_" * len(match[0]), sentence)
-    return sentence
-
-
-def _changed_numbers(part: _Part, rng: Random) -> Iterator[Fault]:
-    for sentence in part.sentences:
-        for number in _NUMBER.finditer(_blanked(sentence, _CITATION, _EQUATION, _DAY, _DATE)):
-            yield Fault(sentence, *number.span(), other_number(number[0], rng))
-
-
-def _changed_dates(part: _Part, rng: Random) -> Iterator[Fault]:
-    for sentence in part.sentences:
-        for date in _DATE.finditer(_blanked(sentence, _CITATION)):
-            if date[0].isdigit():
-                wrong = str(int(date[0]) + rng.choice([-5, -4, -3, -2, -1, 1, 2, 3]))
-            else:
-                wrong = rng.choice([month for month in MONTHS if month != date[0]])
-            yield Fault(sentence, *date.span(), wrong)
-
-
-def _changed_names(part: _Part, rng: Random) -> Iterator[Fault]:
-    """One name of the context in place of another, which no search for absent words can find."""
-    found = [
-        (sentence, name)
-        for sentence in part.sentences
-        for name in proper_nouns(_blanked(sentence, _CITATION, _EQUATION))
-        if re.search(rf"(?<![\w/.-]){name[0]}(?![\w/-])", sentence[max(0, name.start() - 1) : name.end() + 1])
-    ]
-    names = sorted({name[0] for _, name in found})
-    for sentence, name in found:
-        if others := [other for other in names if other.casefold() not in sentence.casefold()]:
-            yield Fault(sentence, name.start(), name.end(), rng.choice(others))
-
-
-def _changed_cells(part: _Part, rng: Random) -> Iterator[Fault]:
+def _changed_cells(part: _Part, rng: Random, verbatim: bool) -> Iterator[Fault]:
     for header, *rows in part.tables:
         top = f"{_row(header)}\n{_row(['---'] * len(header))}\n"
         for row in rows:
@@ -150,9 +113,16 @@ def _changed_cells(part: _Part, rng: Random) -> Iterator[Fault]:
                 also_true = {other[column] for other in rows if other[0] == row[0]}
                 values = sorted({other[column] for other in rows} - also_true - {""})
                 values = [value for value in values if "![" not in value]  # A badge states no fact.
-                if row[0] and row[column] and "![" not in row[column] and values:
-                    start = len(top) + len(_row(row[:column])) + 1
-                    yield Fault(top + _row(row), start, start + len(row[column]), rng.choice(values))
+                if not (row[0] and row[column] and "![" not in row[column] and values):
+                    continue
+                if verbatim or not header[column] or rng.random() < 0.25:
+                    answer, start = top + _row(row), len(top) + len(_row(row[:column])) + 1
+                else:
+                    template = rng.choice(WORDING["cell_sentences"])
+                    names = {"row": row[0], "heading": header[column]}
+                    before, after = (half.format(**names) for half in template.split("{cell}"))
+                    answer, start = before + row[column] + after, len(before)
+                yield Fault(answer, start, start + len(row[column]), rng.choice(values))
 
 
 def _row(cells: list[str]) -> str:
@@ -174,14 +144,16 @@ def _invented_sections(part: _Part, foreign: list[str], rng: Random) -> Iterator
 
 def _invented_citations(part: _Part, foreign: list[str], rng: Random) -> Iterator[Fault]:
     for sentence in part.sentences:
-        for citation in _CITATION.finditer(sentence):
-            if alike := [other for other in foreign if other.startswith("[") == citation[0].startswith("[")]:
-                yield Fault(sentence, *citation.span(), rng.choice(alike))
+        for citation in CITATION.finditer(sentence):
+            if same_form := [
+                other for other in foreign if other.startswith("[") == citation[0].startswith("[")
+            ]:
+                yield Fault(sentence, *citation.span(), rng.choice(same_form))
 
 
 def _invented_equations(part: _Part, rng: Random) -> Iterator[Fault]:
     used = set(re.findall(r"[0-9]+", part.text))
     unused = [number for number in map(str, range(1, 30)) if number not in used]
     for sentence in part.sentences if unused else ():
-        for reference in _EQUATION.finditer(sentence):
+        for reference in EQUATION.finditer(sentence):
             yield Fault(sentence, *reference.span(), re.sub("[0-9]+", rng.choice(unused), reference[0]))

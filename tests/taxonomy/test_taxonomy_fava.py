@@ -95,8 +95,10 @@ def test_real_mfava(field, invalid, shared_data):
     conversion = convert("fava", path, tagged_field=field, skip_invalid=True)
     skipped = {int(re.search(r"line (\d+):", message)[1]) for message in conversion.invalid}
     with gzip.open(path) as lines:
-        kept = [json.loads(line)[field] for number, line in enumerate(lines, 1) if number not in skipped]
-    for tagged, sample in zip(kept, conversion.samples, strict=True):
+        valid_rows = [
+            json.loads(line)[field] for number, line in enumerate(lines, 1) if number not in skipped
+        ]
+    for tagged, sample in zip(valid_rows, conversion.samples, strict=True):
         assert sample.answer == re.sub(r"</?\w+>", "", tagged)
         assert len(sample.labels) == len(re.findall(r"</\w+>", tagged))
         innermost = {text.strip() for text in re.findall(r"<\w+>([^<]*)</", tagged)}

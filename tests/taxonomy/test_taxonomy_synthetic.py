@@ -10,7 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from taxonomy import TaxonomyError, inject
+from taxonomy.synthetic.code_variants import Vocabulary, rewritten
 from taxonomy.synthetic.edits import other_number
+from taxonomy.synthetic.rewording import reworded
 
 DOCUMENT = """# Harbour 🚢
 
@@ -40,7 +42,7 @@ def pairs(conversion):
         assert (clean.labels, clean.context, clean.split) == ([], faulty.context, faulty.split)
         before, after = faulty.answer[: span.start], faulty.answer[span.end :]
         # The span is the only difference.
-        assert clean.answer.startswith(before) and clean.answer.endswith(after.lstrip())
+        assert clean.answer.startswith(before.rstrip()) and clean.answer.endswith(after.lstrip())
         assert clean.answer != faulty.answer
         right = clean.answer[len(before) : len(clean.answer) - len(after)]
         yield clean, faulty, span.label, right, faulty.answer[span.start : span.end]
@@ -50,7 +52,8 @@ def test_markdown_faults_are_what_their_labels_say(tmp_path):
     (tmp_path / "harbour.md").write_bytes(DOCUMENT.replace("\n", "\r\n").encode())
     seen = defaultdict(set)
     for seed in range(6):
-        for clean, faulty, label, right, wrong in pairs(inject(tmp_path, context_size=460, seed=seed)):
+        conversion = inject(tmp_path, context_size=460, seed=seed, verbatim=True)
+        for clean, faulty, label, right, wrong in pairs(conversion):
             seen[label].add(right)
             assert len(clean.context) <= 460 and "fenced" not in faulty.answer
             assert right in clean.context
@@ -67,7 +70,7 @@ def test_markdown_faults_are_what_their_labels_say(tmp_path):
 def test_faults_in_real_code_still_parse():
     folder = Path(json.__file__).parent
     labels = set()
-    for clean, faulty, label, _, wrong in pairs(inject(folder, per_document=20)):
+    for clean, faulty, label, _, wrong in pairs(inject(folder, per_document=20, verbatim=True)):
         labels.add(label)
         assert clean.answer in clean.context and faulty.answer not in clean.context
         ast.parse(f"if 1:\n{faulty.answer}" if faulty.answer[0].isspace() else faulty.answer)
@@ -80,7 +83,7 @@ def test_faults_in_real_code_still_parse():
 
 def test_code_offsets_count_characters(tmp_path):
     (tmp_path / "a.py").write_bytes('\ufeffdef f():\r\n    return "🙂e\u0301", 40\r\n'.encode())
-    [(_, _, label, right, wrong)] = pairs(inject(tmp_path / "a.py"))
+    [(_, _, label, right, wrong)] = pairs(inject(tmp_path / "a.py", verbatim=True))
     assert (label, right, wrong[1:]) == ("behavioral", "40", "0")
 
 
@@ -88,12 +91,12 @@ def test_splits_are_by_document_and_seeded(tmp_path):
     (tmp_path / ".venv").mkdir()
     for name, value in [*((f"{n}.py", n) for n in range(10)), ("copy.py", 0), (".venv/hidden.py", 99)]:
         (tmp_path / name).write_text(f"def f():\n    return {value}\n")
-    conversion = inject(tmp_path)
+    conversion = inject(tmp_path, verbatim=True)
     documents = {(sample.metadata["source_id"], sample.split) for sample in conversion.samples}
     assert sorted(split for _, split in documents) == ["dev", "test", *["train"] * 8]
     assert conversion.left_out == {"copy of another file": 1}
     assert all(sample.metadata["synthetic"] is True for sample in conversion.samples)
-    assert inject(tmp_path) == conversion != inject(tmp_path, seed=1)
+    assert inject(tmp_path) == inject(tmp_path) != inject(tmp_path, seed=1)
 
 
 def test_a_file_that_does_not_parse_is_named(tmp_path):
@@ -111,3 +114,64 @@ def test_another_number_has_the_same_form(number, seed):
     other = other_number(number, Random(seed))
     assert float(other) != float(number)
     assert re.sub(r"\d", "0", other) == re.sub(r"\d", "0", number)
+
+
+def absent_words(sample):
+    return set(re.findall(r"\w+", sample.answer)) - set(re.findall(r"\w+", sample.context + sample.question))
+
+
+def test_most_faithful_answers_have_words_that_their_context_lacks(tmp_path):
+    (tmp_path / "harbour.md").write_text(DOCUMENT)
+    for path in (tmp_path, Path(json.__file__).parent):
+        faithful = [sample for seed in range(4) for sample in inject(path, seed=seed).samples[::2]]
+        assert sum(bool(absent_words(sample)) for sample in faithful) > len(faithful) / 2
+
+
+def test_reworded_faults_are_what_their_labels_say(tmp_path):
+    (tmp_path / "harbour.md").write_text(DOCUMENT)
+    seen = defaultdict(set)
+    for seed in range(8):
+        for clean, _, label, right, wrong in pairs(inject([tmp_path, Path(json.__file__).parent], seed=seed)):
+            seen[label].add((right, wrong) if label == "RELATIONAL" else clean.question.split()[0])
+            if label == "structural":
+                assert not re.search(rf"\b{wrong}\b", clean.context + clean.answer)
+    assert seen["structural"] == {"Rewrite", "How", "Describe"}
+    assert ("is", "is not") in seen["RELATIONAL"]
+    assert "contradicted_table_cell" in seen
+
+
+FUNCTION = """
+def tally(numbers, limit=3):
+    "Counts."
+    small, total = [n for n in numbers if n < limit], 0
+    for number in numbers:
+        if number >= limit:
+            total += number
+        else:
+            total -= 1
+    try:
+        share = total / len(small)
+    except ZeroDivisionError as share:
+        return str(share)
+    return round(share, 2)
+"""
+
+
+def test_a_rewritten_function_computes_the_same():
+    def results(source):
+        scope = {}
+        exec(source, scope)
+        return [scope["tally"](numbers, limit=3) for numbers in ([], [1, 3, 9], [0, 1, 2, 5], [7])]
+
+    tree = ast.parse(FUNCTION)
+    rewrites = {rewritten(tree.body[0], Vocabulary(FUNCTION, tree), Random(seed)) for seed in range(20)}
+    assert all(results(source) == results(FUNCTION) for source in rewrites)
+    for change in ("if not ", "limit > n", "current"):
+        assert any(change in source for source in rewrites)
+
+
+def test_rewording_reorders_clauses_and_leaves_code_alone():
+    sentence = "If the folder is large, run `npm run start --only 2` first."
+    variants = {reworded(sentence, Random(seed)) for seed in range(30)}
+    assert all("`npm run start --only 2`" in variant for variant in variants)
+    assert any(variant.startswith("Run") and variant.endswith("directory is big.") for variant in variants)
