@@ -81,10 +81,17 @@ def score(gold: Path, predictions: Path, as_json: bool) -> None:
 
     from taxonomy import read_samples, score_table
     from taxonomy.files import read_predictions
+    from taxonomy.samples import CATEGORIES
     from taxonomy.terminal import print_table
 
     samples = read_samples(gold)
-    table = score_table(samples, read_predictions(predictions, samples))
+    predicted = read_predictions(predictions, samples)
+    known = {None, *CATEGORIES, *(span.category for sample in samples for span in sample.labels)}
+    if unknown := {str(span.category) for spans in predicted for span in spans if span.category not in known}:
+        click.echo(
+            f"Note: {min(unknown)!r} is no category, so its spans are wrong at the typed level.", err=True
+        )
+    table = score_table(samples, predicted)
     if as_json:
         click.echo(json.dumps(table.to_dict("records"), indent=2))
         return

@@ -68,6 +68,9 @@ def read_predictions(path: Path, gold: Sequence[Sample]) -> list[list[Span]]:
     """The predicted spans of each gold sample. Rows are joined by position, and checked where they can be."""
     rows = _rows_under(path)
     if len(rows) != len(gold):
+        for row in rows:  # a comment or a code fence is the likelier cause
+            with located(row.where):
+                row.fields()
         raise TaxonomyError(f"{path}: it has {len(rows)} rows for {len(gold)} gold samples.")
     predicted = []
     for number, (row, sample) in enumerate(zip(rows, gold, strict=True), 1):

@@ -14,6 +14,7 @@ from taxonomy.errors import TaxonomyError
 MAX_LINE_CHARACTERS = 2**24
 MAX_ARRAY_CHARACTERS = 2**30
 _CHUNK = 2**20
+_OTHER_FORMATS = {b"PK\x03\x04": "a spreadsheet or a zip archive", b"PAR1": "a Parquet file"}
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,12 @@ class Row:
 
 
 def read_rows(path: Path) -> list[Row]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
+        with path.open("rb") as file:
+            signature = file.read(4)
+        if signature in _OTHER_FORMATS:
+            raise TaxonomyError(f"{path}: it is {_OTHER_FORMATS[signature]}; give JSONL or a JSON array.")
+        opener = gzip.open if signature.startswith(b"\x1f\x8b") else open
         with opener(path, "rt", encoding="utf-8-sig") as stream:
             is_array = stream.read(_CHUNK).lstrip().startswith("[")
             stream.seek(0)
@@ -62,7 +67,7 @@ def _array_rows(stream: IO[str], path: Path) -> Iterator[Row]:
     try:
         values = from_json(stream.read())
     except ValueError as error:
-        raise TaxonomyError(f"{path}: it is not valid JSON ({error}).") from None
+        raise TaxonomyError(f"{path}: it is not valid JSON ({_cause(error)}).") from None
     for number, value in enumerate(values, 1):
         yield Row(f"{path}, row {number}", value)
 
@@ -72,10 +77,16 @@ def _line_rows(stream: IO[str], path: Path) -> Iterator[Row]:
         where = f"{path}, line {number}"
         if len(line) > MAX_LINE_CHARACTERS:
             raise TaxonomyError(f"{where}: it is past the limit of {MAX_LINE_CHARACTERS:,} characters.")
+        if line.strip() == "[":
+            raise TaxonomyError(f"{where}: an array begins here; remove the text that stands before it.")
         if line.strip() == "{":
             raise TaxonomyError(f"{where}: an object spans lines; give a JSON array, or one object a line.")
         if line.strip():
             try:
                 yield Row(where, from_json(line.rstrip()))
             except ValueError as error:
-                yield Row(where, syntax_error=str(error).replace("line 1 ", ""))
+                yield Row(where, syntax_error=_cause(error).replace("line 1 ", ""))
+
+
+def _cause(error: ValueError) -> str:
+    return str(error).replace("unexpected end of hex escape", "a lone surrogate, which is half a character,")

@@ -1,8 +1,10 @@
 """An answer and its wrong spans, with the fields of LettuceDetect's samples."""
 
+import json
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -11,6 +13,7 @@ from taxonomy.errors import TaxonomyError
 
 SUPPORTED = "supported"
 OMISSION = "omission"
+CATEGORIES = ("contradiction", "unsupported_addition", "fabricated_reference")
 
 Modality = Literal["prose", "code", "markdown"]
 
@@ -27,6 +30,19 @@ class Span(BaseModel):
     subcategory: str | None = None
     text: str | None = None
     confidence: float | None = None
+
+    @field_validator("label", mode="before")
+    @classmethod
+    def _null_is_empty(cls, label: object) -> object:
+        return "" if label is None else label
+
+    @field_validator("category")
+    @classmethod
+    def _one_spelling(cls, category: str | None) -> str | None:
+        """`Unsupported addition`, as a person or a prompted model writes it, must not score as another."""
+        folded = unicodedata.normalize("NFKC", category or "").casefold().strip(" .")
+        folded = re.sub(r"[\s-]+", "_", folded)
+        return folded if folded in CATEGORIES else category
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -81,6 +97,16 @@ class Sample(BaseModel):
             raise TaxonomyError(f"{split!r:.80} cannot name a file; use a word such as train, dev or test.")
         return name
 
+    @field_validator("context", mode="before")
+    @classmethod
+    def _context_is_text(cls, context: object) -> object:
+        return context_text(context) if isinstance(context, Mapping | list | tuple) else context
+
+    @field_validator("prompt", "answer", "context", "question", "task_type", "dataset", "language")
+    @classmethod
+    def _is_unicode(cls, text: str | None) -> str | None:
+        return text and checked_text(text)
+
     @field_validator("metadata", mode="before")
     @classmethod
     def _null_is_empty(cls, metadata: object) -> object:
@@ -90,6 +116,39 @@ class Sample(BaseModel):
     def _check(self) -> Self:
         check_offsets(self.labels, self.answer)
         return self
+
+
+def context_text(context: object) -> str:
+    """A text as it is, passages a paragraph each, and a record or a list of records as JSON."""
+    if isinstance(context, str):
+        return context
+    if hasattr(context, "columns"):  # a DataFrame, whose iteration would give only its column names
+        context = context.to_dict("records")  # type: ignore[attr-defined]
+    if isinstance(context, Iterable) and not isinstance(context, Mapping | bytes):
+        context = list(context)
+        if all(isinstance(passage, str) for passage in context):
+            return "\n\n".join(context)
+    if not isinstance(context, Mapping | list):
+        raise TaxonomyError(f"a context is a text, a list of passages or a dict, not {context!r:.60}.")
+    try:
+        return json.dumps(context, ensure_ascii=False, default=_plain_value)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise TaxonomyError(f"the context cannot be read as fields ({error}).") from None
+
+
+def _plain_value(value: Any) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def checked_text(text: str) -> str:
+    """Python keeps bytes that are not UTF-8, as in a command's arguments, as lone surrogates."""
+    if found := re.search("[\ud800-\udfff]", text):
+        raise TaxonomyError(
+            f"character {found.start() + 1} is {found[0]!r}: a lone surrogate, or a byte that is not UTF-8."
+        )
+    return text
 
 
 def check_offsets(spans: Iterable[Span], answer: str) -> None:

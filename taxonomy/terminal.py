@@ -1,5 +1,6 @@
 """What the commands print."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -33,11 +34,11 @@ def print_conversion(conversion: Conversion, paths: Sequence[Path]) -> None:
         "Skipped as invalid": len(conversion.invalid),
     }
     for message in conversion.invalid:
-        click.echo(f"Skipped {message}", err=True)
+        click.echo(printable(f"Skipped {message}"), err=True)
     for note, count in notes.items():
         if count:
             click.echo(f"{note}: {count}")
-    click.echo(f"Wrote {len(samples)} samples to {', '.join(map(str, paths))}")
+    click.echo(printable(f"Wrote {len(samples)} samples to {', '.join(map(str, paths))}"))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, text_columns: int) -> None:
@@ -45,6 +46,11 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, text
     for index, name in enumerate(header):
         table.add_column(name, justify="left" if index < text_columns else "right", overflow="fold")
     for row in rows:
-        table.add_row(*map(str, row))
+        table.add_row(*(printable(str(cell)) for cell in row))
     # Task names and subcategories are the user's text, not markup.
     Console(markup=False, emoji=False, highlight=False).print(table)
+
+
+def printable(text: str) -> str:
+    """Control characters, with which a user's text could steer the terminal, are spelt out."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
