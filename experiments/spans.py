@@ -10,11 +10,15 @@ from experiments.report.spans import PUBLISHED, show_scores, show_spans, write_s
 from experiments.report.terminal import say, show_files
 from experiments.runs.compute import Compute
 from experiments.runs.record import DEFAULT_MODEL
-from probes.spans.detector import FILE, SpanDetector, model_of
-from probes.spans.evaluation import DETECTOR, check_splits, make_folds, predict, score_methods
-from probes.spans.holding_out import hold_out
-from probes.spans.reading import check_layers, read_groups
-from probes.spans.training import check_types
+from probes.spans.backend import STATES, Backend, open_backend
+from probes.spans.detector import SpanDetector, sample_to_check
+from probes.spans.entailment.backend import DEFAULT_MODEL as DEFAULT_ENTAILMENT_MODEL
+from probes.spans.entailment.encoder import Encoder
+from probes.spans.evaluation.held_out import hold_out
+from probes.spans.evaluation.predictions import DETECTOR, check_splits, make_folds, predict
+from probes.spans.evaluation.scores import score_methods
+from probes.spans.fit import check_types
+from probes.spans.storage import BUILTIN, FILE, file_of, read_detector
 from probes.sweeps.results import write_csv
 from taxonomy import Sample, Span, Taxonomy, read_samples
 from taxonomy.files import FORMAT_VERSION
@@ -36,6 +40,7 @@ class Request:
     taxonomy: Path | None
     seed: int
     out: Path
+    backend: str
 
     def read(self) -> tuple[list[Sample], Taxonomy]:
         samples = [sample for path in self.data for sample in read_samples(path)]
@@ -43,26 +48,33 @@ class Request:
         check_types(samples, taxonomy)
         return samples, taxonomy
 
-    def load(self, compute: Compute) -> Workers:
-        return compute.load(self.model or DEFAULT_MODEL, self.revision, self.dtype)
+    def open(self, compute: Compute) -> tuple[Workers | Encoder, Backend]:
+        name = self.model or (DEFAULT_MODEL if self.backend == STATES else DEFAULT_ENTAILMENT_MODEL)
+        model = _load_model(compute, self.backend, name, self.revision, self.dtype)
+        return model, open_backend(self.backend, model, self.layers or None, self.window)
 
 
 def train(compute: Compute, request: Request) -> None:
     samples, taxonomy = request.read()
     path = request.out / FILE
     with locked(path):
-        workers = request.load(compute)
-        layers = check_layers(workers, request.layers or None)
+        header = read_detector(path)[1] if path.exists() else None
+        if header and header.get("backend", STATES) != request.backend:
+            raise WackError(f"{path} was trained with another --backend; choose another --out.")
+        model, backend = request.open(compute)
         used = [sample.model_dump(mode="json") for sample in samples if sample.split != "test"]
-        inputs = digest(workers.identity, used, layers, request.window, request.seed)
-        if path.exists():
-            detector = SpanDetector.load(path, workers)
+        layers = backend.settings["layers"]
+        # A model is known by its weights, so it keeps the name that it had when the detector was saved.
+        place = {key: header["model"][key] for key in ("name", "revision")} if header else {}
+        inputs = digest(backend.settings["model"] | place, used, layers, request.window, request.seed)
+        if header:
+            detector = SpanDetector.load(path, model)
             if detector.inputs != inputs:
                 raise WackError(f"{path} was trained with other samples or options; choose another --out.")
         else:
             chosen: dict[str, Any] = {"layers": layers, "window": request.window, "seed": request.seed}
             chosen |= {"taxonomy": taxonomy, "device": compute.probe_device, "progress": compute.progress}
-            detector = SpanDetector.train(workers, samples, request.out, **chosen)
+            detector = SpanDetector.train(model, samples, request.out, backend=request.backend, **chosen)
             detector.inputs = inputs
             detector.save(path)
     best = next(trial for trial in detector.fitted.trials if trial["chosen"])
@@ -82,19 +94,22 @@ def evaluate(
     if folds is None:
         check_splits(samples, training=saved is None)
     with locked(out / FILE):
-        detector = _load(compute, saved, request.model) if saved else None
-        workers = detector.workers if detector else request.load(compute)
-        layers = detector.layers if detector else check_layers(workers, request.layers or None)
-        window = detector.window if detector else request.window
-        with read_groups(workers, samples, layers, window, out, compute.progress) as readings:
-            dealt = make_folds(readings, folds, seed)
+        detector = _load(compute, saved, request.model, request.dtype) if saved else None
+        backend = detector.backend if detector else request.open(compute)[1]
+        if detector:
+            detector.scope.warn_outside([sample for sample in samples if sample.split == "test"])
+            detector.scope.warn_seen([sample for sample in samples if sample.split == "test"])
+        with backend.read(samples, out, compute.progress) as readings:
+            splits = make_folds(readings, folds, seed)
             if held_out:
-                table = hold_out(workers, readings, dealt, held_out, taxonomy, seed, compute.probe_device)
+                table = hold_out(backend, readings, splits, held_out, taxonomy, seed, compute.probe_device)
                 write_csv(table, out / "held_out.csv")
                 say(table.round(3).to_string(index=False))
                 return show_files(out)
             given = detector.fitted if detector else None
-            found, trials = predict(readings, dealt, seed, given, compute.probe_device, compute.progress)
+            found, trials = predict(
+                backend, readings, splits, seed, given, compute.probe_device, compute.progress
+            )
             table = score_methods(readings, found, seed)
         tested = sorted(found[DETECTOR])
         _write_predictions(
@@ -128,27 +143,34 @@ def samples_to_check(
                 passages.append(file.read(MAX_CHARACTERS + 1))  # one too many, which tokenising refuses
         except UnicodeDecodeError:
             raise WackError(f"{path} is not UTF-8 text.") from None
-    prompt = "\n\n".join(passages)
-    return [Sample(prompt=prompt, question=question, answer=answer, labels=[], split="test", task_type="")]
+    return [sample_to_check(passages, answer, question)]
 
 
 def detect(
     compute: Compute,
     samples: list[Sample],
     detector: Path,
+    is_default: bool,
     model: str | None,
+    dtype: str | None,
     labels: Path | None,
     output: Path | None,
     html: Path | None,
 ) -> None:
-    own = read_toml(labels) if labels else {}
+    """`is_default` says that the user named no detector, so that the built-in one may stand in."""
+    tables = read_toml(labels) if labels else {}
     if labels and (
-        set(own) - {"examples"} != {"labels"} or not all(isinstance(v, dict) for v in own.values())
+        set(tables) - {"examples"} != {"labels"} or not all(isinstance(v, dict) for v in tables.values())
     ):
         raise WackError(f"{labels} must hold a [labels] table of descriptions, and may hold [examples].")
     for path in filter(None, (output, html)):
         path.parent.mkdir(parents=True, exist_ok=True)
-    found = _load(compute, detector, model).detect(samples, **own, progress=len(samples) > 1)
+    if is_default and not file_of(detector).exists():
+        detector = Path(BUILTIN)
+    loaded = _load(compute, detector, model, dtype)
+    if loaded.scope.sets:
+        say(f"Detector: {detector}, {loaded.scope.describe()}.", "")
+    found = loaded.detect(samples, **tables, progress=len(samples) > 1)
     if output:
         _write_predictions(output, samples, found)
     if html:
@@ -160,10 +182,29 @@ def detect(
     say(f"{sum(map(len, found)):,} wrong spans in {sum(map(bool, found)):,} of {len(samples):,} answers.")
 
 
-def _load(compute: Compute, path: Path, model: str | None) -> SpanDetector:
-    made_with = model_of(path)
-    source = (model, None) if model else (made_with["name"], made_with["revision"])
-    return SpanDetector.load(path, compute.load(*source))
+def _load(compute: Compute, path: Path, model: str | None, dtype: str | None) -> SpanDetector:
+    header = read_detector(path)[1]
+    name, revision = (model, None) if model else (header["model"]["name"], header["model"]["revision"])
+    return SpanDetector.load(path, _load_model(compute, header.get("backend", STATES), name, revision, dtype))
+
+
+def _load_model(
+    compute: Compute, backend: str, name: str, revision: str | None, dtype: str | None
+) -> Workers | Encoder:
+    if backend == STATES:
+        return compute.load(name, revision, dtype)
+    if compute.workers is not None or compute.ray_address is not None:
+        raise WackError(
+            "The entailment back end runs in this process; leave out --workers and --ray-address."
+        )
+    return Encoder(
+        name,
+        revision,
+        device=compute.device,
+        dtype=dtype,
+        batch_tokens=compute.batch_tokens,
+        trust_remote_code=compute.trust_remote_code,
+    )
 
 
 def _write_predictions(path: Path, samples: Sequence[Sample], found: Sequence[Sequence[Span]]) -> None:

@@ -30,6 +30,11 @@ def _pieces(answer: str, spans: Sequence[Span]) -> Iterator[tuple[str, Span | No
     yield answer[reached:], None, ""
 
 
+def _brief(span: Span) -> str:
+    text = " ".join((span.text or "").split())
+    return text if len(text) <= 40 else f"{text[:39]}…"
+
+
 def show_spans(answer: str, spans: Sequence[Span]) -> None:
     """The brackets say the same as the colours, for a terminal that has none."""
     text = Text()
@@ -40,6 +45,10 @@ def show_spans(answer: str, spans: Sequence[Span]) -> None:
             text.append(f"⟦{printable(piece)}⟧", f"black on {COLOURS[str(span.category)]}")
             text.append(f"({printable(caption)})", "dim")
     console().print(text, soft_wrap=True)
+    for span in spans:
+        if evidence := getattr(span, "evidence", None):
+            line = f"  {_brief(span)} ← {' '.join(evidence.split())}"
+            console().print(Text(printable(line), "dim"), soft_wrap=True)
 
 
 def write_spans(path: Path, samples: Sequence[Sample], found: Sequence[Sequence[Span]]) -> None:
@@ -50,8 +59,8 @@ def write_spans(path: Path, samples: Sequence[Sample], found: Sequence[Sequence[
 
 
 def show_scores(table: pd.DataFrame) -> None:
-    for (synthetic, modality, task), own in table.groupby(["synthetic", "modality", "task"], sort=False):
-        say(f"{'Synthetic ' * bool(synthetic)}{modality}, {task}: {own['samples'].iloc[0]:,} samples")
+    for (synthetic, modality, task), group in table.groupby(["synthetic", "modality", "task"], sort=False):
+        say(f"{'Synthetic ' * bool(synthetic)}{modality}, {task}: {group['samples'].iloc[0]:,} samples")
         rows = [
             [
                 str(method),
@@ -60,6 +69,6 @@ def show_scores(table: pd.DataFrame) -> None:
                     for r in each.itertuples()
                 ),
             ]
-            for method, each in own.groupby("method", sort=False)
+            for method, each in group.groupby("method", sort=False)
         ]
-        show_table(["F1 (95% interval)", *own["level"].unique()], rows, 1)
+        show_table(["F1 (95% interval)", *group["level"].unique()], rows, 1)

@@ -1,1 +1,1 @@
-"""A typed span detector: probes on a model's states as it reads an answer behind its context."""
+"""A typed span detector: where an answer is wrong about its context, and how."""

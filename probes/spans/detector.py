@@ -5,33 +5,32 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from scipy.special import expit
 
-from probes.fitting.saving import load_tensors, save_tensors
-from probes.spans.reading import check_layers, read_groups, read_samples_with
-from probes.spans.relabelling import affinities, make_labels, retyped
+from probes.spans.backend import STATES, Backend, open_backend
+from probes.spans.fit import Fit, check_types
+from probes.spans.labels import Case, make_labels, retyped
 from probes.spans.rule import Rule
-from probes.spans.training import Fit, WordProbe, check_types, fit
-from taxonomy import Sample, Span, Taxonomy
+from probes.spans.scope import Scope
+from probes.spans.storage import read_detector, write_detector
+from taxonomy import Sample, Span, Taxonomy, TaxonomyError
+from taxonomy.samples import context_text
+from taxonomy.validation import located
 from wack_lens.errors import WackError
-from wack_lens.models.identity import check_same_model, load_same_model
-from wack_lens.workers import Workers, as_workers
 
-FILE = "span_detector.safetensors"
-_KIND = "a span detector"
-_FIELDS = ("start", "end", "text", "confidence", "category", "subcategory")
-_BATCH = 512  # samples whose states are on disk at a time while detecting
+_BATCH = 512  # samples whose features are held at a time while detecting
 
 
 class SpanDetector:
     """Get one from `train` or `load`. Its public members are those two, `save`, `predict` and `detect`."""
 
-    def __init__(self, workers: Workers, fitted: Fit, layers: Sequence[int], window: int | None) -> None:
-        self.workers, self.fitted, self.layers, self.window = workers, fitted, list(layers), window
-        self.inputs = ""  # a fingerprint of what `spans train` was given
+    def __init__(self, backend: Backend, fitted: Fit, scope: Scope, inputs: str = "") -> None:
+        self.backend, self.fitted, self.scope = backend, fitted, scope
+        self.inputs = inputs  # a fingerprint of what `spans train` was given
 
     @classmethod
     def train(
@@ -46,54 +45,63 @@ class SpanDetector:
         seed: int = 0,
         device: str | None = None,
         progress: bool = False,
+        backend: str = STATES,
     ) -> SpanDetector:
         """Trains on all of `samples` but their `test` split.
 
-        Validation is their `dev` split, or else a fifth of the source documents. It chooses among `layers`
-        (by default four). `window` caps the tokens read at once. With `folder`, the states are kept there,
-        so that the same call resumes. `device` is where the probes are fitted.
+        The "states" back end probes a language model. Validation chooses among `layers` (by default four),
+        and `window` caps the tokens read at once. For "entailment", `model` is the name or folder of an
+        entailment model, or None for the built-in detector's. With `folder`, the features are kept there,
+        so that the same call resumes. `device` is where the fit runs, and a model given by name.
         """
-        workers = as_workers(model)
-        chosen = check_layers(workers, layers)
         usable = [sample for sample in samples if sample.split != "test"]
         if not usable:
             raise WackError("There is nothing to train on: no sample is outside the test split.")
         check_types(usable, taxonomy)
-        with read_groups(workers, usable, chosen, window, folder, progress) as readings:
-            return cls(workers, fit(readings, seed, device), chosen, window)
+        reader = open_backend(backend, model, layers, window, device=device)
+        with reader.read(usable, None if folder is None else Path(folder), progress) as readings:
+            fitted = reader.fit(readings, seed, device)
+        return cls(reader, fitted, Scope() if backend == STATES else Scope.of(usable))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """`path` is a .safetensors file, or a folder."""
-        own = self.fitted
-        tensors: dict[str, Any] = {}
-        for name, probe in (("wrong", own.wrong), ("kind", own.kind)):
-            tensors |= {f"{name}/{block}": w for block, w in {**probe.weights, "bias": probe.bias}.items()}
-        info: dict[str, Any] = {"model": self.workers.identity, "layers": self.layers, "window": self.window}
-        info |= {"blocks": list(own.wrong.weights), "pairs": own.pairs, "rule": asdict(own.rule)}
-        _file(path).parent.mkdir(parents=True, exist_ok=True)
-        save_tensors(_file(path), _KIND, tensors, {**info, "trials": own.trials, "inputs": self.inputs})
+        tensors, about_scorer = self.fitted.scorer.stored()
+        header = {**self.backend.settings, **about_scorer, "pairs": self.fitted.pairs}
+        header |= {"rule": asdict(self.fitted.rule), "trials": self.fitted.trials, "inputs": self.inputs}
+        write_detector(
+            path, tensors, header | ({"scope": self.scope.model_dump()} if self.scope.sets else {})
+        )
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], model: Any = None) -> SpanDetector:
-        """Loads the model that it was trained on, unless `model` is that one already."""
-        tensors, info = load_tensors(_file(path), _KIND)
-        workers = as_workers(load_same_model(info["model"]) if model is None else model)
-        check_same_model(info["model"], workers.identity, str(path))
-        wrong, kind = (
-            WordProbe(
-                {block: tensors[f"{name}/{block}"] for block in info["blocks"]}, tensors[f"{name}/bias"]
-            )
-            for name in ("wrong", "kind")
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        model: Any = None,
+        *,
+        device: str | None = None,
+        dtype: str | None = None,
+    ) -> SpanDetector:
+        """`path` is where one was saved, or "builtin" for the one that needs no training.
+
+        The model that it was trained on is loaded, with `device` and `dtype`. `model` may be that model
+        already, or the name or folder that it has moved to.
+        """
+        tensors, header = read_detector(path)
+        name, revision = (
+            (header["model"]["name"], header["model"]["revision"]) if model is None else (model, None)
         )
-        pairs = [(category, subcategory) for category, subcategory in info["pairs"]]
-        fitted = Fit(wrong, kind, pairs, Rule(**info["rule"]), info["trials"])
-        detector = cls(workers, fitted, info["layers"], info["window"])
-        detector.inputs = info["inputs"]
-        return detector
+        options = {"revision": revision, "device": device, "dtype": dtype}
+        backend = open_backend(
+            header.get("backend", STATES), name, header["layers"], header.get("window"), **options
+        )
+        backend.check_model(header["model"], str(path))
+        pairs = [(category, subcategory) for category, subcategory in header["pairs"]]
+        fitted = Fit(backend.restore(tensors, header), pairs, Rule(**header["rule"]), header["trials"])
+        return cls(backend, fitted, Scope(**header.get("scope", {})), header["inputs"])
 
     def predict(
         self,
-        context: str | Sequence[str],
+        context: str | Sequence[str] | Mapping[str, Any],
         answer: str,
         question: str | None = None,
         output_format: str = "spans",
@@ -103,21 +111,22 @@ class SpanDetector:
     ) -> list[dict[str, Any]]:
         """The wrong spans, each with start, end, text, confidence, category and subcategory.
 
-        `context` is a text or a list of passages. `labels`, as {name: description}, replaces the trained
-        subcategories; `examples` gives some of them a few example spans. With `output_format="tokens"`,
-        the result is each word as {token, pred, prob}.
+        The entailment back end adds `evidence`, the passage that contradicts the span or comes nearest.
+        `context` is a text, a list of passages or a dict of fields. `labels`, as {name: description},
+        replaces the trained subcategories; `examples` gives some of them a few example spans. With
+        `output_format="tokens"`, the result is each word as {token, pred, prob}.
         """
         if output_format not in ("spans", "tokens"):
             raise WackError(f"output_format is 'spans' or 'tokens', not {output_format!r}.")
-        text = context if isinstance(context, str) else "\n\n".join(context)
-        fields = {"prompt": text, "answer": answer, "question": question, "split": "test", "task_type": ""}
-        sample = Sample.model_validate({**fields, "labels": []})
+        sample = sample_to_check(context, answer, question)
         if output_format == "spans":
             (spans,) = self.detect([sample], labels=labels, examples=examples)
-            return [{field: getattr(span, field) for field in _FIELDS} for span in spans]
-        with read_samples_with(self.workers, [sample], self.layers, self.window) as (reading,):
-            scores, words, rule = self.fitted.read(reading)[0], reading.words, self.fitted.rule
-        columns = words.start, words.end, rule.flags(scores, words), expit(rule.smooth(scores, words))
+            return [span.model_dump(exclude={"label"}) for span in spans]
+        self.scope.warn_outside([sample])
+        with self.backend.read([sample]) as (reading,):
+            judgement, words, rule = self.fitted.judge(reading), reading.words, self.fitted.rule
+        flags = rule.flags(judgement.words, words, judgement.answer)
+        columns = words.start, words.end, flags, expit(rule.smooth(judgement.words, words))
         return [
             {"token": answer[start:end], "pred": int(flag), "prob": float(chance)}
             for start, end, flag, chance in zip(*columns, strict=True)
@@ -131,28 +140,30 @@ class SpanDetector:
         examples: Mapping[str, Sequence[str]] | None = None,
         progress: bool = False,
     ) -> list[list[Span]]:
-        """The spans of each sample. A context that several share is read once."""
-        own = (
-            None
-            if labels is None and not examples
-            else make_labels(labels or {}, examples, self.fitted.pairs)
-        )
+        """The spans of each sample."""
+        user_labels = []
+        if labels is not None or examples:
+            user_labels = make_labels(labels or {}, examples, self.fitted.pairs)
+        self.scope.warn_outside(samples)
+        if any(sample.labels for sample in samples):
+            self.scope.warn_seen(samples)
         found = []
         for at in range(0, len(samples), _BATCH):
-            batch = samples[at : at + _BATCH]
-            with read_samples_with(self.workers, batch, self.layers, self.window, None, progress) as readings:
+            with self.backend.read(samples[at : at + _BATCH], None, progress) as readings:
                 spans = list(map(self.fitted.spans, readings))
-                if own is not None:
-                    affinity = affinities(self.workers, own, [s.text or "" for each in spans for s in each])
-                    pairs = zip(readings, spans, strict=True)
-                    spans = [retyped(self.fitted, reading, each, own, affinity) for reading, each in pairs]
+                cases = [Case(readings[number], span) for number, each in enumerate(spans) for span in each]
+                if user_labels and cases:
+                    affinities = self.backend.affinities(user_labels, cases)
+                    typed = iter(retyped(self.fitted, cases, user_labels, affinities))
+                    spans = [list(islice(typed, len(each))) for each in spans]
                 found += spans
         return found
 
 
-def model_of(path: Path) -> dict[str, Any]:
-    return load_tensors(_file(path), _KIND)[1]["model"]
-
-
-def _file(path: str | os.PathLike[str]) -> Path:
-    return Path(path) if Path(path).suffix == ".safetensors" else Path(path, FILE)
+def sample_to_check(context: object, answer: str, question: str | None) -> Sample:
+    try:
+        with located("Cannot check the answer"):
+            fields = {"prompt": "", "context": context_text(context), "question": question, "answer": answer}
+            return Sample.model_validate({**fields, "labels": [], "split": "test", "task_type": ""})
+    except TaxonomyError as error:
+        raise WackError(str(error)) from None

@@ -7,13 +7,13 @@ from itertools import product
 import numpy as np
 from jaxtyping import Bool, Float
 
-from probes.spans.reading import Reading
-from probes.spans.words import Words, group_means
-
-Scores = Float[np.ndarray, " word"]
+from probes.spans.readings import Reading, Scores, group_of
+from probes.spans.text.words import Words, group_means
 
 RADII = (0, 1, 2, 4, 8)
 SENTENCE_SHARES = (0.0, 0.5, 1.0)
+# An answer that is wrong by its own score has a span: at least the words this near its highest log-odds.
+MARGIN = 0.7
 _CUTS = np.geomspace(0.0005, 1, 80)  # the shares of words, or of answers, that a threshold may let through
 
 
@@ -22,7 +22,7 @@ class Rule:
     radius: int = 0  # a word's score is the mean over this many words to each side,
     sentence_share: float = 0.0  # blended with its sentence's mean.
     threshold: float = 0.0  # A word at or above this is flagged,
-    peak: float = 0.0  # if any word of its answer reaches this.
+    peak: float = 0.0  # if its answer's score, or else that of its highest word, reaches this.
 
     def smooth(self, scores: Scores, *answers: Words) -> Scores:
         """`scores` are those of the answers' words, one answer after another."""
@@ -32,13 +32,15 @@ class Rule:
         total, at = np.concatenate([[0], np.cumsum(scores, dtype=float)]), np.arange(len(scores))
         low, high = np.maximum(at - self.radius, start), np.minimum(at + self.radius + 1, stop)
         near = (total[high] - total[low]) / (high - low)
-        sentence = np.concatenate([own.sentence for own in answers])
+        sentence = np.concatenate([words.sentence for words in answers])
         sentence += start * (1 + sentence.max(initial=0))  # so that no two answers share one
         return near + self.sentence_share * (group_means(scores, sentence) - near)
 
-    def flags(self, scores: Scores, words: Words) -> Bool[np.ndarray, " word"]:
+    def flags(self, scores: Scores, words: Words, answer: float | None = None) -> Bool[np.ndarray, " word"]:
         smooth = self.smooth(scores, words)
-        return (smooth >= self.threshold) & (smooth >= self.peak).any()
+        if answer is None:
+            return (smooth >= self.threshold) & (smooth >= self.peak).any()
+        return (smooth >= min(self.threshold, smooth.max(initial=-np.inf) - MARGIN)) & (answer >= self.peak)
 
 
 def runs(flags: Bool[np.ndarray, " word"]) -> list[slice]:
@@ -47,36 +49,50 @@ def runs(flags: Bool[np.ndarray, " word"]) -> list[slice]:
     return [slice(start, stop) for start, stop in edges.reshape(-1, 2).tolist()]
 
 
-def tune(scores: Sequence[Scores], readings: Sequence[Reading]) -> tuple[Rule, dict[str, float]]:
-    """The rule with the best sum of span F1 and example F1, and those two, counted on whole words."""
-    pairs = [(own, reading) for own, reading in zip(scores, readings, strict=True) if len(own)]
-    answer = np.repeat(np.arange(len(pairs)), [len(own) for own, _ in pairs])
-    length = np.concatenate([r.words.end - r.words.start + 1 for _, r in pairs])
-    wrong = length * np.concatenate([reading.wrong for _, reading in pairs])
-    positive = np.bincount(answer, wrong) > 0
-    joined, tried = np.concatenate([own for own, _ in pairs]), []
-    for radius, share in product(RADII, SENTENCE_SHARES):
+def tune(
+    scores: Sequence[Scores], readings: Sequence[Reading], answers: Sequence[float] | None = None
+) -> tuple[Rule, dict[str, float]]:
+    """The rule with the best sum of span F1 and example F1, and those two, counted on whole words.
+
+    Each is the mean over modalities, so that the largest does not decide alone. Every reading has words.
+    Scores that come with `answers` are a sequence model's, and are not smoothed.
+    """
+    answer = np.repeat(np.arange(len(readings)), list(map(len, scores)))
+    length = np.concatenate([reading.words.end - reading.words.start + 1 for reading in readings])
+    wrong = length * np.concatenate([reading.wrong for reading in readings])
+    gold = np.bincount(answer, wrong)
+    groups = [group_of(reading.sample) for reading in readings]
+    members = np.array([[group == name for name in sorted(set(groups))] for group in groups], dtype=float)
+
+    def mean_f1(passes: np.ndarray, hit: np.ndarray, said: np.ndarray, true: np.ndarray) -> np.ndarray:
+        """For each row of `passes`, from the counts of each answer."""
+        hits, claimed = (passes @ (members * count[:, None]) for count in (hit, said))
+        return (2 * hits / (claimed + true @ members).clip(1)).mean(1)
+
+    joined, tried = np.concatenate(scores), []
+    for radius, share in product(RADII, SENTENCE_SHARES) if answers is None else [(0, 0.0)]:
         if radius and share == 1:
             continue
-        smooth = Rule(radius, share).smooth(joined, *(reading.words for _, reading in pairs))
+        smooth = Rule(radius, share).smooth(joined, *(reading.words for reading in readings))
         highest = np.maximum.reduceat(smooth, np.flatnonzero(np.diff(answer, prepend=-1)))
-        summits = _cuts(highest)
+        gate = highest if answers is None else np.array(answers)
+        summits = _cuts(gate)
         for threshold in _cuts(smooth):
-            flagged = np.flatnonzero(smooth >= threshold)
-            peaks = np.unique(summits.clip(threshold))
-            passes = highest >= peaks[:, None]
-            hit, said = (
-                passes @ np.bincount(answer[flagged], n[flagged], len(pairs)) for n in (wrong, length)
-            )
-            span = 2 * hit / (said + wrong.sum())
-            example = 2 * (passes & positive).sum(1) / (passes.sum(1) + positive.sum())
+            if answers is None:
+                flagged, peaks = smooth >= threshold, np.unique(summits.clip(threshold))
+            else:
+                flagged, peaks = smooth >= np.minimum(threshold, highest - MARGIN)[answer], summits
+            passes = gate >= peaks[:, None]
+            hit, said = (np.bincount(answer[flagged], size[flagged], len(gold)) for size in (wrong, length))
+            span = mean_f1(passes, hit, said, gold)
+            example = mean_f1(passes, gold > 0, np.ones(len(gold)), gold > 0)
             at = (span + example).argmax()
             tried.append((Rule(radius, share, float(threshold), float(peaks[at])), span[at], example[at]))
     rule, span_f1, example_f1 = max(tried, key=lambda entry: entry[1] + entry[2])
     return rule, {"span_f1": float(span_f1), "example_f1": float(example_f1)}
 
 
-def _cuts(values: Scores) -> Scores:
+def _cuts(values: Float[np.ndarray, " value"]) -> Float[np.ndarray, " cut"]:
     """Each lies midway between two values, so that no rounding moves a tied word across it."""
     distinct = np.unique(values.round(6))
     below = np.concatenate([[distinct[0] - 1], (distinct[1:] + distinct[:-1]) / 2])

@@ -3,6 +3,7 @@ import json
 import pandas as pd
 import pytest
 
+from probes.spans.states import probes
 from taxonomy import write_samples
 from tests.spans.planted import make_samples
 
@@ -38,7 +39,7 @@ def test_training_again_resumes_and_other_options_are_refused(wack, trained):
     [(["test"], "Every sample is in"), (["train"], "No sample is in"), (["train", "test"], "in both")],
 )
 def test_splits_that_cannot_be_scored_are_refused_before_the_model_loads(wack, tmp_path, splits, said):
-    samples = [own.model_copy(update={"split": split}) for own in make_samples(4) for split in splits]
+    samples = [each.model_copy(update={"split": split}) for each in make_samples(4) for split in splits]
     write_samples(samples, tmp_path / "samples")
     flags = ["--data", tmp_path / "samples", "--model", tmp_path / "absent", "--out", tmp_path / "out"]
     assert said in wack("spans", "evaluate", *flags).output
@@ -66,15 +67,13 @@ def test_evaluate_agrees_with_detect_and_score(wack, trained):
 
 
 def test_folds_test_each_sample_once_on_unseen_documents(wack, trained, monkeypatch):
-    from probes.spans import evaluation
-
     folder, flags = trained
-    seen, fit = [], evaluation.fit
+    seen, fit = [], probes.fit
     monkeypatch.setattr(
-        evaluation, "fit", lambda own, *rest: seen.append({r.source for r in own}) or fit(own, *rest)
+        probes, "fit", lambda each, *rest: seen.append({r.source for r in each}) or fit(each, *rest)
     )
     assert wack("spans", "evaluate", *flags, "--data", folder / "code", "--folds", 2).exit_code == 0
-    joint = [own for own in seen if len({source[:4] for source in own}) == 2]
+    joint = [each for each in seen if len({source[:4] for source in each}) == 2]
     assert (len(seen), len(joint[0] | joint[1]), joint[0] & joint[1]) == (6, 64, set())
     table = pd.read_csv(folder / "run" / "scores.csv").query("task == 'all' and level == 'span'")
     alone = table[table["method"] == "detector of this modality alone"]
@@ -85,20 +84,18 @@ def test_folds_test_each_sample_once_on_unseen_documents(wack, trained, monkeypa
 
 
 def test_a_held_out_subcategory_is_not_trained_on(wack, trained, monkeypatch):
-    from probes.spans import holding_out
-
     folder, flags = trained
-    fits, fit = [], holding_out.fit
-    monkeypatch.setattr(holding_out, "fit", lambda *given: fits.append(fit(*given)) or fits[-1])
+    fits, fit = [], probes.fit
+    monkeypatch.setattr(probes, "fit", lambda *given: fits.append(fit(*given)) or fits[-1])
     assert wack("spans", "evaluate", *flags, "--hold-out", "contradiction/numerical").exit_code == 0
-    assert [own.pairs for own in fits] == [[("unsupported_addition", "claim")]]
+    assert [each.pairs for each in fits] == [[("unsupported_addition", "claim")]]
     table = pd.read_csv(folder / "run" / "held_out.csv")
     assert (table["given"].tolist(), table["chance_f1"][0]) == (["description", "examples"], 0.5)
     assert "No span is a nope" in wack("spans", "evaluate", *flags, "--hold-out", "nope").output
 
 
 def test_both_views_keep_text_as_text(wack, trained, tmp_path, page):
-    (tmp_path / "own.toml").write_text('[labels]\n"<b>" = "odd"\n[examples]\n"<b>" = ["7"]\n')
+    (tmp_path / "labels.toml").write_text('[labels]\n"<b>" = "odd"\n[examples]\n"<b>" = ["7"]\n')
     (tmp_path / "context.txt").write_bytes(
         b"\xef\xbb\xbfThe table is here.\r\n</pre><script>document.title=1</script>"
     )
@@ -109,7 +106,7 @@ def test_both_views_keep_text_as_text(wack, trained, tmp_path, page):
         "--answer",
         answer,
         "--labels",
-        tmp_path / "own.toml",
+        tmp_path / "labels.toml",
     ]
     result = wack("spans", "detect", "--detector", trained[0] / "run", *flags, "--html", tmp_path / "s.html")
     assert "⟦42⟧(contradiction/<b> " in result.output

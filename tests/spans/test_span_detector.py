@@ -6,10 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from probes import SpanDetector
-from probes.spans import reading, training
-from probes.spans.reading import read_groups
+from probes.spans.folds import split_validation
+from probes.spans.labels import Case, choose, make_labels
+from probes.spans.readings import Reading, words_of
 from probes.spans.rule import Rule, runs, tune
-from probes.spans.words import read_words
+from probes.spans.states import features
+from probes.spans.states.backend import StatesBackend
+from probes.spans.text.words import read_words
 from taxonomy import Span, Taxonomy, score
 from tests.spans.planted import make_samples
 from wack_lens import WackError
@@ -24,14 +27,14 @@ def detector(tiny):
 
 
 def unread(sample):
-    return reading.Reading(sample, read_words(sample.answer, sample.prompt), None, np.empty((1, 0)))
+    return Reading(sample, words_of(sample))
 
 
 def test_planted_spans_are_found_and_typed_in_unseen_documents(detector):
     tested = [sample for sample in make_samples() if sample.split == "test"]
     found = detector.detect(tested)
     assert score(tested, found).typed.f1 > 0.9
-    assert {(s.category, s.subcategory) for own in found for s in own} <= set(Taxonomy().pairs)
+    assert {(s.category, s.subcategory) for each in found for s in each} <= set(Taxonomy().pairs)
 
 
 def test_predict_gives_lettucedetects_fields_and_survives_saving(detector, tiny, tmp_path):
@@ -66,28 +69,29 @@ def test_a_words_row_is_the_mean_of_its_tokens_on_gpt2(gpt2):
         for t in ("It", " is", " 🙂", " antidisestablishment", ".")
     ]
 
-    states = gpt2.run_with_cache(torch.tensor([head + [t for own in pieces for t in own]]))[1]
+    states = gpt2.run_with_cache(torch.tensor([head + [t for each in pieces for t in each]]))[1]
     tokens = states["blocks.2.hook_resid_post"][0, len(head) :].split(list(map(len, pieces)))
-    with reading.read_samples_with(as_workers(gpt2), [sample], [2], None) as (own,):
+    with features.read_into_store(as_workers(gpt2), [sample], [2], None) as (reading,):
         expected = torch.stack([part.mean(0) for part in tokens])
-        torch.testing.assert_close(own.store["resid_post", 2], expected, rtol=1e-3, atol=1e-3)
+        torch.testing.assert_close(reading.store["resid_post", 2], expected, rtol=1e-3, atol=1e-3)
 
 
 def test_a_fact_in_any_part_of_a_long_context_counts_as_supported(detector):
     """The parts cover every stretch of the context, and a word gets its lowest score among them."""
     filler, window = " ".join(f"filler{n}" for n in range(150)), 120
     sample = make_samples(1)[0].model_copy(update={"prompt": filler, "answer": "The apple"})
-    (items,) = detector.workers.call(lambda e, s: reading._items(e, s, window), [(0, sample)])
+    workers = detector.backend.workers
+    (items,) = workers.call(lambda e, s: features._items(e, s, window), [(0, sample)])
     parts = [item.tokens[item.bounds.context : item.bounds.context_end] for item in items]
-    whole = detector.workers.engine.tokens.plain([filler])[0]
+    whole = workers.engine.tokens.plain([filler])[0]
     assert len(parts) > 2
     assert all(len(item.tokens) <= window for item in items)
     for at in range(len(whole) - 20):
         assert any(whole[at : at + 20] == part[n : n + 20] for part in parts for n in range(len(part)))
-    with reading.read_samples_with(detector.workers, [sample], detector.layers, window) as (own,):
-        each = detector.fitted.wrong(own.features)[..., 0].numpy()
+    with features.read_into_store(workers, [sample], detector.backend.layers, window) as (reading,):
+        each = detector.fitted.scorer.wrong(reading.features)[..., 0].numpy()
         assert len(each) == len(parts) and np.ptp(each, axis=0).min() > 0
-        np.testing.assert_array_equal(detector.fitted.read(own)[0], each.min(0))
+        np.testing.assert_array_equal(detector.fitted.judge(reading).words, each.min(0))
 
 
 def test_an_answer_that_fills_the_window_is_refused(detector):
@@ -95,7 +99,7 @@ def test_an_answer_that_fills_the_window_is_refused(detector):
         detector.predict(CONTEXT, "word " * 600)
 
 
-def test_own_labels_type_the_same_spans(detector):
+def test_user_labels_type_the_same_spans(detector):
     answer = "The apple is 42. The table is here. The house is here."
     (plain,) = detector.predict(CONTEXT, answer)
     for labels, pair in [
@@ -117,21 +121,20 @@ def test_own_labels_type_the_same_spans(detector):
 
 @pytest.mark.models
 def test_gpt2_tells_labels_apart_by_description_or_by_examples(gpt2):
-    from probes.spans.relabelling import affinities, choose, make_labels
-
-    texts = ["March 1998", "golden retriever"]
+    sample = make_samples(1)[0].model_copy(update={"answer": "March 1998 golden retriever"})
+    cases = [Case(unread(sample), Span(start=start, end=end)) for start, end in ((0, 10), (11, 27))]
     for descriptions, examples in [
         ({"a": "a wrong month and year", "b": "a wrong breed of dog"}, None),
         ({"a": "wrong", "b": "wrong"}, {"a": ["June 2004", "May 1971"], "b": ["poodle", "border collie"]}),
     ]:
         labels = make_labels(descriptions, examples, [])
-        found = affinities(as_workers(gpt2), labels, texts)
-        assert [choose(labels, found[text], {"contradiction": 1})[1] for text in texts] == ["a", "b"]
+        found = StatesBackend(as_workers(gpt2), None, None).affinities(labels, cases)
+        assert [choose(labels, row, {"contradiction": 1})[1] for row in found] == ["a", "b"]
 
 
 def test_no_document_is_on_two_sides_and_test_rows_are_never_trained_on(tiny):
     readings = list(map(unread, make_samples()))
-    fitted, held = ({r.source for r in side} for side in training.split_validation(readings, 0))
+    fitted, held = ({r.source for r in side} for side in split_validation(readings, 0))
     assert (len(fitted | held), fitted & held) == (40, set())
     with pytest.raises(WackError, match="nothing to train on"):
         SpanDetector.train(tiny("llama")[0], [s for s in make_samples() if s.split == "test"])
@@ -151,7 +154,7 @@ def test_tuning_finds_the_smoothing_that_the_noise_needs():
     draw, answer = np.random.default_rng(0), "a b c d e f g h i j k l m n o p. " * 3
     base = make_samples(1)[0]
     labels = [[Span(start=33, end=65)] * (n % 2) for n in range(60)]
-    readings = [unread(base.model_copy(update={"answer": answer, "labels": own})) for own in labels]
+    readings = [unread(base.model_copy(update={"answer": answer, "labels": each})) for each in labels]
     scores = [r.wrong + draw.normal(0, 0.7, len(r.words)) for r in readings]
     rule, f1 = tune(scores, readings)
     assert (rule.sentence_share, f1["span_f1"] > 0.95) == (1, True)
@@ -172,14 +175,14 @@ def test_spans_keep_graphemes_whole(text, data):
 
 def test_smoothing_many_answers_at_once_keeps_them_apart():
     answers = [read_words(text, "") for text in ("a b c", "d e. f", "g", "h i")]
-    scores = [np.random.default_rng(n).normal(size=len(own)) for n, own in enumerate(answers)]
+    scores = [np.random.default_rng(n).normal(size=len(each)) for n, each in enumerate(answers)]
     alone = [Rule(2, 0.5).smooth(*pair) for pair in zip(scores, answers, strict=True)]
     np.testing.assert_allclose(Rule(2, 0.5).smooth(np.concatenate(scores), *answers), np.concatenate(alone))
 
 
 def test_gathering_keeps_the_order_of_readings_from_several_stores(detector):
     mixed = [s for pair in zip(make_samples(2), make_samples(2, "code", 1), strict=True) for s in pair]
-    with read_groups(detector.workers, mixed, [0], None, None, False) as readings:
+    with features.read_groups(detector.backend.workers, mixed, [0], None, None, False) as readings:
         chosen = [np.arange(len(r.words)) % 3 == n % 3 for n, r in enumerate(readings)]
-        expected = [r.features("attention")[0, own] for r, own in zip(readings, chosen, strict=True)]
-        assert torch.equal(reading.gather(readings, chosen, "attention"), torch.cat(expected))
+        expected = [r.features("attention")[0, each] for r, each in zip(readings, chosen, strict=True)]
+        assert torch.equal(features.gather(readings, chosen, "attention"), torch.cat(expected))

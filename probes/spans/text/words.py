@@ -42,11 +42,11 @@ def read_words(answer: str, evidence: str) -> Words:
     lexical = [at for at, text in enumerate(texts) if text[0].isalnum() or text[0] == "_"]
     keys = [texts[at].casefold() for at in lexical]
     folded, grams, stems = _index(evidence)
-    own = np.zeros((len(texts), 9), dtype=np.float32)
+    overlap = np.zeros((len(texts), 9), dtype=np.float32)
     for rank, (at, key) in enumerate(zip(lexical, keys, strict=True)):
         absent = (key,) not in grams
         windows = ((rank - 1, rank + 1), (rank, rank + 2), (rank - 1, rank + 2))
-        own[at] = [
+        overlap[at] = [
             absent,
             absent and key[0].isdigit(),
             absent and texts[at][0].isupper(),
@@ -55,9 +55,9 @@ def read_words(answer: str, evidence: str) -> Words:
             *(tuple(keys[max(0, a) : b]) not in grams for a, b in windows),
             1,
         ]
-    around = [group_means(own, groups) for groups in (sentence, np.zeros_like(sentence))]
+    around = [group_means(overlap, groups) for groups in (sentence, np.zeros_like(sentence))]
     place = np.linspace(0, 1, len(texts), dtype=np.float32)[:, None]
-    return Words(start, end, sentence, np.hstack([own, *around, place]))
+    return Words(start, end, sentence, np.hstack([overlap, *around, place]))
 
 
 def group_means(

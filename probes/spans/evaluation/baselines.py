@@ -5,34 +5,36 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
 
-from probes.spans.reading import Reading
-from probes.spans.rule import Rule, Scores, runs, tune
+from probes.spans.readings import Reading, Scores
+from probes.spans.rule import Rule, runs, tune
 from taxonomy import Span
-from wack_lens.engine.tracing import LIKELIHOOD
 
 Flagger = Callable[[Reading], list[Span]]
+WordScorer = Callable[[Reading], Scores]
 
 
 def baselines(training: Sequence[Reading], validation: Sequence[Reading]) -> dict[str, Flagger]:
     """All of them type a span as the commonest category."""
     category = commonest_category(training)
-    everyone = [*training, *validation]
+    everyone = [reading for reading in (*training, *validation) if len(reading.words)]
     rates = {
         task: np.concatenate([r.wrong for r in everyone if r.sample.task_type == task]).mean()
-        for task in {r.sample.task_type for r in everyone if len(r.words)}
+        for task in {reading.sample.task_type for reading in everyone}
     }
-    scorers: dict[str, Callable[[Reading], Scores]] = {
+    scorers: dict[str, WordScorer] = {
         "task type alone": lambda r: np.full(len(r.words), rates.get(r.sample.task_type, 1.0)),
         "words absent from the context": lambda r: r.words.features[:, 0],
-        "token log-probability": lambda r: -r.features(LIKELIHOOD)[..., 0].amax(0).numpy(),
+        "words-only probe": _words_probe(training),
+        **{name: partial(_untrained, name) for name in everyone[0].untrained_scores()},
     }
 
     def everything(reading: Reading) -> list[Span]:
         answer = reading.sample.answer
         return [Span(start=0, end=len(answer), category=category)] if answer else []
 
-    def flag(scorer: Callable[[Reading], Scores], rule: Rule, reading: Reading) -> list[Span]:
+    def flag(scorer: WordScorer, rule: Rule, reading: Reading) -> list[Span]:
         words = reading.words
         stretches = runs(rule.flags(scorer(reading), words)) if len(words) else []
         return [
@@ -40,8 +42,10 @@ def baselines(training: Sequence[Reading], validation: Sequence[Reading]) -> dic
         ]
 
     held = [reading for reading in validation if len(reading.words)]
-    tuned = {name: partial(flag, own, tune(list(map(own, held)), held)[0]) for name, own in scorers.items()}
-    return {"flag everything": everything, **tuned}
+    flaggers: dict[str, Flagger] = {"flag everything": everything}
+    for name, scorer in scorers.items():
+        flaggers[name] = partial(flag, scorer, tune(list(map(scorer, held)), held)[0])
+    return flaggers
 
 
 def commonest_category(readings: Sequence[Reading]) -> str | None:
@@ -49,3 +53,17 @@ def commonest_category(readings: Sequence[Reading]) -> str | None:
     for span in (span for reading in readings for span in reading.sample.labels):
         characters[span.category] += span.end - span.start
     return max(characters, key=characters.__getitem__, default=None)
+
+
+def _untrained(name: str, reading: Reading) -> Scores:
+    return reading.untrained_scores()[name]
+
+
+def _words_probe(training: Sequence[Reading]) -> WordScorer:
+    """A logistic probe on the features that need no model."""
+    wrong = np.concatenate([reading.wrong for reading in training])
+    if wrong.all() or not wrong.any():
+        return lambda reading: np.zeros(len(reading.words))
+    rows = np.concatenate([reading.words.features for reading in training]).astype(float)
+    probe = LogisticRegression(solver="newton-cholesky").fit(rows, wrong)
+    return lambda reading: reading.words.features @ probe.coef_[0] + probe.intercept_[0]

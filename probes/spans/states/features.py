@@ -1,6 +1,5 @@
 """The model reads each answer behind its context, into a store with a row for each word."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -13,7 +12,8 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from probes.fitting.linear import unit_rows
-from probes.spans.words import Words, bounds, read_words
+from probes.spans.readings import Reading, Scores, context_of, words_of
+from probes.spans.text.words import bounds
 from taxonomy import Sample
 from wack_lens.engine.core import Engine
 from wack_lens.engine.tracing import ATTENTION, LIKELIHOOD, Bounds
@@ -30,17 +30,11 @@ DEPTHS = (0.3, 0.5, 0.7, 0.9)  # of the layers that are offered to validation by
 
 
 @dataclass(frozen=True)
-class Reading:
-    """One sample as the model read it. A context past the window has several overlapping parts."""
+class StatesReading(Reading):
+    """A context past the window has several overlapping parts."""
 
-    sample: Sample
-    words: Words
     store: Store | None
     rows: Int[np.ndarray, "part word"]
-
-    @property
-    def source(self) -> str:
-        return source_of(self.sample)
 
     @cached_property
     def likeliest(self) -> Int[np.ndarray, " word"]:
@@ -48,9 +42,8 @@ class Reading:
         part = self.features(LIKELIHOOD)[..., 0].argmax(0).numpy() if len(self.rows) > 1 else 0
         return self.rows[part, np.arange(len(self.words))]
 
-    @cached_property
-    def wrong(self) -> np.ndarray:
-        return np.any([np.zeros(len(self.words), bool), *map(self.words.inside, self.sample.labels)], axis=0)
+    def untrained_scores(self) -> dict[str, Scores]:
+        return {"token log-probability": -self.features(LIKELIHOOD)[..., 0].amax(0).numpy()}
 
     def features(self, block: str) -> Float[Tensor, "part word feature"]:
         if block == WORDS:
@@ -70,26 +63,18 @@ def _features(store: Store, block: str, rows: Int[np.ndarray, " row"]) -> Float[
 
 
 def gather(
-    readings: Sequence[Reading], chosen: Sequence[np.ndarray], block: str
+    readings: Sequence[StatesReading], chosen: Sequence[np.ndarray], block: str
 ) -> Float[Tensor, "word feature"]:
     """The `chosen` words of all the readings, in one pass over each store."""
     pairs = list(zip(readings, chosen, strict=True))
     if block == WORDS:
-        return torch.from_numpy(np.concatenate([reading.words.features[own] for reading, own in pairs]))
-    rows = np.concatenate([reading.likeliest[own] for reading, own in pairs])
+        return torch.from_numpy(np.concatenate([reading.words.features[mask] for reading, mask in pairs]))
+    rows = np.concatenate([reading.likeliest[mask] for reading, mask in pairs])
     stores = [store for store in dict.fromkeys(reading.store for reading in readings) if store is not None]
     number_of: dict[Store | None, int] = {store: at for at, store in enumerate(stores)}
-    home = np.repeat([number_of[reading.store] for reading in readings], [own.sum() for own in chosen])
+    home = np.repeat([number_of[reading.store] for reading in readings], [mask.sum() for mask in chosen])
     found = torch.cat([_features(store, block, rows[home == at]) for at, store in enumerate(stores)])
     return found[np.argsort(np.argsort(home, kind="stable"))]
-
-
-def source_of(sample: Sample) -> str:
-    return str(sample.metadata.get("source_id") or digest(_context(sample)))
-
-
-def _context(sample: Sample) -> str:
-    return sample.context or sample.prompt
 
 
 def check_layers(workers: Workers, layers: Sequence[int] | None) -> list[int]:
@@ -104,46 +89,48 @@ def read_groups(
     samples: Sequence[Sample],
     layers: Sequence[int],
     window: int | None,
-    folder: str | os.PathLike[str] | None,
+    folder: Path | None,
     progress: bool,
-) -> Iterator[list[Reading]]:
+) -> Iterator[list[StatesReading]]:
     """A store for each data set and split, so that adding one does not read the others again."""
     groups: dict[tuple[str, str], list[int]] = {}
     for number, sample in enumerate(samples):
         groups.setdefault((sample.dataset, sample.split), []).append(number)
-    found: dict[int, Reading] = {}
+    found: dict[int, StatesReading] = {}
     with ExitStack() as stack:
         for numbers in groups.values():
-            own = [samples[number] for number in numbers]
-            place = None if folder is None else Path(folder)
-            readings = stack.enter_context(read_samples_with(workers, own, layers, window, place, progress))
+            group = [samples[number] for number in numbers]
+            readings = stack.enter_context(read_into_store(workers, group, layers, window, folder, progress))
             found.update(zip(numbers, readings, strict=True))
         yield [found[number] for number in range(len(samples))]
 
 
 @contextmanager
-def read_samples_with(
+def read_into_store(
     workers: Workers,
     samples: Sequence[Sample],
     layers: Sequence[int],
     window: int | None,
     folder: Path | None = None,
     progress: bool = False,
-) -> Iterator[list[Reading]]:
+) -> Iterator[list[StatesReading]]:
     """With `folder`, the store is kept there under a name that its content decides, and resumes."""
-    words = [read_words(s.answer, f"{_context(s)}\n{s.question or ''}") for s in samples]
+    words = list(map(words_of, samples))
     # Answers to one context stand together, so that the model reads it once.
-    order = sorted((n for n, own in enumerate(words) if len(own)), key=lambda n: (_context(samples[n]), n))
+    order = sorted(
+        (n for n in range(len(samples)) if len(words[n])), key=lambda n: (context_of(samples[n]), n)
+    )
     parts = workers.each(partial(_items, window=window), [(n, samples[n]) for n in order])
     items: list[Item] = []
     rows, count = [np.empty((1, 0), dtype=np.int64)] * len(samples), 0
-    for number, following, own in zip(order, order[1:] + order[:1], parts, strict=True):
-        rows[number] = count + np.arange(len(own) * len(words[number])).reshape(len(own), -1)
+    for number, following, sample_items in zip(order, order[1:] + order[:1], parts, strict=True):
+        shape = len(sample_items), len(words[number])
+        rows[number] = count + np.arange(shape[0] * shape[1]).reshape(shape)
         count += rows[number].size
-        same = _context(samples[number]) == _context(samples[following])
-        items += [replace(item, shares_next=same) for item in own]
+        same_context = context_of(samples[number]) == context_of(samples[following])
+        items += [replace(item, shares_next=same_context) for item in sample_items]
     if not items:
-        yield list(map(Reading, samples, words, [None] * len(samples), rows))
+        yield list(map(StatesReading, samples, words, [None] * len(samples), rows))
         return
     name = digest(workers.identity, list(layers), [(item.id, item.tokens) for item in items])
     path = folder and folder / f"words-{name}.h5"
@@ -151,7 +138,7 @@ def read_samples_with(
     with collect_items(
         workers, items, path, size, progress, hooks="resid_post", layers=layers, read=_read, stage="Reading"
     ) as store:
-        yield list(map(Reading, samples, words, [store] * len(samples), rows))
+        yield list(map(StatesReading, samples, words, [store] * len(samples), rows))
 
 
 def _items(engine: Engine, samples: list[tuple[int, Sample]], window: int | None) -> list[list[Item]]:
@@ -159,7 +146,7 @@ def _items(engine: Engine, samples: list[tuple[int, Sample]], window: int | None
     found = []
     for number, sample in samples:
         asked = f"Question: {sample.question}\n\n" if sample.question else ""
-        head, context, tail = tokens.plain(["Context:\n", _context(sample), f"\n\n{asked}Answer:\n"])
+        head, context, tail = tokens.plain(["Context:\n", context_of(sample), f"\n\n{asked}Answer:\n"])
         head = tokens.bos + head
         answer, offsets = tokens.with_offsets(sample.answer)
         room = limit - len(head) - len(tail) - len(answer)
@@ -171,12 +158,12 @@ def _items(engine: Engine, samples: list[tuple[int, Sample]], window: int | None
         start, end = bounds(sample.answer).T
         first = np.searchsorted([b for _, b in offsets], start, "right").clip(max=len(answer) - 1)
         last = np.maximum(np.searchsorted([a for a, _ in offsets], end), first + 1)
-        own = []
+        items = []
         for part in _parts(context, room):
             edges = Bounds(len(head), len(head) + len(part), len(head) + len(part) + len(tail))
             picks = [("word", range(a, b)) for a, b in (edges.answer + np.c_[first, last]).tolist()]
-            own.append(Item(str(number), "", head + part + tail + answer, picks, edges))
-        found.append(own)
+            items.append(Item(str(number), "", head + part + tail + answer, picks, edges))
+        found.append(items)
     return found
 
 
@@ -192,11 +179,11 @@ def _read(engine: Engine, items: Sequence[Item], names: Sequence[str]) -> dict[s
     """A word's row is the mean over its tokens, except that their log-probabilities add up."""
     edges = [item.bounds or Bounds(0, 0, 1) for item in items]
     found: dict[str, list[Tensor]] = {}
-    for item, own, traced in zip(
+    for item, item_edges, traced in zip(
         items, edges, engine.trace([item.tokens for item in items], edges, names), strict=True
     ):
         sizes = torch.tensor([len(tokens) for _, tokens in item.picks])
-        index = torch.tensor([token - own.answer for _, tokens in item.picks for token in tokens])
+        index = torch.tensor([token - item_edges.answer for _, tokens in item.picks for token in tokens])
         for name, value in traced.items():
             pooled = torch.segment_reduce(value[index], "mean", lengths=sizes)
             if name == LIKELIHOOD:

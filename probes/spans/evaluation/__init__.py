@@ -1,0 +1,1 @@
+"""Scoring any back end on samples that it was not trained on."""

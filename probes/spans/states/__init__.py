@@ -1,0 +1,1 @@
+"""The back end that probes a language model's states as it reads an answer behind its context."""

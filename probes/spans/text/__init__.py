@@ -1,0 +1,1 @@
+"""What can be read off an answer and its context without a model."""

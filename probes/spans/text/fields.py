@@ -1,0 +1,68 @@
+"""A record, given as JSON or as Python prints it, read as lines of named fields."""
+
+import ast
+import json
+import warnings
+from collections.abc import Iterator
+
+import regex
+
+LONG_VALUE = 120  # characters from which a value is a text in its own right
+_NAME_PARTS = regex.compile(r"_+|(?<=\p{Ll}{2})(?=\p{Lu}\p{Ll}{2})")
+_CLOCK = r"(?:[01]?\d|2[0-3]):[0-5]?\d"
+_HOURS = regex.compile(rf"({_CLOCK}) ?- ?({_CLOCK})")
+
+
+def parse_record(text: str) -> dict | list | None:
+    """The record, or the list of records, that is the whole of `text`."""
+    text = text.strip()
+    if not text.startswith(("{", "[")):
+        return None
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            with warnings.catch_warnings(action="ignore"):  # Python warns of odd escapes in a string
+                value = parse(text)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+        return value if isinstance(value, dict | list) else None
+    return None
+
+
+def field_lines(record: dict | list) -> Iterator[str]:
+    """A line for the short fields of each object, which explain each other, and one for each long text."""
+    pending: list[tuple[str, object]] = [("", record)]
+    while pending:
+        name, value = pending.pop()
+        if isinstance(value, dict):
+            members = [(_NAME_PARTS.sub(" ", str(key)).strip(), member) for key, member in value.items()]
+            if short := [f"{key}: {_spoken(member)}" for key, member in members if _is_short(member)]:
+                yield f"{name + ' - ' if name else ''}{'; '.join(short)}."
+            pending += reversed([(key, member) for key, member in members if not _is_short(member)])
+        elif isinstance(value, list | tuple):
+            pending += reversed([(name, member) for member in value])
+        else:
+            yield f"{name}: {_spoken(value)}" if name else _spoken(value)
+
+
+def _is_short(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return not any(isinstance(member, dict | list | tuple) for member in value) and _is_short(str(value))
+    return not isinstance(value, dict) and len(str(value)) < LONG_VALUE
+
+
+def _spoken(value: object) -> str:
+    """As a sentence would put it, since an entailment model has read sentences and no records."""
+    if value is None:
+        return "unknown"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_spoken, value)) or "none"
+    if hours := _HOURS.fullmatch(str(value)):
+        return " to ".join(map(_twelve_hour, hours.groups()))
+    return str(value)
+
+
+def _twelve_hour(clock: str) -> str:
+    hour, minute = map(int, clock.split(":"))
+    return f"{hour % 12 or 12}:{minute:02} {'AM' if hour < 12 else 'PM'}"

@@ -1,0 +1,105 @@
+"""A context as short passages, and the choice of those that bear on a claim."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import regex
+from sklearn.feature_extraction.text import CountVectorizer
+
+from probes.spans.text.fields import field_lines, parse_record
+from probes.spans.text.segments import segments
+
+SHORTEST, LONGEST = 40, 320  # characters of a passage
+REPEAT_WEIGHT = 0.25  # of a term that a passage chosen earlier has too
+_TERM = regex.compile(
+    r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|\p{Lu}+(?!\p{Ll})|\p{L}[\p{Ll}\p{Lo}\p{M}]*|\p{N}+"
+)
+_TABLE = regex.compile(r"^(.*\|.*)\n[ \t|:]*-[ \t|:-]*\|[ \t|:-]*\r?\n((?:.*\|.*(?:\n|$))+)", regex.MULTILINE)
+_CELL_BORDER = regex.compile(r"(?<!\\)\|")
+_STEM = 5
+
+
+@dataclass(frozen=True)
+class Passage:
+    quote: str  # what a user is shown
+    text: str  # what a model reads: for a table's row, each cell behind its heading
+
+
+def terms(text: str) -> list[str]:
+    """Stems, with the parts of a name such as `readFile` or `read_file` apart."""
+    return [term.casefold()[:_STEM] for term in _TERM.findall(text)]
+
+
+class Passages:
+    def __init__(self, context: str, request: str = "") -> None:
+        record = parse_record(context)
+        texts = [*([context] if record is None else field_lines(record)), request]
+        self.all = [passage for text in texts for passage in _passages(text)] or [Passage("", "")]
+        self._sizes = np.array([len(passage.text) + 1 for passage in self.all])
+        # The empty term keeps the vocabulary from being empty, and no claim has it.
+        counter = CountVectorizer(analyzer=lambda text: [*terms(text), ""], binary=True)
+        self._has_term = counter.fit_transform([passage.text for passage in self.all]).tocsc()
+        self._column = counter.vocabulary_
+        self._rarity = np.log((len(self.all) + 1) / (np.diff(self._has_term.indptr) + 0.5))
+
+    def nearest(self, claim: str, budget: int) -> list[int]:
+        """The numbers of passages of `budget` characters in all, the nearest first.
+
+        Each is the one that adds most of the claim's rare terms, so that a claim which joins two facts gets
+        both. Ties go to the neighbours of those chosen, which often say whom a pronoun means.
+        """
+        columns = self._columns(claim)
+        has_term, weights = self._has_term[:, columns].toarray(), self._rarity[columns]
+        chosen: list[int] = []
+        is_free, closeness = np.ones(len(self.all), bool), np.zeros(len(self.all))
+        while (fits := is_free & ((self._sizes <= budget) | (not chosen))).any():
+            gain = (has_term @ weights + closeness) / (self._sizes + 100) ** 0.3
+            best = int(np.where(fits, gain, -1).argmax())
+            chosen.append(best)
+            is_free[best] = False
+            budget -= self._sizes[best]
+            weights = np.where(has_term[best], weights * REPEAT_WEIGHT, weights)
+            closeness[max(0, best - 1) : best + 2] = 0.3
+        return chosen
+
+    def quote(self, sentence: str, span: str) -> str:
+        """The one passage that is most about the sentence, and above all about the span in it."""
+        gain = np.zeros(len(self.all))
+        for text in (sentence, span):
+            columns = self._columns(text)
+            gain += self._has_term[:, columns] @ self._rarity[columns]
+        return self.all[int((gain / (self._sizes + 100) ** 0.3).argmax())].quote
+
+    def _columns(self, text: str) -> list[int]:
+        return sorted({self._column[term] for term in terms(text) if term in self._column})
+
+    def premise(self, numbers: list[int]) -> str:
+        return " ".join(self.all[number].text for number in sorted(numbers))
+
+
+@lru_cache(8)
+def passages_of(context: str, request: str = "") -> Passages:
+    return Passages(context, request)
+
+
+def _passages(text: str) -> Iterator[Passage]:
+    reached = 0
+    for table in _TABLE.finditer(text):
+        yield from _plain_passages(text[reached : table.start()])
+        headings = _cells(table[1])
+        for row in table[2].splitlines():
+            line = "; ".join(f"{name}: {cell}" for name, cell in zip(headings, _cells(row), strict=False))
+            yield from (Passage(row.strip(), part.text) for part in _plain_passages(f"{line}.", LONGEST))
+        reached = table.end()
+    yield from _plain_passages(text[reached:])
+
+
+def _plain_passages(text: str, shortest: int = SHORTEST) -> Iterator[Passage]:
+    for start, end in segments(text, shortest, LONGEST):
+        yield Passage(text[start:end], " ".join(text[start:end].split()))
+
+
+def _cells(row: str) -> list[str]:
+    return [cell.strip() for cell in _CELL_BORDER.split(row.strip().removeprefix("|").removesuffix("|"))]
