@@ -10,7 +10,7 @@ from probes.spans.backend import Backend
 from probes.spans.evaluation.baselines import baselines, commonest_category
 from probes.spans.fit import Fit
 from probes.spans.folds import assign_folds, split_validation
-from probes.spans.readings import Reading, source_of
+from probes.spans.readings import Reading, group_of, source_of
 from taxonomy import Sample, Span
 from wack_lens.errors import WackError
 from wack_lens.progress import bar
@@ -63,30 +63,30 @@ def predict(
     device: str | None = None,
     progress: bool = False,
 ) -> tuple[Predictions, pd.DataFrame]:
-    """Each method's spans, and what validation saw. Several modalities also get a detector each."""
+    """Each method's spans, and what validation saw. Several modalities also get a detector each.
+
+    Synthetic samples count as modalities of their own.
+    """
     found: Predictions = defaultdict(dict)
     trials = []
-    modalities = sorted({reading.sample.context_modality for reading in readings})
-    with bar("Fitting", len(folds) * len(modalities), "steps", progress) as shown:
+    groups = sorted({group_of(reading.sample) for reading in readings})
+    with bar("Fitting", len(folds) * len(groups), "steps", progress) as shown:
         for number, (training, tested) in enumerate(folds):
             joint = given or backend.fit(training, seed, device)
             trials += [{"fold": number, "modality": "all", **trial} for trial in joint.trials]
-            for modality in modalities:
-                same_modality = [r for r in training if r.sample.context_modality == modality]
-                members = [n for n in tested if readings[n].sample.context_modality == modality]
+            for group in groups:
+                trained_on = [reading for reading in training if group_of(reading.sample) == group]
+                members = {n: readings[n] for n in tested if group_of(readings[n].sample) == group}
                 methods = {DETECTOR: joint.spans}
-                if members and same_modality and len(modalities) > 1 and given is None:
-                    alone = backend.fit(same_modality, seed, device)
+                if members and trained_on and len(groups) > 1 and given is None:
+                    alone = backend.fit(trained_on, seed, device)
                     methods[PER_MODALITY] = alone.spans
-                    trials += [{"fold": number, "modality": modality, **trial} for trial in alone.trials]
+                    trials += [{"fold": number, "modality": group[1], **trial} for trial in alone.trials]
                 if members:
                     # With nothing to train on, the baselines are tuned on the test rows, to their advantage.
-                    tested_rows = [readings[n] for n in members]
-                    sides = (
-                        split_validation(same_modality, seed) if same_modality else (tested_rows, tested_rows)
-                    )
+                    sides = split_validation(trained_on, seed) if trained_on else [list(members.values())] * 2
                     for name, method in (methods | baselines(*sides)).items():
-                        found[name].update({n: method(readings[n]) for n in members})
+                        found[name].update({n: method(reading) for n, reading in members.items()})
                     guess = {"category": commonest_category(sides[0]), "subcategory": None}
                     for n in members:
                         found[UNTYPED][n] = [span.model_copy(update=guess) for span in found[DETECTOR][n]]

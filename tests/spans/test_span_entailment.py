@@ -1,0 +1,185 @@
+import json
+import shutil
+import warnings
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+import torch
+from safetensors import safe_open
+
+from probes import SpanDetector
+from probes.spans.backend import open_backend
+from probes.spans.detector import sample_to_check
+from probes.spans.entailment import ensemble
+from probes.spans.entailment.encoder import Encoder
+from probes.spans.entailment.network import Batch
+from probes.spans.readings import Reading, words_of
+from probes.spans.rule import Rule
+from taxonomy import Span, score, write_samples
+from tests.spans.planted import make_samples
+from wack_lens import WackError
+
+CONTEXT = "The apple is here. The house is here. The stone is here.\nThe table is here. The chair is here."
+ANSWER = "The apple is here. The table is 42. The house is here."
+
+
+@pytest.fixture(scope="module", autouse=True)
+def brief_training():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ensemble, "MIN_STEPS", 60)
+        yield
+
+
+@pytest.fixture(scope="module")
+def model(tiny_entailment):
+    return tiny_entailment()
+
+
+@pytest.fixture(scope="module")
+def detector(model):
+    return SpanDetector.train(model, make_samples(), backend="entailment")
+
+
+def test_planted_spans_are_found_and_typed_in_unseen_documents(detector):
+    tested = [sample for sample in make_samples(seed=5) if sample.split == "test"]
+    assert score(tested, detector.detect(tested)).typed.f1 > 0.9
+
+
+def test_a_span_names_its_passage_and_survives_saving(detector, tmp_path):
+    (span,) = detector.predict(CONTEXT, ANSWER)
+    assert (span["text"], span["evidence"]) == ("42", "The table is here. The chair is here.")
+    detector.save(tmp_path)
+    assert SpanDetector.load(tmp_path).predict(CONTEXT, ANSWER) == detector.predict(CONTEXT, ANSWER)
+    with safe_open(tmp_path / "span_detector.safetensors", "pt") as file:
+        assert json.loads(file.metadata()["wack_lens"])["format_version"] == 2
+    words = detector.predict(CONTEXT, ANSWER, output_format="tokens")
+    assert [word["token"] for word in words if word["pred"]] == ["42"]
+
+
+@pytest.mark.parametrize("answer", ["", " \n"])
+def test_an_empty_answer_has_no_span(detector, answer):
+    assert detector.predict("", answer) == detector.predict(CONTEXT, answer, output_format="tokens") == []
+
+
+@pytest.mark.parametrize("family", ["DebertaV2", "Bert"])
+def test_a_words_row_is_what_the_model_gives_for_its_pair_alone(tiny_entailment, family):
+    backend = open_backend("entailment", tiny_entailment(family=family), [0], None)
+    short, long = (sample_to_check(text, "The table is 42.", None) for text in ("The table.", CONTEXT))
+    with backend.read([short, long]) as (reading, _):
+        inputs = backend.encoder.tokenizer("The table.", "The table is 42.", return_tensors="pt")
+        output = backend.encoder.model(**inputs, output_hidden_states=True)
+    torch.testing.assert_close(
+        reading.states.float(), output.hidden_states[1][0, -6:-1], atol=0.02, rtol=0.01
+    )
+    torch.testing.assert_close(reading.verdicts, output.logits.log_softmax(-1)[:, [1, 2, 0]])
+
+
+def test_answers_in_one_batch_do_not_see_each_other(detector):
+    with detector.backend.read(make_samples(2)) as readings:
+        network = detector.fitted.scorer.members[0]
+        alone = [network(Batch.of([reading])) for reading in readings]
+        for together, parts in zip(network(Batch.of(readings)), zip(*alone, strict=True), strict=True):
+            torch.testing.assert_close(together, torch.cat(parts), atol=1e-4, rtol=1e-4)
+
+
+def test_only_new_or_damaged_answers_are_read_again(detector, tmp_path, monkeypatch):
+    samples, counts, encode = make_samples(2), [], Encoder.encode
+    monkeypatch.setattr(Encoder, "encode", lambda *given: counts.append(len(given[1])) or encode(*given))
+    with detector.backend.read(samples, tmp_path) as first, detector.backend.read(samples, tmp_path) as again:
+        assert counts[0] > 4 and counts[1] == 0
+        assert all(torch.equal(one.states, other.states) for one, other in zip(first, again, strict=True))
+    min((tmp_path / "claims").iterdir()).write_bytes(b"cut")
+    with detector.backend.read([*samples, sample_to_check(CONTEXT, "The horse.", None)], tmp_path):
+        assert counts[2] == 2
+
+
+def test_a_small_modality_weighs_more_in_training():
+    readings = [Reading(sample, words_of(sample)) for sample in make_samples(32) + make_samples(2, "code")]
+    weights = ensemble.balancing_weights(readings)
+    assert float(weights[-1] / weights[0]) == pytest.approx(16**ensemble.BALANCE)
+    assert float(weights.mean()) == pytest.approx(1)
+
+
+def test_a_span_without_a_subcategory_teaches_only_its_category(detector):
+    def untyped(sample):
+        spans = [Span(start=span.start, end=span.end, category=span.category) for span in sample.labels]
+        return sample.model_copy(update={"labels": spans})
+
+    samples = [untyped(sample) if n % 8 < 4 else sample for n, sample in enumerate(make_samples(12))]
+    with detector.backend.read(samples) as readings:
+        assert detector.backend.fit(readings, 0).pairs == detector.fitted.pairs
+
+
+@pytest.mark.parametrize(
+    ("context", "answer", "said"),
+    [
+        ("Die Brücke wurde 1932 eröffnet.", "Sie wurde später eröffnet.", "language 'de'"),
+        ("def area(side):\n    return side * side", "area(2)", "modality 'code'"),
+        ("# Bridge\n\nThe bridge opened in the spring.", "It opened.", "modality 'markdown'"),
+    ],
+)
+def test_a_text_outside_the_training_data_gets_a_warning(detector, context, answer, said):
+    with pytest.warns(UserWarning, match=said):
+        detector.predict(context, answer)
+
+
+def test_only_scoring_on_trained_contexts_gets_a_warning(detector):
+    samples = make_samples(2)[4:]
+    with warnings.catch_warnings(action="error"):
+        detector.predict(samples[0].prompt, ANSWER)
+    with pytest.warns(UserWarning, match="contexts of 4 of these 4 samples"):
+        detector.detect(samples)
+
+
+def test_bad_input_is_named(detector, model, tiny_entailment):
+    for call, said in [
+        (lambda: detector.predict(CONTEXT, "half \ud83d"), "in answer, character 6 .* lone surrogate"),
+        (lambda: detector.predict(7, ANSWER), "a context is a text"),
+        (lambda: detector.predict(CONTEXT, "is " * 120), "take 1.. tokens, and .* reads 96"),
+        (lambda: Encoder(str(tiny_entailment(outputs=("good", "bad")))), "is no entailment model"),
+        (lambda: open_backend("entailment", model, [2], None), "no layer 2"),
+        (lambda: open_backend("entailment", model, None, 64), "takes no window"),
+        (lambda: open_backend("words", model, None, None), "no back end 'words'"),
+    ]:
+        with pytest.raises(WackError, match=said):
+            call()
+
+
+def test_the_commands_serve_this_back_end_and_follow_a_moved_model(
+    wack, tiny_entailment, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(tiny_entailment(), "model")
+    write_samples(make_samples(), "samples")
+    flags = ["--backend", "entailment", "--data", "samples"]
+    assert wack("spans", "train", *flags, "--model", "model").exit_code == 0
+    shutil.move("model", "moved")
+    assert wack("spans", "train", *flags, "--model", "moved").exit_code == 0
+    assert "another --backend" in wack("spans", "train", "--data", "samples").output
+
+    asked = ["spans", "detect", "--context", CONTEXT, "--answer", ANSWER]
+    output = wack(*asked, "--model", "moved").output
+    assert "Detector: runs/spans, trained on these samples: 120 prose" in output and "⟦42⟧" in output
+    assert "another model's" in wack(*asked, "--model", tiny_entailment(seed=1)).output
+    assert "leave out --workers" in wack(*asked, "--workers", 2).output
+    assert "a byte that is not UTF-8" in wack(*asked, "--question", "caf\udce9").output
+
+    assert wack("spans", "evaluate", *flags, "--model", "moved", "--detector", "runs/spans").exit_code == 0
+    f1 = (
+        pd.read_csv("runs/spans/scores.csv")
+        .query("task == 'all' and level == 'span'")
+        .set_index("method")["f1"]
+    )
+    assert min(f1["detector"], f1["words-only probe"]) > 0.9 > f1["entailment of the sentence"]
+
+
+def test_evidence_stays_text_in_both_views(wack, detector, tmp_path, page):
+    flag_all = replace(detector.fitted, rule=Rule(threshold=-99, peak=-99))
+    SpanDetector(detector.backend, flag_all, detector.scope).save(tmp_path)
+    context = "The table is here \x1b[31m</q><script>document.title=1</script>"
+    flags = ["--context", context, "--answer", "The table is 42.", "--html", tmp_path / "s.html"]
+    output = wack("spans", "detect", "--detector", tmp_path, *flags).output
+    assert "42. ← The table is here" in output and "\x1b" not in output
+    page.goto((tmp_path / "s.html").as_uri())
+    assert (page.title(), page.text_content(".evidence q")) == ("Spans · wack-lens", context)
