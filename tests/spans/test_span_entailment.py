@@ -21,7 +21,7 @@ from tests.spans.planted import make_samples
 from wack_lens import WackError
 
 CONTEXT = "The apple is here. The house is here. The stone is here.\nThe table is here. The chair is here."
-ANSWER = "The apple is here. The table is 42. The house is here."
+ANSWER = "The chair is here. The table is 42. The house is here."
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -14,6 +14,7 @@ from wack_lens.models.tokens import MAX_CHARACTERS
 SHORTEST, LONGEST = 40, 400
 PREMISE = 700
 LONG_QUESTION = 200  # a longer one is searched for evidence, as the context is
+NEARBY = 25  # to each side of a span, whose words count double in the search for its passage
 BARE_ANSWER = 30  # a shorter one, such as a name, claims something only together with its question
 
 
@@ -25,7 +26,7 @@ class Claim:
     hypothesis: str  # it ends with `answer[start:end]`
 
 
-def evidence_of(sample: Sample) -> Passages:
+def _passages(sample: Sample) -> Passages:
     question = sample.question or ""
     return passages_of(context_of(sample), question if len(question) > LONG_QUESTION else "")
 
@@ -36,7 +37,7 @@ def claims_of(sample: Sample, fits: Callable[[str, str], bool]) -> list[Claim]:
         longest := max(map(len, (context_of(sample), sample.answer, sample.question or "")))
     ) > MAX_CHARACTERS:
         raise WackError(f"A text has {longest:,} characters; the limit is {MAX_CHARACTERS:,}.")
-    passages, question = evidence_of(sample), (sample.question or "").strip()
+    passages, question = _passages(sample), (sample.question or "").strip()
     lead = f"{question}{'?' * question[-1].isalnum()} " if 0 < len(question) <= LONG_QUESTION else ""
     is_bare = len(sample.answer.strip()) < BARE_ANSWER
     before_premise, before_claim = ("", lead) if is_bare else (lead, "")
@@ -48,3 +49,12 @@ def claims_of(sample: Sample, fits: Callable[[str, str], bool]) -> list[Claim]:
             nearest.pop()
         claims.append(Claim(start, end, before_premise + passages.premise(nearest), hypothesis))
     return claims
+
+
+def passage_for(sample: Sample, start: int, end: int) -> str:
+    """The passage that is most about the sentences around `answer[start:end]`."""
+    answer = sample.answer
+    around = [answer[a:b] for a, b in segments(answer, 0, LONGEST) if a < end and start < b]
+    if len(answer.strip()) < BARE_ANSWER:
+        around.append(sample.question or "")
+    return _passages(sample).quote(" ".join(around), answer[max(0, start - NEARBY) : end + NEARBY])

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from probes.fitting.saving import load_tensors, save_tensors
-from probes.spans.entailment.claims import Claim, claims_of, evidence_of
+from probes.spans.entailment.claims import Claim, claims_of, passage_for
 from probes.spans.entailment.encoder import Encoded, Encoder
 from probes.spans.readings import Reading, Scores, context_of, words_of
 from probes.spans.text.words import Words
@@ -42,10 +42,9 @@ class ClaimsReading(Reading):
         return {"entailment of the sentence": -self.verdicts[self.claim_of_word, 0].numpy()}
 
     def evidence(self, words: slice) -> str | None:
-        start, end = int(self.words.start[words][0]), int(self.words.end[words][-1])
-        claims = [self.claims[number] for number in np.unique(self.claim_of_word[words])]
-        sentences = " ".join(claim.hypothesis for claim in claims)
-        return evidence_of(self.sample).quote(sentences, self.sample.answer[start:end]) or None
+        return (
+            passage_for(self.sample, int(self.words.start[words][0]), int(self.words.end[words][-1])) or None
+        )
 
 
 def read_claims(

@@ -64,10 +64,10 @@ class Passages:
             closeness[max(0, best - 1) : best + 2] = 0.3
         return chosen
 
-    def quote(self, sentence: str, span: str) -> str:
-        """The one passage that is most about the sentence, and above all about the span in it."""
+    def quote(self, sentence: str, focus: str) -> str:
+        """The one passage that is most about the sentence, and above all about the `focus` in it."""
         gain = np.zeros(len(self.all))
-        for text in (sentence, span):
+        for text in (sentence, focus):
             columns = self._columns(text)
             gain += self._has_term[:, columns] @ self._rarity[columns]
         return self.all[int((gain / (self._sizes + 100) ** 0.3).argmax())].quote
