@@ -154,6 +154,7 @@ def detect(
     model: str | None,
     dtype: str | None,
     labels: Path | None,
+    label_model: str | None,
     output: Path | None,
     html: Path | None,
 ) -> None:
@@ -167,7 +168,7 @@ def detect(
         path.parent.mkdir(parents=True, exist_ok=True)
     if is_default and not file_of(detector).exists():
         detector = Path(BUILTIN)
-    loaded = _load(compute, detector, model, dtype)
+    loaded = _load(compute, detector, model, dtype, label_model)
     if loaded.scope.sets:
         say(f"Detector: {detector}, {loaded.scope.describe()}.", "")
     found = loaded.detect(samples, **tables, progress=len(samples) > 1)
@@ -182,10 +183,13 @@ def detect(
     say(f"{sum(map(len, found)):,} wrong spans in {sum(map(bool, found)):,} of {len(samples):,} answers.")
 
 
-def _load(compute: Compute, path: Path, model: str | None, dtype: str | None) -> SpanDetector:
+def _load(
+    compute: Compute, path: Path, model: str | None, dtype: str | None, label_model: str | None = None
+) -> SpanDetector:
     header = read_detector(path)[1]
     name, revision = (model, None) if model else (header["model"]["name"], header["model"]["revision"])
-    return SpanDetector.load(path, _load_model(compute, header.get("backend", STATES), name, revision, dtype))
+    loaded = _load_model(compute, header.get("backend", STATES), name, revision, dtype)
+    return SpanDetector.load(path, loaded, device=compute.device, label_model=label_model)
 
 
 def _load_model(

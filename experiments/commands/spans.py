@@ -88,6 +88,11 @@ def evaluate(folds: int | None, detector: Path | None, hold_out: tuple[str, ...]
 @click.option("--answer", help="The text to check.")
 @click.option("--data", type=shared.PATH, help="Check a file of samples instead.")
 @click.option("--labels", type=shared.PATH, help="A TOML file of your own labels, to type the spans with.")
+@click.option(
+    "--label-model",
+    help="The embedding model that matches --labels with spans.  "
+    "[default: sentence-transformers/all-mpnet-base-v2; for a states detector, its own model]",
+)
 @click.option("--output", type=shared.PATH, help="Write the spans as JSONL, which `spans score` reads.")
 @click.option("--html", type=shared.PATH, help="Write a page with the spans coloured.")
 @click.option("--model", help="Where the detector's model is, if it has moved.")

@@ -12,6 +12,7 @@ from typing import Any
 from scipy.special import expit
 
 from probes.spans.backend import STATES, Backend, open_backend
+from probes.spans.descriptions import Descriptions
 from probes.spans.fit import Fit, check_types
 from probes.spans.labels import Case, make_labels, retyped
 from probes.spans.rule import Rule
@@ -30,6 +31,7 @@ class SpanDetector:
 
     def __init__(self, backend: Backend, fitted: Fit, scope: Scope, inputs: str = "") -> None:
         self.backend, self.fitted, self.scope = backend, fitted, scope
+        self.affinities = backend.affinities
         self.inputs = inputs  # a fingerprint of what `spans train` was given
 
     @classmethod
@@ -80,11 +82,13 @@ class SpanDetector:
         *,
         device: str | None = None,
         dtype: str | None = None,
+        label_model: str | os.PathLike[str] | None = None,
     ) -> SpanDetector:
         """`path` is where one was saved, or "builtin" for the one that needs no training.
 
         The model that it was trained on is loaded, with `device` and `dtype`. `model` may be that model
-        already, or the name or folder that it has moved to.
+        already, or the name or folder that it has moved to. `label_model` is a sentence embedding model
+        with which to match your own labels, in place of the back end's way.
         """
         tensors, header = read_detector(path)
         name, revision = (
@@ -97,7 +101,10 @@ class SpanDetector:
         backend.check_model(header["model"], str(path))
         pairs = [(category, subcategory) for category, subcategory in header["pairs"]]
         fitted = Fit(backend.restore(tensors, header), pairs, Rule(**header["rule"]), header["trials"])
-        return cls(backend, fitted, Scope(**header.get("scope", {})), header["inputs"])
+        detector = cls(backend, fitted, Scope(**header.get("scope", {})), header["inputs"])
+        if label_model is not None:
+            detector.affinities = Descriptions(os.fspath(label_model), device).affinities
+        return detector
 
     def predict(
         self,
@@ -153,7 +160,7 @@ class SpanDetector:
                 spans = list(map(self.fitted.spans, readings))
                 cases = [Case(readings[number], span) for number, each in enumerate(spans) for span in each]
                 if user_labels and cases:
-                    affinities = self.backend.affinities(user_labels, cases)
+                    affinities = self.affinities(user_labels, cases)
                     typed = iter(retyped(self.fitted, cases, user_labels, affinities))
                     spans = [list(islice(typed, len(each))) for each in spans]
                 found += spans

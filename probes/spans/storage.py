@@ -2,7 +2,6 @@
 
 import json
 import os
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from wack_lens.files import check_version
 
 FILE = "span_detector.safetensors"
 BUILTIN = "builtin"
+BUILTIN_FILE = Path(__file__).parent / "entailment" / "builtin.safetensors"
 # Version 2 has a `backend`. A detector of the first back end is still written as version 1, which has none.
 FORMAT_VERSION = 2
 _KIND = "a span detector"
@@ -34,7 +34,7 @@ def read_detector(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], dict
     """`BUILTIN` names the detector in the package, unless a folder of that name holds another."""
     source = file_of(path)
     if os.fspath(path) == BUILTIN and not source.exists():
-        source = Path(str(files(__package__) / "entailment" / "builtin.safetensors"))
+        source = BUILTIN_FILE
     try:
         with safe_open(source, "pt") as file:
             header = json.loads((file.metadata() or {}).get("wack_lens", "{}"))

@@ -183,3 +183,15 @@ def test_evidence_stays_text_in_both_views(wack, detector, tmp_path, page):
     assert "42. ← The table is here" in output and "\x1b" not in output
     page.goto((tmp_path / "s.html").as_uri())
     assert (page.title(), page.text_content(".evidence q")) == ("Spans · wack-lens", context)
+
+
+def test_examples_type_a_span_and_leave_it_where_it_is(detector, tiny_entailment, tmp_path):
+    detector.save(tmp_path)
+    loaded = SpanDetector.load(tmp_path, label_model=tiny_entailment(family="Bert"))
+    (plain,) = loaded.predict(CONTEXT, ANSWER)
+    labels = {"contradiction/a": "here", "contradiction/b": "here"}
+    for name, other in ("ab", "ba"):
+        examples = {f"contradiction/{name}": ["42"], f"contradiction/{other}": ["silver"]}
+        assert loaded.predict(CONTEXT, ANSWER, labels=labels, examples=examples) == [
+            plain | {"subcategory": name}
+        ]

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from probes.spans.descriptions import Descriptions
 from probes.spans.entailment import ensemble
 from probes.spans.entailment.encoder import Encoder
 from probes.spans.entailment.features import ClaimsReading, read_claims
@@ -32,7 +33,7 @@ class EntailmentBackend:
             raise WackError(f"{encoder.name} has layers 0 to {depth - 1}, and no layer {outside[0]}.")
         if window is not None:
             raise WackError("The entailment back end picks its passages itself, so it takes no window.")
-        self.encoder = encoder
+        self.encoder, self._descriptions = encoder, Descriptions(device=encoder.device)
         wanted = layers or [max(1, round(share * depth)) - 1 for share in DEPTHS]
         self.layers = sorted({int(layer) % depth for layer in wanted})
 
@@ -63,4 +64,5 @@ class EntailmentBackend:
     def affinities(
         self, labels: Sequence[Label], cases: Sequence[Case]
     ) -> Float[np.ndarray, "case label category"]:
-        raise NotImplementedError
+        """An entailment model matches descriptions with spans far worse than an embedding model does."""
+        return self._descriptions.affinities(labels, cases)

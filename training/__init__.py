@@ -1,0 +1,1 @@
+"""The scripts that made the weights which the package ships."""

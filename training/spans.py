@@ -1,0 +1,121 @@
+"""Measures and trains the built-in span detector. Each step keeps the model's readings, and resumes.
+
+python -m training.spans --ragtruth samples/ragtruth --markdown DOCS scores labels weights
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+import numpy as np
+import pandas as pd
+
+from experiments.report.spans import show_scores
+from probes.spans.backend import ENTAILMENT, Backend, open_backend
+from probes.spans.detector import SpanDetector
+from probes.spans.evaluation.held_out import hold_out
+from probes.spans.evaluation.predictions import Fold, predict
+from probes.spans.evaluation.scores import score_methods
+from probes.spans.folds import assign_folds
+from probes.spans.labels import Case, make_labels, retyped
+from probes.spans.readings import Reading
+from probes.spans.scope import Scope
+from probes.spans.storage import BUILTIN_FILE
+from probes.sweeps.metrics import interval, resample_weights
+from taxonomy import Taxonomy, read_samples
+from training.span_samples import all_samples, development_sources
+
+FOLDS, SEED = 5, 0
+HELD_OUT = (
+    "fabricated_reference/identifier",
+    "contradiction/value",
+    "unsupported_addition/behavior",
+    "contradiction/numerical",
+    "contradiction/temporal",
+    "contradiction/entity",
+    "contradiction/relational",
+    "unsupported_addition/claim",
+    "fabricated_reference/section",
+)
+# Under names that the taxonomy lacks, so that nothing but the description says what they mean.
+RAGTRUTH_LABELS = {
+    "conflict": "contradicts the source text",
+    "baseless": "adds information that the source text does not mention",
+}
+_PATH = click.Path(path_type=Path)
+
+
+@click.command(help=__doc__)
+@click.argument("steps", nargs=-1, required=True, type=click.Choice(["scores", "labels", "weights"]))
+@click.option("--ragtruth", type=_PATH, required=True, help="RAGTruth, as apply-taxonomy writes it.")
+@click.option("--markdown", type=_PATH, multiple=True, required=True, help="A folder of documentation.")
+@click.option("--out", type=_PATH, default="runs/builtin-spans", show_default=True)
+@click.option("--device")
+def main(
+    steps: Sequence[str], ragtruth: Path, markdown: Sequence[Path], out: Path, device: str | None
+) -> None:
+    samples = all_samples(read_samples(ragtruth), markdown)
+    development = development_sources(samples)
+    backend = open_backend(ENTAILMENT, None, None, None, device=device, dtype="bfloat16")
+    pooled = [sample.model_copy(update={"split": "train"}) for sample in samples]
+    with backend.read(pooled, out, progress=True) as readings:
+        if "scores" in steps:
+            found, _ = predict(backend, readings, folds(readings, development), SEED, None, device, True)
+            table = score_methods(readings, found, SEED)
+            table.to_csv(out / "scores.csv", index=False)
+            show_scores(table)
+        if "labels" in steps:
+            training = [reading for reading in readings if reading.source in development]
+            tested = [n for n, reading in enumerate(readings) if reading.source not in development]
+            synthetic = [n for n in tested if readings[n].sample.dataset != "ragtruth"]
+            table = hold_out(backend, readings, [(training, synthetic)], HELD_OUT, Taxonomy(), SEED, device)
+            real = conflict_or_baseless(backend, training, [readings[n] for n in tested], device)
+            for name, result in (("held_out.csv", table), ("conflict_or_baseless.csv", real)):
+                result.to_csv(out / name, index=False)
+                click.echo(result.round(3).to_string(index=False))
+        if "weights" in steps:
+            SpanDetector(backend, backend.fit(readings, SEED, device), Scope.of(samples)).save(BUILTIN_FILE)
+
+
+def folds(readings: Sequence[Reading], development: set[str]) -> list[Fold]:
+    """The development sources, on which every choice was made, are always trained on and never scored."""
+    scored = [number for number, reading in enumerate(readings) if reading.source not in development]
+    fold_of = dict(zip(scored, assign_folds([readings[n] for n in scored], FOLDS, SEED, "fold"), strict=True))
+    return [
+        (
+            [reading for number, reading in enumerate(readings) if fold_of.get(number) != fold],
+            [number for number in scored if fold_of[number] == fold],
+        )
+        for fold in range(FOLDS)
+    ]
+
+
+def conflict_or_baseless(
+    backend: Backend, training: Sequence[Reading], tested: Sequence[Reading], device: str | None
+) -> pd.DataFrame:
+    """RAGTruth's own spans typed from two descriptions, by detectors with and without its labelled spans."""
+    cases = [
+        Case(reading, span)
+        for reading in tested
+        for span in reading.sample.labels
+        if reading.sample.dataset == "ragtruth" and reading.words.inside(span).any()
+    ]
+    labels = make_labels(RAGTRUTH_LABELS, None, [])
+    affinities = backend.affinities(labels, cases)
+    is_conflict = np.array(["Conflict" in case.span.label for case in cases])
+    commonest = is_conflict == (is_conflict.mean() > 0.5)
+    weights = resample_weights([case.reading.source for case in cases], SEED)
+    synthetic = [reading for reading in training if reading.sample.dataset != "ragtruth"]
+    rows = []
+    for name, trained_on in (("synthetic faults alone", synthetic), ("all", training)):
+        said = retyped(backend.fit(trained_on, SEED, device), cases, labels, affinities)
+        right = np.array([span.subcategory == "conflict" for span in said]) == is_conflict
+        accuracy, guess = (weights @ hits / weights.sum(1) for hits in (right, commonest))
+        figures = (right.mean(), *interval(accuracy), commonest.mean(), *interval(accuracy - guess))
+        rows.append((name, len(cases), *figures))
+    columns = ["trained_on", "spans", "accuracy", "low", "high", "commonest_class", "gap_low", "gap_high"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+if __name__ == "__main__":
+    main()
