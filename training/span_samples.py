@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from random import Random
+from tempfile import TemporaryDirectory
 
 from probes.spans.readings import context_of, source_of
 from probes.spans.text.passages import passages_of, terms
@@ -18,6 +19,34 @@ from wack_lens.hashing import digest, shuffled
 PAIRS_PER_FILE, CONTEXT_SIZE = 5, 700
 CODE_FILES, MARKDOWN_FILES = 100, 120
 SHORT_ANSWERS = Path(__file__).with_name("short_answers.toml")
+TABLES = 75
+# Model-written: a table's first column, and its other columns, each with the values to draw from.
+_ROW_NAMES = {
+    "Name": "Ada Boris Chen Dana Emre Farah Goran",
+    "Option": "timeout retries workers depth limit cache_size level",
+    "Product": "Lamp Desk Kettle Monitor Sofa Router Printer",
+    "City": "Lyon Osaka Quito Perth Turin Accra Bergen",
+    "Service": "api auth search billing gateway queue storage",
+}
+_COLUMNS = {
+    "default": "0 1 5 16 30 64 256 1024 3000 8000",
+    "price": "$4 $12 $25 $49 $80 $150 $999",
+    "year": "1987 1994 2003 2011 2018 2022",
+    "score": "0.42 0.77 0.91 61.5 73.0 88.2",
+    "status": "active retired planned beta stable",
+    "owner": "Ito Silva Novak Mensah Larsen",
+    "size": "2MB 40MB 512MB 3GB",
+    "enabled": "true false",
+}
+_GREETINGS = ("Sure! ", "Of course. ", "Here is the answer: ", "Good question. ", "Here's what I found:\n\n")
+_FAREWELLS = (
+    "I hope this helps!",
+    "Let me know if you have more questions.",
+    "Is there anything else you would like to know?",
+    "The text gives no further details.",
+    "I could not find more about this in the context.",
+    "Feel free to ask if something is unclear.",
+)
 _FAULT = re.compile(r"⟦(.*?)¦(.*?)¦(\w+)⟧", re.DOTALL)
 
 
@@ -35,7 +64,8 @@ def all_samples(ragtruth: Sequence[Sample], markdown: Sequence[Path]) -> list[Sa
         *shuffled(pages, "markdown", name=lambda path: path.name)[:MARKDOWN_FILES],
     ]
     injected = inject(files, per_document=PAIRS_PER_FILE, context_size=CONTEXT_SIZE, skip_invalid=True)
-    return [*ragtruth, *single_sentences(ragtruth), *injected.samples, *short_answers(SHORT_ANSWERS)]
+    short = [*single_sentences(ragtruth), *short_answers(SHORT_ANSWERS), *table_answers()]
+    return [*ragtruth, *injected.samples, *map(with_courtesies, short)]
 
 
 def development_sources(samples: Sequence[Sample]) -> set[str]:
@@ -110,6 +140,34 @@ def short_answers(path: Path) -> Iterator[Sample]:
                     end = len(before) + len(wrong.rstrip())
                     span = Span(start=start, end=end, category=category, subcategory=subcategory)
                     yield _sample(*about, before + wrong + after, [span])
+
+
+def table_answers() -> Iterator[Sample]:
+    """Real documentation has few tables, and users' contexts have many."""
+    rng = Random(0)
+    with TemporaryDirectory() as folder:
+        for number in range(TABLES):
+            first, headings = rng.choice(sorted(_ROW_NAMES)), rng.sample(sorted(_COLUMNS), rng.randint(1, 3))
+            rows = [[first, *headings], ["---"] * (1 + len(headings))]
+            for name in rng.sample(_ROW_NAMES[first].split(), rng.randint(2, 6)):
+                rows.append([name, *(rng.choice(_COLUMNS[heading].split()) for heading in headings)])
+            text = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+            Path(folder, f"{number:03}.md").write_text(text, encoding="utf-8")
+        for sample in inject(folder, per_document=2).samples:
+            yield sample.model_copy(update={"dataset": "tables", "task_type": "tables", "question": None})
+
+
+def with_courtesies(sample: Sample) -> Sample:
+    """A greeting or a farewell claims nothing. One answer in five gets one."""
+    rng = Random(sample.prompt + sample.answer)
+    if rng.random() > 0.2 or not sample.answer.endswith("."):
+        return sample
+    before, after = rng.choice([(rng.choice(_GREETINGS), ""), ("", f" {rng.choice(_FAREWELLS)}")])
+    spans = [
+        s.model_copy(update={"start": s.start + len(before), "end": s.end + len(before)})
+        for s in sample.labels
+    ]
+    return sample.model_copy(update={"answer": before + sample.answer + after, "labels": spans})
 
 
 def _sample(

@@ -8,7 +8,29 @@ from taxonomy.synthetic.code_variants import Function, Vocabulary
 from taxonomy.synthetic.edits import Fault, other_constant
 
 _RESULTS = ("result", "value", "out", "answer", "res", "outcome")
-_CALLS = ("{result} = {call}", "{result} = {call}\nprint({result})", "print({call})", "Call it as `{call}`.")
+_CALLS = (
+    "{result} = {call}",
+    "{result} = {call}\nprint({result})",
+    "print({call})",
+    "Call it as `{call}`.",
+    "```python\n{result} = {call}\n```",
+)
+_LITERALS = (
+    "0",
+    "1",
+    "2",
+    "3",
+    "10",
+    "42",
+    "100",
+    "2.5",
+    "True",
+    "None",
+    "[1, 2, 3]",
+    "'abc'",
+    '"hello"',
+    "'a.txt'",
+)
 _TAKES = ("`{}` takes {}.", "The function `{}` accepts {}.", "You call {} with {}.")
 _DEFAULTS = ("`{}` defaults to {}.", "The default of `{}` is {}.", "If you leave out {}, it is {}.")
 _CALLEES = ("It calls `{}`.", "Internally it uses `{}`.", "Part of the work is done by {}.")
@@ -27,16 +49,19 @@ _UNSHOWN = {
 
 
 def call_faults(function: Function, vocabulary: Vocabulary, rng: Random) -> dict[str, list[Fault]]:
-    """A call with the function's real name and keywords, in which one of them may be invented."""
+    """A call with the function's real name and keywords, one of which may be invented. Values are free."""
     keywords = _parameters(function)
     if function.args.posonlyargs or function.name.startswith("__") or not keywords:
         return {}
     is_method = any(parameter.arg in ("self", "cls") for parameter in function.args.args[:1])
-    arguments = ", ".join(f"{name}={rng.choice(['my_', 'the_', 'new_', ''])}{name}" for name in keywords)
+    values = [rng.choice([name, f"my_{name}", *rng.sample(_LITERALS, 3)]) for name in keywords]
+    unnamed = rng.randint(0, len(function.args.args) - is_method)
+    named = (f"{name}={value}" for name, value in zip(keywords[unnamed:], values[unnamed:], strict=True))
+    arguments = ", ".join([*values[:unnamed], *named])
     call = f"{rng.choice(['obj.', 'instance.']) * is_method}{function.name}({arguments})"
     answer = rng.choice(_CALLS).format(result=rng.choice(_RESULTS), call=call)
     places = {function.name: answer.index(f"{function.name}({arguments})")}
-    for name in keywords:
+    for name in keywords[unnamed:]:
         places[name] = max(answer.rfind(f"{before}{name}=") for before in "( ") + 1
     return {"structural": list(_invented(answer, places, vocabulary, rng))}
 
