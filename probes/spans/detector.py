@@ -70,9 +70,11 @@ class SpanDetector:
         tensors, about_scorer = self.fitted.scorer.stored()
         header = {**self.backend.settings, **about_scorer, "pairs": self.fitted.pairs}
         header |= {"rule": asdict(self.fitted.rule), "trials": self.fitted.trials, "inputs": self.inputs}
-        write_detector(
-            path, tensors, header | ({"scope": self.scope.model_dump()} if self.scope.sets else {})
-        )
+        if self.scope.sets:
+            header["scope"] = self.scope.model_dump()
+        if self.fitted.rules:
+            header["rules"] = {genre: asdict(rule) for genre, rule in self.fitted.rules.items()}
+        write_detector(path, tensors, header)
 
     @classmethod
     def load(
@@ -100,7 +102,8 @@ class SpanDetector:
         )
         backend.check_model(header["model"], str(path))
         pairs = [(category, subcategory) for category, subcategory in header["pairs"]]
-        fitted = Fit(backend.restore(tensors, header), pairs, Rule(**header["rule"]), header["trials"])
+        rules = {genre: Rule(**rule) for genre, rule in header.get("rules", {}).items()}
+        fitted = Fit(backend.restore(tensors, header), pairs, Rule(**header["rule"]), header["trials"], rules)
         detector = cls(backend, fitted, Scope(**header.get("scope", {})), header["inputs"])
         if label_model is not None:
             detector.affinities = Descriptions(os.fspath(label_model), device).affinities
@@ -131,7 +134,7 @@ class SpanDetector:
             return [span.model_dump(exclude={"label"}) for span in spans]
         self.scope.warn_outside([sample])
         with self.backend.read([sample]) as (reading,):
-            judgement, words, rule = self.fitted.judge(reading), reading.words, self.fitted.rule
+            judgement, words, rule = self.fitted.judge(reading), reading.words, self.fitted.rule_for(reading)
         flags = rule.flags(judgement.words, words, judgement.answer)
         columns = words.start, words.end, flags, expit(rule.smooth(judgement.words, words))
         return [

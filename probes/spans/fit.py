@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,8 +12,11 @@ from torch import Tensor
 
 from probes.spans.readings import Judgement, Pair, Reading
 from probes.spans.rule import Rule, runs
+from probes.spans.scope import modality_of
 from taxonomy import Sample, Span, Taxonomy, TaxonomyError
 from wack_lens.errors import WackError
+
+SHORT_PROSE = 60  # words, punctuation included
 
 
 class Scorer(Protocol):
@@ -30,6 +33,10 @@ class Fit:
     pairs: list[Pair]
     rule: Rule
     trials: list[dict]  # each candidate that validation saw, in order
+    rules: dict[str, Rule] = field(default_factory=dict)  # they replace `rule` for a `genre_of`
+
+    def rule_for(self, reading: Reading) -> Rule:
+        return self.rules.get(genre_of(reading), self.rule)
 
     def judge(self, reading: Reading) -> Judgement:
         if not len(reading.words):
@@ -37,10 +44,10 @@ class Fit:
         return self.scorer(reading)
 
     def spans(self, reading: Reading) -> list[Span]:
-        judgement, words = self.judge(reading), reading.words
-        chance = expit(self.rule.smooth(judgement.words, words))
+        judgement, words, rule = self.judge(reading), reading.words, self.rule_for(reading)
+        chance = expit(rule.smooth(judgement.words, words))
         found = []
-        for run in runs(self.rule.flags(judgement.words, words, judgement.answer)):
+        for run in runs(rule.flags(judgement.words, words, judgement.answer)):
             start, end = int(words.start[run][0]), int(words.end[run][-1])
             shares = judgement.kinds[run].mean(0)
             categories = self.category_shares(shares)
@@ -67,6 +74,12 @@ class Fit:
         for (category, _), share in zip(self.pairs, shares, strict=True):
             total[category] += share
         return total
+
+
+def genre_of(reading: Reading) -> str:
+    """Faults are vague and rare in a long text and sharp in a line of code, so no threshold suits both."""
+    modality = modality_of(reading.sample)
+    return "short prose" if modality == "prose" and len(reading.words) < SHORT_PROSE else modality
 
 
 def check_types(samples: Sequence[Sample], taxonomy: Taxonomy | None) -> None:

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from probes.spans.readings import Reading, Scores, group_of
+from probes.spans.readings import Reading, Scores
 from probes.spans.text.words import Words, group_means
 
 RADII = (0, 1, 2, 4, 8)
 SENTENCE_SHARES = (0.0, 0.5, 1.0)
 # An answer that is wrong by its own score has a span: at least the words this near its highest log-odds.
 MARGIN = 0.7
+GAP = 3  # Its spans are joined over this many words of a sentence, since nothing has smoothed their scores.
 _CUTS = np.geomspace(0.0005, 1, 80)  # the shares of words, or of answers, that a threshold may let through
 
 
@@ -40,7 +41,14 @@ class Rule:
         smooth = self.smooth(scores, words)
         if answer is None:
             return (smooth >= self.threshold) & (smooth >= self.peak).any()
-        return (smooth >= min(self.threshold, smooth.max(initial=-np.inf) - MARGIN)) & (answer >= self.peak)
+        flags = (smooth >= min(self.threshold, smooth.max(initial=-np.inf) - MARGIN)) & (answer >= self.peak)
+        for left, right in pairwise(runs(flags)):
+            if (
+                right.start - left.stop <= GAP
+                and words.sentence[left.stop - 1] == words.sentence[right.start]
+            ):
+                flags[left.stop : right.start] = True
+        return flags
 
 
 def runs(flags: Bool[np.ndarray, " word"]) -> list[slice]:
@@ -54,21 +62,12 @@ def tune(
 ) -> tuple[Rule, dict[str, float]]:
     """The rule with the best sum of span F1 and example F1, and those two, counted on whole words.
 
-    Each is the mean over modalities, so that the largest does not decide alone. Every reading has words.
-    Scores that come with `answers` are a sequence model's, and are not smoothed.
+    Every reading has words. Scores that come with `answers` are a sequence model's, and are not smoothed.
     """
     answer = np.repeat(np.arange(len(readings)), list(map(len, scores)))
     length = np.concatenate([reading.words.end - reading.words.start + 1 for reading in readings])
     wrong = length * np.concatenate([reading.wrong for reading in readings])
     gold = np.bincount(answer, wrong)
-    groups = [group_of(reading.sample) for reading in readings]
-    members = np.array([[group == name for name in sorted(set(groups))] for group in groups], dtype=float)
-
-    def mean_f1(passes: np.ndarray, hit: np.ndarray, said: np.ndarray, true: np.ndarray) -> np.ndarray:
-        """For each row of `passes`, from the counts of each answer."""
-        hits, claimed = (passes @ (members * count[:, None]) for count in (hit, said))
-        return (2 * hits / (claimed + true @ members).clip(1)).mean(1)
-
     joined, tried = np.concatenate(scores), []
     for radius, share in product(RADII, SENTENCE_SHARES) if answers is None else [(0, 0.0)]:
         if radius and share == 1:
@@ -84,8 +83,8 @@ def tune(
                 flagged, peaks = smooth >= np.minimum(threshold, highest - MARGIN)[answer], summits
             passes = gate >= peaks[:, None]
             hit, said = (np.bincount(answer[flagged], size[flagged], len(gold)) for size in (wrong, length))
-            span = mean_f1(passes, hit, said, gold)
-            example = mean_f1(passes, gold > 0, np.ones(len(gold)), gold > 0)
+            span = 2 * (passes @ hit) / (passes @ said + gold.sum())
+            example = 2 * (passes & (gold > 0)).sum(1) / (passes.sum(1) + (gold > 0).sum())
             at = (span + example).argmax()
             tried.append((Rule(radius, share, float(threshold), float(peaks[at])), span[at], example[at]))
     rule, span_f1, example_f1 = max(tried, key=lambda entry: entry[1] + entry[2])

@@ -186,3 +186,11 @@ def test_gathering_keeps_the_order_of_readings_from_several_stores(detector):
         chosen = [np.arange(len(r.words)) % 3 == n % 3 for n, r in enumerate(readings)]
         expected = [r.features("attention")[0, each] for r, each in zip(readings, chosen, strict=True)]
         assert torch.equal(features.gather(readings, chosen, "attention"), torch.cat(expected))
+
+
+def test_an_answers_own_score_decides_whether_it_has_spans():
+    words, rule = read_words("a b c d. e f", ""), Rule(threshold=0, peak=1)
+    scores = np.array([2, -5, 2, 2, -5, 2, -5.0])
+    assert not rule.flags(scores, words, 0.5).any()
+    assert runs(rule.flags(scores, words, 1.5)) == [slice(0, 4), slice(5, 6)]  # joined within a sentence
+    assert runs(rule.flags(np.array([-9, -3, -9, -9, -9, -9, -9.0]), words, 1.5)) == [slice(1, 2)]

@@ -16,6 +16,7 @@ from probes.spans.entailment.encoder import Encoder
 from probes.spans.entailment.network import Batch
 from probes.spans.readings import Reading, words_of
 from probes.spans.rule import Rule
+from probes.spans.scope import Scope
 from taxonomy import Span, score, write_samples
 from tests.spans.planted import make_samples
 from wack_lens import WackError
@@ -94,11 +95,19 @@ def test_only_new_or_damaged_answers_are_read_again(detector, tmp_path, monkeypa
         assert counts[2] == 2
 
 
-def test_a_small_modality_weighs_more_in_training():
-    readings = [Reading(sample, words_of(sample)) for sample in make_samples(32) + make_samples(2, "code")]
-    weights = ensemble.balancing_weights(readings)
-    assert float(weights[-1] / weights[0]) == pytest.approx(16**ensemble.BALANCE)
-    assert float(weights.mean()) == pytest.approx(1)
+def test_a_small_modality_is_seen_more_often_in_training():
+    samples = make_samples(32) + make_samples(8, "markdown") + make_samples(1, "code")
+    repeats = ensemble.balancing_repeats([Reading(sample, words_of(sample)) for sample in samples])
+    assert repeats.tolist() == [1] * 128 + [2] * 32 + [3] * 4
+
+
+def test_each_genre_is_judged_by_its_own_rule(detector, tmp_path):
+    assert list(detector.fitted.rules) == ["short prose"]
+    silent_on_code = replace(detector.fitted, rules={"code": Rule(peak=99)})
+    SpanDetector(detector.backend, silent_on_code, Scope()).save(tmp_path)
+    prose = sample_to_check(CONTEXT, ANSWER, None)
+    found = SpanDetector.load(tmp_path).detect([prose, prose.model_copy(update={"context_modality": "code"})])
+    assert list(map(len, found)) == [1, 0]
 
 
 def test_a_span_without_a_subcategory_teaches_only_its_category(detector):
@@ -175,7 +184,7 @@ def test_the_commands_serve_this_back_end_and_follow_a_moved_model(
 
 
 def test_evidence_stays_text_in_both_views(wack, detector, tmp_path, page):
-    flag_all = replace(detector.fitted, rule=Rule(threshold=-99, peak=-99))
+    flag_all = replace(detector.fitted, rule=Rule(threshold=-99, peak=-99), rules={})
     SpanDetector(detector.backend, flag_all, detector.scope).save(tmp_path)
     context = "The table is here \x1b[31m</q><script>document.title=1</script>"
     flags = ["--context", context, "--answer", "The table is 42.", "--html", tmp_path / "s.html"]

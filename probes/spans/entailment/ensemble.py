@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Int
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from probes.spans.entailment.features import ClaimsReading
 from probes.spans.entailment.network import Batch, Network
-from probes.spans.fit import Fit
+from probes.spans.fit import Fit, genre_of
 from probes.spans.folds import assign_folds, check_both_classes
 from probes.spans.readings import Judgement, Pair
-from probes.spans.rule import tune
+from probes.spans.rule import Rule, tune
 from wack_lens.models.loading import choose_device
 
 MEMBERS = 3
@@ -24,7 +24,8 @@ EPOCHS, MIN_STEPS = 5, 150
 ANSWERS_PER_STEP = 16
 LEARNING_RATE, WEIGHT_DECAY = 2e-3, 0.1
 ANSWER_LOSS, KIND_LOSS = 0.2, 0.05  # beside the words' loss
-BALANCE = 0.5  # at 0 every word weighs the same, and at 1 every data set and modality does
+MAX_REPEATS = 3  # in one epoch, of an answer from a small data set or modality
+MIN_GENRE_ANSWERS = 30  # faithful ones, and wrong ones, for a genre to get a rule of its own
 _ANSWERS_TO_STANDARDISE = 200
 
 
@@ -59,9 +60,20 @@ def fit(readings: Sequence[ClaimsReading], seed: int, device: str | None = None)
             members.append(_train(training, pairs, choose_device(device)))
         alone = Ensemble(members[-1:])
         judgements |= {number: alone(readings[number]) for number in np.flatnonzero(folds == fold)}
-    words, _, answers = zip(*(judgements[number] for number in range(len(readings))), strict=True)
-    rule, f1 = tune(words, readings, answers)
-    return Fit(Ensemble(members), pairs, rule, [{"blocks": ["entailment"], **f1, "chosen": True}])
+
+    def tuned(numbers: Sequence[int]) -> tuple[Rule, dict[str, float]]:
+        words, _, answers = zip(*(judgements[number] for number in numbers), strict=True)
+        return tune(words, [readings[number] for number in numbers], answers)
+
+    rule, f1 = tuned(range(len(readings)))
+    trials, rules = [{"blocks": ["entailment"], "genre": "all", **f1, "chosen": True}], {}
+    genres = np.array(list(map(genre_of, readings)))
+    is_wrong = np.array([reading.wrong.any() for reading in readings])
+    for genre in np.unique(genres).tolist():
+        if np.bincount(is_wrong[genres == genre], minlength=2).min() >= MIN_GENRE_ANSWERS:
+            rules[genre], f1 = tuned(np.flatnonzero(genres == genre).tolist())
+            trials.append({"blocks": ["entailment"], "genre": genre, **f1, "chosen": True})
+    return Fit(Ensemble(members), pairs, rule, trials, rules)
 
 
 def _pairs(readings: Sequence[ClaimsReading]) -> list[Pair]:
@@ -77,27 +89,25 @@ def _train(readings: Sequence[ClaimsReading], pairs: list[Pair], device: str) ->
     for name in ("states", "signals", "summaries"):
         getattr(network, name).standardise(getattr(some, name))
     network.to(device)
-    weights, kinds = balancing_weights(readings), [_allowed_kinds(reading, pairs) for reading in readings]
-    words_per_step = ANSWERS_PER_STEP * np.mean([len(reading.words) for reading in readings])
+    kinds = [_allowed_kinds(reading, pairs) for reading in readings]
+    epoch = torch.repeat_interleave(balancing_repeats(readings))
+    words_per_step = ANSWERS_PER_STEP * np.mean([len(readings[number].words) for number in epoch])
     steps: list[Tensor] = []
-    while len(steps) < max(MIN_STEPS, EPOCHS * len(readings) // ANSWERS_PER_STEP):
-        steps += torch.randperm(len(readings)).split(ANSWERS_PER_STEP)
+    while len(steps) < max(MIN_STEPS, EPOCHS * len(epoch) // ANSWERS_PER_STEP):
+        steps += epoch[torch.randperm(len(epoch))].split(ANSWERS_PER_STEP)
     optimiser = torch.optim.AdamW(network.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, LEARNING_RATE, len(steps), pct_start=0.1, anneal_strategy="linear", cycle_momentum=False
     )
     with torch.enable_grad():
-        for numbers in steps:
+        for numbers in map(Tensor.tolist, steps):
             chosen = [readings[number] for number in numbers]
             batch = Batch.of(chosen, device)
             wrong = torch.from_numpy(np.concatenate([reading.wrong for reading in chosen])).to(device)
             has_wrong = torch.tensor([float(reading.wrong.any()) for reading in chosen], device=device)
-            weight = weights[numbers].repeat_interleave(torch.tensor(batch.sizes)).to(device)
             allowed = torch.cat([kinds[number] for number in numbers]).to(device)
             logits = network(batch)
-            word_loss = F.binary_cross_entropy_with_logits(
-                logits.words, wrong.float(), weight, reduction="sum"
-            )
+            word_loss = F.binary_cross_entropy_with_logits(logits.words, wrong.float(), reduction="sum")
             kind_losses = -logits.kinds[wrong].log_softmax(-1).masked_fill(~allowed, -torch.inf).logsumexp(-1)
             # Each answer's spans count alike, or long invented sentences would outvote wrong numbers.
             shares = torch.cat([torch.ones(len(kinds[n])) / max(1, len(kinds[n])) for n in numbers]).to(
@@ -117,14 +127,14 @@ def _train(readings: Sequence[ClaimsReading], pairs: list[Pair], device: str) ->
     return network.cpu().half().float().eval()
 
 
-def balancing_weights(readings: Sequence[ClaimsReading]) -> Float[Tensor, " answer"]:
-    """The weight of each answer's words. They average 1, and are higher in a group that has few words."""
+def balancing_repeats(readings: Sequence[ClaimsReading]) -> Int[Tensor, " answer"]:
+    """How often each answer is seen in an epoch. Without this, long prose would crowd out code."""
     groups = [(reading.sample.dataset, reading.sample.context_modality) for reading in readings]
     words: Counter[tuple[str, str]] = Counter()
     for group, reading in zip(groups, readings, strict=True):
         words[group] += len(reading.words)
-    scale = words.total() / sum(count ** (1 - BALANCE) for count in words.values())
-    return torch.tensor([scale * words[group] ** -BALANCE for group in groups])
+    largest = max(words.values())
+    return torch.tensor([min(MAX_REPEATS, round((largest / words[group]) ** 0.5)) for group in groups])
 
 
 def _allowed_kinds(reading: ClaimsReading, pairs: list[Pair]) -> Bool[Tensor, "wrong_word pair"]:
