@@ -1,6 +1,7 @@
 """The taxonomy's commands. Each imports what it needs when it runs, so that --help is instant."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -80,10 +81,17 @@ def score(gold: Path, predictions: Path, as_json: bool) -> None:
 
     from taxonomy import read_samples, score_table
     from taxonomy.files import read_predictions
+    from taxonomy.samples import CATEGORIES
     from taxonomy.terminal import print_table
 
     samples = read_samples(gold)
-    table = score_table(samples, read_predictions(predictions, samples))
+    predicted = read_predictions(predictions, samples)
+    known = {None, *CATEGORIES, *(span.category for sample in samples for span in sample.labels)}
+    if unknown := {str(span.category) for spans in predicted for span in spans if span.category not in known}:
+        click.echo(
+            f"Note: {min(unknown)!r} is no category, so its spans are wrong at the typed level.", err=True
+        )
+    table = score_table(samples, predicted)
     if as_json:
         click.echo(json.dumps(table.to_dict("records"), indent=2))
         return
@@ -116,19 +124,11 @@ def score(gold: Path, predictions: Path, as_json: bool) -> None:
 )
 @click.option("--seed", type=int, default=0, show_default=True, help="Chooses the faults and the splits.")
 @_skip_invalid
-def inject(
-    paths: tuple[Path, ...],
-    output_dir: Path,
-    per_document: int,
-    context_size: int,
-    seed: int,
-    skip_invalid: bool,
-) -> None:
+@click.option("--verbatim", is_flag=True, help="Quote the faithful answers instead of rewording them.")
+def inject(paths: tuple[Path, ...], output_dir: Path, **options: Any) -> None:
     """Make synthetic samples by injecting faults into Python and markdown files."""
     import taxonomy
     from taxonomy.terminal import print_conversion
 
-    conversion = taxonomy.inject(
-        paths, per_document=per_document, context_size=context_size, seed=seed, skip_invalid=skip_invalid
-    )
+    conversion = taxonomy.inject(paths, **options)
     print_conversion(conversion, taxonomy.write_samples(conversion.samples, output_dir))
