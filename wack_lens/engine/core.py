@@ -78,7 +78,7 @@ class Engine:
     ) -> list[list[Answer]]:
         """For each request, the greedy answer and then the samples. `Ending` says where they stop.
 
-        `read` names hook points whose state at the prompt's last token comes with the answers.
+        `read` names hook points whose states, from the prompt's last token on, come with the answers.
         """
         ending = self.ending(whole_line, skip_blank)
 

@@ -39,6 +39,7 @@ class Answer:
     logprobs: list[float] = field(default_factory=list)
     entropies: list[float] = field(default_factory=list)
     states: dict[str, Tensor] = field(default_factory=dict)  # at the prompt's last token
+    later_states: list[dict[str, Tensor]] = field(default_factory=list)  # at each of its tokens but the last
 
 
 Reader = tuple[Request, int, Answer]  # an unfinished answer and its number: 0 is greedy
@@ -54,8 +55,8 @@ def decode(
     for request, drawn in zip(requests, answers, strict=True):
         tip = forest.insert(request.tokens, request.edits)[-1]
         tips[tip] += [(request, number, answer) for number, answer in enumerate(drawn)]
-    states: dict[str, dict[int, Tensor]] = {name: {} for name in read}
     while tips:
+        states: dict[str, dict[int, Tensor]] = {name: {} for name in read}
         branches: dict[tuple[int, int, tuple[Edit, ...]], list[Reader]] = defaultdict(list)
         for nodes, logits in logits_at(adapter, path, list(tips), list(tips), states):
             _extend([tips[node] for node in nodes], logits)
@@ -66,8 +67,11 @@ def decode(
                         branches[node, answer.tokens[-1], request.ongoing].append((request, number, answer))
         for node, readers in tips.items() if states else ():
             for _, _, answer in readers:
-                answer.states = {name: by_node[node] for name, by_node in states.items()}
-        states = {}
+                here = {name: by_node[node] for name, by_node in states.items()}
+                if answer.states:
+                    answer.later_states.append(here)
+                else:
+                    answer.states = here
         # In the order of their prompts, neighbours in a row share most of their keys.
         ordered = sorted(branches, key=lambda branch: branch[0])
         tips = {forest.grow(*branch): branches[branch] for branch in ordered}
