@@ -4,8 +4,10 @@ import json
 import os
 import shutil
 import tomllib
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +54,13 @@ def locked(path: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def set_aside(path: Path, reason: str, copy: bool = False) -> None:
+    """Frees a name without losing what stood under it."""
+    aside = next(name for n in count(1) if not (name := path.with_name(f"{path.name}.old{n}")).exists())
+    (shutil.copyfile if copy else Path.rename)(path, aside)
+    warnings.warn(f"{path} {reason}. What it held is now in {aside.name}.", stacklevel=3)
 
 
 def parts_folder(path: Path) -> Path:

@@ -10,9 +10,9 @@ from typing import Any
 from experiments.runs.audit import read_marks
 from experiments.runs.options import OWN_JUDGE, protocol_of
 from experiments.runs.questions import framing_of, sample_questions, settings_of
-from experiments.runs.record import Record, set_aside
+from experiments.runs.record import Record
 from wack_lens.errors import WackError
-from wack_lens.files import drop_journal, journal
+from wack_lens.files import drop_journal, journal, set_aside
 from wack_lens.hashing import digest
 from wack_lens.judge import Judge
 from wack_lens.labels.cases import Prompter

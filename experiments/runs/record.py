@@ -1,12 +1,9 @@
 """run.json: a run's options, its model, and for each stage the inputs that its files are valid for."""
 
 import json
-import shutil
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from importlib import metadata
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +16,7 @@ from experiments.runs.options import (
     validated,
 )
 from wack_lens.errors import WackError
-from wack_lens.files import read_json, write_text
+from wack_lens.files import read_json, set_aside, write_text
 from wack_lens.hashing import file_digest
 from wack_lens.protocol import Protocol
 
@@ -123,13 +120,6 @@ def read_record(folder: Path) -> dict[str, Any] | None:
     if record is not None and not isinstance(record.get("options"), dict):
         raise WackError(f"{folder / FILE} is damaged: it has no options.")
     return record
-
-
-def set_aside(path: Path, reason: str, copy: bool = False) -> None:
-    """Frees a name without losing what stood under it."""
-    aside = next(name for n in count(1) if not (name := path.with_name(f"{path.name}.old{n}")).exists())
-    (shutil.copyfile if copy else Path.rename)(path, aside)
-    warnings.warn(f"{path} {reason}. What it held is now in {aside.name}.", stacklevel=3)
 
 
 def _has_work(folder: Path, stored: Mapping[str, Any] | None) -> bool:

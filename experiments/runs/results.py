@@ -6,7 +6,7 @@ from typing import Any
 
 from experiments.runs.labels import Means, fingerprint
 from experiments.runs.options import positions_of, protocol_of
-from experiments.runs.record import Record, set_aside
+from experiments.runs.record import Record
 from experiments.runs.stores import hook_names
 from probes.fitting.files import load_probes, save_probes
 from probes.fitting.linear import Fitter
@@ -23,7 +23,7 @@ from probes.sweeps.wack_labels import (
     twin_tasks,
 )
 from wack_lens.errors import WackError
-from wack_lens.files import drop_journal, journal
+from wack_lens.files import drop_journal, journal, set_aside
 from wack_lens.hashing import digest
 from wack_lens.labels.rows import LabelRow
 from wack_lens.labels.table import Labels

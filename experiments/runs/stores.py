@@ -10,9 +10,9 @@ import pandas as pd
 
 from experiments.runs.labels import Means
 from experiments.runs.options import positions_of
-from experiments.runs.record import Record, set_aside
+from experiments.runs.record import Record
 from wack_lens.errors import DamagedFile, StaleJournal, WackError
-from wack_lens.files import drop_journal
+from wack_lens.files import drop_journal, set_aside
 from wack_lens.hashing import digest
 from wack_lens.labels.rows import LabelRow
 from wack_lens.labels.states import collect_answers, in_store_order, row_items, stored_text
