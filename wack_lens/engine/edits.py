@@ -16,7 +16,10 @@ from wack_lens.models.adapter import Hook
 
 @dataclass(frozen=True, eq=False)
 class Edit:
-    """x becomes scale * x + shift + x @ down @ up: enough to add, replace, scale and project out."""
+    """x becomes scale * x + shift + x @ down @ up: enough to add, replace, scale and project out.
+
+    With a `bias` the last term is relu(x @ down + bias) @ up, which can leave most tokens alone.
+    """
 
     hook_name: str
     head: int | None = None
@@ -24,6 +27,7 @@ class Edit:
     shift: Float[Tensor, "..."] | None = None
     down: Float[Tensor, "feature rank"] | None = None
     up: Float[Tensor, "rank feature"] | None = None
+    bias: Float[Tensor, " rank"] | None = None
 
 
 Edits = Mapping[int, tuple[Edit, ...]]  # by the index of a prompt's token
@@ -58,7 +62,10 @@ def _apply(
         if edit.shift is not None:
             new += torch.stack([member.shift for _, member in group]).to(old).view_as(old)  # type: ignore[misc]
         if edit.down is not None and edit.up is not None:
-            new += (old.flatten(1) @ edit.down.to(old) @ edit.up.to(old)).view_as(old)
+            inner = old.flatten(1) @ edit.down.to(old)
+            if edit.bias is not None:
+                inner = (inner + edit.bias.to(old)).relu()
+            new += (inner @ edit.up.to(old)).view_as(old)
         target[places] = new.to(value.dtype)
     return edited.view(value.shape)
 
