@@ -62,6 +62,8 @@ for command in (
     stages.label,
     stages.collect,
     answers.ask,
+    answers.calibrate,
+    answers.repair,
     audits.audit,
     taxonomy.apply_taxonomy,
 ):

@@ -1,5 +1,6 @@
-from .acting.detector import Detector
-from .acting.steering import Steering
+from .acting.detection.detector import Detector
+from .acting.repair.learned import Repair
+from .acting.repair.steering import Steering
 from .fitting.files import load_probes, save_probes
 from .fitting.probe import Probe
 from .plots.layers import plot_layers, plot_panel
@@ -12,6 +13,7 @@ from .sweeps.wack_labels import rows_to_probe, sweep_labels
 __all__ = [
     "Detector",
     "Probe",
+    "Repair",
     "Results",
     "SpanDetector",
     "Steering",

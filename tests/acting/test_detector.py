@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from probes.acting.calibration import fit_detectors
+from probes.acting.detector import probabilities
 from scipy.special import softmax
 
 from probes import Detector, rows_to_probe
-from probes.acting.calibration import fit_detectors
-from probes.acting.detector import probabilities
 from probes.acting.sides import side_of
 from tests.studies.planted import plant_store
 from tests.toys import row

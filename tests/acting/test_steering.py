@@ -1,9 +1,9 @@
 import pytest
 import torch
-
-from probes import Steering
 from probes.acting.directions import candidates, random_like
 from probes.acting.steering import as_edits
+
+from probes import Steering
 from tests.studies.planted import labelled, plant_store, sign
 from wack_lens import WackError
 from wack_lens.engine.core import Engine

@@ -16,7 +16,8 @@ MEMBERS = {
     "Run": ["__init__", "close", "labels", "results", "store"],
     "Compute": ["__init__", "close"],
     "Store": ["open", "close", "read", "rows", "positions", "__getitem__"],
-    "Detector": ["load", "predict", "predict_many"],
+    "Detector": ["load", "frame", "predict", "predict_many", "watching"],
+    "Repair": ["load", "applied"],
     "SpanDetector": ["train", "load", "save", "predict", "detect"],
 }
 

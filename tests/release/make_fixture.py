@@ -55,7 +55,7 @@ def write():
         probe_sweep("run", hooks=["resid_post"], **options)
     write_samples(make_samples(12), "samples")
     SpanDetector.train(load_model("toy", device="cpu"), read_samples("samples")).save("spans")
-    ask("run", "Why?", error_rate=1)
+    Steering.load("run")
     Path("expected.json").write_text(json.dumps(read_back(), indent=1))
     for path in [*Path().rglob(".*.lock"), Path("run/report.html"), Path("run/layers.png")]:
         path.unlink()

@@ -24,7 +24,8 @@ def test_what_a_release_stored_opens_whole(archive, tmp_path, monkeypatch):
     shutil.unpack_archive(archive, tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("probes.fitting.linear.solve", None)  # read, not fitted again
-    monkeypatch.setattr("experiments.answering.replies.Trials", None)
+    monkeypatch.setattr("experiments.runs.detectors.examiner_of", None)
+    monkeypatch.setattr("probes.acting.repair.steering.choose_steering", None)
     found = read_back()
     for name, expected in json.loads(Path("expected.json").read_text()).items():
         assert found[name] == pytest.approx(expected, rel=1e-3, abs=1e-3), name

@@ -1,4 +1,4 @@
-"""On held-out questions: what steering repairs and breaks, and what abstaining buys."""
+"""On held-out questions: what a repair mends and breaks, and what abstaining buys."""
 
 from experiments.beyond.mitigation.experiment import measure
 

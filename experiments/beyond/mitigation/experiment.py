@@ -1,114 +1,100 @@
-"""On held-out questions: what steering repairs and breaks, and what abstaining buys."""
+"""On held-out questions: what a repair mends and breaks, and what abstaining buys."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 
-from experiments.answering.router import mixed_rows, save_router
-from experiments.answering.trials import GATES, Trials, column
-from experiments.beyond.mitigation.repair import CEILING, repair_records
-from experiments.beyond.mitigation.selective import (
-    BEFORE,
-    risk_curve,
-    router_records,
-    signal_records,
-    signals,
-)
+from experiments.answering.assessment import BROKEN, REPAIRED, UNEDITED, UNKNOWN_RIGHT
+from experiments.answering.reliability import AFTER, LOGPROB, Record, auroc_records
+from experiments.answering.repairs import METHOD
+from experiments.beyond.mitigation.figure import draw_gap, draw_risk
+from experiments.beyond.mitigation.repair import STEERING, repair_of, repair_records, steering_of
+from experiments.beyond.mitigation.selective import ALL_CONTROLS, router_records, tested_signals
 from experiments.finding import Finding
+from experiments.runs.detector_rows import PLAIN, RunRows
+from experiments.runs.detectors import make_detectors
+from experiments.runs.run import Run
 from experiments.studies.figures import panels
 from experiments.studies.study import SAMPLES, Study, names_of, tidy
-from probes.acting.steering import Steering
-from probes.plots.style import COLOURS
-from probes.stats import points, share_text
+from probes.acting.repair.steering import Steering
+from probes.acting.repair.trials import GATES
+from probes.sweeps.tasks import TooFewRows
 
-ASK = "ask"  # in place of a setting: the mix of plain and mistyped questions that `ask` is set on
+Drawings = dict[str, Callable[[Axes], None]]  # by title
 
 
 def measure(study: Study, finding: Finding) -> None:
-    records, drawn = [], {}
-    for own in study.runs:
-        trials = Trials(own, {**SAMPLES, **study.samples}["mitigation"])
-        if lacking := [name for name in own.labels.settings if name not in trials.settings]:
-            finding.sentences.append(f"{own.title}: too few rows to tell under {', '.join(lacking)}.")
-        for setting in trials.settings:
-            steering, tested = trials.steering(setting), trials.natural(setting, "test", in_full=True)
-            found = [*repair_records(study, trials, setting), *signal_records(tested, own.seed)]
-            found += router_records(
-                trials.natural(setting, "validation"), tested, "pre", -1, steering.info["helps"]
-            )
-            records += [{**names_of(own), "setting": setting, **record} for record in found]
-            table = pd.DataFrame(found).set_index(["method", "measure"])
-            drawn[f"{own.title}, {setting}"] = table, tested
-            finding.sentences += [f"{own.title}, {setting}: {text}" for text in _sentences(table, steering)]
-        if trials.settings:
-            save_router(trials)
-            helps = trials.best_steering.info["helps"]
-            found = list(
-                router_records(mixed_rows(trials), mixed_rows(trials, tested=True), "pooled", 1, helps)
-            )
-            records += [{**names_of(own), "setting": ASK, **record} for record in found]
-            table = pd.DataFrame(found).set_index(["method", "measure"])
-            verb = "may steer" if helps else "does not steer"
-            finding.sentences.append(f"{own.title}: `ask` {verb} by default. {_routed(table)}")
-    renames_of = [{key.replace("share", "estimate"): value for key, value in row.items()} for row in records]
-    finding.table = tidy(renames_of, ["model", "dataset", "setting", "method", "measure"])
-    titles = [f"{title}\n{what}" for title in drawn for what in ("steering", "abstaining")]
-    with panels(finding, study, titles, columns=2, size=(6.0, 3.8)) as axes:
-        for at, (table, tested) in enumerate(drawn.values()):
-            _draw_repair(axes[2 * at], table)
-            _draw_risk(axes[2 * at + 1], table, tested)
+    records: list[Record] = []
+    drawings: Drawings = {}
+    for run in study.runs:
+        records += ({**names_of(run), **found} for found in _measure_run(study, run, finding, drawings))
+    renamed = [{key.replace("value", "estimate"): value for key, value in found.items()} for found in records]
+    finding.table = tidy(renamed, ["model", "dataset", "setting", "prompts", "method", "measure"])
+    with panels(finding, study, list(drawings), columns=2, size=(6.0, 4.2)) as axes:
+        for axis, draw in zip(axes, drawings.values(), strict=True):
+            draw(axis)
 
 
-def _share(table: pd.DataFrame, method: str, measure: str) -> str:
-    row = table.loc[method, measure].to_dict()
-    return share_text(row | {"rows": int(row["rows"])})
+def _measure_run(study: Study, run: Run, finding: Finding, drawings: Drawings) -> Iterator[Record]:
+    size, rows, detector = {**SAMPLES, **study.samples}["mitigation"], RunRows(run), make_detectors(run)
+    steerings = {}
+    for setting in detector.settings:
+        with suppress(TooFewRows):
+            steerings[setting] = steering_of(run, detector, setting)
+    if lacking := [name for name in run.labels.settings if name not in steerings]:
+        finding.sentences.append(f"{run.title}: too few rows to tell under {', '.join(lacking)}.")
+    for way in (*steerings, PLAIN) if detector.scorers else ():
+        name = "plain" if way == PLAIN else way
+        title = f"{run.title}, {name}"
+        found: list[Record] = []
+        if way != PLAIN:
+            found += repair_records(study, rows, detector, repair_of(run, size), steerings[way], size)
+            finding.sentences.append(f"{title}: {_on_repairs(found, steerings[way])}")
+            drawings[f"{title}\nwhat is repaired"] = partial(draw_gap, effects=pd.DataFrame(found))
+        tested = tested_signals(rows, detector, way, size)
+        signals, right = tested["signals"], tested["right"]
+        abstaining = [
+            *auroc_records(signals, right, tested["ids"], run.seed),
+            *router_records(signals, right, run.seed),
+        ]
+        found += (entry | {"prompts": "plain" if way == PLAIN else "setting"} for entry in abstaining)
+        finding.sentences.append(f"{title}: {_on_abstaining(abstaining)}")
+        drawings[f"{title}\nabstaining"] = partial(draw_risk, signals=signals, right=right)
+        yield from ({"setting": name, **entry} for entry in found)
 
 
-def _routed(table: pd.DataFrame) -> str:
+def _text(
+    records: list[Record], method: str, measure: str, style: str = ".0%", prompts: str = "setting"
+) -> str:
+    for found in records:
+        if (found["method"], found["measure"], found.get("prompts", prompts)) == (method, measure, prompts):
+            return f"{found['value']:{style}} ({found['low']:{style}} to {found['high']:{style}})"
+    return "an unknown share"
+
+
+def _on_repairs(records: list[Record], steering: Steering) -> str:
+    text, steered = partial(_text, records), STEERING + GATES[steering.info["gate"]]
+    verdict = "beats" if steering.info["helps"] else "is not shown to beat"
     return (
-        f"Accepting 20% errors, the router answers {_share(table, 'router at 20%', 'coverage')} questions "
-        f"and errs on {_share(table, 'router at 20%', 'risk')}."
+        f"the learned repair mends {text(METHOD, REPAIRED)} of HK+ answers and breaks "
+        f"{text(METHOD, BROKEN)} of correct ones. HK- answers are then right in "
+        f"{text(METHOD, UNKNOWN_RIGHT)}, and unedited behind fresh shots in "
+        f"{text(UNEDITED, UNKNOWN_RIGHT, prompts='plain')}; training towards the model's own answers builds "
+        f"in much of that gap. The {steered} has no such training, and gives {text(steered, REPAIRED)} for "
+        f"HK+ against {text(steered, UNKNOWN_RIGHT)} for HK-; it {verdict} 20 random directions on "
+        "validation questions."
     )
 
 
-def _sentences(table: pd.DataFrame, steering: Steering) -> list[str]:
-    gate, (low, high) = GATES[steering.info["gate"]], steering.info["lead"]
-    verdict = "beats" if low > 0 else "does no better than"
-    area, lead = table.loc[BEFORE, "auroc"]["share"], table.loc[BEFORE, "auroc lead"]
-    return [
-        f"steering at {', '.join(steering.directions)}, strength {steering.strength:g}{gate}, repairs "
-        f"{_share(table, 'steering' + gate, 'repaired')} HK+ answers and breaks "
-        f"{_share(table, 'steering' + gate, 'broken')} correct ones. It {verdict} a random direction "
-        f"(repaired less broken: {100 * low:+.0f} to {100 * high:+.0f} points ahead).",
-        f"before the answer, the detector's AUROC for a wrong one is {area:.2f} (against five samples: "
-        f"{points(lead['share'], lead['share_low'], lead['share_high'])}). {_routed(table)}",
-    ]
-
-
-def _draw_repair(axis: Axes, table: pd.DataFrame) -> None:
-    names = {"repaired": "HK+ repaired", "broken": "correct broken", "changed": "HK- changed"}
-    for number, (measure, colour) in enumerate(zip(names, (COLOURS[2], COLOURS[1], "0.6"), strict=True)):
-        own = table.xs(measure, level="measure").drop(index=CEILING, errors="ignore")
-        errors = [(own["share"] - own["share_low"]).abs(), (own["share_high"] - own["share"]).abs()]
-        places = [at + 0.27 * (number - 1) for at in range(len(own))]
-        axis.barh(
-            places, own["share"], 0.27, xerr=errors, color=colour, label=names[measure], error_kw={"lw": 0.6}
-        )
-        axis.set_yticks(range(len(own)), own.index)
-    axis.axvline(
-        table.loc[CEILING, "repaired"]["share"], color=COLOURS[2], linestyle="--", label=f"ceiling: {CEILING}"
+def _on_abstaining(records: list[Record]) -> str:
+    text = partial(_text, records)
+    has_controls = any(found["method"] == ALL_CONTROLS for found in records)
+    controls = f", and {ALL_CONTROLS} {text(ALL_CONTROLS, 'AUROC', '.2f')}" if has_controls else ""
+    return (
+        f"after the answer the detector's AUROC is {text(AFTER, 'AUROC', '.2f')}; the log-probability has "
+        f"{text(LOGPROB, 'AUROC', '.2f')}{controls}. Accepting 20% errors, it answers "
+        f"{text(AFTER, 'answered at 20% errors')} of the questions."
     )
-    axis.set_xlim(0, 1.02)
-    axis.xaxis.set_major_formatter(PercentFormatter(1))
-    axis.invert_yaxis()
-
-
-def _draw_risk(axis: Axes, table: pd.DataFrame, tested: pd.DataFrame) -> None:
-    styles = zip((0, 5, 4, 3), ("-", "--", "-.", ":"), strict=True)
-    for (name, (trust, _)), (colour, line) in zip(signals(tested).items(), styles, strict=True):
-        axis.plot(*risk_curve(trust, column(tested, "wrong")[:, 0]), line, color=COLOURS[colour], label=name)
-    coverage, risk = (table.xs(name, level="measure")["share"] for name in ("coverage", "risk"))
-    axis.plot(coverage, risk, "ko", markersize=4, label="router at 10, 20, 30 and 50% errors")
-    axis.set(xlabel="questions answered", ylabel="of those, wrong", xlim=(0, 1.02), ylim=(-0.02, 1))
-    for own in (axis.xaxis, axis.yaxis):
-        own.set_major_formatter(PercentFormatter(1))

@@ -1,0 +1,1 @@
+"""Telling, with no gold, whether an answer is right and why it is not."""

@@ -1,0 +1,82 @@
+"""A forward pass over a few texts that keeps its gradients, which the engine's own passes do not."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from wack_lens.engine.core import Engine
+from wack_lens.engine.forest import NONE, Forest, pack
+from wack_lens.models.adapter import Adapter, Hook
+from wack_lens.models.kernels.matmul import best_seconds
+
+
+class GradientPass:
+    """`texts` are prompts with their continuations. `places` has each of their tokens' flat positions.
+
+    Where the model takes a tree mask they form one row, so that the shots are computed once.
+    """
+
+    def __init__(self, engine: Engine, texts: Sequence[tuple[list[int], list[int]]]) -> None:
+        self._adapter = adapter = engine.adapter
+        forest = Forest()
+        lines = [forest.insert(prompt + continuation[:-1]) for prompt, continuation in texts]
+        longest = max(map(len, lines))
+        self._inputs: dict[str, Any] = {"use_cache": False} if adapter.is_bridge else {}
+        if engine.choice.for_length(longest, adapter.has_user_hooks)[0] == "packed":
+            rows = pack(forest, np.arange(len(forest)), len(forest))
+            hidden = ~torch.from_numpy(rows.visible[:, None]).to(adapter.device)
+            self._inputs["attention_mask"] = hidden.to(adapter.dtype) * torch.finfo(adapter.dtype).min
+            self._inputs["position_ids"] = torch.tensor([forest.depth]).to(adapter.device)
+            layout, self.places = rows.queries, lines
+        else:  # padded on the right, which no earlier token can see
+            layout = np.array([line + [NONE] * (longest - len(line)) for line in lines])
+            self.places = [[row * longest + n for n in range(len(line))] for row, line in enumerate(lines)]
+        self._tokens = torch.from_numpy(np.array([*forest.token, 0])[layout]).to(adapter.device)
+        scored = [
+            place
+            for places, (prompt, _) in zip(self.places, texts, strict=True)
+            for place in places[len(prompt) - 1 :]
+        ]
+        self._scored, self._repeats = map(torch.from_numpy, np.unique(scored, return_inverse=True))
+
+    def run(
+        self, hooks: Sequence[tuple[str, Hook]], names: Sequence[str]
+    ) -> tuple[Float[Tensor, "token d_vocab"], dict[str, Float[Tensor, "place d_model"]]]:
+        """The log-probabilities before each token of each continuation, and the states after `hooks`."""
+        states: dict[str, Tensor] = {}
+
+        def save(name: str, value: Tensor) -> None:
+            states[name] = value.flatten(0, 1).float()
+
+        def narrow(module: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            return (args[0].flatten(0, 1)[self._scored.to(args[0].device)][None], *args[1:])
+
+        model, reads = self._adapter.model, [(name, partial(save, name)) for name in names]
+        with self._adapter.hooked([*hooks, *reads]), model.unembed.register_forward_pre_hook(narrow):
+            logits = model(self._tokens, **self._inputs)[0]
+        return logits.float().log_softmax(-1).clamp(min=-80)[self._repeats.to(logits.device)], states
+
+
+def mixed_precision(adapter: Adapter) -> AbstractContextManager[Any]:
+    """On a CPU with native bfloat16, a float32 model trains about twice as fast in it."""
+    is_worth_it = (
+        adapter.device.type == "cpu" and adapter.dtype == torch.float32 and adapter.cfg.d_model > 256
+    )
+    if is_worth_it and not adapter.is_quantised and _bfloat16_is_faster():
+        return torch.autocast("cpu", torch.bfloat16)
+    return nullcontext()
+
+
+@cache
+def _bfloat16_is_faster() -> bool:
+    def seconds(dtype: torch.dtype) -> float:
+        matrix = torch.ones(384, 384, dtype=dtype)
+        return best_seconds(lambda: matrix @ matrix, 9)
+
+    return 2 * seconds(torch.bfloat16) < seconds(torch.float32)
