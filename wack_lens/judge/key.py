@@ -12,10 +12,11 @@ from wack_lens.judge.phrase import Phrase, read_phrase, related
 # What stands further from the end is a passage or an instruction, which an answer is free to quote.
 MAX_QUESTION_CHARS_READ = 500
 
+_UNTELLING = TITLES | SORTS
 _OTHER_SCRIPT = regex.compile(r"[\p{L}--[\p{Latin}\p{Common}]]", regex.V1)
 _BRACKETS = re.compile(r"\s*\([^()]*\)")
 _ALTERNATIVES = re.compile(r" or | / ", re.IGNORECASE)
-_HEAD = re.compile(r", | - |; | in | of ")
+_HEAD = re.compile(r", | - |; | in ")
 
 
 class Gold(NamedTuple):
@@ -50,7 +51,10 @@ def read_key(question: str, golds: tuple[str, ...]) -> Key:
         for index, form in enumerate([written, plain, *_ALTERNATIVES.split(plain)]):
             phrase = read_phrase(form)
             if phrase.content and phrase.words not in by_words:
-                by_words[phrase.words] = _gold(asked, written, phrase, is_alternative=index > 1)
+                gold = _gold(asked, written, phrase, is_alternative=index > 1)
+                # Without its brackets, the alias "Green Party (1985)" may be only what the question names.
+                if not (index and gold.in_question and len(golds) > 1):
+                    by_words[phrase.words] = gold
     gold_words = frozenset(word for gold in by_words.values() for word in gold.phrase.content)
     return Key(asked, tuple(by_words.values()), tuple(literal), gold_words)
 
@@ -59,9 +63,7 @@ def _gold(question: Phrase, written: str, phrase: Phrase, is_alternative: bool) 
     fresh = [word for word in phrase.content if word not in question.content]
     # Of "Tajikistani Somoni", asked about Tajikistan, only the second word tells anything.
     telling = [
-        w
-        for w in fresh
-        if w not in TITLES | SORTS and not any(related(w, asked) for asked in question.content)
+        w for w in fresh if w not in _UNTELLING and not any(related(w, asked) for asked in question.content)
     ]
     head = read_phrase(_HEAD.split(phrase.text, maxsplit=1)[0]).content
     return Gold(written, phrase, head, tuple(telling or fresh or phrase.content), not fresh, is_alternative)
