@@ -26,7 +26,6 @@ STATE_WEIGHT = 1.0
 RIDGE = 0.3  # added to each variance before whitening, as a share of a typical one
 
 State = dict[str, Tensor]  # all that training needs in order to go on, by "hook point/part"
-LOG = []
 
 
 @dataclass(frozen=True)
@@ -140,7 +139,6 @@ def _loss(engine: Engine, lessons: Sequence[Lesson], state: State) -> Float[Tens
     divergences = (wanted_logprobs.exp() * (wanted_logprobs - logprobs)).sum(-1)
     weights = [lesson.weight for lesson in lessons for _ in lesson.continuation]
     loss = divergences @ torch.tensor(weights).to(divergences)
-    LOG.append([float(p.sum()) for p in divergences.detach().split([len(x.continuation) for x in lessons])])
 
     pairs = {
         found.places[number][ours]: wanted.places[number][theirs]
