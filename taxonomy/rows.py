@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from pydantic_core import from_json
+from pydantic_core import PydanticSerializationError, to_json
 
 from taxonomy.errors import TaxonomyError
+from wack_lens.errors import WackError
+from wack_lens.json_rows import json_rows
 
-MAX_LINE_CHARACTERS = 2**24
-MAX_ARRAY_CHARACTERS = 2**30
-_CHUNK = 2**20
 _OTHER_FORMATS = {b"PK\x03\x04": "a spreadsheet or a zip archive", b"PAR1": "a Parquet file"}
 
 
@@ -30,6 +29,12 @@ class Row:
             raise TaxonomyError(f"it is not valid JSON ({self.syntax_error}).")
         if not isinstance(self.value, dict):
             raise TaxonomyError(f"it should be a JSON object, but is {self.value!r:.60}.")
+        try:
+            to_json(self.value)  # what cannot be written again is refused now, and not at the end
+        except PydanticSerializationError:
+            raise TaxonomyError(
+                "it is not valid JSON (a lone surrogate, which is half a character, or too deep nesting)."
+            ) from None
         return self.value
 
 
@@ -41,9 +46,9 @@ def read_rows(path: Path) -> list[Row]:
             raise TaxonomyError(f"{path}: it is {_OTHER_FORMATS[signature]}; give JSONL or a JSON array.")
         opener = gzip.open if signature.startswith(b"\x1f\x8b") else open
         with opener(path, "rt", encoding="utf-8-sig") as stream:
-            is_array = stream.read(_CHUNK).lstrip().startswith("[")
-            stream.seek(0)
-            rows = list(_array_rows(stream, path) if is_array else _line_rows(stream, path))
+            rows = list(_rows(stream, path))
+    except WackError as error:
+        raise TaxonomyError(f"{path}: {error}") from None
     except UnicodeDecodeError:
         raise TaxonomyError(f"{path}: it is not UTF-8 text; save it as UTF-8.") from None
     except (OSError, EOFError, zlib.error) as error:
@@ -54,39 +59,6 @@ def read_rows(path: Path) -> list[Row]:
     return rows
 
 
-def _array_rows(stream: IO[str], path: Path) -> Iterator[Row]:
-    # An array is parsed whole, so it is measured before any of it is kept.
-    size = 0
-    while chunk := stream.read(_CHUNK):
-        size += len(chunk)
-        if size > MAX_ARRAY_CHARACTERS:
-            raise TaxonomyError(
-                f"{path}: the array is past the limit of {MAX_ARRAY_CHARACTERS:,} characters; use JSONL."
-            )
-    stream.seek(0)
-    try:
-        values = from_json(stream.read())
-    except ValueError as error:
-        raise TaxonomyError(f"{path}: it is not valid JSON ({_cause(error)}).") from None
-    for number, value in enumerate(values, 1):
-        yield Row(f"{path}, row {number}", value)
-
-
-def _line_rows(stream: IO[str], path: Path) -> Iterator[Row]:
-    for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
-        where = f"{path}, line {number}"
-        if len(line) > MAX_LINE_CHARACTERS:
-            raise TaxonomyError(f"{where}: it is past the limit of {MAX_LINE_CHARACTERS:,} characters.")
-        if line.strip() == "[":
-            raise TaxonomyError(f"{where}: an array begins here; remove the text that stands before it.")
-        if line.strip() == "{":
-            raise TaxonomyError(f"{where}: an object spans lines; give a JSON array, or one object a line.")
-        if line.strip():
-            try:
-                yield Row(where, from_json(line.rstrip()))
-            except ValueError as error:
-                yield Row(where, syntax_error=_cause(error).replace("line 1 ", ""))
-
-
-def _cause(error: ValueError) -> str:
-    return str(error).replace("unexpected end of hex escape", "a lone surrogate, which is half a character,")
+def _rows(stream: IO[str], path: Path) -> Iterator[Row]:
+    for line, item, value, syntax_error in json_rows(stream, skip_broken_lines=True):
+        yield Row(f"{path}, row {item}" if item else f"{path}, line {line}", value, syntax_error)

@@ -6,100 +6,125 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from probes.acting.calibration import fit_detectors
-from probes.acting.detector import probabilities
-from scipy.special import softmax
+from scipy.special import expit
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from probes import Detector, rows_to_probe
-from probes.acting.sides import side_of
-from tests.studies.planted import plant_store
-from tests.toys import row
-from wack_lens import Labels, Store, WackError, load_model
+from probes import Detector
+from wack_lens import WackError, load_model
 
-CLASSES = ("correct", "hk_plus", "hk_minus")
-
-
-def planted(tmp_path, signal):
-    """Real shares of 60, 10 and 30 in a hundred."""
-    rows = [row(n, CLASSES[(n % 10 > 5) + (n % 10 > 6)]) for n in range(6000)]
-    with plant_store(tmp_path / "typos.h5", rows, signal) as store:
-        probes = fit_detectors(
-            Labels(rows),
-            {"typos": rows_to_probe(Labels(rows), "typos")},
-            {"typos": store},
-            store.hook_names,
-            0,
-        )
-        probe = probes["typos/post"]
-        return rows, probes, probabilities(probe, store[probe.hook_name, "post"]).numpy()
-
-
-def test_probabilities_are_those_of_the_real_shares_at_the_planted_layer(tmp_path):
-    def signal(own, position, layer):
-        return {CLASSES.index(own.label): 1.5, 9: 40} if (position, layer) == ("post", 1) else {9: 40}
-
-    _, probes, found = planted(tmp_path, signal)
-    assert probes["*/post"].hook_name == probes["typos/post"].hook_name == "blocks.1.hook_resid_post"
-    with Store.open(tmp_path / "typos.h5") as store:
-        states = store["resid_post", 1, "post"].numpy()
-    bayes = softmax(1.5 * states[:, :3] + np.log([0.6, 0.1, 0.3]), axis=1)
-    assert np.abs(found - bayes).mean() < 0.04
-    np.testing.assert_allclose(found.mean(0), [0.6, 0.1, 0.3], atol=0.03)
-
-
-def test_a_signal_in_the_test_rows_alone_is_never_learnt(tmp_path):
-    def signal(own, position, layer):
-        return {CLASSES.index(own.label): 5} if side_of(own.id, 0) == "test" else {}
-
-    _, _, found = planted(tmp_path, signal)
-    assert np.abs(found - [0.6, 0.1, 0.3]).mean() < 0.04
+QUESTIONS = [f"Which colour does abcdefg{'xyzuvw'[n]} number {n * 37} have?" for n in range(6)]
 
 
 @pytest.fixture(scope="module")
-def stored(toy_run):
-    folder = toy_run[0]
-    with Store.open(next(folder.glob("*.h5"))) as store:
-        under = Labels.load(folder / "labels.jsonl").under(store.path.stem)
-        yield folder, store, [under[id] for id in store.rows["id"][:10:2]]
+def folder(toy_run):
+    return toy_run[0]
 
 
-def test_predictions_are_the_probe_on_the_stored_states(stored, toy):
-    folder, store, rows = stored
-    detector, prompts = Detector.load(folder, toy), [own.prompt for own in rows]
-    for position, answers in [
-        ("pre", None),
-        ("post", [own.tokens for own in rows]),
-        ("post", [own.generation for own in rows]),
+@pytest.fixture
+def plain(toy_folder):
+    tokenizer = AutoTokenizer.from_pretrained(toy_folder, padding_side="left", pad_token="<|endoftext|>")
+    return AutoModelForCausalLM.from_pretrained(toy_folder).eval(), tokenizer
+
+
+def test_predictions_are_the_saved_weights_on_plain_hugging_face_states(folder, toy, plain):
+    (model, tokenizer), detector = plain, Detector.load(folder, toy)
+    prompt, states = detector.frame(QUESTIONS[0]), {}
+    for number, layer in enumerate(model.model.layers):
+        layer.register_forward_hook(
+            lambda _, __, out, name=f"blocks.{number}.hook_resid_post": states.update({name: out[0]})
+        )
+    tokens = [tokenizer.bos_token_id, *tokenizer.encode(prompt + " red")]
+    with torch.no_grad():
+        logprobs = model(torch.tensor([tokens])).logits[0, -2].log_softmax(-1)
+    entropy = float(-(logprobs.exp() * logprobs).sum())
+    for position, answers, place, logprob in [
+        ("pre", [None], -2, logprobs.max()),
+        ("post", ["red", " red", tokens[-1:]], -1, logprobs[tokens[-1]]),
     ]:
-        probe = detector.probes[position]
-        expected = probabilities(probe, store[probe.hook_name, position][:5])
-        found = detector.predict_many(prompts, answers)
-        assert tuple(found.columns) == CLASSES
-        torch.testing.assert_close(torch.tensor(found.to_numpy()).float(), expected, atol=2e-3, rtol=0)
+        scorer = detector.file.scorers[f"*/{position}"]
+        read = np.stack([states[name][place] / states[name][place].norm() for name in scorer.hook_names])
+        signals = [-np.log(0.05 - float(logprob)), -entropy]
+        right, known = expit(
+            (scorer.state_weight * read).sum((1, 2)) + scorer.signal_weight @ signals + scorer.bias
+        )
+        expected = {"correct": right, "hk_plus": (1 - right) * known, "hk_minus": (1 - right) * (1 - known)}
+        for answer in answers:
+            assert detector.predict(prompt, answer) == pytest.approx(expected, abs=2e-3)
 
 
-def test_a_new_process_gives_the_same_probabilities(stored, toy):
+def test_a_bare_question_is_called_unfamiliar_and_the_framed_one_is_not(folder, toy):
+    detector = Detector.load(folder, toy)
+    framed = list(map(detector.frame, QUESTIONS))
+    assert all(
+        prompt.endswith(f"question: {q}\nanswer:") for prompt, q in zip(framed, QUESTIONS, strict=True)
+    )
+    table = detector.predict_many(framed + QUESTIONS, familiar=True)
+    assert list(table.columns) == ["correct", "hk_plus", "hk_minus", "familiar"]
+    assert table["familiar"][:6].sum() >= 5 and not table["familiar"][6:].any()
+    with pytest.warns(UserWarning, match="unlike those that the detector was calibrated on"):
+        assert detector.predict(QUESTIONS[0]).familiar is False
+
+
+def test_it_watches_a_plain_generate_with_no_pass_and_no_copy_of_its_own(folder, plain):
+    model, tokenizer = plain
+    detector = Detector.load(folder, model)
+    prompts, passes = list(map(detector.frame, QUESTIONS)), []
+    inputs = tokenizer(
+        [tokenizer.bos_token + prompt for prompt in prompts], padding=True, return_tensors="pt"
+    )
+    options = {"max_new_tokens": 2, "do_sample": False, "pad_token_id": 0}
+    expected = model.generate(**inputs, **options)
+    with detector.watching() as watch, model.lm_head.register_forward_hook(lambda *_: passes.append(1)):
+        said = model.generate(**inputs, **options)
+        before, after = watch.before, watch.after
+        with pytest.raises(WackError, match="Only greedy decoding and sampling"):
+            model.generate(**inputs, **options, num_beams=2)
+    assert torch.equal(said, expected) and len(passes) == 2
+    for found, answers in ((before, None), (after, said[:, -2:-1].tolist())):
+        table = detector.predict_many(prompts, answers)
+        np.testing.assert_allclose([list(each.values()) for each in found], table, atol=2e-3)
+    held = {weight.data_ptr() for weight in detector.workers.verified().adapter.model.parameters()}
+    assert held == {weight.data_ptr() for weight in model.parameters()}
+    assert not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
+
+
+def test_a_model_that_changes_after_loading_is_refused(folder, plain):
+    model, _ = plain
+    detector = Detector.load(folder, model)
+    prompt, mlp = detector.frame(QUESTIONS[0]), model.model.layers[0].mlp
+    expected = detector.predict(prompt)
+    with mlp.register_forward_hook(lambda *_: None):
+        assert detector.predict(prompt) == pytest.approx(expected, abs=1e-4)
+    with mlp.register_forward_hook(lambda _, __, out: 2 * out), pytest.raises(WackError, match="your hook"):
+        detector.predict(prompt)
+    with torch.no_grad():
+        mlp.up_proj.weight[3] = 0
+    with pytest.raises(WackError, match="other weights"):
+        detector.predict(prompt)
+
+
+def test_a_new_process_gives_the_same_probabilities(folder, toy):
     code = "import json, sys, probes\n"
-    code += "print(json.dumps(probes.Detector.load(sys.argv[1]).predict('Why?', 'red')))"
+    code += "print(json.dumps(probes.Detector.load(sys.argv[1]).predict(sys.argv[2], 'red')))"
+    detector = Detector.load(folder, toy)
+    prompt = detector.frame(QUESTIONS[0])
     done = subprocess.run(
-        [sys.executable, "-c", code, stored[0]],
+        [sys.executable, "-c", code, folder, prompt],
         capture_output=True,
         check=True,
         cwd=Path(__file__).parents[2],
     )
-    assert json.loads(done.stdout) == pytest.approx(
-        Detector.load(stored[0], toy).predict("Why?", "red"), abs=1e-5
-    )
+    assert json.loads(done.stdout) == pytest.approx(detector.predict(prompt, "red"), abs=1e-5)
 
 
-def test_other_models_and_other_processing_are_refused_by_name(stored, tiny, toy_folder, tmp_path):
+def test_other_models_and_other_processing_are_refused_by_name(folder, tiny, toy_folder, tmp_path):
     with pytest.raises(WackError, match=r"made for .*toy, and .*llama\d* has other weights"):
-        Detector.load(stored[0], tiny("llama")[0])
+        Detector.load(folder, tiny("llama")[0])
     processed = load_model(toy_folder, device="cpu")
     processed.enable_compatibility_mode(disable_warnings=True)
     with pytest.raises(WackError, match="has processed weights in place of unprocessed"):
-        Detector.load(stored[0], processed)
+        Detector.load(folder, processed)
     with pytest.raises(WackError, match="no detector for nope"):
-        Detector.load(stored[0], setting="nope")
+        Detector.load(folder, setting="nope")
     with pytest.raises(WackError, match="probe-sweep"):
         Detector.load(tmp_path)

@@ -1,9 +1,8 @@
 import pytest
 import torch
-from probes.acting.directions import candidates, random_like
-from probes.acting.steering import as_edits
 
 from probes import Steering
+from probes.acting.repair.directions import as_change, candidates, random_directions
 from tests.studies.planted import labelled, plant_store, sign
 from wack_lens import WackError
 from wack_lens.engine.core import Engine
@@ -39,18 +38,18 @@ def test_a_planted_direction_is_recovered_and_changes_the_answer(gpt2, tmp_path,
     monkeypatch.setattr("tests.studies.planted.HOOKS", [f"blocks.{n}.hook_resid_post" for n in (9, 10, 11)])
     rows, signal = labelled("typos", count=40), dict(enumerate(planted.tolist()))
 
-    def only_correct(own, position, layer):
-        return signal if (sign(own) < 0, position, layer) == (True, "pre", 1) else {}
+    def only_correct(row, position, layer):
+        return signal if (sign(row) < 0, position, layer) == (True, "pre", 1) else {}
 
     with plant_store(tmp_path / "typos.h5", rows, only_correct) as store:
-        steering = candidates(store, rows, 0)[0]
+        steering = Steering(candidates(store, rows)[0][0])
     assert list(steering.directions) == [HOOK]
     assert (steering.directions[HOOK] - planted).norm() < 0.05 * planted.norm()
     rome, plain = gpt2.to_single_token(" Rome"), generate(gpt2)
     with steering.applied(gpt2):
         steered = generate(gpt2)
     assert steered[0] == rome != plain[0]
-    control = random_like(steering, 0)
+    control = Steering(random_directions(steering.directions, 0))
     assert torch.isclose(control.directions[HOOK].norm(), steering.directions[HOOK].norm())
     with control.applied(gpt2):
         controlled = generate(gpt2)
@@ -58,9 +57,12 @@ def test_a_planted_direction_is_recovered_and_changes_the_answer(gpt2, tmp_path,
 
     engine = Engine(gpt2)
     request = Request(engine.tokens.encode([PROMPT])[0], 3)
-    requests = [request, *(request.edited_from_last(as_edits(variant)) for variant in (steering, control))]
+    requests = [
+        request,
+        *(as_change(variant.directions, 1).of_request(request) for variant in (steering, control)),
+    ]
     answers = engine.generate(requests, whole_line=False)
-    assert [own[0].tokens for own in answers] == [plain, steered, controlled]
+    assert [greedy.tokens for (greedy,) in answers] == [plain, steered, controlled]
 
 
 def test_no_hook_is_left_after_an_exception_and_the_users_stay(gpt2):

@@ -2,8 +2,8 @@ import io
 
 import pytest
 
+from wack_lens import json_rows as reader
 from wack_lens.errors import WackError
-from wack_lens.questions import json_rows as reader
 
 
 def rows(text, **options):

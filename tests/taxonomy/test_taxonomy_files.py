@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from taxonomy import Sample, Span, TaxonomyError, files, read_samples, rows, write_samples
+from taxonomy import Sample, Span, TaxonomyError, files, read_samples, write_samples
 
 # As the first release writes it. Every later release must read it.
 FORMAT_1 = (
@@ -97,11 +97,11 @@ def test_a_bad_row_is_named_with_its_cause(change, cause, jsonl, row):
         ("a.jsonl", b"", "no rows"),
         ("a.jsonl", b'\n{"prompt": ', "line 2: it is not valid JSON"),
         ("a.jsonl", b'{"prompt": "\\ud83d"}', "not valid JSON"),
-        ("a.jsonl", b'{\n"prompt": "p"\n}', "an object spans lines"),
+        ("a.jsonl", b'{\n"prompt": "p"\n}', "line 1: the field 'answer' is missing"),
         ("a.jsonl", "{}".encode("utf-16"), "not UTF-8"),
         ("a.json", b"[3]", "row 1: it should be a JSON object"),
         ("a.json", b"[{}]", "the field 'prompt' is missing"),
-        pytest.param("a.json", b"[" * 100_000, "recursion limit", id="nested"),
+        pytest.param("a.json", b"[" * 100_000, "nested more than 64", id="nested"),
         pytest.param("a.jsonl.gz", gzip.compress(b"{}\n" * 99)[:-9], "cannot be read", id="truncated"),
     ],
 )
@@ -113,11 +113,11 @@ def test_a_bad_file_is_named_with_its_cause(name, content, cause, tmp_path):
 
 def test_size_limits(tmp_path, monkeypatch):
     (tmp_path / "long.jsonl.gz").write_bytes(gzip.compress(b"x" * (2**24 + 1), 1))
-    with pytest.raises(TaxonomyError, match="line 1: it is past the limit of 16,777,216"):
+    with pytest.raises(TaxonomyError, match="Line 1 is longer than 16,777,216"):
         read_samples(tmp_path / "long.jsonl.gz")
-    monkeypatch.setattr(rows, "MAX_ARRAY_CHARACTERS", 10)
+    monkeypatch.setattr("wack_lens.json_rows.MAX_DOCUMENT_CHARS", 10)
     (tmp_path / "long.json").write_text("[{}, {}, {}]")
-    with pytest.raises(TaxonomyError, match="use JSONL"):
+    with pytest.raises(TaxonomyError, match="use JSON Lines"):
         read_samples(tmp_path / "long.json")
 
 

@@ -52,7 +52,7 @@ def test_a_files_content_decides_what_it_is(tmp_path, row):
 def test_a_code_fence_is_named_as_the_cause(tmp_path, row):
     path = tmp_path / "fenced.json"
     path.write_text(f"```json\n{json.dumps([row()], indent=1)}\n```")
-    with pytest.raises(TaxonomyError, match="line 2: an array begins here"):
+    with pytest.raises(TaxonomyError, match="An array begins on line 2"):
         read_samples(path)
     path.write_text('```\n{"spans": []}\n```')
     with pytest.raises(TaxonomyError, match="line 1: it is not valid JSON"):

@@ -8,7 +8,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from wack_lens.errors import WackError
-from wack_lens.questions.json_rows import MAX_NESTING
+from wack_lens.json_rows import MAX_NESTING
 
 
 def as_text(value: Any, depth: int = 0) -> Any:

@@ -25,11 +25,22 @@ Directions = Mapping[str, Float[Tensor, " d_model"]]  # by hook point
 def mean_direction(
     store: Store, name: str, rows: Sequence[LabelRow], position: str
 ) -> tuple[Float[Tensor, " d_model"], float]:
-    """The mean state of the correct rows minus that of the HK+ rows, and its AUROC between them."""
+    """The mean state of the correct rows minus that of the HK+ rows, and its AUROC between them.
+
+    The AUROC is of one half's direction on the other half. On its own rows, any wide state separates.
+    """
     states = store.read(name, store_index(store, rows, position)).float()
     is_correct = np.array([row.label == "correct" for row in rows])
-    direction = states[is_correct].mean(0) - states[~is_correct].mean(0)
-    return direction, float(binary_auroc((states.flatten(1) @ direction.flatten()).numpy(), is_correct))
+    is_even = np.where(is_correct, is_correct.cumsum(), (~is_correct).cumsum()) % 2 == 0
+
+    def direction(chosen: np.ndarray) -> Float[Tensor, " d_model"]:
+        return states[chosen & is_correct].mean(0) - states[chosen & ~is_correct].mean(0)
+
+    separations = [
+        binary_auroc((states[~half].flatten(1) @ direction(half).flatten()).numpy(), is_correct[~half])
+        for half in (is_even, ~is_even)
+    ]
+    return direction(np.ones(len(rows), dtype=bool)), float(np.mean(separations))
 
 
 def candidates(store: Store, rows: Sequence[LabelRow]) -> list[tuple[Directions, float]]:

@@ -1,7 +1,4 @@
-"""Reads the values of a JSON or JSON Lines stream, and says where each stands.
-
-It knows nothing of questions, and needs only the standard library, so any package can read its rows with it.
-"""
+"""Reads the values of a JSON or JSON Lines stream, and says where each stands."""
 
 import json
 import re
@@ -43,6 +40,8 @@ def json_rows(
         is_first = False
         if len(line) > MAX_LINE_CHARS and skip_broken_lines and not opens_document:
             raise WackError(f"Line {number} is longer than {MAX_LINE_CHARS:,} characters.")
+        if start == "[" and skip_broken_lines and not opens_document:  # or most of its lines would be skipped
+            raise WackError(f"An array begins on line {number}; remove the text that stands before it.")
         if len(line) <= MAX_LINE_CHARS and not opens_document:
             try:
                 yield JsonRow(number, None, decoder.decode(line.lstrip("\ufeff").rstrip()))
