@@ -20,6 +20,7 @@ PAIRS_PER_FILE, CONTEXT_SIZE = 5, 700
 CODE_FILES, MARKDOWN_FILES = 100, 120
 SHORT_ANSWERS = Path(__file__).with_name("short_answers.toml")
 TABLES = 75
+_SHORT = ("ragtruth_sentences", SHORT_ANSWERS.stem, "tables")
 # Model-written: a table's first column, and its other columns, each with the values to draw from.
 _ROW_NAMES = {
     "Name": "Ada Boris Chen Dana Emre Farah Goran",
@@ -78,6 +79,20 @@ def development_sources(samples: Sequence[Sample]) -> set[str]:
         elif sample.dataset != "ragtruth_sentences":  # those follow the source that they were cut from
             by_task[sample.task_type].add(source_of(sample))
     return chosen.union(*(shuffled(sources, "development")[::3] for sources in by_task.values()))
+
+
+def first_sources(samples: Sequence[Sample], count: int, development: set[str]) -> list[Sample]:
+    """Of each task with long contexts, `count` sources, development ones last. A larger count adds to them."""
+    by_task = defaultdict(set)
+    for sample in samples:
+        if sample.dataset not in _SHORT:
+            by_task[sample.task_type].add(source_of(sample))
+    chosen = {
+        source
+        for sources in by_task.values()
+        for source in sorted(shuffled(sources, "read"), key=development.__contains__)[:count]
+    }
+    return [sample for sample in samples if sample.dataset in _SHORT or source_of(sample) in chosen]
 
 
 def single_sentences(ragtruth: Sequence[Sample]) -> Iterator[Sample]:

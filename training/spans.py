@@ -23,7 +23,7 @@ from probes.spans.scope import Scope
 from probes.spans.storage import BUILTIN_FILE
 from probes.stats import interval, resample_weights
 from taxonomy import Taxonomy, read_samples
-from training.span_samples import all_samples, development_sources
+from training.span_samples import all_samples, development_sources, first_sources
 
 FOLDS, SEED = 5, 0
 HELD_OUT = (
@@ -50,13 +50,22 @@ _PATH = click.Path(path_type=Path)
 @click.option("--ragtruth", type=_PATH, required=True, help="RAGTruth, as apply-taxonomy writes it.")
 @click.option("--markdown", type=_PATH, multiple=True, required=True, help="A folder of documentation.")
 @click.option("--out", type=_PATH, default="runs/builtin-spans", show_default=True)
+@click.option("--sources", type=click.IntRange(FOLDS), help="Read only so many sources of each task.")
 @click.option("--device")
+@click.option("--dtype")
 def main(
-    steps: Sequence[str], ragtruth: Path, markdown: Sequence[Path], out: Path, device: str | None
+    steps: Sequence[str],
+    ragtruth: Path,
+    markdown: Sequence[Path],
+    out: Path,
+    sources: int | None,
+    device: str | None,
+    dtype: str | None,
 ) -> None:
     samples = all_samples(read_samples(ragtruth), markdown)
     development = development_sources(samples)
-    backend = open_backend(ENTAILMENT, None, None, None, device=device, dtype="bfloat16")
+    samples = first_sources(samples, sources or len(samples), development)
+    backend = open_backend(ENTAILMENT, None, None, None, device=device, dtype=dtype)
     pooled = [sample.model_copy(update={"split": "train"}) for sample in samples]
     with backend.read(pooled, out, progress=True) as readings:
         if "scores" in steps:
@@ -65,8 +74,7 @@ def main(
             table.to_csv(out / "scores.csv", index=False)
             show_scores(table)
         if "labels" in steps:
-            training = [reading for reading in readings if reading.source in development]
-            tested = [n for n, reading in enumerate(readings) if reading.source not in development]
+            training, tested = folds(readings, development, 2)[0]  # a fit for each label is slow enough
             synthetic = [n for n in tested if readings[n].sample.dataset != "ragtruth"]
             table = hold_out(backend, readings, [(training, synthetic)], HELD_OUT, Taxonomy(), SEED, device)
             real = conflict_or_baseless(backend, training, [readings[n] for n in tested], device)
@@ -77,16 +85,16 @@ def main(
             SpanDetector(backend, backend.fit(readings, SEED, device), Scope.of(samples)).save(BUILTIN_FILE)
 
 
-def folds(readings: Sequence[Reading], development: set[str]) -> list[Fold]:
+def folds(readings: Sequence[Reading], development: set[str], count: int = FOLDS) -> list[Fold]:
     """The development sources, on which every choice was made, are always trained on and never scored."""
     scored = [number for number, reading in enumerate(readings) if reading.source not in development]
-    fold_of = dict(zip(scored, assign_folds([readings[n] for n in scored], FOLDS, SEED, "fold"), strict=True))
+    fold_of = dict(zip(scored, assign_folds([readings[n] for n in scored], count, SEED, "fold"), strict=True))
     return [
         (
             [reading for number, reading in enumerate(readings) if fold_of.get(number) != fold],
             [number for number in scored if fold_of[number] == fold],
         )
-        for fold in range(FOLDS)
+        for fold in range(count)
     ]
 
 

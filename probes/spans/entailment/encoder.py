@@ -14,7 +14,7 @@ from wack_lens.errors import WackError
 from wack_lens.hashing import digest
 from wack_lens.models.loading import choose_device, choose_dtype, explain
 
-CPU_BATCH_TOKENS, GPU_BATCH_TOKENS = 2_000, 16_000
+CPU_BATCH_TOKENS, GPU_BATCH_TOKENS = 1_000, 16_000
 
 
 @dataclass(frozen=True)
