@@ -18,9 +18,7 @@ from wack_lens.prompts.framing import Framing
 from wack_lens.prompts.shots import load_shots
 
 
-def run(
-    name: str, model: Any, plain: Any, questions: Sequence[Question], scale: int, repeats: int
-) -> Iterator[Line]:
+def run(name: str, model: Any, questions: Sequence[Question], repeats: int) -> Iterator[Line]:
     engine, questioner = Engine(model), Questioner(Framing(tuple(load_shots())), ((0, 1, 2),))
     hooks = engine.adapter.hook_names("resid_post", candidate_layers(model.cfg.n_layers))
     # Any weights cost the same.
@@ -32,7 +30,7 @@ def run(
         for scorer in scorers if read else ():
             scorer.probabilities([reading_of(said)])
 
-    prompts = [questioner.prompt(question.question) for question in questions[: 5 * scale]]
+    prompts = [questioner.prompt(question.question) for question in questions[:5]]
     requests = [Request(tokens, Protocol().answer_tokens) for tokens in engine.tokens.encode(prompts)]
     answer(requests[0], hooks)
     rates = [
@@ -41,4 +39,4 @@ def run(
     ]
     ours, theirs = (np.concatenate([rate[key] for rate in rates]) for key in ("with", "without"))
     both = (f"{np.median(rate):.3g}/s" for rate in (ours, theirs))
-    yield Line("detect", name, "the answer alone", *both, spread(theirs / ours - 1, "+.1%"), "under +5%")
+    yield Line("detect", name, "the answer alone", *both, spread(theirs / ours - 1, "+.1%"))

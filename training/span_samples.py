@@ -82,7 +82,7 @@ def development_sources(samples: Sequence[Sample]) -> set[str]:
 
 
 def first_sources(samples: Sequence[Sample], count: int, development: set[str]) -> list[Sample]:
-    """Of each task with long contexts, `count` sources, development ones last. A larger count adds to them."""
+    """`count` sources of each task with long contexts, development ones last. More only add to them."""
     by_task = defaultdict(set)
     for sample in samples:
         if sample.dataset not in _SHORT:

@@ -82,7 +82,10 @@ def assert_same(found, expected):
     elif found.suffix == ".csv":
         assert_same_table(found, expected)
     elif found.suffix == ".safetensors":
-        torch.testing.assert_close(load_file(found), load_file(expected), **close)
+        one, other = load_file(found), load_file(expected)
+        assert one.keys() == other.keys()
+        for name, tensor in other.items():  # the toy's states barely vary, so weights on them are large
+            torch.testing.assert_close(one[name], tensor, rtol=0, atol=0.01 * max(0.1, tensor.abs().max()))
 
 
 def test_a_killed_command_resumes_to_the_unbroken_result(unbroken, seed, tmp_path):
