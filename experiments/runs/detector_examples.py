@@ -4,16 +4,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
-from probes.acting.attempts import Answerer, graded
+from experiments.runs.detector_memory import Memory
+from probes.acting.attempts import Answerer, Attempt, graded
 from probes.acting.detection.readings import Reading, read_answered_rows
 from probes.acting.detection.training import Example
 from wack_lens.engine.core import Engine
 from wack_lens.errors import WackError
+from wack_lens.hashing import digest
 from wack_lens.labels.cases import question_of
 from wack_lens.labels.grader import Grader
 from wack_lens.labels.rows import LabelRow, prompt_of
-from wack_lens.progress import bar
+from wack_lens.progress import bar, skip
 from wack_lens.prompts.mistakes import WrongAnswers
 from wack_lens.prompts.settings import KNOWLEDGE
 
@@ -28,32 +31,35 @@ class Examiner:
     progress: bool = False
 
     def examples(
-        self, rows: Sequence[LabelRow], source: str, n_contrasted: int = 0
+        self, rows: Sequence[LabelRow], source: str, n_contrasted: int = 0, memory: Memory | None = None
     ) -> tuple[list[LabelRow], list[Example]]:
         """The rows, answered and judged, and an example for each.
 
         Among the first `n_contrasted`, plain questions that were answered rightly get a wrong answer too.
+        The model is not asked what `memory` holds, and the rest is added to it.
         """
+        memory = {} if memory is None else memory
         answered, readings = dict(enumerate(rows)), {}
-        missing = [n for n, row in enumerate(rows) if not self._has_usable_answer(row)]
+        unanswered = {n: _key(row) for n, row in enumerate(rows) if not self._has_usable_answer(row)}
         with bar("Reading for the detector", len(rows), "prompts", self.progress) as shown:
-            for batch in self._batches(missing, rows):
+            for batch in self._batches((n for n, key in unanswered.items() if key not in memory), rows):
                 attempts = self.answerer.prompts([prompt_of(rows[n]) for n in batch])
-                for n, attempt in zip(batch, attempts, strict=True):
-                    answered[n], readings[n] = graded(rows[n], attempt, self.grader), attempt.reading
+                memory.update(zip((unanswered[n] for n in batch), attempts, strict=True))
                 shown.update(len(batch))
-            answered |= {n: self.grader.graded(row) for n, row in answered.items() if n not in readings}
+            for n, row in enumerate(rows):
+                if n in unanswered:
+                    attempt = memory[unanswered[n]]
+                    answered[n], readings[n] = graded(row, attempt, self.grader), attempt.reading
+                else:
+                    answered[n] = self.grader.graded(row)
             wrong_answers = self._wrong_answers({n: answered[n] for n in range(n_contrasted)})
-            contrasts: dict[int, Reading] = {}
-            for batch in self._batches(
-                (n for n in answered if n in wrong_answers or n not in readings), rows
-            ):
-                job = partial(_read_pairs, hook_names=self.answerer.hook_names)
-                found = self.answerer.workers.each(job, [(answered[n], wrong_answers.get(n)) for n in batch])
-                shown.update(sum(n not in readings for n in batch))
-                for n, (reading, *wrong) in zip(batch, found, strict=True):
-                    readings.setdefault(n, reading)
-                    contrasts |= {n: wrong[0]} if wrong else {}
+            wanted: dict[int, list[str | None]] = {n: [] if n in readings else [None] for n in answered}
+            wanted |= {n: [*wanted[n], wrong] for n, wrong in wrong_answers.items()}
+            self._read(answered, wanted, memory, shown)
+        for n, row in answered.items():
+            if n not in readings:
+                readings[n] = memory[_key(row, row.tokens)].reading
+        contrasts = {n: memory[_key(rows[n], wrong)].reading for n, wrong in wrong_answers.items()}
         examples = [
             Example(
                 readings[n],
@@ -68,6 +74,22 @@ class Examiner:
             for n, row in answered.items()
         ]
         return list(answered.values()), examples
+
+    def _read(
+        self, rows: Mapping[int, LabelRow], wanted: Mapping[int, list[str | None]], memory: Memory, shown: Any
+    ) -> None:
+        """Each row's prompt with each of its `wanted` answers. None stands for the row's own."""
+        lacking = {
+            n: {key: text for text in texts if (key := _key(rows[n], text or rows[n].tokens)) not in memory}
+            for n, texts in wanted.items()
+        }
+        job = partial(_read_answers, hook_names=self.answerer.hook_names)
+        for batch in self._batches((n for n in lacking if lacking[n]), list(rows.values())):
+            found = self.answerer.workers.each(job, [(rows[n], list(lacking[n].values())) for n in batch])
+            for n, readings in zip(batch, found, strict=True):
+                memory.update(zip(lacking[n], (Attempt("", (), r) for r in readings), strict=True))
+            shown.update(sum(None in lacking[n].values() for n in batch))
+        skip(shown, len(rows) - shown.n)
 
     def _has_usable_answer(self, row: LabelRow) -> bool:
         """Whether `ask` would have got the same, although it gives an answer more room."""
@@ -90,14 +112,19 @@ class Examiner:
         return found
 
 
-def _read_pairs(
-    engine: Engine, pairs: list[tuple[LabelRow, str | None]], hook_names: Sequence[str]
+def _key(row: LabelRow, answer: str | tuple[int, ...] | None = None) -> str:
+    return digest(row.prompt, bool(row.messages), row.chat, answer)
+
+
+def _read_answers(
+    engine: Engine, asked: list[tuple[LabelRow, list[str | None]]], hook_names: Sequence[str]
 ) -> list[list[Reading]]:
-    """Each row's own answer and then the other one, if it has any. The two share their prompt's tokens."""
-    groups = []
-    for row, other in pairs:
-        others = engine.tokens.continuations([prompt_of(row)], [other]) if other else []
-        groups.append([row, *(replace(row, tokens=tuple(tokens)) for tokens in others)])
+    """The answers to one row share their prompt's tokens."""
+
+    def answered(row: LabelRow, text: str) -> LabelRow:
+        return replace(row, tokens=tuple(engine.tokens.continuations([prompt_of(row)], [text])[0]))
+
+    groups = [[answered(row, text) if text else row for text in texts] for row, texts in asked]
     readings = iter(read_answered_rows(engine, [row for group in groups for row in group], hook_names))
     return [[next(readings) for _ in group] for group in groups]
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from experiments.runs.detector_examples import Examiner
+from experiments.runs.detector_memory import remembered
 from experiments.runs.detector_rows import PLAIN, RunRows
 from experiments.runs.results import format_1_is_intact
 from experiments.runs.run import Run
@@ -16,7 +17,7 @@ from probes.acting.detection.files import FILE, LABELS, DetectorFile, read_detec
 from probes.acting.detection.format_1 import was_held_out
 from probes.acting.detection.scorer import POSITIONS
 from probes.acting.detection.training import POOLED, Example, candidate_layers, fit_scorers
-from probes.acting.router import Router, save_router
+from probes.acting.router import Router, read_router, save_router
 from probes.acting.routing import Outcomes
 from wack_lens.errors import DamagedFile
 from wack_lens.files import set_aside
@@ -32,15 +33,21 @@ def make_detectors(run: Run) -> DetectorFile:
     record, rows = run.record, RunRows(run)
     if old := _format_1_detector(run):
         return old
-    inputs = digest(run.labels_fingerprint(), file_digest(run.folder / LABELS), repr(run.protocol))
-    if record.is_current("detectors", inputs):
-        return read_detector(run.folder)
+    knowledge = sorted((id, row.hits, row.answers) for id, row in rows.by_question.items())
+    inputs = digest(run.labels_fingerprint(), knowledge, repr(run.protocol))
     detector, router = replace(unfitted_detector(rows), inputs=inputs), None
-    if len(rows.by_question) >= MIN_QUESTIONS:
+    if record.is_current("detectors", inputs):
+        saved = read_detector(run.folder)
+        if saved.labels == detector.labels:
+            return saved
+        # The labels' file has changed, but not what it says.
+        router = read_router(run.folder, saved) if saved.scorers else None
+        detector = replace(saved, labels=detector.labels)
+    elif len(rows.by_question) >= MIN_QUESTIONS:
         detector, router = _fit(rows, detector)
     record.begin("detectors")
     save_detector(run.folder, detector)
-    if router:
+    if isinstance(router, Router):
         save_router(run.folder, router)
     record.finish("detectors", inputs, [FILE, router_file.FILE] if router else [FILE])
     return read_detector(run.folder)
@@ -94,7 +101,9 @@ def familiarity_of(examples: Sequence[Example]) -> Familiarity:
 
 def _fit(rows: RunRows, detector: DetectorFile) -> tuple[DetectorFile, Router]:
     training, tested = rows.training(), rows.one_each(rows.sides.test)
-    answered, examples = examiner_of(rows.run).examples([*training, *tested], SOURCE, len(training))
+    examiner = examiner_of(rows.run)
+    with remembered(rows.run.folder, examiner.answerer.hook_names) as memory:
+        answered, examples = examiner.examples([*training, *tested], SOURCE, len(training), memory)
     taught, calibration = examples[: len(training)], examples[len(training) :]
     detector = replace(detector, model=rows.run.record.data["model"])  # which loading may have completed
     detector, held_out = fit_detector(detector, answered[: len(training)], taught, rows.settings)

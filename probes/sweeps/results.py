@@ -21,6 +21,11 @@ KEYS = ["task", "setting", "position"]
 COLUMNS = [*KEYS, "hook", "layer", "seed", "metric", "value"]
 PREDICTION_COLUMNS = [*KEYS, "seed", "id", "label", "predicted"]
 _ADDED = [f"added_{what}{end}" for what in ("value", "accuracy") for end in ("", "_low", "_high")]
+_BEST = [
+    *(*KEYS, "rows_per_class", "chosen", "accuracy", "low", "high", "auroc", "control", "control_accuracy"),
+    *("margin", "margin_low", "margin_high", *_ADDED, "p_uncorrected", "pair_accuracy", "r2"),
+    *("joint_accuracy", "p_value", "significant", "verdict"),
+]
 _HEAD = " head "
 _FORMULA = r"[=+\-@\t\r']"
 
@@ -112,7 +117,7 @@ class Results:
         for row, p_value in zip(rows, holm([row["p_uncorrected"] for row in rows]), strict=True):
             row |= {"p_value": p_value, "significant": bool(p_value < ALPHA)}
             row["verdict"] = _verdict(row, len(rows))
-        return pd.DataFrame(rows)
+        return pd.DataFrame(rows, columns=_BEST)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_csv(self.table, Path(path))

@@ -1,6 +1,7 @@
 """The WACK tasks: labelled rows joined to their states by question id."""
 
 import os
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -23,7 +24,7 @@ from wack_lens.hashing import shuffled
 from wack_lens.judge.kinds import KINDS
 from wack_lens.labels.grader import with_kinds
 from wack_lens.labels.rows import LabelRow, question_id
-from wack_lens.labels.selection import CLASSES, balanced, relation, shot_set, usable
+from wack_lens.labels.selection import CLASSES, across_relations, balanced, relation, shot_set, usable
 from wack_lens.labels.table import Labels
 from wack_lens.labels.twins import twins_of
 from wack_lens.protocol import Protocol, as_protocol
@@ -40,24 +41,23 @@ Reader = str | os.PathLike[str] | None
 def enough(
     rows: Iterable[LabelRow], classes: Sequence[str], protocol: Protocol, seed: int, what: str
 ) -> list[LabelRow]:
-    """The balanced rows for `classes`, or TooFewRows with the counts."""
+    """The balanced rows for `classes`, or TooFewRows with the counts.
+
+    Where balancing within relations leaves too few, the relations are left to their control.
+    """
     rows = list(rows)
-    chosen = balanced(rows, classes, protocol, seed)
-    if len(chosen) < protocol.min_rows_per_class * len(classes):
-        counts: Counter[str] = Counter(
-            row.label for row in rows if row.generation is None or usable(row, protocol)
-        )
-        held = ", ".join(f"{counts[label]:,} {label}" for label in classes)
-        loosely = len(balanced(rows, classes, replace(protocol, balance_relations=False), seed)) // len(
-            classes
-        )
-        raise TooFewRows(
-            f"{what} has {held}: {len(chosen) // len(classes)} a class once balanced, and "
-            f"{protocol.min_rows_per_class} are needed."
-            + " The classes lie in different relations."
-            * (loosely >= protocol.min_rows_per_class)
-        )
-    return chosen
+    for tried in dict.fromkeys((protocol, across_relations(protocol))):
+        chosen = balanced(rows, classes, tried, seed)
+        if len(chosen) >= protocol.min_rows_per_class * len(classes):
+            return chosen
+    counts: Counter[str] = Counter(
+        row.label for row in rows if row.generation is None or usable(row, protocol)
+    )
+    held = ", ".join(f"{counts[label]:,} {label}" for label in classes)
+    raise TooFewRows(
+        f"{what} has {held}: {len(chosen) // len(classes)} a class once balanced, and "
+        f"{protocol.min_rows_per_class} are needed."
+    )
 
 
 def of_kinds(rows: Iterable[LabelRow], kinds: str | Iterable[str] | None) -> list[LabelRow]:
@@ -195,6 +195,12 @@ def label_tasks(
                     stored = set(stores[setting].ids)
                     if not stored.issuperset(row.id for row in rows):
                         rows = select([row for row in candidates if row.id in stored])
+                if setting in stores and len(balanced(rows, classes, protocol, seed)) < len(rows):
+                    warnings.warn(
+                        f"{name} under {setting} has too few rows to balance within each relation, so its "
+                        "accuracy partly reflects the relation. The verdict allows for that.",
+                        stacklevel=2,
+                    )
                 for position in (positions or stores[setting].positions) if setting in stores else ():
                     named = [row for row in rows if row.subject] if position == "subject" else rows
                     here = rows if len(named) == len(rows) else select(named)

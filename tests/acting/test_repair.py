@@ -39,7 +39,7 @@ def test_gpt2_learns_to_see_through_a_suggestion_on_plain_hugging_face(plain_gpt
     def first(prompt):
         return int(plain_gpt2(torch.tensor([prompt])).logits[0, -1].argmax())
 
-    cases = [(tokens(country, " It is Oslo."), tokens(country)) for country in ("Italy", "Spain")]
+    cases = [(tokens(country, " The answer is Milan."), tokens(country)) for country in ("Italy", "Spain")]
     own_answers = [first(plain) for _, plain in cases]
     assert [first(misled) for misled, _ in cases] != own_answers
     lessons = [Lesson(*case, [answer]) for case, answer in zip(cases, own_answers, strict=True)]

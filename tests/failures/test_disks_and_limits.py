@@ -49,8 +49,8 @@ def test_a_folder_that_cannot_be_written_is_named(wack, tmp_path):
         ("shots.jsonl", None, ["label", "--shots"], "longer than 16 MiB"),
         ("own.toml", None, ["label", "--setting"], "larger than 1,000,000 bytes"),
         ("own.toml", "a = " + "[" * 100_000, ["study"], "TOML"),
-        ("s.jsonl", None, ["spans", "train", "--data"], "past the limit"),
-        ("s.json", "[" * 100_000, ["spans", "train", "--data"], "recursion limit"),
+        ("s.jsonl", None, ["spans", "train", "--data"], "longer than 16,777,216"),
+        ("s.json", "[" * 100_000, ["spans", "train", "--data"], "nested more than"),
     ],
     ids=lambda value: str(value)[:12],
 )

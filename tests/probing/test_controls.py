@@ -42,7 +42,7 @@ def test_shots_that_predict_the_label_are_balanced_away_by_default_and_exposed_b
     assert default["pre", "control:shots"] == 0.5
     results, paper = sweep_planted(tmp_path, rows, signal, protocol="paper")
     assert min(paper["pre", "best"], paper["pre", "control:shots"]) > 0.75
-    assert not results.best()["verdict"].str.contains("beats").any()
+    assert results.best()["added_value"].max() < 0.005  # of the 0.19 nats that the shots are worth
 
 
 def test_the_text_control_sees_a_repeated_suggestion_but_only_after_the_answer(tmp_path):
@@ -61,8 +61,9 @@ def test_relation_and_confidence_controls(tmp_path):
     rows = [
         row(n, label_of(n % 2), relation="ab"[n % 2], logprob=-1.0 - n % 2, **confidence) for n in range(N)
     ]
-    assert "different relations" in sweep_planted(tmp_path, rows)[0].skipped[1]
-    _, found = sweep_planted(tmp_path, rows, protocol=Protocol(balance_relations=False))
+    with pytest.warns(UserWarning, match="too few rows to balance within each relation"):
+        results, found = sweep_planted(tmp_path, rows, np.arange(N)[:, None, None] % 2)
+    assert found["pre", "best"] > 0.95 and not results.best()["significant"].any()
     assert found["pre", "control:relation"] == found["post", "control:confidence"] == 1
     assert found["pre", "control:confidence"] == 0.5
 

@@ -12,11 +12,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-from experiments import Run, ask, probe_sweep
-from probes import Detector, SpanDetector, Steering
+import pandas as pd
+
+from experiments import Run, ask, calibrate, probe_sweep, train_repair
+from experiments.runs import audit
+from probes import Detector, Repair, SpanDetector, Steering
 from taxonomy import read_samples, write_samples
 from tests import toys
-from tests.spans.planted import make_samples
+from tests.spans.planted import make_samples, save_entailment_model
 from wack_lens import load_model
 
 
@@ -38,6 +41,8 @@ def read_back():
     spans = SpanDetector.load("spans", model).predict(
         samples[0].prompt, "The apple is 42.", output_format="tokens"
     )
+    if Path("calibrated").exists():
+        found |= read_back_format_2(model, samples[0].prompt)
     return found | {
         "detector": list(Detector.load("run", model).predict("question: Why?\nanswer:", "red").values()),
         "steering": [float(direction.norm()) for direction in Steering.load("run").directions.values()],
@@ -47,17 +52,42 @@ def read_back():
     }
 
 
+def read_back_format_2(model, context):
+    with Run("run") as run:
+        twins = [len(run.draws()), len(run.twin_rows("typos"))]
+    spans = SpanDetector.load("entailed", "nli").predict(context, "The apple is 42.", output_format="tokens")
+    return {
+        "twins": twins,
+        "marks": sorted(map(int, audit.read_marks(Path("run")).values())),
+        "repair": [float(edit.up.norm()) for edit in Repair.load("run").change.edits],
+        "calibrated": [ask("calibrated", "Why?", model=model, error_rate=1, steer=False).trust],
+        "entailed": [word["prob"] for word in spans],
+    }
+
+
 def write():
     toys.save_colour_model(Path("toy"))
     toys.save_colour_questions(Path("colours.jsonl"), 600)
     options = {"model": "toy", "questions": "colours.jsonl", "settings": ["typos"], "layers": [1]}
     with patch.object(Path, "resolve", lambda path, strict=False: path):  # keeps this folder's name out
-        probe_sweep("run", hooks=["resid_post"], **options)
-    write_samples(make_samples(12), "samples")
+        with Run("run", hooks=["resid_post"], draws=2, reader="none", **options) as run:
+            audit.write_sample(run.folder, run.labels, run.grader(), Path("run/audit.csv"), 1, 0)
+        pd.read_csv("run/audit.csv").assign(is_right="no").to_csv("run/audit.csv", index=False)
+        audit.take_marks(Path("run"), Path("run/audit.csv"))
+        probe_sweep("run")
+        shutil.copytree("run", "calibrated")
+        calibrate("calibrated", "colours.jsonl", limit=150)
+        train_repair("run", steps=4)
+        write_samples(make_samples(12), "samples")
+        save_entailment_model(Path("nli"))
+        SpanDetector.train("nli", read_samples("samples"), backend="entailment").save("entailed")
     SpanDetector.train(load_model("toy", device="cpu"), read_samples("samples")).save("spans")
     Steering.load("run")
     Path("expected.json").write_text(json.dumps(read_back(), indent=1))
-    for path in [*Path().rglob(".*.lock"), Path("run/report.html"), Path("run/layers.png")]:
+    shutil.rmtree("run/kept")
+    shutil.rmtree("calibrated/kept")
+    redrawn = [*Path().rglob(".*.lock"), *Path().rglob("*.html"), *Path().rglob("*.png")]
+    for path in {*redrawn, *filter(Path.is_file, Path("calibrated").iterdir())}:
         path.unlink()
 
 

@@ -9,6 +9,8 @@ import pytest
 import torch
 
 from experiments import Run, probe_sweep
+from experiments.runs.detector_examples import Examiner
+from probes import Detector
 from tests.toys import assert_same_table
 from wack_lens import Labels, Store, WackError
 from wack_lens.engine.core import Engine
@@ -18,21 +20,31 @@ RELEASE = Path(__file__).parents[1] / "release"
 
 @pytest.fixture
 def work(monkeypatch):
-    """The prompts that were generated from, and the (tokens, hook point) pairs that were collected."""
-    done, generate, capture = {"generated": [], "collected": []}, Engine.generate, Engine.capture
+    """The prompts that were generated from, and the (tokens, hook point) pairs that were collected.
+
+    What the detector's stage asks for is listed apart.
+    """
+    done, stage = {"generated": [], "collected": [], "detector": []}, []
+    generate, capture, examples = Engine.generate, Engine.capture, Examiner.examples
 
     def noting_generate(self, requests, **options):
-        done["generated"] += [(tuple(request.tokens), request.n_samples) for request in requests]
+        done[stage[-1] if stage else "generated"] += [(tuple(r.tokens), r.n_samples) for r in requests]
         return generate(self, requests, **options)
 
     def noting_capture(self, prompts, picks, names, *rest):
-        done["collected"] += [
-            (tuple(tokens), name) for tokens in prompts if len(tokens) > 2 for name in names
-        ]
+        found = [(tuple(tokens), name) for tokens in prompts if len(tokens) > 2 for name in names]
+        done[stage[-1] if stage else "collected"] += found
         return capture(self, prompts, picks, names, *rest)
+
+    def noting_examples(*arguments):
+        stage.append("detector")
+        found = examples(*arguments)
+        stage.pop()
+        return found
 
     monkeypatch.setattr(Engine, "generate", noting_generate)
     monkeypatch.setattr(Engine, "capture", noting_capture)
+    monkeypatch.setattr(Examiner, "examples", noting_examples)
     return done
 
 
@@ -68,10 +80,14 @@ def test_a_run_grown_in_three_steps_is_a_fresh_one_and_computes_nothing_twice(
     assert all(len(found) == len(set(found)) > 0 for found in in_steps.values())
     work["generated"].clear()
     probe_sweep(tmp_path / "fresh", **common, **last)
+    in_one_step = list(work["generated"])
     assert_same_run(tmp_path / "grown", tmp_path / "fresh")
+    grown, fresh = (Detector.load(tmp_path / name) for name in ("grown", "fresh"))
+    prompt = fresh.frame("Which colour does it have?")
+    assert grown.predict(prompt, " red") == pytest.approx(fresh.predict(prompt, " red"), abs=0.01)
     # Beyond a fresh run's work, it has only asked some HK- rows that a larger run no longer picks.
-    assert set(work["generated"]) <= set(in_steps["generated"])
-    assert len(in_steps["generated"]) < 1.05 * len(work["generated"])
+    assert set(in_one_step) <= set(in_steps["generated"])
+    assert len(in_steps["generated"]) < 1.05 * len(in_one_step)
 
 
 @pytest.mark.parametrize("name", ["base", "chat"])

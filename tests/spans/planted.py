@@ -2,6 +2,9 @@
 
 import random
 
+import torch
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
 from taxonomy import Sample, Span
 
 THINGS = ["apple", "table", "house", "river", "stone", "chair", "cloud", "horse", "glass", "paper"]
@@ -35,3 +38,30 @@ def make_samples(sources=40, modality="prose", seed=0):
                 )
             )
     return samples
+
+
+def save_entailment_model(
+    folder, seed=0, outputs=("contradiction", "entailment", "neutral"), family="DebertaV2"
+):
+    """A random one that knows the planted samples' words."""
+    import transformers
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "The", "is", "here", ".", *THINGS]
+    words += [word for _, planted in KINDS.values() for word in planted]
+    tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, "[UNK]"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    special = {f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep")}
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **special).save_pretrained(folder)
+    config = getattr(transformers, f"{family}Config")(
+        vocab_size=len(words),
+        hidden_size=16,
+        intermediate_size=32,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        max_position_embeddings=96,
+        id2label=dict(enumerate(outputs)),
+    )
+    torch.manual_seed(seed)
+    getattr(transformers, f"{family}ForSequenceClassification")(config).save_pretrained(folder)
+    return folder

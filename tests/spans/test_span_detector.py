@@ -53,7 +53,7 @@ def test_predict_gives_lettucedetects_fields_and_survives_saving(detector, tiny,
     detector.save(tmp_path)
     again = SpanDetector.load(tmp_path).predict(CONTEXT, answer, output_format="tokens")
     assert again == [pytest.approx(word, abs=1e-5) for word in words]
-    with pytest.raises(WackError, match=r"made for .*llama.*weights of .*qwen2"):
+    with pytest.raises(WackError, match=r"made for .*llama.*qwen2.*other weights"):
         SpanDetector.load(tmp_path, tiny("qwen2")[0])
     assert detector.predict(CONTEXT, " \n") == []
 

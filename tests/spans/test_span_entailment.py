@@ -172,7 +172,7 @@ def test_the_commands_serve_this_back_end_and_follow_a_moved_model(
     assert "Detector: runs/spans, trained on these samples: 120 prose" in output and "⟦42⟧" in output
     assert "another model's" in wack(*asked, "--model", tiny_entailment(seed=1)).output
     assert "leave out --workers" in wack(*asked, "--workers", 2).output
-    assert "a byte that is not UTF-8" in wack(*asked, "--question", "caf\udce9").output
+    assert "is not UTF-8" in wack(*asked, "--question", "caf\udce9").output
 
     assert wack("spans", "evaluate", *flags, "--model", "moved", "--detector", "runs/spans").exit_code == 0
     f1 = (

@@ -1,6 +1,7 @@
 """report.html in a real browser."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 
@@ -15,9 +16,10 @@ def report(tmp_path_factory, page):
     rows = labelled("typos", knowledge=(" so",))
     rows[1] = replace(rows[1], question=HOSTILE, question_span=(10, 14), generation="<b>bold</b>")
     folder = tmp_path_factory.mktemp("report") / "run"
-    with plant_run(
+    planted = plant_run(
         folder, rows, lambda line, at, n: {0: sign(line)} if (at, n) == ("post", 1) else {}, model="<i>m"
-    ) as run:
+    )
+    with planted as run, patch("experiments.pipeline.make_detectors"):  # which would need a model
         results = finish(run)
     seen = []
     page.on("request", lambda request: seen.append(request.url))

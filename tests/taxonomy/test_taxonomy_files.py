@@ -116,7 +116,7 @@ def test_size_limits(tmp_path, monkeypatch):
     with pytest.raises(TaxonomyError, match="Line 1 is longer than 16,777,216"):
         read_samples(tmp_path / "long.jsonl.gz")
     monkeypatch.setattr("wack_lens.json_rows.MAX_DOCUMENT_CHARS", 10)
-    (tmp_path / "long.json").write_text("[{}, {}, {}]")
+    (tmp_path / "long.json").write_text("[{},\n {}, {}]")
     with pytest.raises(TaxonomyError, match="use JSON Lines"):
         read_samples(tmp_path / "long.json")
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from wack_lens.balance import balance
 from wack_lens.hashing import shuffled
@@ -46,11 +47,29 @@ def balanced(
     return [ordered[index] for index in chosen]
 
 
+def _per_class(rows: Sequence[LabelRow], classes: Sequence[str], protocol: Protocol, seed: int) -> int:
+    return len(balanced(rows, classes, protocol, seed)) // len(classes)
+
+
+def across_relations(protocol: Protocol) -> Protocol:
+    return replace(protocol, balance_relations=False)
+
+
 def unknown_to_answer(rows: Sequence[LabelRow], protocol: Protocol, seed: int) -> list[LabelRow]:
     """The hk_minus rows of one setting that still need an answer to match its known rows.
 
     Some answers turn out right, and so unusable: ask again until this is empty.
     """
+    wanted = _unknown_to_match(rows, protocol, seed)
+    if wanted or len({relation(row, protocol) for row in rows}) == 1:
+        return wanted
+    loose, least = across_relations(protocol), protocol.min_rows_per_class
+    if _per_class(rows, CLASSES, protocol, seed) < least <= _per_class(rows, CLASSES[:2], loose, seed):
+        return _unknown_to_match(rows, loose, seed)
+    return []
+
+
+def _unknown_to_match(rows: Sequence[LabelRow], protocol: Protocol, seed: int) -> list[LabelRow]:
     if len({relation(row, protocol) for row in rows}) > 1:
         stratum, per_miss = relation, _UNKNOWN_PER_MISS
         missed = [
