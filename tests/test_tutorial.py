@@ -13,7 +13,7 @@ def run_blocks(page):
 def test_the_tutorial_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = run_blocks("tutorial.md")
-    assert len(names["results"].best()) == 4
+    assert len(names["results"].best()) == 6
     assert names["reply"].answer
     assert (tmp_path / "auroc.pdf").exists()
 

@@ -21,6 +21,8 @@ from probes.sweeps.tasks import Task, class_of
 
 FOLDS = 4
 JOINT = "joint"
+# Regularised controls are never quite sure. A probe that only repeats a perfect one must not gain by that.
+LEAST_LOSS = -np.log(0.95)
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,10 @@ class Evidence:
 
     def gains(self, y: np.ndarray, rows: Int[np.ndarray, " tested"]) -> Float[np.ndarray, " tested"]:
         """How far the probe lowers each row's loss. A squared error is a share of the target's variance."""
-        gain = losses(self.alone[rows], y[rows]) - losses(self.with_probe[rows], y[rows])
-        return gain / (y.var() or 1.0) if self.alone.shape[1] == 1 else gain
+        alone, with_probe = (losses(outputs[rows], y[rows]) for outputs in (self.alone, self.with_probe))
+        if self.alone.shape[1] == 1:
+            return (alone - with_probe) / (y.var() or 1.0)
+        return alone.clip(min=LEAST_LOSS) - with_probe.clip(min=LEAST_LOSS)
 
 
 def quality(scores: Float[np.ndarray, "... row class"], y: np.ndarray) -> Float[np.ndarray, "..."]:
