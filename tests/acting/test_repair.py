@@ -43,7 +43,7 @@ def test_gpt2_learns_to_see_through_a_suggestion_on_plain_hugging_face(plain_gpt
     own_answers = [first(plain) for _, plain in cases]
     assert [first(misled) for misled, _ in cases] != own_answers
     lessons = [Lesson(*case, [answer]) for case, answer in zip(cases, own_answers, strict=True)]
-    state = train(engine, [lessons] * 24, initial_state(engine, lessons, 0), 0, 24)
+    state = train(engine, [lessons] * 10, initial_state(engine, lessons, 0), 0, 10)
     assert all(weight.grad is None for weight in plain_gpt2.parameters())
 
     repair, before = Repair(edits_of(state), {}), plain_gpt2(torch.tensor([cases[0][0]])).logits

@@ -24,6 +24,7 @@ FIRST_BIAS = -1.0
 WARM_UP = 0.05
 STATE_WEIGHT = 1.0
 RIDGE = 0.3  # added to each variance before whitening, as a share of a typical one
+LEAST_SIZE = 0.7  # of a whitened state's entries
 
 State = dict[str, Tensor]  # all that training needs in order to go on, by "hook point/part"
 
@@ -60,9 +61,12 @@ def initial_state(engine: Engine, lessons: Sequence[Lesson], seed: int) -> State
         centred = (states - centre).double()
         variance = centred.square().mean(1).median()
         values, vectors = torch.linalg.eigh(centred.T @ centred / len(states))
+        whiten = vectors / (values.clamp(min=0) + RIDGE * variance).sqrt() @ vectors.T
+        # With fewer tokens than dimensions, most are empty, and no unit would ever pass its bias.
+        whiten *= (LEAST_SIZE / (centred @ whiten).square().mean().sqrt()).clamp(min=1)
         parts = {
             "centre": centre,
-            "whiten": (vectors / (values.clamp(min=0) + RIDGE * variance).sqrt() @ vectors.T).float(),
+            "whiten": whiten.float(),
             "spread": variance.sqrt().float(),
             "down": torch.randn(width, RANK, generator=generator),
             "bias": torch.full((RANK,), FIRST_BIAS),
