@@ -69,9 +69,7 @@ def study(file: Path, out: Path | None, dry_run: bool, **options: Any) -> None:
         table = estimate(read_plan(file), out, options["device"], options["trust_remote_code"])
         table.loc["total"] = table.sum()
         say(table.astype({"questions": int}).round(1).rename_axis(None).to_string())
-        return say(
-            "", "Rough figures for one worker, without downloads or probing; the disk figure is a ceiling."
-        )
+        return say("", "Rough figures for one worker, without downloads; the disk figure is a ceiling.")
     with shared.computer(options) as compute:
         _show(run_study(file, out, compute=compute), out / "report.html")
 

@@ -18,6 +18,7 @@ from wack_lens.labels.rows import LabelRow
 # How many questions an experiment asks the model again: for logit-lens, of each class; for
 # mitigation, in each trial.
 SAMPLES = {"stability": 1000, "spectrum": 2000, "logit-lens": 200, "mitigation": 1000, "patching": 100}
+REPAIR_STEPS_PER_QUESTION = 3  # so that a small sample also means a short training
 
 
 @dataclass

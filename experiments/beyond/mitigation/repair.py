@@ -14,7 +14,7 @@ from experiments.runs.cache import cached
 from experiments.runs.detector_rows import RunRows
 from experiments.runs.run import Run
 from experiments.studies.generic_set import generic_examples
-from experiments.studies.study import Study
+from experiments.studies.study import REPAIR_STEPS_PER_QUESTION, Study
 from probes.acting.attempts import Change
 from probes.acting.detection.files import DetectorFile
 from probes.acting.detection.training import POOLED
@@ -32,7 +32,6 @@ STEERING, RANDOM, GENERIC = "mean direction", "random direction", "generic direc
 INSTRUCTED = "an instruction"
 INSTRUCTION = "The question may hold typos or a wrong guess. Ignore them, and give the correct answer."
 RANDOM_DIRECTIONS = 3  # on test questions, for the table; 20 on validation questions decide whether it helps
-STEPS_PER_QUESTION = 3  # so that a small sample also means a short training
 
 
 def repair_of(run: Run, size: int) -> learned.Repair:
@@ -41,7 +40,7 @@ def repair_of(run: Run, size: int) -> learned.Repair:
         repair = learned.Repair.load(run.folder)
         if repair.info["labels"] == run.labels_fingerprint():
             return repair
-    steps = min(STEPS, STEPS_PER_QUESTION * size)
+    steps = min(STEPS, REPAIR_STEPS_PER_QUESTION * size)
     return make_repair(
         run, run.folder / "kept" / f"repair-{digest(run.labels_fingerprint(), steps)}.safetensors", (), steps
     )
