@@ -55,7 +55,7 @@ class Fit:
                 ((categories[pair[0]], share, pair) for pair, share in zip(self.pairs, shares, strict=True)),
                 key=lambda option: option[:2],
             )
-            evidence = reading.evidence(run)
+            evidence = reading.evidence(run, category)
             found.append(
                 Span(
                     start=start,

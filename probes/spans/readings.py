@@ -40,8 +40,8 @@ class Reading:
         """What the back end's model says with no probe on it, by the name that it gets as a baseline."""
         return {}
 
-    def evidence(self, words: slice) -> str | None:
-        """The passage of the context that bears most on these words."""
+    def evidence(self, words: slice, category: str) -> str | None:
+        """The passage of the context that bears most on these words, which are a fault of `category`."""
         return None
 
 

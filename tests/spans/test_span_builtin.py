@@ -7,7 +7,7 @@ import pytest
 
 from probes import SpanDetector
 from probes.spans.entailment.encoder import Encoder
-from taxonomy import score
+from taxonomy import Span, score
 from training.span_samples import SHORT_ANSWERS, development_sources, short_answers
 
 
@@ -36,7 +36,9 @@ def test_unseen_short_answers_beat_flagging_everything(builtin, modality):
     with warnings.catch_warnings(action="error"):  # in its scope, and not trained on
         found = builtin.detect(samples)
     scores = score(samples, found)
-    assert scores.example.precision > 0.85 and scores.example.recall > 0.6 and scores.span.f1 > 0.6
+    everything = score(samples, [[Span(start=0, end=len(s.answer))] for s in samples])
+    assert scores.example.precision > everything.example.precision + 0.15
+    assert scores.example.recall > 0.6 and scores.span.f1 > max(0.6, everything.span.f1)
 
 
 def test_a_dict_is_read_as_fields(builtin):

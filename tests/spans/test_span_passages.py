@@ -65,7 +65,7 @@ def test_a_tables_row_is_read_with_its_headings_and_quoted_as_it_stands():
         "Prices:\r\n\r\n| Plan | Price |\r\n|:--|--:|\r\n| Basic | $5 |\r\n| Team | $20 |\r\n"
     )
     assert passages.premise(passages.nearest("Team costs $30.", 1)) == "Plan: Team; Price: $20."
-    assert passages.quote("Team costs $30.", "$30") == "| Team | $20 |"
+    assert passages.most_about("Team costs $30.", "$30", 1)[0].quote == "| Team | $20 |"
 
 
 def test_a_claim_that_joins_two_distant_facts_gets_both():

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from probes.spans.readings import context_of
-from probes.spans.text.passages import Passages, passages_of
+from probes.spans.text.passages import Passage, Passages, passages_of
 from probes.spans.text.segments import segments
 from taxonomy import Sample
 from wack_lens.errors import WackError
@@ -51,10 +51,11 @@ def claims_of(sample: Sample, fits: Callable[[str, str], bool]) -> list[Claim]:
     return claims
 
 
-def passage_for(sample: Sample, start: int, end: int) -> str:
-    """The passage that is most about the sentences around `answer[start:end]`."""
+def passages_for(sample: Sample, start: int, end: int, count: int) -> tuple[str, list[Passage]]:
+    """The sentences around `answer[start:end]`, and the passages that are most about them."""
     answer = sample.answer
     around = [answer[a:b] for a, b in segments(answer, 0, LONGEST) if a < end and start < b]
     if len(answer.strip()) < BARE_ANSWER:
-        around.append(sample.question or "")
-    return _passages(sample).quote(" ".join(around), answer[max(0, start - NEARBY) : end + NEARBY])
+        around.insert(0, (sample.question or "")[-LONG_QUESTION:])
+    sentences, focus = " ".join(around).strip(), answer[max(0, start - NEARBY) : end + NEARBY]
+    return sentences, _passages(sample).most_about(sentences, focus, count)

@@ -84,6 +84,13 @@ class Encoder:
     def fits(self, premise: str, hypothesis: str) -> bool:
         return len(self.tokenise(premise, hypothesis)["input_ids"][0]) <= self.max_tokens
 
+    def contradicts(self, premise: str, hypothesis: str) -> bool:
+        """False for a pair that is too long to read."""
+        if not self.fits(premise, hypothesis):
+            return False
+        ((_, encoded),) = self.encode([(premise, hypothesis)], [])
+        return bool(encoded.verdict[-1].exp() > 0.5)
+
     def encode(
         self, pairs: Sequence[tuple[str, str]], depths: Sequence[int]
     ) -> Iterator[tuple[int, Encoded]]:

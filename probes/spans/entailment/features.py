@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from probes.fitting.files import load_tensors, save_tensors
-from probes.spans.entailment.claims import Claim, claims_of, passage_for
+from probes.spans.entailment.claims import Claim, claims_of, passages_for
 from probes.spans.entailment.encoder import Encoded, Encoder
 from probes.spans.readings import Reading, Scores, context_of, words_of
 from probes.spans.text.words import Words
@@ -22,12 +22,14 @@ from wack_lens.progress import bar, skip
 
 FOLDER = "claims"
 MATCH_DEPTHS = (0, 0.25, 0.5)  # as shares of the model, at which words are matched with the premise's
+CANDIDATES = 3  # passages that may be a contradiction's evidence
 _KIND = "an answer's claims"
 _BATCH = 48  # answers that are read together, which is what a crash can cost
 
 
 @dataclass(frozen=True)
 class ClaimsReading(Reading):
+    encoder: Encoder
     claims: list[Claim]
     states: Float[Tensor, "word feature"]
     matches: Float[Tensor, "word depth"]  # the cosine with the most similar token of the premise
@@ -41,10 +43,13 @@ class ClaimsReading(Reading):
     def untrained_scores(self) -> dict[str, Scores]:
         return {"entailment of the sentence": -self.verdicts[self.claim_of_word, 0].numpy()}
 
-    def evidence(self, words: slice) -> str | None:
-        return (
-            passage_for(self.sample, int(self.words.start[words][0]), int(self.words.end[words][-1])) or None
-        )
+    def evidence(self, words: slice, category: str) -> str | None:
+        """Shared words cannot find the passage whose word was replaced, so the model picks among a few."""
+        start, end = int(self.words.start[words][0]), int(self.words.end[words][-1])
+        claim, passages = passages_for(self.sample, start, end, CANDIDATES)
+        if category == "contradiction" and len(passages) > 1:
+            passages = [next((p for p in passages if self.encoder.contradicts(p.text, claim)), passages[0])]
+        return passages[0].quote or None
 
 
 def read_claims(
@@ -64,7 +69,7 @@ def read_claims(
                 name = digest(encoder.identity["weights"], encoder.identity["dtype"], list(layers), texts)
                 path = folder and folder / FOLDER / f"{name}.safetensors"
                 if tensors := _stored(path):
-                    readings[number] = ClaimsReading(sample, words, claims, **tensors)
+                    readings[number] = ClaimsReading(sample, words, encoder, claims, **tensors)
                     skip(shown, 1)
                 else:
                     missing.append((number, words, claims, path))
@@ -73,7 +78,7 @@ def read_claims(
                 if path is not None:
                     path.parent.mkdir(parents=True, exist_ok=True)
                     save_tensors(path, _KIND, tensors, {})
-                readings[number] = ClaimsReading(samples[number], words, claims, **tensors)
+                readings[number] = ClaimsReading(samples[number], words, encoder, claims, **tensors)
             shown.update(len(missing))
     return [readings[number] for number in range(len(samples))]
 

@@ -64,13 +64,14 @@ class Passages:
             closeness[max(0, best - 1) : best + 2] = 0.3
         return chosen
 
-    def quote(self, sentence: str, focus: str) -> str:
-        """The one passage that is most about the sentence, and above all about the `focus` in it."""
+    def most_about(self, sentence: str, focus: str, count: int) -> list[Passage]:
+        """Those most about the sentence, and above all about the `focus` in it, the nearest first."""
         gain = np.zeros(len(self.all))
         for text in (sentence, focus):
             columns = self._columns(text)
             gain += self._has_term[:, columns] @ self._rarity[columns]
-        return self.all[int((gain / (self._sizes + 100) ** 0.3).argmax())].quote
+        order = np.argsort(-gain / (self._sizes + 100) ** 0.3, kind="stable")
+        return [self.all[number] for number in order[:count]]
 
     def _columns(self, text: str) -> list[int]:
         return sorted({self._column[term] for term in terms(text) if term in self._column})
