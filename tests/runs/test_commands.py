@@ -82,10 +82,10 @@ def test_a_finished_run_is_probed_again_without_the_model_even_if_reordered(wack
     ],
 )
 def test_other_settings_are_named_and_change_nothing(wack, copy, no_model, flags, said):
-    before = {path: path.read_bytes() for path in copy.glob("[!.]*")}
+    before = {path: path.read_bytes() for path in copy.rglob("[!.]*") if path.is_file()}
     result = wack("probe-sweep", "--out", copy, *flags)
     assert (result.exit_code, said in result.output) == (1, True), result.output
-    assert {path: path.read_bytes() for path in copy.glob("[!.]*")} == before
+    assert {path: path.read_bytes() for path in copy.rglob("[!.]*") if path.is_file()} == before
 
 
 def test_a_moved_question_file_resumes_and_a_changed_one_does_not(
