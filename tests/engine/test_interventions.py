@@ -116,7 +116,6 @@ def ioi(count=12):
         )
 
 
-@pytest.mark.models
 def test_the_published_name_movers_are_found(gpt2):
     clean, corrupt, answers = zip(*ioi(), strict=True)
     exact, screened = (
