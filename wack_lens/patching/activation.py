@@ -34,7 +34,8 @@ COLUMNS = [
     "target_logprob",
 ]
 _WITH_HEADS = ("z", "result", "q", "k", "v")
-_PAIRS_A_BATCH = 64
+_FEWEST_PAIRS, _MOST_PAIRS = 4, 64  # in a batch
+_SITES_A_BATCH = 512  # so that the progress bar of a wide sweep moves
 _MIN_GAP = 1e-4  # nats; a smaller gap is rounding, and has no shares
 
 Site = tuple[str, int | None]  # a hook point, and one of its heads or None for all of it
@@ -82,7 +83,8 @@ def patch(
     job = partial(
         _patch, positions=wanted.names, pools=pools, names=names, heads=heads, exact=method == "exact"
     )
-    size = min(_PAIRS_A_BATCH, -(-len(pairs) // workers.count))
+    fitting = max(_FEWEST_PAIRS, _SITES_A_BATCH // (len(names) * len(wanted.names)))
+    size = min(fitting, _MOST_PAIRS, -(-len(pairs) // workers.count))
     lines: list[tuple] = []
     with bar("Patching", len(pairs), "pairs", progress) as shown:
         for found in workers.map(job, (pairs[start : start + size] for start in range(0, len(pairs), size))):
