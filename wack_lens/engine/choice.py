@@ -10,8 +10,8 @@ from wack_lens.errors import WackError
 from wack_lens.models.adapter import Adapter
 from wack_lens.models.devices import is_out_of_memory
 
-# Labelling SmolLM2-135M on a CPU, against the packed path.
-COSTS = {"padded": "about 5 times", "unpadded": "about 20 times", "single": "about 100 times"}
+# Labelling SmolLM2-135M on a CPU, against the packed path: `python -m benchmarks --stage paths`.
+COSTS = {"padded": "about 4 times", "unpadded": "about 9 times", "single": "about 30 times"}
 _verdicts: WeakKeyDictionary[object, dict[tuple, bool]] = WeakKeyDictionary()
 
 
