@@ -10,7 +10,6 @@ from probes import Results, sweep
 from probes.stats import binary_auroc, holm, resample_weights, sign_flip_p
 
 ROWS, LAYERS, WIDTH = 300, 8, 16
-POWER = {"default": 0.9, "paper": 0.75}  # `paper` pays for choosing its layer on the test rows
 TOPICS = ["rivers", "music", "metals", "kings", "birds", "chess"]
 
 
@@ -44,7 +43,7 @@ def test_how_often_a_sweep_claims_something(kind, protocol, request):
         strays += not shuffled["low"] <= 0.5 <= shuffled["high"]
     print(f"{kind}, {protocol}: {claims} claims and {strays} stray shuffled controls in {count}")
     if kind == "planted":
-        assert claims >= binom.ppf(0.025, count, POWER[protocol])
+        assert claims >= binom.ppf(0.025, count, 0.9)
     else:
         assert claims <= binom.ppf(0.975, count, 0.05)
     assert strays <= binom.ppf(0.975, count, 0.05)
