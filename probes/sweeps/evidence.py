@@ -1,7 +1,7 @@
 """What a probe adds to its controls (conditional probing, Hewitt et al. 2021)."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,12 +14,11 @@ from sklearn.svm import LinearSVC
 
 from probes.fitting.combiner import Combiner, losses
 from probes.fitting.linear import Fitted
-from probes.splits import Split, folds_of
+from probes.splits import Split
 from probes.stats import auroc
 from probes.sweeps.controls import as_matrix
-from probes.sweeps.tasks import Task, class_of
+from probes.sweeps.tasks import Task, training_folds
 
-FOLDS = 4
 JOINT = "joint"
 # Regularised controls are never quite sure. A probe that only repeats a perfect one must not gain by that.
 LEAST_LOSS = -np.log(0.95)
@@ -52,20 +51,6 @@ class Evidence:
 def quality(scores: Float[np.ndarray, "... row class"], y: np.ndarray) -> Float[np.ndarray, "..."]:
     """What a choice among hook points or controls goes by: AUROC, or the negative squared error."""
     return -((scores[..., 0] - y) ** 2).mean(-1) if scores.shape[-1] == 1 else auroc(scores, y)
-
-
-def training_folds(task: Task, split: Split) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Indices into the training rows, to fit and to score. A fit that would lack a class is dropped."""
-    y, groups = (
-        np.array(class_of(task.source, task.classes))[split.train],
-        np.array(task.source.groups)[split.train],
-    )
-    fold = folds_of(
-        y.tolist(), groups.tolist(), FOLDS, split.seed, [task.source.strata[r] for r in split.train]
-    )
-    for number in np.unique(fold):
-        if len(set(y[fold != number])) == len(set(y)):
-            yield np.flatnonzero(fold != number), np.flatnonzero(fold == number)
 
 
 def weigh(task: Task, probes: Sequence[Scored]) -> list[Evidence]:

@@ -4,20 +4,22 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from probes.fitting.files import load_tensors, save_tensors
 from probes.fitting.linear import Fitter, Linear, Problem
 from probes.fitting.probe import Probe
 from probes.splits import Split
-from probes.sweeps.evidence import Scored, training_folds, weigh
+from probes.sweeps.evidence import Scored, quality, weigh
 from probes.sweeps.results import COLUMNS, PREDICTION_COLUMNS, Results
-from probes.sweeps.table import Outcome, Site, choose
-from probes.sweeps.tasks import Rows, Task
+from probes.sweeps.table import Outcome, Site, best_site, choose
+from probes.sweeps.tasks import Rows, Task, training_folds
 from wack_lens.errors import WackError
 from wack_lens.models.devices import choose_device
 from wack_lens.models.hook_names import split_name
@@ -25,6 +27,13 @@ from wack_lens.progress import bar
 from wack_lens.protocol import Protocol
 
 PERMUTATIONS = 10  # of the training labels, for each seed's shuffled control
+
+
+class _Reading(NamedTuple):
+    """What one task's probes make of one site."""
+
+    scores: Float[Tensor, "seed row class"]  # on its target's rows
+    merits: Float[Tensor, " seed"]  # on a fold of the training rows; 0 where validation rows serve instead
 
 
 class _States:
@@ -60,22 +69,23 @@ def run_tasks(
 ) -> Results:
     device = torch.device(choose_device(device))
     sites: list[Site] = []
-    scores: list[list[Tensor]] = [[] for _ in tasks]  # by task and hook point: [seed, site, row, class]
+    by_hook_point: list[dict[str, Tensor]] = []
     with bar("Probing", len(names) + len(tasks), "steps", progress and bool(tasks)) as shown:
         for name in names:
             shape = tasks[0].target.store.read(name, []).shape[1:]
             n_heads = shape[0] if heads and split_name(name)[0] == "z" and len(shape) == 2 else 0
             here = [Site(name, head) for head in (None, *range(n_heads))]
             part = None if checkpoints is None else Path(checkpoints, f"{name}.safetensors")
-            for number, found in _hook_point(tasks, here, _States(name, device), fitter, part).items():
-                scores[int(number)].append(found)
+            by_hook_point.append(_hook_point(tasks, here, _States(name, device), fitter, part))
             sites += here
             shown.update()
         parts = []
-        for task, by_hook in zip(tasks, scores, strict=True):
-            parts.append(
-                _conclude(task, sites, list(torch.cat(by_hook, 1).numpy()), fitter, protocol, device)
+        for number, task in enumerate(tasks):
+            scores, merits = (
+                list(torch.cat([found[f"{number}/{kind}"] for found in by_hook_point], 1).numpy())
+                for kind in _Reading._fields
             )
+            parts.append(_conclude(task, sites, scores, merits, fitter, protocol, device))
             shown.update()
     return Results.join(parts)
 
@@ -83,39 +93,42 @@ def run_tasks(
 def _hook_point(
     tasks: Sequence[Task], sites: Sequence[Site], states: _States, fitter: Fitter, part: Path | None
 ) -> dict[str, Tensor]:
-    """By the task's number: each seed's and site's scores on its target's rows."""
-    if part is not None and part.exists():
-        return load_tensors(part, "scores")[0]
+    """By the task's number and the field of `_Reading`, with an axis of sites after that of the seeds."""
+    if part is not None and part.exists() and "0/merits" in (saved := load_tensors(part, "scores")[0]):
+        return saved
     together: dict[tuple[int, str], list[int]] = defaultdict(list)
     for number, task in enumerate(tasks):
         together[id(task.source.store), task.source.position].append(number)
     found: dict[str, Tensor] = {}
     for numbers in together.values():
         by_site = [_fit_together([tasks[n] for n in numbers], site, states, fitter) for site in sites]
-        found |= {str(n): torch.stack(scores, 1) for n, *scores in zip(numbers, *by_site, strict=True)}
+        for number, *readings in zip(numbers, *by_site, strict=True):
+            for kind, *values in zip(_Reading._fields, *readings, strict=True):
+                found[f"{number}/{kind}"] = torch.stack(values, 1)
     if part is not None:
         part.parent.mkdir(parents=True, exist_ok=True)
         save_tensors(part, "scores", found, {})
     return found
 
 
-def _fit_together(tasks: Sequence[Task], site: Site, states: _States, fitter: Fitter) -> list[Tensor]:
+def _fit_together(tasks: Sequence[Task], site: Site, states: _States, fitter: Fitter) -> list[_Reading]:
     """Every seed of every task on one store and position, in one call of the solver."""
     index = np.unique(np.concatenate([task.source.index for task in tasks]))
     problems = [
-        Problem(
-            np.searchsorted(index, task.source.index[split.train]),
-            task.source.y[split.train],
-            len(task.classes),
-        )
+        Problem(np.searchsorted(index, task.source.index[rows]), task.source.y[rows], len(task.classes))
         for task in tasks
-        for split in task.splits
+        for rows in (*(split.train for split in task.splits), *(fitted for fitted, _ in task.inner_splits))
     ]
     fits = iter(fitter(states.at(tasks[0].source, index, site.head), problems))
     found = []
     for task in tasks:
         target = states.at(task.target, task.target.index, site.head)
-        found.append(torch.stack([next(fits).scores(target).cpu() for _ in task.splits]))
+        scores = torch.stack([next(fits).scores(target).cpu() for _ in task.splits])
+        merits = torch.zeros(len(task.splits))
+        for seed, (_, held) in enumerate(task.inner_splits):
+            said = next(fits).scores(states.at(task.source, task.source.index[held], site.head))
+            merits[seed] = float(quality(said.cpu().numpy(), task.source.y[held]))
+        found.append(_Reading(scores, merits))
     return found
 
 
@@ -123,6 +136,7 @@ def _conclude(
     task: Task,
     sites: Sequence[Site],
     scores: list[np.ndarray],
+    merits: list[np.ndarray],
     fitter: Fitter,
     protocol: Protocol,
     device: torch.device,
@@ -131,10 +145,15 @@ def _conclude(
     key = (task.name, task.setting, target.position)
     probes, shuffled, scored, predictions = {}, [], [], []
     ids = target.store.rows["id"].to_numpy()[target.index]
-    for split, pick, found in zip(task.splits, chosen, scores, strict=True):
+    # A site that the test rows chose would flatter a verdict on those rows.
+    judged = [best_site(sites, by_site) for by_site in merits] if task.inner_splits else chosen
+    for split, pick, judged_pick, found in zip(task.splits, chosen, judged, scores, strict=True):
         site, said = sites[pick], found[pick]
         fit, out_of_fold, mixed = _refit(task, split, site, _States(site.hook_name, device), fitter)
-        scored.append(Scored(said, out_of_fold))
+        if judged_pick != pick:
+            other = sites[judged_pick]
+            _, out_of_fold, _ = _refit(task, split, other, _States(other.hook_name, device), fitter)
+        scored.append(Scored(found[judged_pick], out_of_fold))
         shuffled.append(mixed)
         if isinstance(fit, Linear):
             probe = Probe(site.hook_name, task.source.position, task.classes, fit.weight, fit.bias, site.head)

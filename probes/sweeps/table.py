@@ -32,21 +32,25 @@ class Site(NamedTuple):
 
 
 def choose(task: Task, sites: Sequence[Site], scores: PerSeed) -> list[int]:
-    """Each seed's site. Where a hook point's heads are scored, one of those stands for it.
+    """Each seed's site, by its own validation rows alone, since another seed's include its test rows.
 
-    A seed chooses on its own validation rows alone, since another seed's include its test rows.
     Without validation rows, the paper's way: the best mean test accuracy.
     """
-    by_head = {site.hook_name for site in sites if site.head is not None}
-    barred = np.array([np.inf if site.head is None and site.hook_name in by_head else 0 for site in sites])
     if not len(task.splits[0].validation):
         mean = np.mean([hits.mean(-1) for hits in _hits(task, scores)], axis=0)
-        return [int((mean - barred).argmax())] * len(task.splits)
+        return [best_site(sites, mean)] * len(task.splits)
     held = [split.validation for split in task.splits]
     return [
-        int((quality(found[:, rows], task.target.y[rows]) - barred).argmax())
+        best_site(sites, quality(found[:, rows], task.target.y[rows]))
         for found, rows in zip(scores, held, strict=True)
     ]
+
+
+def best_site(sites: Sequence[Site], merits: Float[np.ndarray, " site"]) -> int:
+    """Where a hook point's heads are scored, one of those stands for it."""
+    by_head = {site.hook_name for site in sites if site.head is not None}
+    barred = np.array([np.inf if site.head is None and site.hook_name in by_head else 0 for site in sites])
+    return int((merits - barred).argmax())
 
 
 def _hits(task: Task, scores: PerSeed) -> list[Float[np.ndarray, "... tested"]]:
@@ -145,7 +149,4 @@ class Outcome:
             low, high = interval(resampled_mean(values, tested, weights))
             added |= {name: np.mean([v.mean() for v in values]), f"{name}_low": low, f"{name}_high": high}
         groups = [task.target.groups[row] for row in np.concatenate(tested)]
-        p_value = sign_flip_p(np.concatenate(gains), groups, task.splits[0].seed)
-        # A site that was chosen on the test rows is the best of that many tests (Bonferroni).
-        choices = 1 if len(task.splits[0].validation) else len(self.sites)
-        return added | {"p_uncorrected": min(1.0, p_value * choices)}
+        return added | {"p_uncorrected": sign_flip_p(np.concatenate(gains), groups, task.splits[0].seed)}

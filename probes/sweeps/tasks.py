@@ -1,18 +1,21 @@
 """A task: which stored rows a probe is trained on, and which it is tested on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from jaxtyping import Int
 
-from probes.splits import Split, split_rows
+from probes.splits import Split, folds_of, split_rows
 from probes.sweeps.controls import Controls
 from wack_lens.balance import balance
 from wack_lens.errors import WackError
 from wack_lens.hashing import shuffled
 from wack_lens.protocol import Protocol
 from wack_lens.store.reader import Store
+
+FOLDS = 4
 
 
 class TooFewRows(WackError):
@@ -40,6 +43,19 @@ class Task:
     target: Rows
     splits: list[Split]  # training rows index the source, the others the target
 
+    @cached_property
+    def inner_splits(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Without validation rows: each seed's training rows, cut into those to fit and to score."""
+        if len(self.splits[0].validation):
+            return []
+        found = []
+        for split in self.splits:
+            y, everyone = np.array(class_of(self.source, self.classes))[split.train], slice(None)
+            usable = (fold for fold in training_folds(self, split) if set(y[fold[1]]) == set(y))
+            fitted, scored = next(usable, (everyone, everyone))
+            found.append((split.train[fitted], split.train[scored]))
+        return found
+
 
 def make_task(
     name: str,
@@ -62,6 +78,20 @@ def make_task(
 
 def class_of(rows: Rows, classes: tuple[str, ...]) -> list[int]:
     return rows.y.tolist() if classes else [0] * len(rows.y)
+
+
+def training_folds(task: Task, split: Split) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Indices into the training rows, to fit and to score. A fit that would lack a class is dropped."""
+    y, groups = (
+        np.array(class_of(task.source, task.classes))[split.train],
+        np.array(task.source.groups)[split.train],
+    )
+    fold = folds_of(
+        y.tolist(), groups.tolist(), FOLDS, split.seed, [task.source.strata[r] for r in split.train]
+    )
+    for number in np.unique(fold):
+        if len(set(y[fold != number])) == len(set(y)):
+            yield np.flatnonzero(fold != number), np.flatnonzero(fold == number)
 
 
 def checked(task: Task, protocol: Protocol) -> Task:
