@@ -35,6 +35,7 @@ from wack_lens.hashing import shuffled
 from wack_lens.questions.question import text_id
 
 CALIBRATION_QUESTIONS, DRAWS = 200, 200
+PERFECT = "perfect calibration"
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
@@ -97,8 +98,12 @@ def after_calibration(
     for _ in range(DRAWS):
         given, rest = np.split(generator.permutation(len(right)), [CALIBRATION_QUESTIONS])
         scale, shift = fit_rescaling(log_odds[given], right[given])
-        error = calibration_error(expit(scale * log_odds[rest] + shift), right[rest])
-        figures.setdefault((AFTER, "calibration error"), []).append(float(error))
+        trust = expit(scale * log_odds[rest] + shift)
+        # Outcomes drawn from the probabilities themselves show how much of the error is sampling noise.
+        for name, is_right in ((AFTER, right[rest]), (PERFECT, generator.random(len(rest)) < trust)):
+            figures.setdefault((name, "calibration error"), []).append(
+                float(calibration_error(trust, is_right))
+            )
         orders = ordering_rows([examples[number] for number in given], 0)
         for name in (AFTER, LOGPROB):
             outcomes = Outcomes(signals[name], ~right)
