@@ -32,6 +32,7 @@ from probes.acting.detection.training import Example, fit_rescaling
 from probes.acting.routing import Outcomes, choose_threshold
 from wack_lens import Question, load_questions
 from wack_lens.hashing import shuffled
+from wack_lens.labels.rows import LabelRow
 from wack_lens.questions.question import text_id
 
 CALIBRATION_QUESTIONS, DRAWS = 200, 200
@@ -65,6 +66,8 @@ def main(folder: Path, sources: Sequence[str], size: int, skip: int) -> None:
         for trained_on, detector in detectors.items():
             found = scores(detector, answered[tested][1], {} if trained_on == SOURCE else controls)
             records += ({"tested": tested, "trained_on": trained_on, **entry} for entry in found)
+        found = at_home(unfitted, *answered[tested])
+        records += ({"tested": tested, "trained_on": "itself, out of fold", **entry} for entry in found)
     click.echo(pd.DataFrame(records).round(3).to_csv(index=False))
 
 
@@ -87,6 +90,17 @@ def scores(
     yield from auroc_records(signals | controls, right, [e.question for e in examples], detector.seed)
     if len(examples) >= 2 * CALIBRATION_QUESTIONS:
         yield from after_calibration(signals, right, examples)
+
+
+def at_home(
+    unfitted: DetectorFile, rows: Sequence[LabelRow], examples: Sequence[Example]
+) -> Iterator[Record]:
+    """What the state adds with no change of source, on the answers of which the judge is sure."""
+    detector, trust = fit_detector(unfitted, rows, examples, ())
+    scored = [example for example, value in zip(examples, trust, strict=True) if not np.isnan(value)]
+    signals = {AFTER: trust[~np.isnan(trust)], LOGPROB: signals_of(detector, scored)[LOGPROB]}
+    right = np.array([example.right for example in scored])
+    yield from auroc_records(signals, right, [example.question for example in scored], detector.seed)
 
 
 def after_calibration(
