@@ -5,6 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests import toys
 from wack_lens import WackError, collect_cache
 from wack_lens.engine.core import Engine
 
@@ -162,6 +163,19 @@ def test_opt_gives_its_real_mlp_output(tiny):
         plain(model.to_tokens(PROMPTS[1]))
     with collect_cache(model, PROMPTS[:3], hooks="mlp_out") as cache:
         assert_close(cache["mlp_out", 1][1], seen[0].detach().flatten(0, -2)[-1])
+
+
+@pytest.mark.parametrize("architecture", toys.CONFIGS)
+def test_only_a_users_hook_counts_as_one(tiny, architecture):
+    model = tiny(architecture)[0]
+    adapter = Engine(model).adapter
+    assert adapter.user_hooks() == []
+    point = model.hook_dict["blocks.1.hook_resid_post"]
+    point.add_hook(lambda states, hook: states, is_permanent=True)
+    try:
+        assert adapter.has_user_hooks
+    finally:
+        point.remove_hooks(including_permanent=True)
 
 
 @pytest.mark.models

@@ -96,7 +96,9 @@ class Adapter:
     def user_hooks(self) -> list[str]:
         """Where the user has attached a hook, TransformerLens's or torch's."""
         points = [
-            name for name, point in self.points.items() if private(point, "fwd_hooks", "transformer-lens")
+            name
+            for name, point in self.points.items()
+            if not all(map(_is_wiring, private(point, "fwd_hooks", "transformer-lens")))
         ]
         return points + [name for name, _ in fingerprints.foreign_hooks(self._modules)]
 
@@ -291,6 +293,12 @@ def _weight_on(
     regions: Regions, receive: Receive, layer: int, pattern: Float[Tensor, "batch head query key"]
 ) -> None:
     receive(layer, pattern.float() @ regions.to(pattern.device)[:, None])
+
+
+def _is_wiring(handle: Any) -> bool:
+    """Where a model has no module for a part, as for OPT's MLP, a hook feeds the hook point."""
+    origin = str(getattr(getattr(handle, "user_hook", None), "__module__", ""))
+    return handle.is_permanent and origin.startswith("transformer_lens.")
 
 
 def _remove_hook(point: Any, handle: Any) -> None:
