@@ -10,12 +10,12 @@ import torch
 from transformers import AutoModelForCausalLM
 from transformers.utils import logging
 
-from benchmarks import collection, detecting, growth, labels, patches, precision, release, solver
+from benchmarks import collection, detecting, growth, int8, labels, patches, precision, release, solver
 from benchmarks.timing import HEADER, Line
 from wack_lens import load_model, load_questions
 from wack_lens.protocol import as_protocol
 
-STAGES = ("label", "collect", "patch", "probe", "detect", "growth", "bfloat16", "paths")
+STAGES = ("label", "collect", "patch", "probe", "detect", "growth", "bfloat16", "int8", "paths")
 MODELS = ("gpt2", "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-360M")
 
 
@@ -63,8 +63,9 @@ def main(
         "detect": lambda: detecting.run(models[0], load_model(models[0]), questions, repeats),
         "growth": lambda: growth.run(questions),
         "bfloat16": lambda: (line for name in models[:2] for line in precision.run(name, 300)),
+        "int8": lambda: (line for name in models[:2] for line in int8.run(name, 300)),
         "paths": lambda: precision.paths(MODELS[1]),
-        "release": lambda: release.run(checkout, source, repeats),
+        "release": lambda: release.run(checkout, source, 8 * size, repeats),
     }
     for stage in (stage for stage in stages if stage in others):
         show(others[stage]())

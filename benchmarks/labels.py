@@ -66,7 +66,12 @@ def run(
     engine = Engine(model)
     jobs, stops = consecutive_jobs(engine, questions, protocol, size), stop_tokens(engine, protocol)
     transformers = Transformers(plain, protocol, stops)
+    on_cuda = plain.device.type == "cuda"
+    if on_cuda:
+        torch.cuda.reset_peak_memory_stats()
     expected = [list(row.tokens or ()) for row in label_jobs(engine, jobs, protocol)]  # also warms ours up
+    if on_cuda:
+        yield Line("label", title, "peak memory", f"{torch.cuda.max_memory_allocated() / 1e9:.1f} GB", "", "")
     mean_length = np.mean([len(job.knowledge) for job in jobs])
     typical = sorted(jobs, key=lambda job: abs(len(job.knowledge) - mean_length))[:3]
     work: list[Work] = []

@@ -1,5 +1,6 @@
 """Whole commands, start-up included, against a checkout of an earlier release."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -16,18 +17,19 @@ ROOT = Path(__file__).parents[1]
 
 def _command(checkout: Path, *words: str) -> None:
     with TemporaryDirectory() as out:
-        subprocess.run(
-            [sys.executable, "cli.py", *words, "--out", out], cwd=checkout, check=True, capture_output=True
-        )
+        command = [sys.executable, "cli.py", *words, "--out", out]
+        own_code = os.environ | {"PYTHONPATH": str(checkout.resolve())}
+        subprocess.run(command, cwd=checkout, env=own_code, check=True, capture_output=True)
 
 
-def run(checkout: Path, source: str, repeats: int) -> Iterator[Line]:
+def run(checkout: Path, source: str, size: int, repeats: int) -> Iterator[Line]:
     """The release's built-in questions have one wording each, and it had no reader."""
-    paper = ["label", "--protocol", "paper", "--questions", source, "--limit", "1000"]
+    paper = ["label", "--protocol", "paper", "--questions", source, "--limit", str(size)]
+    sweep = ["probe-sweep", "--limit", str(size)]
     same = ["--questions", "builtin-1", "--reader", "none"]
     commands = {
-        "`label --protocol paper`, 1,000 questions": (paper, paper),
-        "`probe-sweep`": (["probe-sweep", *same], ["probe-sweep"]),
+        f"`label --protocol paper`, {size:,} questions": (paper, paper),
+        f"`probe-sweep`, {size:,} questions": ([*sweep, *same], sweep),
     }
     for case, (new, old) in commands.items():
         rates = race(
