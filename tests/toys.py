@@ -71,7 +71,7 @@ PLANTED_MODEL = {"name": "planted", "weights": "planted"}
 COLOURS = ("red", "green", "blue")
 
 
-def save_random(architecture, folder):
+def save_random(architecture, folder, tokenizer="gpt2"):
     torch.manual_seed(0)
     model = hf.AutoModelForCausalLM.from_config(CONFIGS[architecture](), attn_implementation="eager").eval()
     with torch.no_grad():
@@ -79,7 +79,7 @@ def save_random(architecture, folder):
             if "norm" in name or "bias" in name:  # these start as constants, which would hide a fault
                 weight += 0.2 * torch.randn_like(weight)
     model.save_pretrained(folder)
-    hf.AutoTokenizer.from_pretrained("gpt2").save_pretrained(folder)
+    hf.AutoTokenizer.from_pretrained(tokenizer).save_pretrained(folder)
     return model
 
 
