@@ -11,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 
 from experiments.finding import Finding
 from experiments.studies.study import Study
-from probes.plots.style import COLOURS, MARKERS, house_style, save_figure
+from probes.plots.style import COLOURS, MARKERS, add_legend, house_style, labelled, save_figure
 
 
 @contextmanager
@@ -34,18 +34,7 @@ def panels(
         for axis, title in zip(axes, titles, strict=True):
             axis.set_title(title, fontsize=9)
         yield axes
-        entries = {
-            name: handle
-            for axis in axes
-            for handle, name in zip(*axis.get_legend_handles_labels(), strict=True)
-        }
-        if entries:
-            figure.legend(
-                entries.values(),
-                entries.keys(),
-                loc="outside lower center",
-                ncols=5 if len(entries) <= 5 else 3,
-            )
+        add_legend(figure, labelled(axes))
     finding.figures.append(study.folder / f"{finding.name}.png")
     save_figure(figure, finding.figures[-1])
 

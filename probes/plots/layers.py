@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from probes.plots.style import COLOURS, MARKERS, PAPER_WIDTH, house_style, readable, save_figure
+from probes.plots.style import COLOURS, MARKERS, PAPER_WIDTH, add_legend, house_style, readable, save_figure
 from probes.sweeps.results import KEYS, Results
 from wack_lens.errors import WackError
 
@@ -56,7 +56,7 @@ def plot_layers(
                     axis.set_title(heading)
         for axis in grid[-1, :-1]:
             axis.set_xlabel("layer")
-        _add_legend(figure, styles, bool(curves["bootstrap"].any()), 5)
+        _add_legend(figure, styles, bool(curves["bootstrap"].any()))
         if title:
             figure.suptitle(title)
     if path is not None:
@@ -89,7 +89,7 @@ def plot_panel(
         _finish_axis(axis, curves, metric)
         axis.set(xlabel=f"layer of {hook}", ylabel=_axis_name(curves, metric))
         axis.set_title(readable(*curves[["task", "setting"]].iloc[0]), fontsize=9)
-        _add_legend(figure, styles, bool(curves["bootstrap"].any()), 2, size=7)
+        _add_legend(figure, styles, bool(curves["bootstrap"].any()), size=7)
     if path is not None:
         save_figure(figure, path)
     return figure
@@ -164,7 +164,7 @@ def _draw_controls(
     axis.set_xticks(range(len(order)), names, rotation=35, ha="right", rotation_mode="anchor")
 
 
-def _add_legend(figure: Figure, styles: Styles, bootstrap: bool, columns: int, size: int = 9) -> None:
+def _add_legend(figure: Figure, styles: Styles, bootstrap: bool, size: int = 9) -> None:
     spread = "95% bootstrap interval" if bootstrap else "±1 s.d. over seeds"
     entries = [(readable(name), Line2D([], [], color=c, marker=m, ms=4)) for name, (c, m) in styles.items()]
     entries += [
@@ -172,5 +172,4 @@ def _add_legend(figure: Figure, styles: Styles, bootstrap: bool, columns: int, s
         ("best control, without the state", Line2D([], [], color="0.3", linestyle="--", linewidth=1)),
         ("chance", Line2D([], [], color="0.3", linestyle=":", linewidth=1)),
     ]
-    names, handles = zip(*entries, strict=True)
-    figure.legend(handles, names, loc="outside lower center", ncols=min(len(names), columns), fontsize=size)
+    add_legend(figure, dict(entries), fontsize=size)

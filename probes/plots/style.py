@@ -1,12 +1,16 @@
 """The colours, names and files that every figure shares."""
 
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import matplotlib
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from wack_lens.errors import WackError
@@ -40,6 +44,22 @@ def house_style() -> Iterator[None]:
     frame = {"axes.spines.top": False, "axes.spines.right": False, "axes.axisbelow": True}
     with matplotlib.rc_context(style | frame | {"grid.color": "0.92", "legend.frameon": False}):
         yield
+
+
+def add_legend(figure: Figure, entries: Mapping[str, Artist], **style: Any) -> None:
+    """Below the panels, in as few rows as the figure's width allows."""
+    for rows in range(1, len(entries) + 1):
+        columns = math.ceil(len(entries) / rows)
+        legend = figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, **style)
+        if columns == 1 or legend.get_window_extent().width <= figure.bbox.width:
+            return
+        legend.remove()
+
+
+def labelled(axes: Iterable[Axes]) -> dict[str, Artist]:
+    """What was drawn with a label, each label once."""
+    pairs = (zip(*axis.get_legend_handles_labels(), strict=True) for axis in axes)
+    return {name: handle for handle, name in chain.from_iterable(pairs)}
 
 
 def save_figure(figure: Figure, path: str | os.PathLike[str]) -> None:

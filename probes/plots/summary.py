@@ -4,7 +4,7 @@ import os
 
 from matplotlib.figure import Figure
 
-from probes.plots.style import COLOURS, house_style, readable, save_figure
+from probes.plots.style import COLOURS, add_legend, house_style, labelled, readable, save_figure
 from probes.sweeps.results import Results
 
 
@@ -39,7 +39,7 @@ def plot_added_value(results: Results, path: str | os.PathLike[str] | None = Non
         added.locator_params(axis="x", nbins=5)
         for axis in (scores, added):
             axis.grid(axis="y")
-        figure.legend(loc="outside lower center", ncols=5, fontsize=8, columnspacing=1, handletextpad=0.3)
+        add_legend(figure, labelled(figure.axes), fontsize=8, columnspacing=1, handletextpad=0.3)
     if path is not None:
         save_figure(figure, path)
     return figure

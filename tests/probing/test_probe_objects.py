@@ -7,7 +7,7 @@ import torch
 from sklearn.linear_model import RidgeCV
 from sklearn.preprocessing import normalize
 
-from probes import load_probes, plot_layers, plot_map, plot_panel, save_probes, sweep
+from probes import Results, load_probes, plot_layers, plot_map, plot_panel, save_probes, sweep
 from probes.fitting.linear import RIDGE_PENALTIES
 from probes.splits import split_rows
 from tests.toys import write_store
@@ -42,6 +42,16 @@ def test_a_sweep_over_z_finds_the_head(tmp_path):
     grid = plot_map(results, tmp_path / "heads.png").axes[0].images[0].get_array()
     assert np.unravel_index(grid.argmax(), grid.shape) == (2, 1)
     assert len(plot_layers(results).axes) == 2
+
+
+@pytest.mark.parametrize("plot", [plot_layers, plot_panel])
+def test_a_legend_fits_a_narrow_figure(plot):
+    table = sweep(planted(), Y).table
+    figure = plot(Results.join(Results(table.assign(position=name)) for name in ("pre", "post")))
+    figure.draw_without_rendering()
+    [legend] = figure.legends
+    assert len(legend.texts) == 5
+    assert 0 <= legend.get_window_extent().x0 < legend.get_window_extent().x1 <= figure.bbox.width
 
 
 def test_a_probe_is_scored_elsewhere_and_compared():
