@@ -53,7 +53,8 @@ def label_sentences(run: Run) -> list[str]:
     known, sentences = len({row.id for row in labels if row.known}), []
     for setting, row in table.iterrows():
         verdict = "is above" if row["p_above_floor"] < ALPHA else "does no better than"
-        asked = f"{run.options['draws']} draws of each known question" if draws else "known questions"
+        count = run.options["draws"]
+        asked = f"{count} draw{'s' * (count > 1)} of each known question" if draws else "known questions"
         sentences.append(
             f"{setting} {verdict} {floor}: {row['hk_plus_rate']:.1%} of {asked} missed, "
             f"against {row['neutral_rate']:.1%} (p = {row['p_above_floor']:.2g}, corrected)."
