@@ -64,8 +64,9 @@ def test_a_faulty_fused_block_is_dropped_and_the_path_stays_packed(folders, monk
         assert Engine(load_model(folders["llama"], device="cpu")).choice.for_length(50)[0] == "packed"
 
 
+@pytest.mark.parametrize("fuses", [False, True])
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "gpt2", "gemma2"])
-def test_packed_weights_and_no_swaps_give_the_same_answers(tiny, architecture, monkeypatch):
+def test_packed_weights_and_no_swaps_give_the_same_answers(tiny, architecture, fuses, monkeypatch):
     def answers():
         engine = Engine(tiny(architecture)[0])
         found = engine.generate([Request([5, 6, n], 3) for n in range(9)], whole_line=False)
@@ -73,6 +74,7 @@ def test_packed_weights_and_no_swaps_give_the_same_answers(tiny, architecture, m
 
     monkeypatch.setattr(matmul, "PACK_AFTER", 0)
     monkeypatch.setattr(matmul, "onednn_is_faster", lambda _: torch.backends.mkldnn.is_available())
+    monkeypatch.setattr(blocks, "fusing_is_faster", lambda *_: fuses)
     kernels, packed = answers()
     monkeypatch.setenv("WACK_LENS_NO_KERNEL_SWAPS", "1")
     none, plain = answers()

@@ -12,7 +12,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from wack_lens.models.kernels.matmul import Matmul, Workload
+from wack_lens.models.kernels.matmul import Matmul, Workload, fusing_is_faster
 
 _ALIGN = 8  # attention kernels want a head's width to be a multiple of this
 _CALLED = (
@@ -141,9 +141,10 @@ class LlamaBlock(FusedBlock):
 
     def _neurons(self, normed: Tensor) -> Tensor:
         gate, up = self._gate.packed(normed.dtype), self._up.packed(normed.dtype)
-        if not (gate and up and self._is_silu and normed.numel()):
+        can_fuse = self._is_silu and normed.numel()
+        if not (gate and up and can_fuse and fusing_is_faster(normed.dtype, "swish", "")):
             return self._activation(self._gate(normed)) * self._up(normed)
-        linear = torch.ops.mkldnn._linear_pointwise  # applies each step while its tile is still in the cache
+        linear = torch.ops.mkldnn._linear_pointwise
         return linear.binary(normed, linear(normed, *gate, "swish", [], ""), *up, "mul")
 
 
@@ -161,7 +162,8 @@ class GPT2Block(FusedBlock):
 
     def _neurons(self, normed: Tensor) -> Tensor:
         up = self._up.packed(normed.dtype)
-        if not (up and type(self._activation).__name__ == "NewGELUActivation" and normed.numel()):
+        can_fuse = type(self._activation).__name__ == "NewGELUActivation" and normed.numel()
+        if not (up and can_fuse and fusing_is_faster(normed.dtype, "gelu", "tanh")):
             return self._activation(self._up(normed))
         return torch.ops.mkldnn._linear_pointwise(normed, *up, "gelu", [], "tanh")
 

@@ -15,6 +15,11 @@ from wack_lens.models.internals import private
 
 PACK_AFTER = 256  # tokens; packing the weights takes about as long as this many save
 _HEAD_CHUNK = 8192
+# By oneDNN's name and variant, with torch's own form of each.
+_ACTIVATIONS: dict[tuple[str, str], Callable[[Tensor], Tensor]] = {
+    ("swish", ""): nn.functional.silu,
+    ("gelu", "tanh"): partial(nn.functional.gelu, approximate="tanh"),
+}
 
 
 @dataclass
@@ -56,12 +61,16 @@ def best_seconds(call: Callable[[], object], repeats: int = 5) -> float:
     return min(times)
 
 
+def _operands(dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    return torch.ones(96, 768, dtype=dtype), torch.full((1536, 768), 2**-10, dtype=dtype)
+
+
 @cache
 def onednn_is_faster(dtype: torch.dtype) -> bool:
     """By a short timing, since which library wins varies between processors of one name."""
     if not torch.backends.mkldnn.is_available():
         return False
-    x, weight = torch.ones(96, 768, dtype=dtype), torch.ones(1536, 768, dtype=dtype)
+    x, weight = _operands(dtype)
     try:
         packed = _pack(weight)
         seconds = best_seconds(lambda: onednn_linear(x, packed))
@@ -69,6 +78,15 @@ def onednn_is_faster(dtype: torch.dtype) -> bool:
         return False
     # Packed weights gain most on the few tokens of a late decode step, so a near tie goes to them.
     return seconds < 1.15 * best_seconds(lambda: nn.functional.linear(x, weight))
+
+
+@cache
+def fusing_is_faster(dtype: torch.dtype, activation: str, variant: str) -> bool:
+    """oneDNN can apply an activation while a tile is in the cache. With AVX2 that can cost a third more."""
+    x, weight = _operands(dtype)
+    packed, apart = _pack(weight), _ACTIVATIONS[activation, variant]
+    fused = best_seconds(lambda: torch.ops.mkldnn._linear_pointwise(x, packed, None, activation, [], variant))
+    return fused < best_seconds(lambda: apart(onednn_linear(x, packed)))
 
 
 class Matmul:
