@@ -51,10 +51,10 @@ def label_sentences(run: Run) -> list[str]:
     labels, draws = run.label(), run.draws()
     floor, table = "the matched floor" if draws else "the neutral floor", floor_table(labels, draws, run.seed)
     known, sentences = len({row.id for row in labels if row.known}), []
+    count = run.options["draws"]
+    asked = f"{count} draw{'s' * (count > 1)} of each known question" if draws else "known questions"
     for setting, row in table.iterrows():
         verdict = "is above" if row["p_above_floor"] < ALPHA else "does no better than"
-        count = run.options["draws"]
-        asked = f"{count} draw{'s' * (count > 1)} of each known question" if draws else "known questions"
         sentences.append(
             f"{setting} {verdict} {floor}: {row['hk_plus_rate']:.1%} of {asked} missed, "
             f"against {row['neutral_rate']:.1%} (p = {row['p_above_floor']:.2g}, corrected)."

@@ -46,13 +46,13 @@ def test_bfloat16_is_packed_and_its_logits_are_float32(toy, toy_folder):
 def test_batches_equal_hugging_face_one_prompt_at_a_time(architecture, toy_folder, tmp_path):
     plain = toys.save_random(architecture, tmp_path, tokenizer=toy_folder)
     prompts = [[5, 6, 7, 8, 9], [5, 6, 10], [11, 12], [5, 6, 7, 8, 9, *range(20, 60)]]
-    paths = []
+    requests, paths, found = [Request(prompt, 3, n_samples=2) for prompt in prompts], [], {}
     for device, dtype in (("cpu", "float32"), ("cuda", "bfloat16"), ("cuda", "float32")):
         engine = Engine(load_model(tmp_path, device=device, dtype=dtype))
-        found = engine.generate([Request(prompt, 3, n_samples=2) for prompt in prompts], whole_line=False)
+        found[device, dtype] = engine.generate(requests, whole_line=False)
         paths.append(set(engine.paths))
     assert paths[0] == paths[1] == paths[2]
-    for prompt, (greedy, *_) in zip(prompts, found, strict=True):
+    for prompt, (greedy, *_) in zip(prompts, found["cuda", "float32"], strict=True):
         logits = plain(torch.tensor([prompt + greedy.tokens[:-1]])).logits[0, len(prompt) - 1 :]
         best = logits.log_softmax(-1).max(-1)
         assert greedy.tokens == best.indices.tolist()
