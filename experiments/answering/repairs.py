@@ -119,7 +119,6 @@ def _trained(rows: RunRows, further: Sequence[str], steps: int, checkpoint: Path
     relations = {row.question: row.relation for row in training}
     barred = [rows.by_question[id].question for id in sorted(rows.sides.validation | rows.sides.test)]
     n_invented = round(INVENTED_PER_STEP * steps)
-    log.info("Having the model write questions and passages to train on")
     gather = partial(
         gather_material, workers, rows.questioner, relations, further, n_invented, barred, run.seed
     )

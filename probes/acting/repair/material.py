@@ -4,6 +4,7 @@ A repair that sees only a run's templates learns those, and does harm elsewhere.
 writes further questions and ordinary passages, which need no data and suit any model's language.
 """
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -17,6 +18,8 @@ from wack_lens.labels.answers import CHAT_TOKENS
 from wack_lens.prompts.framing import Fields
 from wack_lens.questions.question import text_id
 from wack_lens.workers import Workers
+
+log = logging.getLogger("wack_lens")
 
 QUESTION_OPENINGS = (
     *("Who", "Which", "What", "Where", "When", "How many", "In which", "For which", "From which"),
@@ -52,11 +55,13 @@ def gather_material(
     seed: int,
 ) -> Material:
     """`relations` are those of the run's training questions. `barred` ones are held out, if invented too."""
+    log.info("Having the model write about %d questions to train on", n_invented)
     starts = [(number, seed) for number in range(math.ceil(1.25 * n_invented / SAMPLES))]
     invented = [q for found in workers.each(partial(_invent, questioner=questioner), starts) for q in found]
     taken = set(map(text_id, barred))
     distinct = {text_id(question): question for question in (*invented, *further, *relations)}
     questions = sorted((q for id, q in distinct.items() if id not in taken), key=questioner.shots)
+    log.info("Having it answer %d questions", len(questions))
     items: list[Item] = [
         {
             "question": question,
@@ -71,6 +76,7 @@ def gather_material(
         )
         if answer
     ]
+    log.info("Having it write passages")
     n_samples = max(1, n_invented // 6 // len(PASSAGE_OPENINGS))
     return {"items": items, "passages": workers.call(partial(_write_passages, seed=seed), n_samples)}
 
