@@ -23,7 +23,7 @@ def _command(checkout: Path, *words: str) -> None:
 
 
 def run(checkout: Path, source: str, size: int, repeats: int) -> Iterator[Line]:
-    """The release's built-in questions have one wording each, and it had no reader."""
+    """As near the release's work as options go: its questions have one wording each, and it had no reader."""
     paper = ["label", "--protocol", "paper", "--questions", source, "--limit", str(size)]
     sweep = ["probe-sweep", "--limit", str(size)]
     same = ["--questions", "builtin-1", "--reader", "none"]
