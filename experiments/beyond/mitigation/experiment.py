@@ -83,9 +83,9 @@ def _on_repairs(records: list[Record], steering: Steering) -> str:
         f"{text(METHOD, BROKEN)} of correct ones. HK- answers are then right in "
         f"{text(METHOD, UNKNOWN_RIGHT)}, and unedited behind fresh shots in "
         f"{text(UNEDITED, UNKNOWN_RIGHT, prompts='plain')}; training towards the model's own answers builds "
-        f"in much of that gap. The {steered} has no such training, and gives {text(steered, REPAIRED)} for "
-        f"HK+ against {text(steered, UNKNOWN_RIGHT)} for HK-; it {verdict} 20 random directions on "
-        "validation questions."
+        f"in much of that gap. With no such training, the figures are {text(steered, REPAIRED)} for HK+ and "
+        f"{text(steered, UNKNOWN_RIGHT)} for HK- under the {steered}. That {verdict} 20 random directions "
+        "on validation questions."
     )
 
 

@@ -12,6 +12,7 @@ from experiments.beyond.mitigation.selective import AGREEMENT, ALL_CONTROLS, ris
 from probes.plots.style import COLOURS
 
 _BARS = {REPAIRED: COLOURS[2], UNKNOWN_RIGHT: "0.55", BROKEN: COLOURS[1]}
+_ROWS = {REPAIRED: "HK+", UNKNOWN_RIGHT: "HK-", BROKEN: "correct"}
 _CURVES = {
     AFTER: (0, "-"),
     BEFORE: (5, "--"),
@@ -36,6 +37,10 @@ def draw_gap(axis: Axes, effects: pd.DataFrame) -> None:
         axis.axvline(
             floor, color="0.3", linestyle="--", linewidth=1, label="HK- right, unedited, fresh shots"
         )
+    sizes = under_setting.groupby("measure")["rows"].max()
+    axis.set_xlabel(
+        "of " + ", ".join(f"{sizes.get(measure, 0):,} {name}" for measure, name in _ROWS.items()) + " rows"
+    )
     axis.set_xlim(0, 1.02)
     axis.xaxis.set_major_formatter(PercentFormatter(1))
     axis.invert_yaxis()
@@ -45,6 +50,7 @@ def draw_risk(axis: Axes, signals: Mapping[str, Trust], right: Right) -> None:
     for name, (colour, line) in _CURVES.items():
         if name in signals:
             axis.plot(*risk_curve(signals[name], right), line, color=COLOURS[colour], label=name)
-    axis.set(xlabel="questions answered", ylabel="of those, wrong", xlim=(0, 1.02), ylim=(-0.02, 1))
+    axis.set(xlabel=f"answered, of {len(right):,} questions", ylabel="of those, wrong")
+    axis.set(xlim=(0, 1.02), ylim=(-0.02, 1))
     for side in (axis.xaxis, axis.yaxis):
         side.set_major_formatter(PercentFormatter(1))
