@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from benchmarks.timing import Line, race, spread
-from probes.acting.detection.readings import reading_of
-from probes.acting.detection.scorer import POSITIONS, Scorer
-from probes.acting.detection.training import candidate_layers
-from probes.acting.questioner import Questioner
+from probes.guard.detection.readings import reading_of
+from probes.guard.detection.scorer import POSITIONS, Scorer
+from probes.guard.detection.training import candidate_layers
+from probes.guard.questioner import Questioner
 from wack_lens import Protocol, Question
 from wack_lens.engine.core import Engine
 from wack_lens.engine.decoding import Request

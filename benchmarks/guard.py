@@ -12,8 +12,11 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from experiments import Run
-from experiments.answering.calibration import ordering_rows
-from experiments.answering.reliability import (
+from experiments.extra.mitigation.selective import control_signals
+from experiments.guard.calibration import ordering_rows
+from experiments.guard.detector_rows import RunRows
+from experiments.guard.detectors import SOURCE, examiner_of, fit_detector, make_detectors, unfitted_detector
+from experiments.guard.reliability import (
     AFTER,
     ERROR_RATES,
     LOGPROB,
@@ -24,12 +27,9 @@ from experiments.answering.reliability import (
     share_record,
     signals_of,
 )
-from experiments.beyond.mitigation.selective import control_signals
-from experiments.runs.detector_rows import RunRows
-from experiments.runs.detectors import SOURCE, examiner_of, fit_detector, make_detectors, unfitted_detector
-from probes.acting.detection.files import DetectorFile
-from probes.acting.detection.training import Example, fit_rescaling
-from probes.acting.routing import Outcomes, choose_threshold
+from probes.guard.detection.files import DetectorFile
+from probes.guard.detection.training import Example, fit_rescaling
+from probes.guard.routing import Outcomes, choose_threshold
 from wack_lens import Question, load_questions
 from wack_lens.hashing import shuffled
 from wack_lens.labels.rows import LabelRow

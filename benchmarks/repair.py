@@ -14,14 +14,14 @@ import pandas as pd
 from spellchecker import SpellChecker
 
 from experiments import Run
-from experiments.answering.assessment import PLAIN, UNEDITED, effect_records
-from experiments.answering.reliability import Record, share_record
-from experiments.beyond.mitigation.repair import INSTRUCTED, tried, with_instruction
-from experiments.runs.detectors import make_detectors
+from experiments.extra.mitigation.repair import INSTRUCTED, tried, with_instruction
+from experiments.guard.assessment import PLAIN, UNEDITED, effect_records
+from experiments.guard.detectors import make_detectors
+from experiments.guard.reliability import Record, share_record
 from probes import Repair
-from probes.acting.detection.training import POOLED
-from probes.acting.questioner import WITH_CONTEXT
-from probes.acting.repair.trials import GATES, Trial
+from probes.guard.detection.training import POOLED
+from probes.guard.questioner import WITH_CONTEXT
+from probes.guard.repair.trials import GATES, Trial
 from wack_lens import Question, Setting, load_questions
 from wack_lens.hashing import shuffled
 from wack_lens.labels.rows import LabelRow

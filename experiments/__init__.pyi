@@ -1,7 +1,7 @@
-from .answering.calibration import calibrate
-from .answering.repairs import train_repair
-from .answering.replies import Reply, ask
 from .finding import Finding
+from .guard.calibration import calibrate
+from .guard.repairs import train_repair
+from .guard.replies import Reply, ask
 from .pipeline import probe_sweep
 from .runs.compute import Compute
 from .runs.run import Run

@@ -3,9 +3,9 @@
 import os
 from typing import Any
 
+from experiments.guard.detectors import make_detectors
 from experiments.report.page import write_report
 from experiments.runs.compute import Compute
-from experiments.runs.detectors import make_detectors
 from experiments.runs.run import Run
 from probes.plots.layers import plot_layers, plot_panel
 from probes.plots.maps import plot_map

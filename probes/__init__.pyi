@@ -1,8 +1,8 @@
-from .acting.detection.detector import Detector
-from .acting.repair.learned import Repair
-from .acting.repair.steering import Steering
 from .fitting.files import load_probes, save_probes
 from .fitting.probe import Probe
+from .guard.detection.detector import Detector
+from .guard.repair.learned import Repair
+from .guard.repair.steering import Steering
 from .plots.layers import plot_layers, plot_panel
 from .plots.maps import plot_map
 from .spans.detector import SpanDetector

@@ -1,3 +1,4 @@
+import os
 import shutil
 from functools import cache
 from importlib.metadata import version
@@ -7,6 +8,10 @@ import pytest
 from hypothesis import settings
 
 import wack_lens
+
+# One thread for each test process, set before torch or NumPy is imported. Otherwise every process takes
+# every core, and `pytest -n 2` runs more than twice as long.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

@@ -50,7 +50,7 @@ def ask(
     import json
     from dataclasses import asdict
 
-    from experiments.answering.replies import ask as reply_to
+    from experiments.guard.replies import ask as reply_to
     from experiments.report.terminal import say
     from wack_lens.questions.bare import read_bare_questions
 
@@ -91,7 +91,7 @@ def ask(
 @shared.computing
 def calibrate(run: Path, questions: Any, question_column: str, answer_column: str, **options: Any) -> None:
     """Score the detector on your questions, and set it and the router on them."""
-    from experiments.answering.calibration import calibrate as calibrate_run
+    from experiments.guard.calibration import calibrate as calibrate_run
     from experiments.report.terminal import say, show_files
     from wack_lens.questions import load_questions
 
@@ -119,7 +119,7 @@ def repair(run: Path, file: Path | None, **options: Any) -> None:
     """Train an edit that makes the model say what it knows, and test it."""
     import pandas as pd
 
-    from experiments.answering.repairs import train_repair
+    from experiments.guard.repairs import train_repair
     from experiments.report.terminal import say
     from wack_lens.questions.bare import read_bare_questions
 

@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from experiments.runs.audit import read_marks
+from experiments.runs.manifest import Manifest
 from experiments.runs.options import OWN_JUDGE, protocol_of
 from experiments.runs.questions import framing_of, sample_questions, settings_of
-from experiments.runs.record import Record
 from wack_lens.errors import WackError
 from wack_lens.files import drop_journal, journal, set_aside
 from wack_lens.hashing import digest
 from wack_lens.judge import Judge
+from wack_lens.labels.answer_cache import AnswerCache
 from wack_lens.labels.cases import Prompter
 from wack_lens.labels.grader import Grader
 from wack_lens.labels.labeller import Labeller, chat_format
-from wack_lens.labels.oracle import Oracle
 from wack_lens.labels.rows import LabelRow, read_rows, write_rows
 from wack_lens.labels.table import Labels
 from wack_lens.labels.twins import ask_draws
@@ -32,7 +32,7 @@ _GRADING_FIELDS = ("match", "knowledge", "paraphrases", "drop_lucky", "rows_per_
 
 
 @dataclass(frozen=True)
-class Means:
+class RunContext:
     """What a stage works with, beyond what the record holds."""
 
     load: Callable[[], Workers]  # called only if there is work for the model
@@ -41,13 +41,13 @@ class Means:
     judge: Callable | None = None  # the user's own function
 
 
-def stamp_old_labels(record: Record) -> None:
+def stamp_old_labels(record: Manifest) -> None:
     """Format 1 stamped nothing. Its labels are valid for the options that the folder was found with."""
     if (record.folder / LABELS).exists() and not record.stamp("labels"):
         record.data.setdefault("stages", {})["labels"] = {"inputs": _inputs(record, record.before)}
 
 
-def make_labels(record: Record, means: Means) -> Labels:
+def make_labels(record: Manifest, means: RunContext) -> Labels:
     path = record.folder / LABELS
     if "imported" in record.data:
         return Labels.load(path if path.exists() else record.folder / IMPORTED)
@@ -69,7 +69,7 @@ def make_labels(record: Record, means: Means) -> Labels:
     return labels
 
 
-def answer_imported(record: Record, labels: Labels, means: Means) -> Labels:
+def answer_imported(record: Manifest, labels: Labels, means: RunContext) -> Labels:
     """Imported labels keep no answers. A known row's answer, asked now, decides its label."""
     path = record.folder / LABELS
     if "imported" not in record.data or path.exists():
@@ -82,7 +82,7 @@ def answer_imported(record: Record, labels: Labels, means: Means) -> Labels:
     return answered
 
 
-def make_draws(record: Record, labels: Labels, means: Means) -> Labels | None:
+def make_draws(record: Manifest, labels: Labels, means: RunContext) -> Labels | None:
     """Each known question under further draws of each setting, and of the floor. None if there are none."""
     path, count = record.folder / DRAWS, record.options["draws"]
     if not count or not any(row.known for row in labels):
@@ -111,7 +111,7 @@ def fingerprint(rows: Iterable[LabelRow]) -> str:
     return digest(sorted(map(content, rows), key=lambda entry: entry[:2]))
 
 
-def _inputs(record: Record, options: Mapping[str, Any]) -> str:
+def _inputs(record: Manifest, options: Mapping[str, Any]) -> str:
     protocol, questions = protocol_of(options), record.data.get("questions", {})
     return digest(
         [options[name] for name in ("limit", "judge")],
@@ -122,7 +122,7 @@ def _inputs(record: Record, options: Mapping[str, Any]) -> str:
     )
 
 
-def _checked(record: Record, labels: Labels) -> Labels:
+def _checked(record: Manifest, labels: Labels) -> Labels:
     path, settings = record.folder / LABELS, record.options["settings"]
     if stray := set(labels.settings) - set(settings):
         raise WackError(
@@ -137,7 +137,7 @@ def _checked(record: Record, labels: Labels) -> Labels:
     return labels
 
 
-def grader_of(record: Record, means: Means) -> Grader:
+def grader_of(record: Manifest, means: RunContext) -> Grader:
     name = record.options["judge"]
     if means.judge is None and str(name).startswith(OWN_JUDGE):
         raise WackError(
@@ -149,11 +149,11 @@ def grader_of(record: Record, means: Means) -> Grader:
 
 @contextmanager
 def _labeller(
-    record: Record, means: Means, path: Path, suggestible: Sequence[Question]
+    record: Manifest, means: RunContext, path: Path, suggestible: Sequence[Question]
 ) -> Iterator[Labeller]:
     grader = grader_of(record, means)
     with journal(path) as parts:  # the record vouches for them
-        oracle = Oracle(means.load, record.protocol, record.seed, parts, means.progress)
+        oracle = AnswerCache(means.load, record.protocol, record.seed, parts, means.progress)
         for held in dict.fromkeys((record.folder / SPARE, record.folder / LABELS, path)):
             oracle.remember(read_rows(held) if held.exists() else ())
         yield Labeller(
@@ -161,7 +161,9 @@ def _labeller(
         )
 
 
-def _replace(record: Record, stage: str, inputs: str, path: Path, rows: Labels, oracle: Oracle) -> None:
+def _replace(
+    record: Manifest, stage: str, inputs: str, path: Path, rows: Labels, oracle: AnswerCache
+) -> None:
     """The answers that `rows` leave out are saved first, so that a crash in between loses none."""
     spare, others = record.folder / SPARE, record.folder / LABELS
     saved = list(read_rows(spare)) if spare.exists() else []
@@ -180,7 +182,7 @@ def _replace(record: Record, stage: str, inputs: str, path: Path, rows: Labels, 
     record.finish(stage, inputs, [path.name], rows=len(rows), knowledge=record.protocol.knowledge)
 
 
-def _edited_rows(record: Record, rows: Iterable[LabelRow]) -> dict[tuple[str, str, str], LabelRow]:
+def _edited_rows(record: Manifest, rows: Iterable[LabelRow]) -> dict[tuple[str, str, str], LabelRow]:
     """Those whose label a person changed, which shows in its no longer following from the row's answers."""
     strict = record.stamp("labels").get("knowledge", protocol_of(record.before).knowledge) == "strict"
 

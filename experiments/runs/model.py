@@ -2,14 +2,14 @@
 
 from dataclasses import asdict
 
-from experiments.runs.record import Record
+from experiments.runs.manifest import Manifest
 from wack_lens.errors import WackError
 from wack_lens.models.identity import difference
 from wack_lens.prompts.prompt import Message
 from wack_lens.workers import Workers
 
 
-def adopt_model(record: Record, workers: Workers) -> Workers:
+def adopt_model(record: Manifest, workers: Workers) -> Workers:
     """Checks the model against the one that began the run, and records it."""
     options, identity = record.options, workers.identity
     began = record.data.get("model", identity)

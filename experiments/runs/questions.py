@@ -4,8 +4,8 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from experiments.runs.manifest import Manifest
 from experiments.runs.options import QUESTION_OPTIONS
-from experiments.runs.record import Record
 from wack_lens.errors import WackError
 from wack_lens.hashing import digest
 from wack_lens.labels.rows import read_rows
@@ -21,7 +21,7 @@ class Sample(NamedTuple):
     suggestible: list[Question]  # the whole source, so that no suggestion changes when the run grows
 
 
-def sample_questions(record: Record) -> Sample:
+def sample_questions(record: Manifest) -> Sample:
     """Reads the source. It may have moved or gained questions, but not changed one that is labelled."""
     options, recorded = record.options, record.data.get("questions")
     source = (
@@ -59,7 +59,7 @@ def _fingerprint(questions: Sequence[Question]) -> str:
     return digest(sorted((q.id, q.question, q.answers, q.relation or "") for q in questions))
 
 
-def framing_of(record: Record) -> Framing:
+def framing_of(record: Manifest) -> Framing:
     """It needs no model, since the record holds the chat template."""
     options = record.options
     shots = load_shots() if options["shots"] is None else [Shot(**shot) for shot in options["shots"]]
@@ -69,5 +69,5 @@ def framing_of(record: Record) -> Framing:
     return Framing.choose(shots, chat, options["system"], options["instruction"], options["n_shots"])
 
 
-def settings_of(record: Record) -> list[Setting]:
+def settings_of(record: Manifest) -> list[Setting]:
     return [Setting(name, template) for name, template in record.options["settings"].items()]

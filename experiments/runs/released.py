@@ -10,8 +10,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from experiments.runs.labels import fingerprint
+from experiments.runs.manifest import Manifest
 from experiments.runs.options import run_names
-from experiments.runs.record import Record
 from wack_lens.errors import WackError
 from wack_lens.files import locked
 from wack_lens.labels.cases import Prompter
@@ -74,7 +74,7 @@ def _import_run(model: str, dataset: str, files: dict[tuple[str, str], Path], ou
     options = {"model": model, "questions": dataset, "protocol": "paper", "settings": list(rows)}
     folder = out.joinpath(*run_names(options))
     with locked(folder / "run.json"):
-        record = Record.open(folder, options)
+        record = Manifest.open(folder, options)
         labels = Labels(row for listed in rows.values() for row in listed)
         path = folder / "imported.jsonl"
         if path.exists() and fingerprint(map(_in_format_1, Labels.load(path))) == fingerprint(

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from experiments.runs.labels import Means, fingerprint
+from experiments.runs.labels import RunContext, fingerprint
+from experiments.runs.manifest import Manifest
 from experiments.runs.options import positions_of, protocol_of
-from experiments.runs.record import Record
 from experiments.runs.stores import hook_names
 from probes.fitting.files import load_probes, save_probes
 from probes.fitting.linear import Fitter
@@ -42,7 +42,7 @@ class Evidence:
     collect: Callable[[str, Sequence[LabelRow]], Store]
 
 
-def probed_rows(record: Record, labels: Labels, setting: str) -> list[LabelRow]:
+def probed_rows(record: Manifest, labels: Labels, setting: str) -> list[LabelRow]:
     """The rows that a setting's store holds; none if no task has enough."""
     candidates = of_kinds(labels.under(setting).values(), record.options["kinds"])
     return task_rows(
@@ -50,7 +50,7 @@ def probed_rows(record: Record, labels: Labels, setting: str) -> list[LabelRow]:
     )
 
 
-def make_results(record: Record, evidence: Evidence, means: Means, again: bool = False) -> Results:
+def make_results(record: Manifest, evidence: Evidence, means: RunContext, again: bool = False) -> Results:
     labels, draws, table = evidence.labels, evidence.draws, record.folder / TABLE
     if not again and (old := _format_1_results(record, labels)):
         return old
@@ -98,7 +98,7 @@ def _how(options: Mapping[str, Any]) -> str:
     return digest([options[name] for name in _OPTIONS], asdict(protocol_of(options)))
 
 
-def _tasks(record: Record, evidence: Evidence, setting: str) -> tuple[list[Task], list[str]]:
+def _tasks(record: Manifest, evidence: Evidence, setting: str) -> tuple[list[Task], list[str]]:
     options, positions = record.options, positions_of(record.options)
     common = record.protocol, record.seed
     rows = probed_rows(record, evidence.labels, setting)
@@ -123,7 +123,7 @@ def _under(results: Results, setting: str) -> Results:
     return Results(table, probes=probes, predictions=predictions)
 
 
-def _read(record: Record, skipped: list[str]) -> Results:
+def _read(record: Manifest, skipped: list[str]) -> Results:
     return Results(
         Results.load(record.folder / TABLE).table,
         probes=load_probes(record.folder / PROBES),
@@ -132,13 +132,13 @@ def _read(record: Record, skipped: list[str]) -> Results:
     )
 
 
-def format_1_is_intact(record: Record, labels: Labels) -> bool:
+def format_1_is_intact(record: Manifest, labels: Labels) -> bool:
     """Whether a run of format 1 still has the labels that its stores were made from."""
     if any(row.format_version > 1 for row in labels):
         return False
     if "swept" not in record.data:
         return "results" not in record.data.get("stages", {})
-    original = Record(
+    original = Manifest(
         record.folder, record.data | {"options": record.data["format_1_options"]}, record.before
     )
     contents = {}
@@ -151,7 +151,7 @@ def format_1_is_intact(record: Record, labels: Labels) -> bool:
     return record.data["swept"]["inputs"] == digest(fingerprint(labels), contents)
 
 
-def _format_1_results(record: Record, labels: Labels) -> Results | None:
+def _format_1_results(record: Manifest, labels: Labels) -> Results | None:
     """They stand as they were published until something that they rest on changes."""
     if "swept" not in record.data or not all((record.folder / name).exists() for name in FILES):
         return None

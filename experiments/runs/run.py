@@ -10,7 +10,7 @@ from typing import Any
 
 from experiments.runs.compute import Compute
 from experiments.runs.labels import (
-    Means,
+    RunContext,
     answer_imported,
     fingerprint,
     grader_of,
@@ -18,10 +18,10 @@ from experiments.runs.labels import (
     make_labels,
     stamp_old_labels,
 )
+from experiments.runs.manifest import FILE, Manifest
 from experiments.runs.model import adopt_model
 from experiments.runs.options import run_names
 from experiments.runs.questions import framing_of, sample_questions
-from experiments.runs.record import FILE, Record
 from experiments.runs.results import Evidence, format_1_is_intact, make_results, probed_rows
 from experiments.runs.stores import make_store
 from probes.sweeps.results import Results
@@ -54,14 +54,14 @@ class Run:
         with ExitStack() as stack:
             self.compute = compute or stack.enter_context(closing(Compute()))
             stack.enter_context(locked(self.folder / FILE))
-            self.record = Record.open(self.folder, options)
+            self.record = Manifest.open(self.folder, options)
             self.options, self.protocol, self.seed = (
                 self.record.options,
                 self.record.protocol,
                 self.record.seed,
             )
             judge = options.get("judge") if callable(options.get("judge")) else None
-            self.means = Means(self.workers, self.compute.progress, self.compute.probe_device, judge)
+            self.means = RunContext(self.workers, self.compute.progress, self.compute.probe_device, judge)
             stamp_old_labels(self.record)
             if options.get("questions") is not None and "imported" not in self.record.data:
                 sample_questions(self.record)  # a changed file is refused now, not mixed in later

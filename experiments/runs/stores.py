@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from experiments.runs.labels import Means
+from experiments.runs.labels import RunContext
+from experiments.runs.manifest import Manifest
 from experiments.runs.options import positions_of
-from experiments.runs.record import Record
 from wack_lens.errors import DamagedFile, StaleJournal, WackError
 from wack_lens.files import drop_journal, set_aside
 from wack_lens.hashing import digest
@@ -22,7 +22,7 @@ from wack_lens.store.writer import gather
 
 
 def make_store(
-    record: Record, name: str, rows: Sequence[LabelRow], means: Means, vouched: bool = False
+    record: Manifest, name: str, rows: Sequence[LabelRow], means: RunContext, vouched: bool = False
 ) -> Store:
     """A store that holds at least `rows`, at the run's hook points and positions.
 
@@ -73,7 +73,7 @@ def make_store(
     return Store.open(path)
 
 
-def hook_names(record: Record, means: Means, old: Store | None = None) -> list[str]:
+def hook_names(record: Manifest, means: RunContext, old: Store | None = None) -> list[str]:
     """What the options `hooks` and `layers` come to. Only a new choice needs the model."""
     asked = [record.options["hooks"], record.options["layers"]]
     if (
@@ -88,7 +88,7 @@ def hook_names(record: Record, means: Means, old: Store | None = None) -> list[s
 
 
 def _collect(
-    means: Means,
+    means: RunContext,
     dtype: str,
     rows: Sequence[LabelRow],
     path: Path,
@@ -103,7 +103,7 @@ def _collect(
         return collect_answers(means.load(), rows, path, **options)  # type: ignore[arg-type]
 
 
-def _open(record: Record, path: Path) -> Store | None:
+def _open(record: Manifest, path: Path) -> Store | None:
     if not path.exists():
         return None
     try:
@@ -118,7 +118,7 @@ def _open(record: Record, path: Path) -> Store | None:
     return store
 
 
-def _intact(store: Store, rows: Sequence[LabelRow], means: Means, vouched: bool) -> set[str]:
+def _intact(store: Store, rows: Sequence[LabelRow], means: RunContext, vouched: bool) -> set[str]:
     """The ids of the rows that the store holds as they are now."""
     if store.texts is not None:
         held = set(zip(store.ids, store.texts, strict=True))

@@ -9,9 +9,9 @@ import pandas as pd
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from experiments.answering.repairs import STEPS
+from experiments.guard.repairs import STEPS
+from experiments.runs.manifest import Manifest
 from experiments.runs.options import QUESTION_OPTIONS, run_names
-from experiments.runs.record import Record
 from experiments.studies.names import NEED_GENERATOR
 from experiments.studies.plan import Plan
 from experiments.studies.study import REPAIR_STEPS_PER_QUESTION, SAMPLES
@@ -37,7 +37,7 @@ def estimate(plan: Plan, out: Path, device: str | None, trust_remote_code: bool)
     place = choose_device(None if device == "auto" else device)
     rows = []
     for folder, asked in plan.cells(out).items():
-        options = Record.open(folder, asked).options
+        options = Manifest.open(folder, asked).options
         parameters, config, tokenizer = _shape(options["model"], options["revision"], trust_remote_code)
         questions = load_questions(
             options["questions"], limit=options["limit"], **{n: options[n] for n in QUESTION_OPTIONS}

@@ -1,7 +1,7 @@
 """The experiments by name. It imports nothing, so the command line can list them at once."""
 
 PAPER = ("counts", "three-way", "transfer", "overlap", "generic", "preemptive", "stability")
-BEYOND = (
+EXTRA = (
     "spectrum",
     "logit-lens",
     "confident-errors",
@@ -14,7 +14,7 @@ BEYOND = (
 )
 EXPERIMENTS = {
     name: f"experiments.{package}.{name.replace('-', '_')}"
-    for package, names in (("paper", PAPER), ("beyond", BEYOND))
+    for package, names in (("paper", PAPER), ("extra", EXTRA))
     for name in names
 }
 NEED_GENERATOR = ("generic", "preemptive")

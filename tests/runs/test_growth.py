@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from experiments import Run, probe_sweep
-from experiments.runs.detector_examples import Examiner
+from experiments.guard.detector_examples import Examiner
 from probes import Detector
 from tests.toys import assert_same_table
 from wack_lens import Labels, Store, WackError

@@ -4,7 +4,7 @@ import numpy as np
 
 from experiments import Run
 from experiments.finding import Finding
-from experiments.runs.record import Record
+from experiments.runs.manifest import Manifest
 from experiments.studies.study import Study
 from tests.toys import PLANTED_MODEL, row, write_store
 from wack_lens import Labels
@@ -34,7 +34,7 @@ def plant_run(folder, rows, signal=None, model="model", questions="facts", param
     folder.mkdir(parents=True)
     labels = Labels(rows)
     options |= {"model": model, "questions": questions, "settings": labels.settings, "reader": "none"}
-    record = Record.open(folder, options)
+    record = Manifest.open(folder, options)
     record.data["model"] = {**PLANTED_MODEL, "parameters": parameters}
     record.save()
     labels.save(folder / "labels.jsonl")

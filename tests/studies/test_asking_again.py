@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from experiments import Run
-from experiments.beyond.logit_lens import gold_ranks
-from experiments.beyond.patching import experiment
-from experiments.beyond.spectrum import knowledge_scores
+from experiments.extra.logit_lens import gold_ranks
+from experiments.extra.patching import experiment
+from experiments.extra.spectrum import knowledge_scores
 from experiments.paper import stability
 from tests.studies.planted import carry_out, values
 from tests.toys import row

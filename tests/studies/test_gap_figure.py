@@ -1,9 +1,9 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from experiments.answering.assessment import BROKEN, REPAIRED, UNEDITED, UNKNOWN_RIGHT
-from experiments.answering.reliability import share_record
-from experiments.beyond.mitigation.figure import draw_gap
+from experiments.extra.mitigation.figure import draw_gap
+from experiments.guard.assessment import BROKEN, REPAIRED, UNEDITED, UNKNOWN_RIGHT
+from experiments.guard.reliability import share_record
 
 
 def test_the_gap_has_its_shares_its_floor_and_its_sizes_also_without_correct_rows():

@@ -5,7 +5,7 @@ from math import log
 
 import pytest
 
-from experiments.beyond import confident_errors, cross_domain, matchers, refusals, scale
+from experiments.extra import confident_errors, cross_domain, matchers, refusals, scale
 from experiments.paper import counts, generic, overlap, preemptive, three_way, transfer
 from experiments.studies.comparisons import states, transfer_task
 from experiments.studies.generic_set import clean

@@ -14,10 +14,10 @@ from wack_lens.errors import WackError
 from wack_lens.files import journal, locked
 from wack_lens.hashing import digest
 from wack_lens.judge import Judge
+from wack_lens.labels.answer_cache import AnswerCache
 from wack_lens.labels.cases import Case, Prompter
 from wack_lens.labels.grader import Grader, with_kinds
 from wack_lens.labels.health import check_prompt
-from wack_lens.labels.oracle import Oracle
 from wack_lens.labels.rows import LabelRow
 from wack_lens.labels.selection import unknown_to_answer
 from wack_lens.labels.states import bind_rows
@@ -88,7 +88,7 @@ def label(
             shifts = [(b.record, None if b.edit.shift is None else b.edit.shift.tolist()) for b in bound]
             how = digest(model_key(workers.identity), asdict(protocol), seed, asdict(framing), shifts)
             parts = stack.enter_context(journal(path, how))
-        oracle = Oracle(lambda: workers, protocol, seed, parts, progress, bound)
+        oracle = AnswerCache(lambda: workers, protocol, seed, parts, progress, bound)
         labeller = Labeller(prompter, oracle, Grader(protocol, Judge(judge)))
         labels = labeller.label(asked, [*chosen, NEUTRAL] if neutral else chosen, answer_all)
         if path is not None:
@@ -120,7 +120,7 @@ def chat_format(workers: Workers, chat: bool) -> ChatFormat | None:
 @dataclass(frozen=True)
 class Labeller:
     prompter: Prompter
-    oracle: Oracle
+    oracle: AnswerCache
     grader: Grader
 
     def label(

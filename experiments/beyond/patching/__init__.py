@@ -1,5 +1,0 @@
-"""Where a known answer is lost: a right prompt's states patched into the HK+ one, then ablations."""
-
-from experiments.beyond.patching.experiment import measure
-
-__all__ = ["measure"]

@@ -1,0 +1,59 @@
+"""Whether a prompt resembles those on which a detector was calibrated."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy.stats import binom
+
+from probes.guard.detection.readings import Reading
+from probes.guard.detection.scorer import unit_states
+
+NEIGHBOURS = 3
+FALSE_ALARMS = 0.04  # the share of prompts like the references that are called unfamiliar, at most
+MAX_REFERENCES = 2000
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """A prompt is unfamiliar if its state lies further from its nearest references than theirs do.
+
+    By angle, which shows another kind of question, or by length, which shows another kind of prompt.
+    """
+
+    hook_name: str
+    centre: Float[np.ndarray, " d_model"]
+    spread: Float[np.ndarray, " d_model"]
+    references: Float[np.ndarray, "reference d_model"]
+    limits: Float[np.ndarray, " 2"]
+
+    @classmethod
+    def fit(cls, readings: Sequence[Reading], hook_name: str) -> "Familiarity":
+        states = unit_states(readings[:MAX_REFERENCES], "pre", [hook_name])[:, 0]
+        centre, spread = states.mean(0), states.std(0) + 0.1 * states.std(0).mean() + 1e-9
+        references = (states - centre) / spread
+        # The rank that a new prompt of the same kind passes with the chosen chance, half for each distance.
+        rank = min(len(states) - 1, int(np.ceil((len(states) + 1) * (1 - FALSE_ALARMS / 2))) - 1)
+        limits = np.sort(_distances(references, references, skip=1), axis=0)[rank]
+        return cls(hook_name, centre, spread, references, limits)
+
+    def is_familiar(self, readings: Sequence[Reading]) -> Bool[np.ndarray, " row"]:
+        states = (unit_states(readings, "pre", [self.hook_name])[:, 0] - self.centre) / self.spread
+        return np.asarray((_distances(states, self.references) <= self.limits).all(1))
+
+
+def is_another_kind(familiar: Sequence[bool]) -> bool:
+    """Whether more of the prompts are unfamiliar than false alarms can explain."""
+    return bool(binom.sf(len(familiar) - sum(familiar) - 1, len(familiar), 1.5 * FALSE_ALARMS) < 0.01)
+
+
+def _distances(
+    states: Float[np.ndarray, "row d_model"],
+    references: Float[np.ndarray, "reference d_model"],
+    skip: int = 0,
+) -> Float[np.ndarray, "row 2"]:
+    products = states @ references.T
+    lengths, others = np.linalg.norm(states, axis=1)[:, None], np.linalg.norm(references, axis=1)
+    both = np.stack([-products / (lengths * others + 1e-9), lengths**2 + others**2 - 2 * products], 1)
+    return np.sort(both, axis=-1)[..., skip : skip + NEIGHBOURS].mean(-1)

@@ -1,0 +1,200 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.metrics import roc_auc_score
+
+from experiments import Run, ask, calibrate
+from experiments.guard.detector_rows import RunRows
+from probes import Detector, Steering
+from probes.guard.detection.familiarity import Familiarity
+from probes.guard.repair import steering_choice
+from wack_lens import Labels, Question, WackError, load_questions
+
+QUESTIONS = [f"Which colour does abcdefg{chr(97 + n)} number {n * 37} have?" for n in range(12)]
+
+
+@pytest.fixture
+def run(toy_run, tmp_path):
+    return shutil.copytree(toy_run[0], tmp_path / "run")
+
+
+@pytest.fixture(scope="module")
+def sides(toy_run):
+    with Run(toy_run[0]) as opened:
+        return RunRows(opened).sides
+
+
+@pytest.fixture(scope="module")
+def steered(toy_run, toy, tmp_path_factory):
+    """A run after its first `ask(steer=True)`, with the questions and the number of changes in each trial."""
+    folder, tried = shutil.copytree(toy_run[0], tmp_path_factory.mktemp("ask") / "run"), []
+    try_changes = steering_choice.try_changes
+
+    def noting(workers, detector, grader, rows, changes, setting):
+        tried.append(({row.id for row in rows}, len(changes)))
+        return try_changes(workers, detector, grader, rows, changes, setting)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(steering_choice, "try_changes", noting)
+        ask(folder, QUESTIONS[0], model=toy, error_rate=1, steer=True)
+    return folder, tried
+
+
+def greedy(model, prompt):
+    return model.tokenizer.decode(model(prompt)[0, -1].argmax()).strip()
+
+
+def test_the_first_ask_runs_only_its_question_and_writes_nothing(run, toy):
+    before, passes = sorted(run.rglob("*")), []
+    with toy.unembed.register_forward_hook(lambda _, __, logits: passes.append(logits.shape[:-1].numel())):
+        ask(run, QUESTIONS[0], model=toy, error_rate=1)
+    assert sorted(run.rglob("*")) == before and 0 < sum(passes) < 60  # with the engine's trial
+
+
+def test_the_router_has_one_row_for_each_test_question(run, sides):
+    ids = [row["id"] for row in json.loads((run / "router.json").read_text())["rows"]]
+    assert sorted(ids) == sorted(sides.test)
+
+
+def test_steering_is_chosen_on_training_questions_and_tested_on_validation_ones(steered, sides):
+    choices, tests = steered[1][::2], steered[1][1::2]
+    assert choices and all(ids <= sides.train for ids, _ in choices)
+    assert all(ids <= sides.validation and changes == 1 + 20 for ids, changes in tests)
+
+
+def test_each_action_gives_the_models_own_answer(steered, toy, monkeypatch):
+    folder, detector = steered[0], Detector.load(steered[0], toy)
+    prompts = list(map(detector.frame, QUESTIONS))
+    plain = [greedy(toy, prompt) for prompt in prompts]
+    answered = ask(folder, QUESTIONS, model=toy, error_rate=1, steer=False)
+    assert [(reply.action, reply.answer) for reply in answered] == [("answer", text) for text in plain]
+    found = [list(reply.probabilities.values()) for reply in answered]
+    np.testing.assert_allclose(found, detector.predict_many(prompts), atol=2e-3)
+    trust = detector.predict_many(prompts, plain)["correct"]
+    np.testing.assert_allclose([reply.trust for reply in answered], trust, atol=2e-3)
+
+    with Steering.load(folder).applied(toy):
+        changed = [greedy(toy, prompt) for prompt in prompts]
+    replies = ask(folder, QUESTIONS, model=toy, error_rate=1, steer=True)
+    assert "steer" in {reply.action for reply in replies}
+    for reply, before, after, first_trust in zip(replies, plain, changed, trust, strict=True):
+        assert reply.answer == (after if reply.action == "steer" else before)
+        assert reply.trust > first_trust - 2e-3
+
+    monkeypatch.setattr("experiments.guard.replies.choose_threshold", lambda *_: trust.median())
+    actions = [reply.action for reply in ask(folder, QUESTIONS, model=toy, steer=False)]
+    assert actions == ["answer" if value > trust.median() else "abstain" for value in trust]
+
+
+def test_what_it_would_abstain_on_is_answered_from_a_retrieved_text(run, toy):
+    notes = {QUESTIONS[3]: "It is {blue}."}
+    with pytest.warns(UserWarning, match="No threshold"):
+        replies = ask(run, QUESTIONS[2:4], model=toy, error_rate=0.001, retrieve=notes.get)
+    shots = Detector.load(run, toy).frame(QUESTIONS[3]).removesuffix(f"question: {QUESTIONS[3]}\nanswer:")
+    prompt = f"{shots}context: It is {{blue}}.\nquestion: {QUESTIONS[3]}\nanswer:"
+    assert [(r.action, r.answer, r.guaranteed) for r in replies] == [
+        ("abstain", None, False),
+        ("retrieve", greedy(toy, prompt), False),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("helps", "flag", "steers"),
+    [(False, None, False), (True, None, True), (False, True, True), (True, False, False)],
+)
+def test_by_default_it_steers_only_if_that_helped(steered, toy, monkeypatch, helps, flag, steers):
+    steering = Steering.load(steered[0])
+    told = replace(steering, info={**steering.info, "helps": helps})
+    monkeypatch.setattr("experiments.guard.replies.saved_steerings", lambda _: [told])
+    replies = ask(steered[0], QUESTIONS, model=toy, error_rate=1, steer=flag)
+    assert any(reply.action == "steer" for reply in replies) == steers
+
+
+def test_calibrating_scores_the_users_questions_and_keeps_the_ranks(run, toy, toy_questions, wack, tmp_path):
+    prompts = list(map(Detector.load(run, toy).frame, QUESTIONS))
+    before = Detector.load(run, toy).predict_many(prompts)["correct"]
+    # Nine in ten have the model's own answer as their gold, and at home a third have.
+    texts = [f"Which colour does {chr(97 + n % 26)}wvutsrq number {n} have?" for n in range(150)]
+    golds = [reply.answer for reply in ask(run, texts, model=toy, error_rate=1)]
+    mine = pd.DataFrame({"question": texts, "answer": [g if n % 10 else "pink" for n, g in enumerate(golds)]})
+    mine.to_csv(tmp_path / "mine.csv", index=False, encoding="utf-8-sig")
+    output = wack("calibrate", "--run", run, "--questions", tmp_path / "mine.csv").output
+    assert "calibration error" in output and (run / "calibration" / "reliability.png").exists()
+
+    answers = pd.read_csv(run / "calibration" / "answers.csv")
+    scores = pd.read_csv(run / "calibration" / "scores.csv").set_index(["method", "measure"])["value"]
+    assert (
+        scores["the model", "answers right"]
+        == pytest.approx(0.9)
+        == pytest.approx(answers["trust"].mean(), abs=0.01)
+    )
+    assert scores["detector after the answer", "AUROC"] == pytest.approx(
+        roc_auc_score(answers["verdict"] == "right", answers["trust"]), abs=1e-3
+    )
+    assert (
+        scores["as it was", "calibration error"]
+        > 0.3
+        > 0.06
+        > scores["calibrated, out of fold", "calibration error"]
+    )
+    after = Detector.load(run, toy).predict_many(prompts, familiar=True)["correct"]
+    assert list(after.argsort()) == list(before.argsort()) and after.min() > before.max()
+    assert sum(reply.guaranteed for reply in ask(run, texts, model=toy, error_rate=0.25)) > 75
+
+    with pytest.warns(UserWarning, match="Left out"), pytest.raises(WackError, match="at least 30"):
+        calibrate(run, load_questions(toy_questions, limit=40), model=toy)
+    further = [Question(f"What colour is thing {n}?", ["red"]) for n in range(60)]
+    calibrate(run, tmp_path / "mine.csv", train_on=[further], model=toy)
+    assert len(list(run.glob("calibration*"))) == 2  # the first is set aside
+
+
+def test_it_says_when_its_guarantee_does_not_apply(run, toy, monkeypatch):
+    assert sum(reply.guaranteed for reply in ask(run, QUESTIONS, model=toy, error_rate=1)) >= 10
+    # If half of a batch is unfamiliar, the rest only happen to look familiar.
+    for unfamiliar, unguaranteed in ((1, 1), (6, 12)):
+        monkeypatch.setattr(Familiarity, "is_familiar", lambda *_, n=unfamiliar: np.arange(12) >= n)
+        with pytest.warns(UserWarning, match=f"not guaranteed for {unguaranteed} of 12 answers"):
+            replies = ask(run, QUESTIONS, model=toy, error_rate=1)
+        assert [reply.guaranteed for reply in replies] == [n >= unguaranteed for n in range(12)]
+
+
+def test_a_gate_steers_only_the_prompts_that_fire(steered, toy, tiny):
+    run, steering = steered[0], Steering.load(steered[0])
+    setting = steering.info["setting"]
+    rows = [row for row in Labels.load(run / "labels.jsonl").under(setting).values() if row.known][:60]
+    prompts, tokens = [row.prompt for row in rows], toy.to_tokens("Why?").repeat(len(rows), 1)
+    plain, fired = toy(tokens), []
+    for answers in (None, [row.generation for row in rows]):
+        chances = Detector.load(run, toy, setting=setting).predict_many(prompts, answers)
+        fired.append((chances["hk_plus"] > chances["correct"]).tolist())
+        with steering.applied(toy, gate=prompts, answer=answers):
+            assert (toy(tokens) != plain).flatten(1).any(1).tolist() == fired[-1]
+    assert fired[0] != fired[1] and set(fired[0]) == set(fired[1]) == {True, False}
+    first = fired[1].index(True)
+    with steering.applied(toy, gate=prompts[first], answer=rows[first].generation):
+        assert not torch.equal(toy(tokens), plain)
+    with pytest.raises(WackError, match="goes with `gate`"):
+        steering.applied(toy, answer="red").__enter__()
+    with pytest.raises(WackError, match="another model's"):
+        steering.applied(tiny("llama")[0]).__enter__()
+
+
+def test_the_command_takes_a_file_and_a_retrieval_function(run, wack, tmp_path):
+    (tmp_path / "q.txt").write_bytes(b"\xef\xbb\xbfWhy [red]?\r\n\r\nHow?\r\n")
+    (tmp_path / "mine.py").write_text(
+        "def search(question):\n    return 'Because.' if 'Why' in question else None\n"
+    )
+    flags = ["ask", "--run", run, "--questions", tmp_path / "q.txt", "--error-rate", 0.0001]
+    result = wack(*flags, "--retrieve", f"{tmp_path / 'mine.py'}:search", "--json")
+    replies = list(map(json.loads, result.stdout.splitlines()))
+    assert [(r["question"], r["action"]) for r in replies] == [
+        ("Why [red]?", "retrieve"),
+        ("How?", "abstain"),
+    ]
+    assert "Why [red]?\n  abstain  (correct " in wack(*flags).output
+    assert "cannot find nowhere:search" in wack(*flags, "--retrieve", "nowhere:search").output
