@@ -9,7 +9,7 @@ from tests.toys import row
 from wack_lens import Labels, Protocol, Question, Setting, WackError, collect_answers, label, load_questions
 from wack_lens.engine.core import Engine
 from wack_lens.judge import Verdict
-from wack_lens.labels import oracle
+from wack_lens.labels import answer_cache
 from wack_lens.labels.grader import Grader
 from wack_lens.labels.selection import CLASSES, balanced
 
@@ -90,7 +90,7 @@ def test_only_the_unknown_rows_that_are_probed_are_answered(toy, questions, labe
 
 
 def test_a_crash_loses_only_the_running_batch(toy, questions, labels, tmp_path, monkeypatch):
-    real, sizes = oracle.sample_rows, []
+    real, sizes = answer_cache.sample_rows, []
 
     def dies_once(engine, cases, **options):
         sizes.append(len(cases))
@@ -98,7 +98,7 @@ def test_a_crash_loses_only_the_running_batch(toy, questions, labels, tmp_path, 
             raise KeyboardInterrupt
         return real(engine, cases, **options)
 
-    monkeypatch.setattr(oracle, "sample_rows", dies_once)
+    monkeypatch.setattr(answer_cache, "sample_rows", dies_once)
     path, settings = tmp_path / "labels.jsonl", ["typos", "suggestion"]
     with pytest.raises(KeyboardInterrupt):
         label(toy, questions, settings, path=path, batch_tokens=100)
@@ -128,7 +128,7 @@ def test_long_golds_are_dropped_by_the_paper_and_given_room_by_default(tiny):
 
 
 def test_a_long_prompt_is_refused_before_any_is_run(toy, questions, monkeypatch):
-    monkeypatch.setattr(oracle, "sample_rows", None)
+    monkeypatch.setattr(answer_cache, "sample_rows", None)
     with pytest.raises(WackError, match=r"The prompt for 'z z z.*takes at most 1,024"):
         label(toy, [*questions, Question("z " * 900, "red")])
 

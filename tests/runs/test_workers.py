@@ -9,7 +9,7 @@ import torch
 
 from experiments import Compute
 from wack_lens import Labels, WackError, collect_cache, label, load_questions, start_workers
-from wack_lens.labels import oracle
+from wack_lens.labels import answer_cache
 from wack_lens.store import collection
 
 ray = pytest.importorskip("ray", reason="needs the ray extra")
@@ -30,14 +30,14 @@ def test_two_workers_give_one_processs_results_though_one_is_killed(
     workers, toy, toy_questions, tmp_path, monkeypatch
 ):
     questions = load_questions(toy_questions, limit=150)
-    before, save = pids(workers), oracle.write_rows
+    before, save = pids(workers), answer_cache.write_rows
 
     def kills_a_worker_mid_run(path, rows):
         if path.name == "part-0000001.jsonl":
             os.kill(before[1], signal.SIGKILL)
         save(path, rows)
 
-    monkeypatch.setattr(oracle, "write_rows", kills_a_worker_mid_run)
+    monkeypatch.setattr(answer_cache, "write_rows", kills_a_worker_mid_run)
     shared, alone = (
         label(workers, questions, "typos", path=tmp_path / "l.jsonl"),
         label(toy, questions, "typos"),
