@@ -1,103 +1,74 @@
-"""Training, validation and test rows. No group, such as a question, is ever on two sides."""
+"""Splits rows into training, validation and test rows, and into folds.
 
-from collections import defaultdict
-from collections.abc import Sequence
+Rows come in groups, such as all the rows of one question or of one source document. A group's side and
+fold come from a hash of its name and the seed, and from nothing else. So no group is ever on two sides,
+and none changes its side when other groups are added. In return, the sides have their shares only
+roughly, and their classes are not equal: `wack_lens.balance.balancing_weights` evens those out.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, compress
+from typing import Literal, get_args
 
 import numpy as np
 from jaxtyping import Int
 
-from wack_lens.hashing import shuffled, uniform
+from wack_lens.hashing import uniform
 from wack_lens.protocol import Protocol
 
-_SWAP_ROUNDS = 3
+Side = Literal["train", "validation", "test"]
+Indices = Int[np.ndarray, " chosen"]
 
 
 @dataclass(frozen=True)
 class Split:
+    """The indices of the rows on each side, and the seed that put them there."""
+
     seed: int
-    train: Int[np.ndarray, " train"]
-    validation: Int[np.ndarray, " validation"]
-    test: Int[np.ndarray, " test"]
+    train: Indices
+    validation: Indices
+    test: Indices
+
+
+def side_of(group: str, protocol: Protocol, seed: int) -> Side:
+    """Returns the side that a group is on. The test groups do not depend on the validation share."""
+    place = uniform(seed, "split", group)
+    if place < protocol.test_share:
+        return "test"
+    return "validation" if place < protocol.test_share + protocol.validation_share else "train"
+
+
+def split_groups(groups: Iterable[str], protocol: Protocol, seed: int) -> Split:
+    """Splits rows by their groups, in the protocol's shares. `groups` names each row's group."""
+    sides = np.array([side_of(group, protocol, seed) for group in groups], dtype=str)
+    return Split(seed, *(np.flatnonzero(sides == side) for side in get_args(Side)))
+
+
+def fold_of(group: str, count: int, seed: int) -> int:
+    """Returns a group's fold, from 0 to `count` - 1. It is independent of the group's side."""
+    return int(count * uniform(seed, "fold", group))
+
+
+def cross_validation(groups: Iterable[str], count: int, seed: int) -> Iterator[tuple[Indices, Indices]]:
+    """Yields, for each of `count` folds, the rows to fit on and the rows to hold out.
+
+    With few groups a fold can be empty, or hold every row. Such a fold is not yielded.
+    """
+    folds = np.array([fold_of(group, count, seed) for group in groups], dtype=int)
+    for fold in np.unique(folds):
+        if (folds != fold).any():
+            yield np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
 
 
 def split_rows(
     y: Sequence[int], groups: Sequence[str], strata: Sequence[str], protocol: Protocol, seed: int
 ) -> Split:
-    """Every class is shared out by the same pattern, stratum after stratum.
-
-    So classes that are balanced within each stratum stay so within each side. A stratum "A|B" is two
-    crossed ones, such as a relation and a shot set.
-    """
-    side: dict[str, int] = {}
-    offset = uniform(seed, "offset")
-    for of_class in _by_class(y, groups, strata, seed, "split"):
-        rest, test = _set_apart(of_class, protocol.test_share, offset)
-        train, validation = _set_apart(rest, protocol.validation_share / (1 - protocol.test_share), offset)
-        side |= {group: number for number, chosen in enumerate((train, validation, test)) for group in chosen}
-    sides = _evened(side, y, groups, strata)
-    return Split(seed, *(np.flatnonzero(sides == number) for number in range(3)))
+    """Replaced by `split_groups`."""
+    return split_groups(groups, protocol, seed)
 
 
 def folds_of(
     y: Sequence[int], groups: Sequence[str], count: int, seed: int, strata: Sequence[str] | None = None
-) -> Int[np.ndarray, " row"]:
-    """Each row's fold. Groups stay whole, and each class is spread evenly, within each stratum too."""
-    strata = strata or [""] * len(y)
-    by_class = _by_class(y, groups, strata, seed, "fold")
-    ordered = by_class if any(strata) else [list(chain(*by_class))]
-    return _evened({g: at % count for listed in ordered for at, g in enumerate(listed)}, y, groups, strata)
-
-
-def _first_rows(groups: Sequence[str]) -> dict[str, int]:
-    return {group: row for row, group in reversed(list(enumerate(groups)))}
-
-
-def _by_class(
-    y: Sequence[int], groups: Sequence[str], strata: Sequence[str], seed: int, purpose: str
-) -> list[list[str]]:
-    """Each class's groups, shuffled within their strata. A group counts as its first row."""
-    first, by_class = _first_rows(groups), defaultdict(list)
-    for group in sorted(shuffled(first, seed, purpose), key=lambda group: strata[first[group]]):
-        by_class[y[first[group]]].append(group)
-    return [by_class[label] for label in sorted(by_class)]
-
-
-def _set_apart(groups: list[str], share: float, offset: float) -> tuple[list[str], list[str]]:
-    """The rest, and an evenly spaced `share` of the groups."""
-    taken = np.diff(np.floor(np.arange(len(groups) + 1) * share + offset)) > 0
-    return list(compress(groups, ~taken)), list(compress(groups, taken))
-
-
-def _evened(
-    side_of: dict[str, int], y: Sequence[int], groups: Sequence[str], strata: Sequence[str]
-) -> Int[np.ndarray, " row"]:
-    """Swaps groups of one class between sides while that evens the classes out within both crossed strata.
-
-    In balanced rows, a stratum that leans to one class on one side leans away from it on the other. Any
-    classifier that can see the stratum then scores below chance.
-    """
-    first = _first_rows(groups)
-    rows = [first[group] for group in side_of]
-    kinds = [
-        np.unique([strata[row].rpartition("|")[at] for row in rows], return_inverse=True)[1] for at in (0, 2)
-    ]
-    if rows and all(kind.any() for kind in kinds):
-        side, label = np.array(list(side_of.values())), np.array(y)[rows]
-        cell = np.stack([kinds[0], kinds[1] + kinds[0].max() + 1])
-        unit = np.eye(label.max() + 1) - 1 / (label.max() + 1)
-        lean = np.zeros((side.max() + 1, cell.max() + 1, len(unit)))  # counts, less their mean over classes
-        np.add.at(lean, (side, cell), unit[label])
-        for one in list(range(len(rows))) * _SWAP_ROUNDS:
-            here, mine, of_class = side[one], cell[:, [one]], lean[..., label[one]]
-            pull = of_class[here, cell] - of_class[here, mine] + of_class[side, mine] - of_class[side, cell]
-            change = ((pull + 2 * unit[0, 0]) * (cell != mine)).sum(0)  # half of that in the summed squares
-            change[(label != label[one]) | (side == here)] = 0
-            if change[other := change.argmin()] < -1e-9:
-                for moved, to in ((one, side[other]), (other, here)):
-                    lean[side[moved], cell[:, moved]] -= unit[label[one]]
-                    lean[to, cell[:, moved]] += unit[label[one]]
-                    side[moved] = to
-        side_of = dict(zip(side_of, side.tolist(), strict=True))
-    return np.array([side_of[group] for group in groups], dtype=np.int64)
+) -> Indices:
+    """Replaced by `fold_of`."""
+    return np.array([fold_of(group, count, seed) for group in groups], dtype=np.int64)
