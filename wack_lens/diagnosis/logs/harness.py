@@ -1,0 +1,113 @@
+"""Reads the samples that lm-evaluation-harness writes with `--log_samples`."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from wack_lens.diagnosis.logs.records import RecordReader, last_turn
+from wack_lens.diagnosis.logs.row import LogRow
+from wack_lens.errors import WackError
+from wack_lens.questions.columns import reach
+
+_DEFAULT_MAX_TOKENS = 256  # the harness's own, where a task sets none
+_QUESTION_FIELDS = ("doc.question", "doc.problem", "doc.query")
+_MIN_FIELD_CHARS = 12  # A shorter field of a document may stand in the prompt by chance.
+# What stands just before a document's text: a label such as "Question: ", a chat template's opening of the
+# user's turn, or a blank line.
+_LABEL = re.compile(r"[^\s>\]][^\n>\]]*\Z")
+_OPENING = re.compile(r"(?:user\S*\s*|\[INST\] ?|\n\n)\Z")
+
+
+def is_harness_sample(columns: Collection[str]) -> bool:
+    """Returns whether a record with these columns was written by the harness."""
+    return all(name in columns for name in ("doc_id", "arguments", "resps"))
+
+
+def logged_model(samples: Path) -> str | None:
+    """Returns the model's name from the results file, which has the same timestamp as the samples."""
+    timestamp = samples.name.rpartition("_")[2].partition(".json")[0]
+    files = sorted(samples.parent.glob("*.json"))
+    results = [file for file in files if file.stem.endswith(f"_{timestamp}")]
+    if not results and not samples.name.startswith("samples_"):  # The samples were renamed.
+        results = [file for file in files if file.name.startswith("results")]
+    try:
+        (file,) = results
+        return str(json.loads(file.read_text(encoding="utf-8"))["model_name"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+class HarnessReader:
+    """Reads the samples of one file in order. The harness repeats each for every filter of its task."""
+
+    def __init__(self, reader: RecordReader, model: str | None) -> None:
+        self.reader, self.model = reader, model
+        self.first_filters: dict[tuple[str, str], Any] = {}
+
+    def row(self, sample: Mapping[str, Any], id: str) -> LogRow:
+        """Returns the sample as a row, with the model's whole answer and not what a filter made of it."""
+        prompt = reach(sample, "arguments.gen_args_0.arg_0")
+        options = reach(sample, "arguments.gen_args_0.arg_1")
+        if not isinstance(options, dict):
+            raise WackError("The harness scored this row by likelihood, so the model wrote no answer.")
+        first_filter = self.first_filters.setdefault((id, str(prompt)), sample.get("filter"))
+        if first_filter != sample.get("filter"):
+            raise WackError(f"The row repeats an earlier answer under the filter {sample.get('filter')!r}.")
+
+        prompt = _first(prompt)  # A conversation for an API is logged as a list of one JSON text.
+        questions = (reach(sample, name) for name in _QUESTION_FIELDS)
+        record = {
+            "prompt": prompt,
+            "response": _first(sample.get("resps")),
+            "gold": sample.get("target"),
+            "question": next((q for q in questions if isinstance(q, str) and q in str(prompt)), None),
+        }
+        row = self.reader.row({**sample, **record}, id)
+        stop = options.get("until", [])
+        max_tokens = str(options.get("max_gen_toks", options.get("max_new_tokens")))
+        grade = str(sample.get(str(_first(sample.get("metrics", "exact_match"))))).lower()
+        return replace(
+            row,
+            shots=_shots(last_turn(row.prompt), sample.get("doc")),
+            stop=tuple(filter(None, map(str, stop if isinstance(stop, list) else [stop]))),
+            max_tokens=int(max_tokens) if max_tokens.isdecimal() else _DEFAULT_MAX_TOKENS,
+            model=self.model,
+            graded_right=True
+            if grade in {"1", "1.0", "true"}
+            else False
+            if grade in {"0", "0.0", "false"}
+            else None,
+        )
+
+
+def _first(value: Any) -> Any:
+    while isinstance(value, list):
+        value = value[0] if value else None
+    return value
+
+
+def _shots(prompt: str, doc: Any) -> tuple[str, ...]:
+    """Returns the shots, which the log does not list. Each begins as the document's own text does.
+
+    A shot runs up to the beginning of the next, so removing one leaves a chat template whole.
+    """
+    fields = doc.values() if isinstance(doc, dict) else ()
+    texts = [field.strip() for field in fields if isinstance(field, str) and len(field) >= _MIN_FIELD_CHARS]
+    for position in sorted(prompt.rfind(text) for text in texts if text and text in prompt):
+        before = prompt[:position]
+        if label := _LABEL.search(before, max(0, position - 200)):
+            starts = [
+                found.end() for found in re.finditer(rf"(?:^|[\n>\]]) ?(?={re.escape(label[0])})", before)
+            ]
+        elif opening := _OPENING.search(before, max(0, position - 200)):
+            starts = [found.end() for found in re.finditer(re.escape(opening[0]), before)]
+            starts = [0, *starts] if opening[0].isspace() else starts
+        else:
+            continue
+        if len(starts) > 1:
+            return tuple(prompt[start:end].rstrip() for start, end in pairwise(starts))
+    return ()

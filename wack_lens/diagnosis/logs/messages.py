@@ -1,0 +1,96 @@
+"""Turns a logged conversation into messages that a chat template takes."""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import pandas as pd
+
+from wack_lens.diagnosis.logs.row import Messages
+from wack_lens.errors import WackError
+from wack_lens.json_rows import MAX_NESTING
+from wack_lens.questions.cells import unpacked
+from wack_lens.questions.question import LONE_SURROGATE
+from wack_lens.questions.values import as_text
+
+_SPELLED_MESSAGES = re.compile(r"""\s*\[\s*\{(?=.*['"]role['"]\s*:)(?=.*\}\s*\]\s*$)""", re.DOTALL)
+_TEXT_PARTS = {"text", "input_text", "output_text"}
+_REASONING_PARTS = {"reasoning", "thinking"}
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """Returns `value` with lists for NumPy's arrays, None for NaN, and no field that is null.
+
+    Parquet gives each message every field that any message has, and fills the gaps with nulls.
+    """
+    if depth > MAX_NESTING:
+        raise WackError(f"A value is nested more than {MAX_NESTING} levels deep.")
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        fields = {key: plain(item, depth + 1) for key, item in value.items()}
+        return {key: item for key, item in fields.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [plain(item, depth + 1) for item in value]
+    if isinstance(value, str) and LONE_SURROGATE.search(value):
+        raise WackError("The row holds half of a Unicode character.")
+    return None if pd.isna(value) is True else value
+
+
+def parsed(cell: Any) -> Any:
+    """Returns the list that a text spells in JSON or as Python prints it, or else the cell as it is."""
+    if isinstance(cell, str) and cell.lstrip().startswith("["):
+        with suppress(ValueError, RecursionError):
+            return plain(json.loads(cell))  # Unlike `unpacked`, this keeps the numbers in a tool call.
+    return plain(unpacked(cell, plural=False))
+
+
+def holds_messages(cell: Any) -> bool:
+    """Returns whether a cell is a conversation, or spells one, rather than a plain text."""
+    return isinstance(cell, list) or (isinstance(cell, str) and bool(_SPELLED_MESSAGES.match(cell)))
+
+
+def read_messages(cell: Any) -> Messages:
+    """Returns the messages in a cell, each with a text `content` and with tool calls parsed."""
+    turns = parsed(cell)
+    if not isinstance(turns, list) or not turns:
+        raise WackError("The messages must be a list of objects, each with a `role` and a `content`.")
+    return [_message(turn) for turn in turns]
+
+
+def _message(turn: Any) -> dict[str, Any]:
+    if not isinstance(turn, dict) or not isinstance(turn.get("role"), str):
+        raise WackError(f"A message needs a `role` and a `content`; this one is {turn!r:.80}.")
+    message = turn | {"content": content_text(turn.get("content", ""))}
+    if calls := message.pop("tool_calls", None):
+        message["tool_calls"] = [_tool_call(call) for call in (calls if isinstance(calls, list) else [calls])]
+    return message
+
+
+def content_text(content: Any) -> str:
+    """Returns the text of a message's content. Its parts are joined by line breaks, as vLLM joins them."""
+    if isinstance(content, dict):  # a tool's result
+        return json.dumps(content, ensure_ascii=False, default=str)
+    if not isinstance(content, list):
+        return str(as_text(content))
+    texts = []
+    for part in content:
+        kind = str(part.get("type", "text")) if isinstance(part, dict) else "text"
+        if kind in _TEXT_PARTS:
+            texts.append(content_text(part.get("text", part) if isinstance(part, dict) else part))
+        elif kind not in _REASONING_PARTS:
+            raise WackError(f"A message has a part of type {kind!r:.40}, and only text can be diagnosed.")
+    return "\n".join(texts)
+
+
+def _tool_call(call: Any) -> dict[str, Any]:
+    """OpenAI's API logs a call's arguments as JSON text, and chat templates expect the object."""
+    if not isinstance(call, dict):
+        raise WackError(f"A tool call must be an object; this one is {call!r:.80}.")
+    function = call.get("function")
+    if isinstance(function, dict) and isinstance(function.get("arguments"), str):
+        with suppress(ValueError, RecursionError):  # A model may write arguments that are not JSON.
+            return call | {"function": function | {"arguments": json.loads(function["arguments"])}}
+    return call

@@ -1,0 +1,163 @@
+"""Opens a log, tells which kind it is, and reads its rows."""
+
+import io
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from wack_lens.diagnosis.logs.harness import HarnessReader, is_harness_sample, logged_model
+from wack_lens.diagnosis.logs.inspect_log import inspect_records, inspect_row, is_inspect_log
+from wack_lens.diagnosis.logs.messages import plain
+from wack_lens.diagnosis.logs.records import COLUMNS, DEFAULT_TEMPLATE, RecordReader
+from wack_lens.diagnosis.logs.row import Log, LogRow
+from wack_lens.errors import WackError
+from wack_lens.json_rows import json_rows
+from wack_lens.questions.columns import fold
+from wack_lens.questions.tables import file_format, read_table, read_text
+from wack_lens.questions.values import as_text
+
+LogSource = str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any]] | Log
+
+
+def read_log(
+    log: LogSource,
+    *,
+    columns: Mapping[str, str] | None = None,
+    template: str | None = None,
+    limit: int | None = None,
+) -> Log:
+    """Reads a log of a model's answers. A row that cannot be diagnosed is kept, and says why in `skipped`.
+
+    Parameters
+    ----------
+    log : path, DataFrame, list of dict or Log
+        A file is JSON Lines, CSV or Parquet, the samples of lm-evaluation-harness, or an Inspect log.
+    columns : dict, optional
+        The log's own names for any of `id`, `messages`, `prompt`, `response`, `golds`, `question` and
+        `passages`. A dot reaches into a record, as in `request.messages`.
+    template : str, optional
+        The prompt of a row that has only a question and passages, with `{question}` and `{passages}` in it.
+    limit : int, optional
+        Read only the first rows.
+
+    Returns
+    -------
+    Log
+        Its `rows` in order, and `notes` on what had to be assumed.
+
+    Examples
+    --------
+    >>> read_log([{"prompt": "The capital of Peru is", "response": " Cusco", "golds": "Lima"}]).rows[0].golds
+    ('Lima',)
+    """
+    if limit is not None and limit < 1:
+        raise WackError(f"The limit must be at least 1, not {limit}.")
+    if isinstance(log, Log):
+        return Log(log.rows[:limit], log.notes)
+    reader = RecordReader(columns or {}, template)
+    path = Path(log).expanduser() if isinstance(log, str | os.PathLike) else None
+    records = list(_file_records(path, reader)) if path else _given_records(log)
+    found = list(dict.fromkeys(fold(key) for row in records if isinstance(row, Mapping) for key in row))
+
+    read_row: Callable[[Mapping[str, Any], str], LogRow] = reader.row
+    if path and is_inspect_log(found):
+        records, read_row = list(inspect_records(path)), partial(inspect_row, reader)
+        found = list(records[0]) if records else []
+    elif is_harness_sample(found):
+        read_row = HarnessReader(reader, logged_model(path) if path else None).row
+        reader.columns["id"] += ("doc_id",)
+        found += ["prompt"]
+    if not found:
+        cause = records[0] if records and isinstance(records[0], WackError) else "Each row must be an object."
+        raise WackError(f"{path or 'The log'} has no rows. {cause if records else ''}".strip())
+    reader.check_columns(found, path or "The log")
+    rows = [_row(record, position, reader, read_row) for position, record in enumerate(records[:limit])]
+    return Log(rows, _notes(rows, found, template))
+
+
+def is_log(path: str | os.PathLike[str]) -> bool:
+    """Returns whether a file holds logged conversations or answers, rather than questions to be asked.
+
+    Only its first row is looked at. A file that cannot be read is not a log.
+    """
+    try:
+        first = next(_file_records(Path(path).expanduser(), RecordReader({}, None)), None)
+    except WackError:
+        return False
+    found = set(map(fold, first)) if isinstance(first, Mapping) else set()
+    is_table = bool(found & {"messages", "retrieved_contexts"}) or found >= {"prompt", "response"}
+    return is_table or is_harness_sample(found) or is_inspect_log(found)
+
+
+def _file_records(path: Path, reader: RecordReader) -> Iterator[Any]:
+    """Yields a file's records, and a `WackError` in place of each line that is not JSON."""
+    kind = file_format(path)
+    if path.is_dir():
+        raise WackError(f"{path} is a folder; name one log in it.")
+    if path.suffix == ".eval" and path.exists():  # an archive, which only Inspect opens
+        yield dict.fromkeys(["version", "eval", "plan"])
+    elif kind in {"json", "jsonl"}:
+        text = io.StringIO(read_text(path, by_line=kind == "jsonl"))
+        try:
+            for row in json_rows(text, skip_broken_lines=True):
+                broken = row.syntax_error and WackError(f"Line {row.line} is not JSON ({row.syntax_error}).")
+                yield broken or row.value
+        except WackError as error:
+            raise WackError(f"{path}: {error}") from None
+    else:
+        prompts = [name for field in ("messages", "prompt", "question") for name in reader.columns[field]]
+        for _, cells in read_table(path, [prompts]).rows:
+            # CSV has no other way to write a missing value than an empty cell.
+            yield {name: cell if kind == "parquet" else cell or None for name, cell in cells.items()}
+
+
+def _given_records(log: Any) -> list[Any]:
+    if isinstance(log, pd.DataFrame):
+        return list(log.reset_index(drop=log.index.name != "id" or "id" in log).to_dict("records"))
+    if isinstance(log, Mapping) or not isinstance(log, Iterable):
+        raise WackError(
+            f"Give the log as a path, a DataFrame or a list of dicts, not a {type(log).__name__}."
+        )
+    return list(log)
+
+
+def _row(
+    record: Any, position: int, reader: RecordReader, read_row: Callable[[Mapping[str, Any], str], LogRow]
+) -> LogRow:
+    id = str(position)
+    try:
+        if not isinstance(record, Mapping):
+            raise record if isinstance(record, WackError) else WackError("The row is not an object.")
+        if (given := as_text(plain(reader.cell(record, "id")))) is not None:
+            id = str(given)
+        return read_row({fold(name): cell for name, cell in plain(record).items()}, id)
+    except WackError as error:
+        return LogRow(id, skipped=str(error))
+
+
+def _notes(rows: Sequence[LogRow], found: Sequence[str], template: str | None) -> tuple[str, ...]:
+    usable = [row for row in rows if not row.skipped]
+    known = {name for names in COLUMNS.values() for name in names}
+    others = ", ".join([repr(name[:40]) for name in found if name not in known][:10])
+    notes = []
+    if (built := sum(row.from_template for row in usable)) and template is None:
+        notes.append(
+            f"The log lacks the prompts of {built:,} of its rows, so they were built with the default "
+            f"template, {DEFAULT_TEMPLATE!r}. Give your own with --template."
+        )
+    if template is not None and not built:
+        notes.append("The template was not used, since it is only for rows that have no prompt.")
+    if usable and not any(row.golds for row in usable):
+        advice = f" If they are in one of {others}, name it with --golds-column." if others else ""
+        notes.append(f"No row has golds, so no answer is judged right or wrong.{advice}")
+    if missing := sum(row.response is None for row in usable):
+        advice = f" If they are in one of {others}, name it with --response-column." if others else ""
+        notes.append(
+            f"The log lacks the answers of {missing:,} of its rows, so they were generated."
+            + advice * (missing == len(usable))
+        )
+    return tuple(notes)
