@@ -1,0 +1,151 @@
+"""What `diagnose` returns: a verdict for each row of a log, and what holds for the whole log."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from wack_lens.diagnosis.turns import LoggedPrompt, Span
+
+# In the order in which they are tried: the first that fits a row is its verdict.
+MEANING = {
+    "skipped": "The row cannot be read or run.",
+    "no_gold": "The row has no gold, so its answer is neither right nor wrong.",
+    "right": "The logged answer gives a gold.",
+    "refused": "The model declined to answer.",
+    "unsure": "The judge cannot tell, or the question means nothing alone.",
+    "not_reproduced": "Asked again greedily, the model answers the same prompt rightly.",
+    "misled": "The model knows the answer, and erred in this prompt (HK+).",
+    "overlooked": "A part of the prompt states the answer, and the model missed it.",
+    "followed": "The wrong answer comes from a part of the prompt.",
+    "shaky": "The model answers the bare question rightly only now and then.",
+    "never_knew": "The model does not know the answer, and the prompt does not give it (HK-).",
+}
+ADVICE = {
+    "skipped": "Read the row's reason.",
+    "no_gold": "Read the source that the answer rests on.",
+    "right": "Nothing, unless your own grader disagreed: then fix the grader.",
+    "refused": "Check whether it should have answered.",
+    "unsure": "Give short golds, a judge, or a `question`.",
+    "not_reproduced": "Lower the temperature, or check that this is the model that made the log.",
+    "misled": "Remove or rewrite the cause.",
+    "overlooked": "Remove what distracts, if that mends it. Otherwise this model cannot read the answer.",
+    "followed": "Correct that source.",
+    "shaky": "Supply the fact.",
+    "never_knew": "Retrieve the fact, or abstain.",
+}
+COLUMNS = (
+    "id",
+    "verdict",
+    "reason",
+    "reproduced",
+    "knowledge",
+    "question",
+    "answer",
+    "source",
+    "cause",
+    "fixed_prompt",
+    "fixed_answer",
+)
+
+
+@dataclass
+class RowDiagnosis:
+    """All that was found about one row of a log. What does not apply to the row is None, or empty.
+
+    Attributes
+    ----------
+    id, prompt, golds
+        As the log gives them.
+    verdict, reason : str
+        One of `MEANING`, and a sentence on why.
+    reproduced : bool
+        Whether `greedy_answer` gives the same answer as the logged one.
+    knowledge : float
+        The probability that the model answers the bare `question` rightly.
+    answer, greedy_answer, bare_answer : str
+        The logged answer, the loaded model's answer to the same prompt, and its answer to the bare question.
+    source : str
+        The part of the prompt on which the logged answer rests most.
+    cause : list of str
+        The texts whose removal makes the greedy answer right. None of them can be put back.
+    fixed_prompt, fixed_answer
+        The prompt without the cause, and the answer that was generated from it.
+    effect, control_effect : float
+        How far the log-odds of the right against the logged answer rise, in nats, when the cause is removed
+        and when as much other text is.
+    cause_spans, source_spans : list of Span
+        Where those texts stand in `prompt`.
+    blamed : dict
+        The kind of part, such as "passage", by text: for the cause, and for a source that was followed.
+    greedy_right : bool
+        Whether `greedy_answer` gives a gold.
+    """
+
+    id: str
+    prompt: LoggedPrompt
+    golds: tuple[str, ...]
+    verdict: str = "skipped"
+    reason: str = ""
+    reproduced: bool | None = None
+    knowledge: float | None = None
+    question: str | None = None
+    answer: str | None = None
+    greedy_answer: str | None = None
+    greedy_right: bool | None = None
+    bare_answer: str | None = None
+    source: str | None = None
+    cause: list[str] = field(default_factory=list)
+    fixed_prompt: LoggedPrompt | None = None
+    fixed_answer: str | None = None
+    effect: float | None = None
+    control_effect: float | None = None
+    cause_spans: list[Span] = field(default_factory=list)
+    source_spans: list[Span] = field(default_factory=list)
+    blamed: dict[str, str] = field(default_factory=dict)
+
+
+class Pairs(NamedTuple):
+    """Mended prompts, failing prompts and right answers: the first three arguments of `patch`."""
+
+    sources: list[Any]
+    targets: list[Any]
+    answers: list[Any]
+
+
+@dataclass
+class Diagnosis:
+    """The diagnosis of a log.
+
+    Attributes
+    ----------
+    model : str
+        The name of the model that the verdicts are about.
+    rows : list of RowDiagnosis
+        One for each row of the log, in order. `table` holds their main fields.
+    causes : DataFrame
+        Each text that was blamed, most often blamed first, with its `kind` and the number of rows that
+        `blamed` it. The top few were removed from all the `rows` that hold them and have golds: that `mends`
+        some answers and `breaks` others.
+    notices : list of str
+        What to know before reading the verdicts, such as that the log names another model.
+    """
+
+    model: str
+    rows: list[RowDiagnosis] = field(repr=False)
+    causes: pd.DataFrame = field(repr=False)
+    notices: list[str]
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for each row of the log, with the `COLUMNS`. A missing value is None; a missing score NaN."""
+        values = [[getattr(row, name) for name in COLUMNS] for row in self.rows]
+        return pd.DataFrame(values, columns=list(COLUMNS), dtype=object).astype({"knowledge": float})
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of rows with each verdict that occurs."""
+        counted = Counter(row.verdict for row in self.rows)
+        return {verdict: counted[verdict] for verdict in MEANING if counted[verdict]}
