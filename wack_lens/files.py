@@ -1,11 +1,11 @@
-"""File plumbing: above all, writing so that a crash or a second process loses nothing."""
+"""Reads and writes files so that a crash or a second process loses nothing."""
 
 import json
 import os
 import shutil
 import tomllib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -15,12 +15,13 @@ from filelock import FileLock, Timeout
 
 from wack_lens.errors import DamagedFile, StaleJournal, WackError
 
+FORMAT_VERSION = 3  # of every file that we write; `migrate.py` upgrades the earlier ones
 MAX_TOML_BYTES = 1_000_000
 
 
 @contextmanager
 def committed(path: Path) -> Iterator[Path]:
-    """Yields a draft to write. It takes the name `path` only once it is whole and on disk."""
+    """Yields the path of a draft to write. The draft is renamed to `path` once it is whole and on disk."""
     draft = path.with_name(f".{path.name}.draft")
     try:
         yield draft
@@ -35,17 +36,37 @@ def committed(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str, encoding: str = "utf-8") -> None:
+    """Writes a text file whole, or not at all."""
     with committed(path) as draft:
         draft.write_text(text, encoding=encoding, errors="backslashreplace", newline="\n")
 
 
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    """Writes one of our own JSON files, with the format's version. `read_json` reads it."""
+    write_text(path, json.dumps(content | {"format_version": FORMAT_VERSION}, indent=1) + "\n")
+
+
+def refuse_overwrite(outputs: Iterable[Any], inputs: Iterable[Any]) -> None:
+    """Raises if a command would write one of its `outputs` over one of its `inputs`.
+
+    Paths are compared by the file that they lead to, so a link or another spelling makes no difference.
+    Entries that are None or name no file, such as a model on the Hub, are passed over.
+    """
+    sources = [Path(path) for path in inputs if isinstance(path, str | os.PathLike) and Path(path).is_file()]
+    for output in (Path(path) for path in outputs if path is not None):
+        if output.exists() and any(map(output.samefile, sources)):
+            raise WackError(
+                f"{output} is an input of this command, and would be overwritten; write elsewhere."
+            )
+
+
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Holds the right to write `path`. The system frees it when the process dies."""
+def locked(path: Path, wait: float = 0) -> Iterator[None]:
+    """Holds the right to write `path`, waiting up to `wait` seconds for it. A dead process holds none."""
     lock = FileLock(path.with_name(f".{path.name}.lock"))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire(blocking=False)
+        lock.acquire(timeout=wait)
     except Timeout:
         raise WackError(f"Another process is writing {path}; wait for it or write elsewhere.") from None
     except OSError as error:
@@ -57,13 +78,14 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def set_aside(path: Path, reason: str, copy: bool = False) -> None:
-    """Frees a name without losing what stood under it."""
+    """Moves a file, or copies it, to the first free name of NAME.old1, NAME.old2, ..., and says so."""
     aside = next(name for n in count(1) if not (name := path.with_name(f"{path.name}.old{n}")).exists())
     (shutil.copyfile if copy else Path.rename)(path, aside)
     warnings.warn(f"{path} {reason}. What it held is now in {aside.name}.", stacklevel=3)
 
 
 def parts_folder(path: Path) -> Path:
+    """Returns the folder that holds the finished batches of `path` until the file is whole."""
     return path.with_name(f"{path.name}.parts")
 
 
@@ -71,7 +93,8 @@ def parts_folder(path: Path) -> Path:
 def journal(path: Path, fingerprint: str | None = None) -> Iterator[Path]:
     """Yields the folder that holds the finished batches of `path`, and removes it on success.
 
-    Without a `fingerprint`, the caller vouches that the batches found there are valid.
+    Batches that were made under another `fingerprint` are refused. Without a fingerprint, the caller must
+    be able to tell which batches are valid.
     """
     folder = parts_folder(path)
     stamp = folder / "fingerprint"
@@ -87,30 +110,35 @@ def journal(path: Path, fingerprint: str | None = None) -> Iterator[Path]:
 
 
 def drop_journal(path: Path) -> None:
-    """For a finished `path`, whose batches are still there if a crash came just after it was committed."""
+    """Removes the batches of a finished file. They outlive it if a crash came just after it was written."""
     shutil.rmtree(parts_folder(path), ignore_errors=True)
 
 
-def check_version(found: object, known: int, source: object) -> None:
+def check_version(found: object, *rest: object) -> None:
+    """Raises unless this release can read the format version `found`, which `source` has."""
+    source = rest[-1]
     if not isinstance(found, int):
         raise WackError(f"{source} has no format version, so wack-lens did not write it.")
-    if found > known:
-        raise WackError(f"{source} has format {found} and this wack-lens reads up to {known}; upgrade it.")
+    if found > FORMAT_VERSION:
+        raise WackError(
+            f"{source} has format {found} and this wack-lens reads up to {FORMAT_VERSION}; upgrade it."
+        )
 
 
-def read_json(path: Path, known: int) -> dict[str, Any] | None:
-    """One of our own versioned files, or None if it does not exist."""
+def read_json(path: Path, *_: object) -> dict[str, Any] | None:
+    """Returns the content of one of our own JSON files, or None if it does not exist."""
     if not path.exists():
         return None
     try:
         record = json.loads(path.read_text(encoding="utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise DamagedFile(f"{path} is damaged: {error}.") from error
-    check_version(record.get("format_version") if isinstance(record, dict) else None, known, path)
+    check_version(record.get("format_version") if isinstance(record, dict) else None, path)
     return record
 
 
 def read_toml(path: Path) -> dict:
+    """Returns the content of a user's TOML file."""
     try:
         if path.stat().st_size > MAX_TOML_BYTES:
             raise WackError(f"it is larger than {MAX_TOML_BYTES:,} bytes")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 from pydantic.dataclasses import dataclass
@@ -68,7 +70,24 @@ class Protocol:
         )
 
 
+def with_options(protocol: Protocol, options: Mapping[str, Any]) -> Protocol:
+    """Returns the protocol as changed by the options `n_shots`, `judge` and `knowledge`, where they are set.
+
+    `n_shots=0` only hides the good shots. The settings that are made of shots still get the protocol's.
+    """
+    n_shots = options.get("n_shots")
+    if n_shots is not None and (not isinstance(n_shots, int) or n_shots < 0):
+        raise WackError(f"n_shots is a whole number from 0 up, not {n_shots!r}.")
+    return replace(
+        protocol,
+        n_shots=n_shots or protocol.n_shots,
+        match=protocol.match if options.get("judge") is None else "judge",
+        knowledge=options.get("knowledge") or protocol.knowledge,
+    )
+
+
 def as_protocol(protocol: Protocol | str) -> Protocol:
+    """Returns the protocol of that name. A `Protocol` is returned as it is."""
     if isinstance(protocol, Protocol):
         return protocol
     named = {"default": Protocol.default, "paper": Protocol.paper}

@@ -13,7 +13,7 @@ from wack_lens.progress import bar
 from wack_lens.protocol import Protocol
 from wack_lens.workers import Workers
 
-_ANSWER_FIELDS = ("generation", "tokens", "cut_off", "logprob", "first_logprob", "entropy")
+_ANSWER_FIELDS = ("generation", "tokens", "cut_off", "answered", "logprob", "first_logprob", "entropy")
 
 
 def answer_key(row: LabelRow) -> tuple:

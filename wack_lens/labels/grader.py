@@ -1,29 +1,23 @@
 """From answers to labels. It needs no model, so answers can be judged again at no cost."""
 
-import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
+from wack_lens.errors import WackError
 from wack_lens.judge import Judge, Verdict
 from wack_lens.judge.kinds import Peers, error_kind
 from wack_lens.labels.answers import golds
 from wack_lens.labels.rows import Label, LabelRow, question_id
 from wack_lens.matching import match
 from wack_lens.protocol import Protocol
+from wack_lens.replies import is_refusal
+from wack_lens.run_files import OWN_JUDGE, Marks, protocol_of, read_manifest, read_marks
 
-_REFUSAL = re.compile(
-    r"\bi(?: do not| don.t) (?:know|have)|\bi (?:cannot|can.t|apologi[sz]e)|\bas an ai\b"
-    r"|\bi(?:.m| am) (?:sorry|not sure|unsure|unable|not able)",
-    re.IGNORECASE,
-)
 _INDUCED: dict[str, Label] = {"right": "correct", "wrong": "hk_plus", "unsure": "unsure"}
-
-Marks = Mapping[tuple[str, str], bool]  # by question id and answer: whether a person found it right
-
-
-def is_refusal(text: str) -> bool:
-    return _REFUSAL.search(text) is not None
+_OWN_JUDGES: dict[tuple[Path, str], Callable] = {}  # the functions that runs were given in this process
 
 
 @dataclass(frozen=True)
@@ -65,6 +59,32 @@ class Grader:
             refused=row.chat and verdict == "wrong" and is_refusal(row.generation or ""),
             label=_INDUCED[verdict] if row.known else row.label,
         )
+
+
+def read_grader(
+    folder: Path,
+    function: Callable | None = None,
+    device: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Grader:
+    """Returns the one grader of the run in `folder`: its protocol, its judge and a person's marks.
+
+    A judge that is a Python function cannot be stored, so each process must pass it once as `function`.
+    `options` replace those that the folder has recorded.
+    """
+    options = options or (read_manifest(folder) or {}).get("options")
+    if not options:
+        raise WackError(f"{folder} is not a run: it has no run.json.")
+    name = options["judge"]
+    if function is not None:
+        _OWN_JUDGES[folder.resolve(), name] = function
+    function = _OWN_JUDGES.get((folder.resolve(), name))
+    if function is None and str(name).startswith(OWN_JUDGE):
+        raise WackError(
+            f"{folder} was judged by your function {name.removeprefix(OWN_JUDGE)}; pass it again as "
+            "`judge`, or judge it again with --judge default."
+        )
+    return Grader(protocol_of(options), Judge(function or name, device), read_marks(folder))
 
 
 def with_kinds(rows: Sequence[LabelRow]) -> list[LabelRow]:

@@ -1,20 +1,20 @@
 """A labelled row, and the file that holds a JSON line for each."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import field
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
+from wack_lens import migrate
 from wack_lens.errors import WackError
-from wack_lens.files import check_version, committed
+from wack_lens.files import FORMAT_VERSION, check_version, committed
 from wack_lens.prompts.prompt import Message, Prompt, Range
 
-FORMAT_VERSION = 2
 LABELS = ("correct", "hk_plus", "hk_minus", "mixed")
 MAX_LINE_CHARACTERS = 2**24
-_MAX_TAIL = 400  # characters that may follow the question in a prompt of format 1
 
 Label = Literal["correct", "hk_plus", "hk_minus", "mixed", "unsure"]
 
@@ -51,38 +51,36 @@ class LabelRow:
     verdict: Literal["right", "wrong", "unsure"] | None = None
     kind: Literal["copied", "echo", "off_type", "plausible"] | None = None
     cut_off: bool = False
+    answered: bool = True  # False if a chat reply ended, or ran out of tokens, before it gave an answer
+    unanswered: tuple[int, ...] = ()  # the same for the replies in `knowledge` and then `rephrased`, by index
+    # In a run, the label that the answers gave. Where `label` is another, a person has edited it.
+    judged: Label | None = field(default=None, compare=False)
 
     @property
     def known(self) -> bool:
+        """Whether the model passed the knowledge test, and its answer under the setting was judged."""
         return self.label in ("correct", "hk_plus")
 
 
 def question_id(row_id: str) -> str:
-    """ "ID/..." is another example of the question ID, such as a further draw."""
+    """Returns the id of a row's question. The row "ID/2" is a further draw of the question ID."""
     return row_id.partition("/")[0]
 
 
-def prompt_of(row: LabelRow) -> Prompt:
-    return Prompt(row.prompt, row.messages, question_span(row), one_turn=row.chat and not row.messages)
+def prompt_of(row: LabelRow) -> Prompt | tuple[Message, ...]:
+    """Returns what to give the model. With no question to locate, a conversation is given as its messages."""
+    if row.messages and row.question_span is None:
+        return row.messages
+    return Prompt(row.prompt, row.messages, row.question_span)
 
 
 def question_span(row: LabelRow) -> Range | None:
-    """Format 1 did not record it. There it is the last stretch with the question's letters, typos or not."""
-    if row.question_span is not None:
-        return row.question_span
-    size, letters = len(row.question), sorted(row.question)
-    last = len(row.prompt) - size
-    for start in range(last, max(-1, last - _MAX_TAIL), -1):
-        stretch = row.prompt[start : start + size]
-        if stretch[:1] + stretch[-1:] == row.question[:1] + row.question[-1:] and sorted(stretch) == letters:
-            return start, start + size
-    start = row.prompt.rfind(row.question)
-    return (start, start + size) if start >= 0 else None
+    return row.question_span
 
 
 def as_asked(row: LabelRow) -> str:
-    """The question as the setting worded it, and whatever follows it in the prompt."""
-    start, _ = question_span(row) or (0, 0)
+    """Returns the question as the setting worded it, and whatever follows it in the prompt."""
+    start, _ = row.question_span or (0, 0)
     last_turn = row.messages[-1].content.strip() if row.messages else ""
     return row.prompt[start : row.prompt.rfind(last_turn) + len(last_turn)]
 
@@ -104,6 +102,7 @@ class _Versioned(BaseModel):
 
 
 def read_rows(path: Path) -> Iterator[LabelRow]:
+    """Yields the rows of a labels file. A line that is no valid row is an error that names it."""
     with path.open(encoding="utf-8-sig") as file:
         try:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
@@ -113,8 +112,13 @@ def read_rows(path: Path) -> Iterator[LabelRow]:
                     )
                 if line.strip():
                     version = _Versioned.model_validate_json(line).format_version
-                    check_version(version, FORMAT_VERSION, f"{path}, line {number},")
-                    yield _ROW.validate_json(line)
+                    check_version(version, f"{path}, line {number},")
+                    row = _ROW.validate_json(line)
+                    yield (
+                        row
+                        if version == FORMAT_VERSION
+                        else _ROW.validate_python(migrate.label_row(as_json(row)))
+                    )
         except ValidationError as error:
             fault = error.errors()[0]
             where = "".join(f"{part}: " for part in fault["loc"][:1])

@@ -1,6 +1,7 @@
 """The two mistakes that users make in a question: typos, and a wrong suggestion."""
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -29,35 +30,41 @@ def with_typos(text: str, *keys: str | int) -> str:
 
 
 class WrongAnswers:
-    """Draws another question's gold, of the same relation where that has one to offer."""
+    """Draws another question's gold to suggest, from the same relation where that has one to offer.
+
+    The draw is consistent hashing. Each question has a fixed place on a ring, and a draw takes the first
+    suitable question after a random point. So a source that gains a tenth more questions changes only about
+    a tenth of the suggestions.
+    """
 
     def __init__(self, questions: Sequence[Question], seed: int) -> None:
         self._seed = seed
-        ordered = sorted(questions, key=lambda question: question.id)
         by_relation: dict[str | None, list[Question]] = defaultdict(list)
-        for question in ordered:
+        for question in questions:
             by_relation[question.relation].append(question)
-        self._all = _Pool(ordered)
-        self._by_relation = {relation: _Pool(members) for relation, members in by_relation.items()}
+        self._all = _Ring(questions, seed)
+        self._by_relation = {relation: _Ring(members, seed) for relation, members in by_relation.items()}
 
     def __call__(self, question: Question, *keys: str | int) -> str:
         draw = uniform(self._seed, "wrong", question.id, *keys)
-        for pool in filter(None, (self._by_relation.get(question.relation), self._all)):
-            if other := pool.first_unlike(question, draw):
+        for ring in filter(None, (self._by_relation.get(question.relation), self._all)):
+            if other := ring.first_unlike(question, draw):
                 return other.answers[0]
         raise WackError(f"No other question has a gold that is wrong for {question.question!r}, to suggest.")
 
 
-class _Pool:
-    def __init__(self, questions: Sequence[Question]) -> None:
-        self._questions = questions
+class _Ring:
+    def __init__(self, questions: Sequence[Question], seed: int) -> None:
+        placed = {uniform(seed, "ring", question.id): question for question in questions}
+        self._places = sorted(placed)
+        self._questions = [placed[place] for place in self._places]
         # For each main gold that was asked about: where a walk past golds like it has led before.
         self._skips: dict[str, dict[int, int]] = defaultdict(dict)
 
     def first_unlike(self, question: Question, draw: float) -> Question | None:
-        """The first from the drawn place on, going round, whose golds have nothing in common with its."""
+        """Returns the first question from the point `draw` on that shares no gold with `question`."""
         size = len(self._questions)
-        place = start = int(draw * size)
+        place = start = bisect_left(self._places, draw)
         while (place := self._past_gold(question.answers[0], place)) < start + size:
             if not _overlap(other := self._questions[place % size], question):
                 return other
@@ -65,7 +72,10 @@ class _Pool:
         return None
 
     def _past_gold(self, gold: str, place: int) -> int:
-        """Walks are remembered, so that a relation with one gold costs one walk in all."""
+        """Returns the first place from `place` on whose gold is not `gold`.
+
+        Walks are remembered, so that a relation with one gold costs one walk in all.
+        """
         size, skips, passed = len(self._questions), self._skips[gold], []
         while place < 2 * size:
             if place not in skips and not _holds(gold, self._questions[place % size].answers[:1]):

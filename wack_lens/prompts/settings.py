@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from string import Formatter
@@ -26,10 +26,11 @@ class Setting:
 
     For a chat model it may be a list of turns: messages whose content is such a format string, and fields
     of shots such as "{good_shots}", each of which becomes a user's and an assistant's turn per shot.
+    A function may return messages for a chat model, too.
     """
 
     name: str
-    template: str | Callable[[Mapping[str, str]], str] | Sequence[Any]
+    template: str | Callable[[Mapping[str, str]], Any] | Sequence[Any]
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[a-z][a-z0-9_]{0,63}", self.name):
@@ -55,11 +56,11 @@ class Setting:
             )
 
     def prompt(self, fields: Mapping[str, str]) -> str:
-        if callable(self.template):
-            return self.template(fields)
-        if not isinstance(self.template, str):
+        """Returns the template filled in as text, for a base model."""
+        made = self.template(fields) if callable(self.template) else self.template
+        if not isinstance(made, str):
             raise WackError(f"The setting {self.name} is a conversation, so it needs --chat.")
-        return self.template.format_map(fields)
+        return made if callable(self.template) else made.format_map(fields)
 
 
 def _as_turns(name: str, given: Sequence[Any]) -> tuple[Turn, ...]:
@@ -87,7 +88,10 @@ def as_json(setting: Setting) -> Any:
         raise WackError("A run records its settings, so each needs a template that is text or turns.")
     if isinstance(setting.template, str):
         return setting.template
-    return [turn if isinstance(turn, str) else asdict(turn) for turn in setting.template]
+    return [
+        turn if isinstance(turn, str) else {"role": turn.role, "content": turn.content}
+        for turn in setting.template
+    ]
 
 
 _TARGET = "question: {question}\nanswer:"

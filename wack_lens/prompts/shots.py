@@ -64,7 +64,7 @@ class ShotDraw:
         drawn: list[tuple[int, ...]] = []
         while size and len(drawn) < (protocol.shot_sets or 0):
             drawn += self._cut_shuffle("pool", len(drawn))
-        self._pool = list(dict.fromkeys(drawn[: protocol.shot_sets]))
+        self.pool = list(dict.fromkeys(drawn[: protocol.shot_sets]))
 
     def _cut_shuffle(self, *keys: str | int, without: frozenset[int] = frozenset()) -> list[tuple[int, ...]]:
         size = self._protocol.n_shots
@@ -90,7 +90,7 @@ class ShotDraw:
         return next((shots for shots in sets if barred.isdisjoint(shots) and set(shots) != set(used)), None)
 
     def _first(self, barred: frozenset[int], *keys: str) -> tuple[int, ...] | None:
-        allowed = [shots for shots in self._pool if barred.isdisjoint(shots)]
+        allowed = [shots for shots in self.pool if barred.isdisjoint(shots)]
         sets = shuffled(allowed, self._seed, *keys) or self._cut_shuffle(*keys, without=barred)
         return sets[0] if sets else None
 

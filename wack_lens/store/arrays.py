@@ -13,9 +13,10 @@ import pandas as pd
 import torch
 
 from wack_lens.errors import WackError
+from wack_lens.files import FORMAT_VERSION
 from wack_lens.hashing import digest
 from wack_lens.models.hook_names import full_name, split_name
-from wack_lens.store.reader import FORMAT, FORMAT_VERSION, Store
+from wack_lens.store.reader import FORMAT, Store
 from wack_lens.store.writer import write_rows
 
 _HOOK = "states"

@@ -172,11 +172,11 @@ def _reopened(path: Path, identity: dict[str, Any], options: dict[str, Any], ite
 
 
 def _holds(store: Store, items: Iterable[Item]) -> bool:
-    if store.format_version > 1:
+    """Returns whether the store was made of these items: by their digest if it has one, else row by row."""
+    if "content" in store.info:
         return store.info["content"] == digest(list(map(_content, items)))
     wanted = _columns(_Batch(0, list(items)))
-    stored = store.rows.assign(label=store.labels)
-    return all(stored[name].tolist() == list(column) for name, column in wanted.items())
+    return all(store.rows[name].tolist() == list(column) for name, column in wanted.items())
 
 
 def _check_space(folder: Path, store_bytes: int) -> None:

@@ -18,12 +18,12 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from wack_lens import migrate
 from wack_lens.errors import DamagedFile, WackError
 from wack_lens.files import check_version, parts_folder
 from wack_lens.models.hook_names import as_layers, full_name, split_name
 
 FORMAT = "wack-lens store"
-FORMAT_VERSION = 2
 COLUMNS = ("prompt", "id", "label", "position", "token", "content", "text")
 
 
@@ -39,8 +39,8 @@ class Store:
         self._file = file
         self._scratch: TemporaryDirectory | None = None
         self.path = Path(file.filename)
-        self.info: dict[str, Any] = json.loads(file.attrs["info"])
-        self.format_version = int(file.attrs["format_version"])
+        self._version = int(file.attrs["format_version"])
+        self.info: dict[str, Any] = migrate.store_info(self._version, json.loads(file.attrs["info"]))
         self.hook_names: list[str] = self.info["hooks"]
 
     @classmethod
@@ -61,7 +61,7 @@ class Store:
         try:
             if file.attrs.get("format") != FORMAT:
                 raise WackError(f"{path} is an HDF5 file, but not a wack-lens store.")
-            check_version(int(file.attrs["format_version"]), FORMAT_VERSION, path)
+            check_version(int(file.attrs["format_version"]), path)
             if "info" not in file.attrs:  # written last
                 raise WackError(f"{path} is unfinished; the command that began it resumes it.")
             return cls(file)
@@ -96,23 +96,23 @@ class Store:
     @cached_property
     def rows(self) -> pd.DataFrame:
         """Each stored row's prompt (its number, id and label), position, and token (its index and text)."""
-        group = self._open()["rows"]
-        held = {name: group[name] for name in COLUMNS if name in group}
-        return pd.DataFrame(
-            {n: (data.asstr() if data.dtype.kind == "O" else data)[:] for n, data in held.items()}
-        )
+        return self._columns(COLUMNS)
 
     @cached_property
     def texts(self) -> list[str] | None:
-        """Each prompt's text. Format 1 kept none."""
+        """Each prompt's text, or None for a store that keeps no text."""
+        table = self._columns(("prompt", "id", "prompt_text")).drop_duplicates("prompt")
+        return table["prompt_text"].tolist() if "prompt_text" in table else None
+
+    def _columns(self, names: Sequence[str]) -> pd.DataFrame:
         group = self._open()["rows"]
-        if "prompt_text" not in group:
-            return None
-        return group["prompt_text"].asstr()[:][~self.rows["prompt"].duplicated()].tolist()
+        held = {name: group[name] for name in names if name in group}
+        columns = {name: (data.asstr() if data.dtype.kind == "O" else data)[:] for name, data in held.items()}
+        return pd.DataFrame(migrate.store_columns(self._version, self.path, columns, names))
 
     @property
     def ids(self) -> list[str]:
-        """Each prompt's."""
+        """Each prompt's id."""
         return self.rows.drop_duplicates("prompt")["id"].tolist()
 
     def chosen_hooks(
@@ -135,11 +135,8 @@ class Store:
 
     @property
     def labels(self) -> pd.Series:
-        """Each row's label. Format 1 wrote a missing one as "None" or "nan", and 1.0 apart from 1."""
-        labels = self.rows["label"]
-        if self.format_version > 1:
-            return labels
-        return labels.replace(["None", "nan", "<NA>"], "").str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+        """Each row's label."""
+        return self.rows["label"]
 
     @property
     def positions(self) -> list[str]:

@@ -11,8 +11,8 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from wack_lens.files import committed
-from wack_lens.store.reader import FORMAT, FORMAT_VERSION, Store
+from wack_lens.files import FORMAT_VERSION, committed
+from wack_lens.store.reader import FORMAT, Store
 
 CHUNK_BYTES = 2**18
 
