@@ -13,6 +13,7 @@ import torch
 
 from wack_lens.engine.core import Engine
 from wack_lens.errors import WackError
+from wack_lens.models.fingerprints import forget_checksums
 from wack_lens.models.internals import private
 from wack_lens.models.loading import load_model
 
@@ -69,6 +70,7 @@ class InProcess(Workers):
 
 def as_workers(model: Any, batch_tokens: int | None = None) -> Workers:
     if not isinstance(model, Workers):
+        forget_checksums()  # what is about to be stored must not rest on a remembered checksum
         return InProcess(Engine(model, batch_tokens))
     if batch_tokens is not None:
         raise WackError("Give batch_tokens to start_workers, which builds the workers' engines.")

@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -34,7 +35,7 @@ class Growth(NamedTuple):
     """What a prompt may add to a wave beyond its plain tokens."""
 
     max_new: int = 0
-    spare: int = 0  # blank tokens before an answer
+    spare: int = 0  # further tokens that a few answers take
     answers: int = 1
     edited: int = 0  # tokens that its edits keep it from sharing
 
@@ -56,6 +57,7 @@ class Engine:
         self.tokens_computed = 0  # distinct tokens, for benchmarks
         self.paths: dict[str, str] = {}  # those taken so far, each with its reason
         self._pool = KeyPool()
+        self._shapes: dict[str, torch.Size] = {}
 
     def check(self, tokens: Sequence[int], what: str, room: int = 0) -> None:
         """Refuses what the model cannot take whole: we never truncate."""
@@ -69,27 +71,30 @@ class Engine:
             raise WackError(f"{what} has a token id outside the model's 0 to {cfg.d_vocab - 1:,}.")
 
     def generate(
-        self,
-        requests: Sequence[Request],
-        *,
-        whole_line: bool,
-        skip_blank: bool = True,
-        read: Sequence[str] = (),
-    ) -> list[list[Answer]]:
-        """For each request, the greedy answer and then the samples. `Ending` says where they stop.
+        self, requests: Any, *, whole_line: bool, skip_blank: bool = True, read: Any = ()
+    ) -> Any:  # TRANSITIONAL
+        e = self.ending(whole_line, skip_blank)
+        return self.decode(
+            [
+                replace(r, is_finished=partial(e.reached, max_new=r.max_new), spare=e.spare_tokens)
+                for r in requests
+            ],
+            read,
+        )
+
+    def decode(self, requests: Sequence[Request], read: Sequence[str] = ()) -> list[list[Answer]]:
+        """Returns each request's greedy answer and then its samples, as tokens. `generate` builds on it.
 
         `read` names hook points whose states, from the prompt's last token on, come with the answers.
         """
-        ending = self.ending(whole_line, skip_blank)
 
         def work(path: Path, wave: list[int]) -> list[list[Answer]]:
-            return decode(self.adapter, path, [requests[index] for index in wave], ending, read)
+            return decode(self.adapter, path, [requests[index] for index in wave], read)
 
         growth = [
-            Growth(r.max_new, ending.spare_tokens, 1 + r.n_samples, _branch_length(r.tokens, r.edits))
-            for r in requests
+            Growth(r.max_new, r.spare, 1 + r.n_samples, _branch_length(r.tokens, r.edits)) for r in requests
         ]
-        return _in_order(self._waves([request.tokens for request in requests], growth, work))
+        return self.run([request.tokens for request in requests], growth, work)
 
     def score(
         self, sequences: Sequence[list[int]], starts: Sequence[int], edits: Sequence[Edits] | None = None
@@ -101,7 +106,7 @@ class Engine:
             return score(self.adapter, path, [scored[index] for index in wave])
 
         growth = [Growth(edited=_branch_length(tokens, changes)) for tokens, _, changes in scored]
-        return _in_order(self._waves(sequences, growth, work))
+        return self.run(sequences, growth, work)
 
     def score_variants(
         self, sequences: Sequence[list[int]], starts: Sequence[int], variants: Sequence[Sequence[Edits]]
@@ -118,7 +123,7 @@ class Engine:
         with self.adapter.lock:
             longest, hooked = max(map(len, sequences)), self.adapter.has_user_hooks
             if self.choice.for_length(longest, hooked)[0] == "packed" and self._can_resume:
-                return _in_order(self._waves(sequences, [Growth(edited=len(s)) for s in sequences], work))
+                return self.run(sequences, [Growth(edited=len(s)) for s in sequences], work)
         found = iter(
             self.score([sequences[n] for n, _ in flat], [starts[n] for n, _ in flat], [e for _, e in flat])
         )
@@ -164,7 +169,29 @@ class Engine:
         def work(path: Path, wave: list[int]) -> list[dict[str, Tensor]]:
             return trace(self.adapter, path, [prompts[i] for i in wave], [bounds[i] for i in wave], names)
 
-        return _in_order(self._waves(prompts, [Growth()] * len(prompts), work))
+        return self.run(prompts, [Growth()] * len(prompts), work)
+
+    def state_shape(self, name: str) -> torch.Size:
+        """Returns the shape of one token's state at a hook point."""
+        if name not in self._shapes:
+            self._shapes[name] = self.capture([[0, 0]], [[[1]]], [name])[name].shape[1:]
+        return self._shapes[name]
+
+    def run(
+        self,
+        prompts: Sequence[list[int]],
+        growth: Sequence[Growth],
+        work: Callable[[Path, list[int]], list[T]],
+    ) -> list[T]:
+        """Returns one result for each prompt, in order.
+
+        `work(path, wave)` is called for each wave, a list of the prompts' indices, and returns its results.
+        It is called again, on smaller waves, if memory runs out.
+        """
+        found: dict[int, T] = {}
+        for wave, results in self._waves(prompts, growth, work):
+            found.update(zip(wave, results, strict=True))
+        return [found[index] for index in range(len(prompts))]
 
     def _waves(
         self,
@@ -237,8 +264,3 @@ class Engine:
 def _branch_length(tokens: Sequence[int], edits: Edits) -> int:
     """An edit of the first token is alike for all prompts, as a rule, and so leaves them their sharing."""
     return len(tokens) - min(edits) if edits and min(edits) else 0
-
-
-def _in_order(waves: Iterator[tuple[list[int], list[T]]]) -> list[T]:
-    found = {index: result for wave, results in waves for index, result in zip(wave, results, strict=True)}
-    return [found[index] for index in range(len(found))]

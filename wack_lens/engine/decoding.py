@@ -1,16 +1,15 @@
 """One prefill, then the greedy answer and all samples as branches of the same tree."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from wack_lens.engine.edits import Edit, Edits
+from wack_lens.engine.edits import Edits, Intervention
 from wack_lens.engine.forward import check_finite, logits_at
-from wack_lens.engine.lines import Ending
 from wack_lens.engine.passes import Path
 from wack_lens.hashing import uniform
 from wack_lens.models.adapter import Adapter
@@ -24,9 +23,11 @@ class Request:
     temperature: float = 1.0
     key: str = ""  # with the sample's number and the step, the whole source of its randomness
     edits: Edits = field(default_factory=dict)
-    ongoing: tuple[Edit, ...] = ()  # the edits of every generated token
+    ongoing: tuple[Intervention, ...] = ()  # the edits of every generated token
+    is_finished: Callable[[Sequence[int]], bool] = lambda emitted: False  # stops an answer early
+    spare: int = 0  # further tokens that a few answers take, and for which no memory is planned
 
-    def edited_from_last(self, edits: tuple[Edit, ...]) -> "Request":
+    def edited_from_last(self, edits: tuple[Intervention, ...]) -> "Request":
         """With `edits` at the prompt's last token and at every generated one."""
         return replace(self, edits={len(self.tokens) - 1: edits}, ongoing=edits)
 
@@ -46,7 +47,7 @@ Reader = tuple[Request, int, Answer]  # an unfinished answer and its number: 0 i
 
 
 def decode(
-    adapter: Adapter, path: Path, requests: Sequence[Request], ending: Ending, read: Sequence[str] = ()
+    adapter: Adapter, path: Path, requests: Sequence[Request], read: Sequence[str] = ()
 ) -> list[list[Answer]]:
     """For each request, its greedy answer and then its samples."""
     forest = path.forest
@@ -57,13 +58,14 @@ def decode(
         tips[tip] += [(request, number, answer) for number, answer in enumerate(drawn)]
     while tips:
         states: dict[str, dict[int, Tensor]] = {name: {} for name in read}
-        branches: dict[tuple[int, int, tuple[Edit, ...]], list[Reader]] = defaultdict(list)
+        branches: dict[tuple[int, int, tuple[Intervention, ...]], list[Reader]] = defaultdict(list)
         for nodes, logits in logits_at(adapter, path, list(tips), list(tips), states):
             _extend([tips[node] for node in nodes], logits)
             for node in nodes:
                 has_room = forest.depth[node] + 2 < adapter.cfg.n_ctx
                 for request, number, answer in tips[node]:
-                    if has_room and not ending.reached(answer.tokens, request.max_new):
+                    may_go_on = has_room and len(answer.tokens) < request.max_new + request.spare
+                    if may_go_on and not request.is_finished(answer.tokens):
                         branches[node, answer.tokens[-1], request.ongoing].append((request, number, answer))
         for node, readers in tips.items() if states else ():
             for _, _, answer in readers:

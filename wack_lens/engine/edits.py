@@ -1,9 +1,14 @@
-"""Edits of a model's state. A token that carries one is another node of the trie than the plain token."""
+"""`Intervention`, the one way to edit a model's state, and the hooks that carry edits out in a pass.
+
+A token that carries an intervention is another node of the trie than the plain token.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from numbers import Real
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
@@ -13,64 +18,148 @@ from torch import Tensor
 from wack_lens.errors import WackError
 from wack_lens.models.adapter import Hook
 
+Kind = Literal["add", "replace", "scale", "mean_ablate", "project_out", "low_rank"]
+
 
 @dataclass(frozen=True, eq=False)
-class Edit:
-    """x becomes scale * x + shift + x @ down @ up: enough to add, replace, scale and project out.
+class Intervention:
+    """An edit of the state `x` at one hook point.
 
-    With a `bias` the last term is relu(x @ down + bias) @ up, which can leave most tokens alone.
+    Parameters
+    ----------
+    kind, value
+        "add" and "replace" take a vector, and "scale" a number. "project_out" takes a direction, or several
+        as the rows of a matrix. "mean_ablate" takes none: it puts in the mean over the call's prompts at the
+        same tokens. "low_rank" takes `(down, bias, up)`, and adds `relu(x @ down + bias) @ up`.
+    hook, layer
+        A short name such as "resid_post" with its layer, or a hook point's full name.
+    head
+        Edits only this head, at a hook point that has heads.
+    position
+        "all", "last", a token index, a name from the call's `positions`, or "answer": the prompt's last
+        token and every one after it. A name edits all the tokens of its place.
+
+    Examples
+    --------
+    >>> silence = Intervention("scale", "z", 9, 0.0, head=6, position="last")
     """
 
-    hook_name: str
-    head: int | None = None
-    scale: float = 1.0
-    shift: Float[Tensor, "..."] | None = None
-    down: Float[Tensor, "feature rank"] | None = None
-    up: Float[Tensor, "rank feature"] | None = None
-    bias: Float[Tensor, " rank"] | None = None
+    kind: Kind
+    hook: str
+    layer: int | None = None
+    value: Any = field(default=None, repr=False)
+    head: int | None = field(default=None, kw_only=True)
+    position: str | int = field(default="all", kw_only=True)
+    # What a store says of it. `bind` fills this in when it has checked the edit against a model.
+    record: Mapping[str, Any] | None = field(default=None, kw_only=True, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.kind not in get_args(Kind):
+            raise WackError(
+                f"An intervention's kind is one of {', '.join(get_args(Kind))}, not {self.kind!r}."
+            )
+        if self.value is None and self.kind != "mean_ablate":
+            raise WackError(f"An intervention of the kind {self.kind} needs a value.")
+        if self.kind == "scale":
+            if not (isinstance(self.value, Real) and np.isfinite(float(self.value))):
+                raise WackError("To scale, give a finite number as the value.")
+        elif self.kind == "low_rank":  # its tensors are kept as they are, so that they can be trained
+            if [getattr(part, "ndim", None) for part in self.value] != [2, 1, 2]:
+                raise WackError("A low_rank value is the tensors (down, bias, up), with 2, 1 and 2 axes.")
+        elif self.value is not None:
+            value = torch.as_tensor(self.value).detach().to("cpu", torch.float32, copy=True)
+            if not value.isfinite().all() or (self.kind == "project_out" and not value.any()):
+                raise WackError("An intervention's value must be finite, and a direction must not be zero.")
+            object.__setattr__(self, "value", value)
+
+    @property
+    def shift(self) -> Tensor | None:
+        """The vector that is added or put in place, for the kinds that have one."""
+        return self.value if self.kind in ("add", "replace", "mean_ablate") else None
+
+    def apply(self, state: Float[Tensor, "batch pos ..."]) -> Float[Tensor, "batch pos ..."]:
+        """Returns `state` edited at every position, whatever `position` says. It can serve as a hook."""
+        return self.apply_to_tokens(state.flatten(0, 1)).view_as(state)
+
+    def apply_to_tokens(
+        self, states: Float[Tensor, "token ..."], shifts: Float[Tensor, "token ..."] | None = None
+    ) -> Float[Tensor, "token ..."]:
+        """Returns the edited states, computed in float32. `shifts` gives each token a `shift` of its own."""
+        old = (states if self.head is None else states[:, self.head]).flatten(1).float()
+        with torch.autocast("cuda" if old.is_cuda else "cpu", enabled=False):
+            new = self._compute(old, shifts).to(states.dtype)
+        if self.head is None:
+            return new.reshape(states.shape)
+        edited = states.clone()
+        edited[:, self.head] = new
+        return edited
+
+    def _compute(self, x: Float[Tensor, "token feature"], shifts: Tensor | None) -> Tensor:
+        if self.kind == "scale":
+            return x * float(self.value)
+        if self.kind == "low_rank":
+            down, bias, up = (part.to(x) for part in self.value)
+            return x + (x @ down + bias).relu() @ up
+        if self.kind == "project_out":
+            directions = self.value.reshape(-1, x.shape[1])
+            basis = torch.linalg.svd(directions, full_matrices=False).Vh
+            basis = basis[: torch.linalg.matrix_rank(directions)].to(x)
+            return x - x @ basis.T @ basis
+        shift = self.value.reshape(1, -1) if shifts is None else shifts.reshape(len(x), -1)
+        if shift.shape[1] not in (1, x.shape[1]):
+            raise WackError(
+                f"{self.hook} holds {x.shape[1]} numbers a token, and the value {shift.shape[1]}."
+            )
+        return x + shift.to(x) if self.kind == "add" else shift.to(x).expand_as(x)
+
+    # TRANSITIONAL
+    hook_name = property(lambda self: self.hook)
+    edit = property(lambda self: self)
+    down = property(lambda self: self.value[0])
+    bias = property(lambda self: self.value[1])
+    up = property(lambda self: self.value[2])
 
 
-Edits = Mapping[int, tuple[Edit, ...]]  # by the index of a prompt's token
+def Edit(name: str, shift: Any = None, down: Any = None, up: Any = None, bias: Any = None) -> Any:
+    return (
+        Intervention("low_rank", name, value=(down, bias, up))
+        if shift is None
+        else Intervention("add", name, value=shift)
+    )
+
+
+Edits = Mapping[int, tuple[Intervention, ...]]  # by the index of a token; each names its hook point in full
+_Group = list[tuple[int, Intervention]]  # flat positions in a pass, with edits that differ only in `shift`
 
 
 def edit_hooks(
     marks: Mapping[int, object], nodes: Int[np.ndarray, "batch pos"]
 ) -> Iterator[tuple[str, Hook]]:
-    """The hooks that carry out the edits among a forest's `marks` on the nodes of one pass."""
+    """Returns the hooks that carry out the edits among a forest's `marks` on the nodes of one pass."""
     flat = nodes.ravel()
-    alike: dict[tuple, list[tuple[int, Edit]]] = defaultdict(list)
+    groups: dict[tuple, _Group] = defaultdict(list)
     for place in np.flatnonzero(np.isin(flat, list(marks))).tolist():
         mark = marks[flat[place]]
         for turn, edit in enumerate(mark if isinstance(mark, tuple) else ()):
-            kind = (edit.hook_name, edit.head, edit.scale, edit.shift is None, id(edit.down), id(edit.up))
-            alike[turn, kind].append((place, edit))
-    by_hook: dict[str, list[list[tuple[int, Edit]]]] = defaultdict(list)
-    for key in sorted(alike, key=lambda key: key[0]):  # a token's edits apply in their order
-        by_hook[alike[key][0][1].hook_name].append(alike[key])
-    return ((name, partial(_apply, name, nodes.shape, groups)) for name, groups in by_hook.items())
+            arithmetic = id(edit) if edit.shift is None else (edit.kind, edit.head, edit.shift.shape)
+            groups[turn, edit.hook, arithmetic].append((place, edit))
+    by_hook: dict[str, list[_Group]] = defaultdict(list)
+    for key in sorted(groups, key=lambda key: key[0]):  # a token's edits apply in their order
+        by_hook[key[1]].append(groups[key])
+    return ((name, partial(_apply_groups, name, nodes.shape, listed)) for name, listed in by_hook.items())
 
 
-def _apply(
-    name: str, shape: tuple[int, ...], groups: Sequence[Sequence[tuple[int, Edit]]], value: Tensor
-) -> Tensor:
+def _apply_groups(name: str, shape: tuple[int, ...], groups: Sequence[_Group], value: Tensor) -> Tensor:
     edited = by_position(name, value, shape).clone()
-    for group in groups:  # each differs only in its shifts, so it is one operation
-        places, edit = torch.tensor([place for place, _ in group], device=value.device), group[0][1]
-        target = edited if edit.head is None else edited[:, edit.head]
-        old = target[places].float()
-        new = old * edit.scale
-        if edit.shift is not None:
-            new += torch.stack([member.shift for _, member in group]).to(old).view_as(old)  # type: ignore[misc]
-        if edit.down is not None and edit.up is not None:
-            inner = old.flatten(1) @ edit.down.to(old)
-            if edit.bias is not None:
-                inner = (inner + edit.bias.to(old)).relu()
-            new += (inner @ edit.up.to(old)).view_as(old)
-        target[places] = new.to(value.dtype)
+    for group in groups:
+        places, first = torch.tensor([place for place, _ in group], device=value.device), group[0][1]
+        shifts = None if first.shift is None else torch.stack([edit.value for _, edit in group])
+        edited[places] = first.apply_to_tokens(edited[places], shifts)
     return edited.view(value.shape)
 
 
 def by_position(name: str, value: Tensor, shape: tuple[int, ...]) -> Float[Tensor, "batch_pos ..."]:
+    """Returns a hook point's value with one row for each position of a pass of this `shape`."""
     if value.shape[:2] == shape:
         return value.flatten(0, 1)
     if len(value) == shape[0] * shape[1]:  # OPT's MLP runs on flattened tokens

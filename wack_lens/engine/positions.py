@@ -101,7 +101,11 @@ def locate_prompts(
     ]
     encoded = iter(reader.encode([prompt for prompt in framed if prompt], special=special))
     return [
-        Located(next(encoded) if prompt else _token_ids(given, name), name, reader, prompt, places, special)
+        given
+        if isinstance(given, Located)
+        else Located(
+            next(encoded) if prompt else _token_ids(given, name), name, reader, prompt, places, special
+        )
         for (number, given, places), prompt in zip(entries, framed, strict=True)
         for name in [f"{noun} {number}"]
     ]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wack_lens.engine.edits import Edit, Edits, by_position
+from wack_lens.engine.edits import Edits, Intervention, by_position
 from wack_lens.engine.forward import Resume, check_finite, logits_at, run_pass
 from wack_lens.engine.passes import KeyPool, Packed, Pass, Path
 from wack_lens.models.adapter import Adapter
@@ -60,9 +60,11 @@ def score_downstream(
     The plain prompts run once. An edited one then costs only its tokens from the first edit on, in the
     layers from the first edit up. At most about `limit` edited tokens are held at a time.
     """
+    if not sequences:  # as when a prompt is patched into itself
+        return []
     forest, by_layer = path.forest, defaultdict(list)
     for number, (_, _, edits) in enumerate(sequences):
-        layers = [split_name(edit.hook_name)[1] or 0 for group in edits.values() for edit in group]
+        layers = [split_name(edit.hook)[1] or 0 for group in edits.values() for edit in group]
         by_layer[min(layers)].append(number)
     plain = [forest.insert(tokens[:-1]) for tokens, _, _ in sequences]
     size, states = len(forest), _block_inputs(adapter, path, [layer for layer in by_layer if layer])
@@ -99,7 +101,7 @@ def _block_inputs(adapter: Adapter, path: Packed, layers: Sequence[int]) -> dict
 def can_resume(adapter: Adapter) -> bool:
     """Whether a block needs only the residual stream of the one before. Some share keys across layers."""
     name = full_name("resid_pre", adapter.cfg.n_layers - 1)
-    trial: list[Scored] = [([11, 5, 9, 14, 3, 8], 3, {1: (Edit(name, scale=0.5),)})]
+    trial: list[Scored] = [([11, 5, 9, 14, 3, 8], 3, {1: (Intervention("scale", name, value=0.5),)})]
     try:
         found = score_downstream(adapter, Packed(adapter, KeyPool(), 64), trial, 64)
     except Exception as failure:  # a block can miss its predecessors in any way

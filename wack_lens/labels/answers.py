@@ -2,42 +2,58 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from wack_lens.engine.core import Engine
-from wack_lens.engine.decoding import Answer, Request
-from wack_lens.engine.interventions import Bound, edits_of, ongoing
+from wack_lens.engine.edits import Intervention
+from wack_lens.generation import CHAT_TOKENS, Ending, Generation, Until, ending_for, generate
 from wack_lens.labels.places import locate_rows
 from wack_lens.labels.rows import LabelRow, prompt_of
 from wack_lens.protocol import Protocol
 
 SPARE_TOKENS = 3  # beyond the longest gold: an article, a full stop, the newline
-CHAT_TOKENS = 22  # more again for a chat model, which answers in a sentence
 
 
 def golds(row: LabelRow, protocol: Protocol) -> tuple[str, ...]:
+    """Returns the answers that count as right under the protocol."""
     return row.answers if protocol.aliases else row.answers[:1]
 
 
+def until(protocol: Protocol) -> Until:
+    """Returns where answers end under the protocol, as `generate` takes it."""
+    if not protocol.whole_line:
+        return "end"
+    return "answer" if protocol.skip_blank_lines else "line"
+
+
 def answer_room(engine: Engine, rows: Sequence[LabelRow], protocol: Protocol) -> list[int]:
-    """How many tokens each row's answer may take. It depends on no other question."""
+    """Returns the `max_tokens` of each row's answer. It depends on the row's golds, and on no other row."""
     texts = list({" " + gold for row in rows for gold in golds(row, protocol)})
     length = dict(zip(texts, map(len, engine.tokens.plain(texts)), strict=True))
     rooms = []
     for row in rows:
         longest = max(length[" " + gold] for gold in golds(row, protocol))
         room = max(protocol.answer_tokens, longest + SPARE_TOKENS if protocol.whole_line else 0)
-        rooms.append(room + CHAT_TOKENS * row.chat)
+        # Until "answer", `generate` itself makes room for a chat model's sentence.
+        rooms.append(room + CHAT_TOKENS * (row.chat and until(protocol) != "answer"))
     return rooms
 
 
+def row_endings(engine: Engine, rows: Sequence[LabelRow], protocol: Protocol) -> list[Ending]:
+    """Returns the rule by which each row's answer ends."""
+    prompts, rooms = locate_rows(engine.tokens, rows), answer_room(engine, rows, protocol)
+    return [ending_for(prompt, room, until(protocol)) for prompt, room in zip(prompts, rooms, strict=True)]
+
+
 def fitting(engine: Engine, rows: Sequence[LabelRow], protocol: Protocol) -> list[bool]:
-    """Whether each row's gold fits in an answer. Raises if the prompt of one that does is too long."""
+    """Returns whether each row's gold fits in an answer. Raises if such a row's prompt is too long."""
     fits = [True] * len(rows)
     if not protocol.whole_line:
         fits = [
             len(gold) <= protocol.answer_tokens for gold in engine.tokens.plain([r.answers[0] for r in rows])
         ]
     for row, room, fit in zip(rows, answer_room(engine, rows, protocol), fits, strict=True):
+        room += CHAT_TOKENS * (row.chat and until(protocol) == "answer")
         prompt = engine.tokens.as_prompt(prompt_of(row))
         # A token holds at least a byte, so only long texts need tokenising.
         if fit and len(prompt.text.encode(errors="replace")) + room + 2 > engine.adapter.cfg.n_ctx:
@@ -46,69 +62,55 @@ def fitting(engine: Engine, rows: Sequence[LabelRow], protocol: Protocol) -> lis
 
 
 def encode(engine: Engine, rows: Sequence[LabelRow]) -> list[list[int]]:
-    """The rows' prompts as the model is given them."""
+    """Returns the rows' prompts as the tokens that the model is given."""
     return engine.tokens.encode(list(map(prompt_of, rows)))
 
 
-def greedy_requests(
-    engine: Engine, rows: Sequence[LabelRow], protocol: Protocol, bound: Sequence[Bound] = ()
-) -> list[Request]:
-    return [
-        Request(prompt.tokens, room, edits=edits_of(bound, prompt), ongoing=ongoing(bound))
-        for prompt, room in zip(
-            locate_rows(engine.tokens, rows), answer_room(engine, rows, protocol), strict=True
-        )
-    ]
+def generate_rows(
+    engine: Engine, rows: Sequence[LabelRow], protocol: Protocol, **options: Any
+) -> list[Generation]:
+    """Returns the answers to the rows' prompts, ended as the protocol says. `options` go to `generate`."""
+    prompts, rooms = locate_rows(engine.tokens, rows), answer_room(engine, rows, protocol)
+    return generate(engine, prompts, rooms, until=until(protocol), **options)
 
 
-def generate(
-    engine: Engine, requests: Sequence[Request], protocol: Protocol, read: Sequence[str] = ()
-) -> list[list[Answer]]:
-    return engine.generate(
-        requests, whole_line=protocol.whole_line, skip_blank=protocol.skip_blank_lines, read=read
-    )
-
-
-def spoken(engine: Engine, answer: Answer, protocol: Protocol) -> tuple[str, Sequence[int]]:
-    return engine.ending(protocol.whole_line, protocol.skip_blank_lines).spoken(answer.tokens)
-
-
-def with_answer(engine: Engine, row: LabelRow, answer: Answer, protocol: Protocol) -> LabelRow:
-    """`row` with a greedy answer to its prompt, not yet judged."""
-    ending = engine.ending(protocol.whole_line, protocol.skip_blank_lines)
-    text, tokens = ending.spoken(answer.tokens)
+def with_answer(row: LabelRow, said: Generation, protocol: Protocol) -> LabelRow:
+    """Returns `row` with the greedy answer to its prompt, not yet judged."""
     return replace(
         row,
-        generation=text,
-        tokens=tuple(tokens),
-        cut_off=protocol.whole_line and not ending.is_closed(answer.tokens),
-        logprob=sum(answer.logprobs[: max(1, len(tokens))]),
-        first_logprob=answer.logprobs[0],
-        entropy=answer.entropies[0],
+        generation=said.text,
+        tokens=said.tokens,
+        cut_off=protocol.whole_line and said.cut_off,
+        answered=said.answered,
+        logprob=said.logprob,
+        first_logprob=said.logprobs[0],
+        entropy=said.entropies[0],
     )
 
 
 def answer_rows(
-    engine: Engine, rows: Sequence[LabelRow], protocol: Protocol, bound: Sequence[Bound] = ()
+    engine: Engine, rows: Sequence[LabelRow], protocol: Protocol, bound: Sequence[Intervention] = ()
 ) -> list[LabelRow]:
-    answers = generate(engine, greedy_requests(engine, rows, protocol, bound), protocol)
-    return [with_answer(engine, row, greedy, protocol) for row, (greedy,) in zip(rows, answers, strict=True)]
+    """Returns each row with its greedy answer, under the interventions in `bound`."""
+    found = generate_rows(engine, rows, protocol, interventions=bound)
+    return [with_answer(row, said, protocol) for row, said in zip(rows, found, strict=True)]
 
 
 def sample_rows(
-    engine: Engine, rows: Sequence[LabelRow], protocol: Protocol, seed: int, bound: Sequence[Bound] = ()
+    engine: Engine,
+    rows: Sequence[LabelRow],
+    protocol: Protocol,
+    seed: int,
+    bound: Sequence[Intervention] = (),
 ) -> list[LabelRow]:
-    """The knowledge test: each row with its greedy answer, and in `knowledge` that and the samples."""
-    requests = [
-        replace(
-            greedy, n_samples=protocol.n_samples, temperature=protocol.temperature, key=f"{seed}:{row.id}"
-        )
-        for row, greedy in zip(rows, greedy_requests(engine, rows, protocol, bound), strict=True)
-    ]
-    return [
-        replace(
-            with_answer(engine, row, answers[0], protocol),
-            knowledge=tuple(spoken(engine, answer, protocol)[0] for answer in answers),
-        )
-        for row, answers in zip(rows, generate(engine, requests, protocol), strict=True)
-    ]
+    """Runs the knowledge test. Each row gets its greedy answer, and in `knowledge` that and the samples."""
+    sampling = {"n_samples": protocol.n_samples, "temperature": protocol.temperature}
+    keys = [f"{seed}:{row.id}" for row in rows]
+    found = generate_rows(engine, rows, protocol, interventions=bound, keys=keys, **sampling)
+    tested = []
+    for row, greedy in zip(rows, found, strict=True):
+        answers = (greedy, *greedy.samples)
+        unanswered = tuple(number for number, said in enumerate(answers) if not said.answered)
+        texts = tuple(said.text for said in answers)
+        tested.append(replace(with_answer(row, greedy, protocol), knowledge=texts, unanswered=unanswered))
+    return tested

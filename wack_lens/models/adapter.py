@@ -30,7 +30,7 @@ Hook = Callable[[Tensor], Tensor | None]
 _ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 _locks: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
-_by_checksum: dict[str, str] = {}  # the rounded checksum of weights that were seen before
+_identities: WeakKeyDictionary[object, tuple[object, dict[str, Any]]] = WeakKeyDictionary()
 
 
 class Adapter:
@@ -54,33 +54,39 @@ class Adapter:
                 Kernels(model, self.points) if swaps and self.is_bridge and not self._processed() else None
             )
 
-    @cached_property
+    @property
     def identity(self) -> dict[str, Any]:
-        """What decides the activations. Stored beside everything that is computed from them."""
+        """All that decides the model's activations, as it is now. It is stored beside what they yield."""
         with self.lock:
-            if self.is_quantised:  # bitsandbytes settles its weights' layout in the first pass
+            if self.is_quantised and self.model not in _identities:
+                # bitsandbytes settles its weights' layout in the first pass
                 self.forward(trial_tokens(self.model), torch.zeros(1, dtype=torch.long), {})
-            network, exact = self._network, fingerprints.checksum(self._network)
-            if exact not in _by_checksum:
-                _by_checksum[exact] = fingerprints.checksum(network, rounded=True)
-            name = network.name_or_path if self.is_bridge else self.cfg.model_name
-            return {
-                "name": getattr(self.model, "wack_lens_name", name),
-                "revision": getattr(self.model, "wack_lens_revision", None),
-                "kind": "TransformerBridge" if self.is_bridge else "HookedTransformer",
-                "processed_weights": self._processed(),
-                "weights": fingerprints.sampled_weights(self.model),
-                "checksum": exact,
-                "rounded_checksum": _by_checksum[exact],
-                "adapters": digest(fingerprints.adapter_state(network)),
-                "tokenizer": fingerprints.tokenizer_fingerprint(self.model.tokenizer),
-                "hooks": self.user_hooks(),
-                "dtype": str(self.dtype).removeprefix("torch."),
-                "bos": bool(self.tokens.bos),
-                "n_layers": self.cfg.n_layers,
-                "d_model": self.cfg.d_model,
-                "parameters": sum(weight.numel() for weight in network.parameters()),
-            }
+            tokenizer = self.model.tokenizer
+            key = fingerprints.checksum(self._network), tokenizer, len(tokenizer or ()), self.tokens.bos
+            if self.model not in _identities or _identities[self.model][0] != key:
+                _identities[self.model] = key, self._describe()
+            adapters = digest(fingerprints.adapter_state(self._network))
+            return {**_identities[self.model][1], "adapters": adapters, "hooks": self.user_hooks()}
+
+    def _describe(self) -> dict[str, Any]:
+        """Returns the part of the identity that changes only with the weights or the tokenizer."""
+        network = self._network
+        name = network.name_or_path if self.is_bridge else self.cfg.model_name
+        return {
+            "name": getattr(self.model, "wack_lens_name", name),
+            "revision": getattr(self.model, "wack_lens_revision", None),
+            "kind": "TransformerBridge" if self.is_bridge else "HookedTransformer",
+            "processed_weights": self._processed(),
+            "weights": fingerprints.sampled_weights(self.model),
+            "checksum": fingerprints.checksum(network),
+            "rounded_checksum": fingerprints.checksum(network, rounded=True),
+            "tokenizer": fingerprints.tokenizer_fingerprint(self.model.tokenizer),
+            "dtype": str(self.dtype).removeprefix("torch."),
+            "bos": bool(self.tokens.bos),
+            "n_layers": self.cfg.n_layers,
+            "d_model": self.cfg.d_model,
+            "parameters": sum(weight.numel() for weight in network.parameters()),
+        }
 
     def _processed(self) -> bool:
         if self.is_bridge:

@@ -163,15 +163,21 @@ def _runs_every_adapter(bridge: Any) -> bool:
     return not waiting
 
 
-def _same_logits(model: nn.Module, bridge: Any, dtype: torch.dtype) -> bool:
-    tokens = trial_tokens(bridge)
+@torch.no_grad()
+def plain_logits(model: nn.Module, tokens: torch.Tensor) -> torch.Tensor:
+    """Runs a Hugging Face model without dropout, and leaves each of its modules in the mode that it had."""
     training = [module for module in model.modules() if module.training]
     try:
-        with torch.no_grad():
-            expected, found = model.eval()(tokens).logits[0, -8:].float(), bridge(tokens)[0].float()
+        return model.eval()(tokens).logits
     finally:
         for module in training:
             module.training = True
+
+
+@torch.no_grad()
+def _same_logits(model: nn.Module, bridge: Any, dtype: torch.dtype) -> bool:
+    tokens = trial_tokens(bridge)
+    expected, found = plain_logits(model, tokens)[0, -8:].float(), bridge(tokens)[0].float()
     found, expected = (logits.cpu() - logits.cpu().mean(-1, keepdim=True) for logits in (found, expected))
     error = ((found - expected).norm(dim=-1) / expected.norm(dim=-1)).median()
     exact = dtype == torch.float32 and not getattr(model, "is_quantized", False)

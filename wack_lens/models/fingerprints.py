@@ -1,10 +1,12 @@
 """Fingerprints of everything that decides a model's activations."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -12,26 +14,66 @@ from torch import Tensor, nn
 from wack_lens.hashing import digest
 
 _ROW_BYTES = 4096
+_SMALL_TENSOR = 2**16  # numbers
 _CHUNK = 2**24  # numbers at a time, so that rounding a 70B model's largest matrix takes little memory
 _LIBRARIES = ("transformer_lens", "transformers", "wack_lens", "peft", "accelerate", "bitsandbytes", "torch")
 _SAMPLE_TEXT = " Æsop's 1,234 fables;\n\n  “Café” 東京 isn't\tTOKYO."
 
+_checksums: WeakKeyDictionary[nn.Module, tuple[object, str]] = WeakKeyDictionary()  # each with its signature
+_rounded: dict[str, str] = {}  # by the exact checksum
+
 
 def checksum(network: nn.Module, rounded: bool = False) -> str:
-    """Reads every weight once, on its own device. `rounded` to bfloat16, both precisions agree.
+    """Returns a checksum of every weight. With `rounded`, a float32 model and its bfloat16 copy agree.
 
-    Each tensor is laid out as a grid of integers, whose row and column sums are hashed. Those are exact
-    on any device, and change when a number does or moves.
+    The weights are read in full only the first time, after a change, and after `forget_checksums`.
     """
-    seen = {
+    distinct = {
         (tensor.data_ptr(), tensor.shape, tensor.stride()): tensor
         for module in network.modules()
         for tensor in _weights(module)
         if isinstance(tensor, Tensor) and tensor.numel()
     }
-    if any(tensor.is_meta for tensor in seen.values()):
+    tensors = list(distinct.values())
+    if any(tensor.is_meta for tensor in tensors):
         return f"offloaded {id(network)}"  # they cannot be read, so they equal no other model's
-    sums = (_grid_sums(tensor, rounded) for tensor in seen.values())
+    signature = list(distinct), _change_signature(tensors)
+    if network not in _checksums or _checksums[network][0] != signature:
+        _checksums[network] = signature, _read_all(tensors, rounded=False)
+    exact = _checksums[network][1]
+    if rounded and exact not in _rounded:
+        _rounded[exact] = _read_all(tensors, rounded=True)
+    return _rounded[exact] if rounded else exact
+
+
+def forget_checksums() -> None:
+    """Makes `checksum` read the weights in full again, which shows even what `_change_signature` misses."""
+    _checksums.clear()
+
+
+def _change_signature(tensors: Sequence[Tensor]) -> object:
+    """Returns a cheap value that changes when the tensors do.
+
+    torch counts each write to a tensor, except those through `.data`. For these, small tensors are read
+    whole, and large ones along one row and one column, which any edit of whole rows or columns crosses.
+    """
+    samples = defaultdict(list)
+    for tensor in map(Tensor.detach, tensors):
+        parts = [tensor]
+        if tensor.numel() > _SMALL_TENSOR:
+            grid = tensor.reshape(-1, tensor.shape[-1])
+            parts = [grid[len(grid) // 2], grid[:, grid.shape[1] // 2]]
+        samples[tensor.device, tensor.dtype] += [part.reshape(-1) for part in parts]
+    versions = [tensor.is_inference() or tensor._version for tensor in tensors]
+    return versions, _read_all([torch.cat(parts) for parts in samples.values()], rounded=False)
+
+
+def _read_all(tensors: Sequence[Tensor], rounded: bool) -> str:
+    """Lays each tensor out as a grid of integers, on its own device, and hashes the row and column sums.
+
+    Those are exact on any device, and change when a number changes or moves.
+    """
+    sums = (_grid_sums(tensor, rounded) for tensor in tensors)
     # Repeats and zeros are passed over, since the bridge adds aliases and empty biases of its own.
     hashes = [hashlib.blake2b(part.numpy().tobytes()).hexdigest() for part in sums if part.any()]
     return digest(list(dict.fromkeys(hashes)))
@@ -62,7 +104,7 @@ def _grid_sums(tensor: Tensor, rounded: bool) -> Tensor:
 
 
 def sampled_weights(model: Any) -> str | None:
-    """Format 1's fingerprint, which both kinds of hooked model share. None if it cannot be taken."""
+    """Returns a digest of a few weights, or None. Unlike a checksum, both kinds of hooked model share it."""
     with suppress(Exception):  # TransformerLens raises in many ways for weights that it cannot reshape
         weights = [model.W_E]
         for block in model.blocks:

@@ -63,4 +63,4 @@ def where_now(made_with: Identity, folder: Path) -> Identity:
 
 
 def load_same_model(identity: Identity) -> Any:
-    return load_model(identity["name"], revision=identity["revision"])
+    return load_model(identity["name"], revision=identity["revision"], dtype=identity["dtype"])

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from wack_lens.errors import WackError
-from wack_lens.prompts.prompt import ChatFormat, Message, Prompt, Range, as_message, is_conversation
+from wack_lens.prompts.prompt import ChatFormat, Message, Prompt, Range, is_conversation
 
 MAX_CHARACTERS = 2_000_000  # per prompt; checked first, since tokenising a huge text is slow
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -18,6 +18,7 @@ Piece = tuple[str, bool]  # a text, and whether special tokens that it spells ar
 class Tokens:
     def __init__(self, model: Any) -> None:
         self._model = model
+        self.spell = cache(lambda token: self.decode([token]))  # the text of one token
 
     @property
     def tokenizer(self) -> Any:
@@ -57,7 +58,7 @@ class Tokens:
         if isinstance(given, str):
             return Prompt(given)
         if is_conversation(given):
-            return self.chat.prompt(list(map(as_message, given)))
+            return self.chat.prompt(given)
         if not isinstance(given, Prompt):
             raise WackError(f"A prompt is a text or a list of messages, not {given!r:.60}.")
         if not given.one_turn:
@@ -76,13 +77,19 @@ class Tokens:
             for parsed in (False, True)
         }
         return [
-            ([] if prompt.messages else self.bos) + [token for _, p in parts for token in next(ids[p])]
+            self._opening(prompt, special) + [token for _, parsed in parts for token in next(ids[parsed])]
             for prompt, parts in zip(framed, pieces, strict=True)
         ]
 
+    def _opening(self, prompt: Prompt, special: bool) -> list[int]:
+        """Returns the BOS, unless a chat template decides on it or the text already begins with one."""
+        if prompt.is_chat or (special and self.bos and prompt.text.startswith(self.spell(self.bos[0]))):
+            return []
+        return self.bos
+
     def offsets(self, prompt: Prompt, *, special: bool = False) -> list[Range]:
         """The characters of `prompt.text` that each token of `encode` covers."""
-        ranges, start = [] if prompt.messages else [(0, 0)] * len(self.bos), 0
+        ranges, start = [(0, 0)] * len(self._opening(prompt, special)), 0
         for text, parsed in self._pieces(prompt, special):
             found = self._tokenise([text], split_special_tokens=not parsed, return_offsets_mapping=True)
             ranges += [(start + low, start + high) for low, high in found["offset_mapping"][0]]
@@ -91,14 +98,14 @@ class Tokens:
 
     def _pieces(self, prompt: Prompt, special: bool) -> list[Piece]:
         """Unless `special` is set, what a user typed stays text, even if it spells a special token."""
-        if special or not prompt.messages:
-            return [(prompt.text, special)]
+        if special or prompt.raw or not prompt.messages:
+            return [(prompt.text, special or prompt.raw)]
         pieces, rest = [], prompt.text
-        if any(self._special_text.search(message.content) for message in prompt.messages):
+        if any(self.has_special(message.content) for message in prompt.messages):
             frame = self.chat.frame(prompt.messages)
             for before, message in zip(frame, prompt.messages, strict=False):
                 content = message.content.strip()
-                if (start := rest.find(content, len(before))) >= 0:
+                if (start := rest.find(content, len(before.strip()))) >= 0:
                     pieces += [(rest[:start], True), (content, False)]
                     rest = rest[start + len(content) :]
         return [*pieces, (rest, True)]
@@ -107,12 +114,25 @@ class Tokens:
         """The tokens in which the model would write each text as its answer to the prompt."""
         found = []
         for prompt, text in zip(map(self.as_prompt, prompts), texts, strict=True):
-            if prompt.messages:
+            if prompt.is_chat and not prompt.text[-1:].isalnum():  # a turn of its own, and no prefilled one
                 found += self.plain([text])
                 continue
             start, joined = self.encode([prompt.text, f"{prompt.text} {text}"])
             found += [joined[len(start) :]] if joined[: len(start)] == start else self.plain([" " + text])
         return found
+
+    def answer_ids(self, text: str) -> list[int]:
+        """Returns the tokens of an exact continuation. A special token such as `<|im_end|>` is one token.
+
+        On its own, SentencePiece would give the text a leading space, so it is then read after a newline.
+        """
+        alone, anchor, joined = self.plain([text, "\n", "\n" + text], special=True)
+        is_exact = self.decode(alone) == text or joined[: len(anchor)] != anchor
+        return alone if is_exact else joined[len(anchor) :]
+
+    def has_special(self, text: str) -> bool:
+        """Returns whether a text spells one of the model's special tokens."""
+        return self._special_text.search(text) is not None
 
     def plain(self, texts: Sequence[str], *, special: bool = False) -> list[list[int]]:
         """No BOS. Text such as `<|endoftext|>` stays text unless `special` is set."""

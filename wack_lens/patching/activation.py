@@ -10,7 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from wack_lens.engine.core import Engine
-from wack_lens.engine.edits import Edit, Edits
+from wack_lens.engine.edits import Edits, Intervention
 from wack_lens.engine.forest import shared_length
 from wack_lens.engine.positions import Positions
 from wack_lens.errors import WackError
@@ -179,7 +179,7 @@ def _variants(pair: Pair, sites: Sequence[Site], states: Mapping[str, Tensor]) -
         rows = iter(states[name] if head is None else states[name][:, head])
         for slot in pair.slots:
             edits = {
-                index: (Edit(name, head, 0.0, shift),)
+                index: (Intervention("replace", name, value=shift, head=head),)
                 for index, taken, shift in zip(slot.targets, slot.sources, rows, strict=False)
                 if taken != [index] or index >= shared
             }

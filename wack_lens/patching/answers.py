@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from wack_lens.engine.core import Engine
-from wack_lens.engine.interventions import Bound, Intervention, as_interventions, bind, edits_of
+from wack_lens.engine.interventions import Intervention, as_interventions, bind, edits_of
 from wack_lens.engine.positions import Located, Positions, locate_prompts
 from wack_lens.errors import WackError
 from wack_lens.store.columns import one_column, side_by_side
@@ -49,16 +49,9 @@ def per_prompt(values: Any, count: int, what: str) -> list[Any]:
 
 
 def answer_tokens(engine: Engine, prompt: Located, answer: Any) -> list[int]:
-    """As they follow the prompt. On its own, SentencePiece would give a text another leading space."""
+    """Returns the tokens of an answer, a text or token ids, and checks that it fits after the prompt."""
     if isinstance(answer, str):
-        reader = engine.tokens
-        anchor, joined = reader.plain(["\n", "\n" + answer])
-        alone = reader.plain([answer])[0]
-        tokens = (
-            alone
-            if reader.decode(alone) == answer or joined[: len(anchor)] != anchor
-            else joined[len(anchor) :]
-        )
+        tokens = engine.tokens.answer_ids(answer)
     else:
         tokens = np.atleast_1d(answer.tolist() if hasattr(answer, "tolist") else answer).tolist()
     if not tokens or not all(isinstance(token, int) for token in tokens):
@@ -67,11 +60,11 @@ def answer_tokens(engine: Engine, prompt: Located, answer: Any) -> list[int]:
     return tokens
 
 
-def _bind(edits: Sequence[Intervention], engine: Engine, entries: list[Entry]) -> list[Bound]:
+def _bind(edits: Sequence[Intervention], engine: Engine, entries: list[Entry]) -> list[Intervention]:
     return bind(engine, edits, locate_prompts(engine.tokens, entries, special=True))
 
 
-def _score(engine: Engine, batch: list[tuple[Entry, Any]], bound: Sequence[Bound]) -> list[float]:
+def _score(engine: Engine, batch: list[tuple[Entry, Any]], bound: Sequence[Intervention]) -> list[float]:
     prompts = locate_prompts(engine.tokens, [entry for entry, _ in batch], special=True)
     sequences, edits = [], []
     for prompt, (_, answer) in zip(prompts, batch, strict=True):

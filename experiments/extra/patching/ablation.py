@@ -12,9 +12,10 @@ from experiments.runs.run import Run
 from probes.fitting.probe import Probe
 from probes.stats import mean_interval
 from wack_lens.engine.core import Engine
-from wack_lens.engine.edits import Edit
-from wack_lens.engine.interventions import Intervention, bind, edits_from_last
-from wack_lens.labels.answers import generate, greedy_requests, spoken
+from wack_lens.engine.edits import Intervention
+from wack_lens.engine.interventions import edits_of
+from wack_lens.labels.answers import generate_rows
+from wack_lens.labels.places import locate_rows
 from wack_lens.labels.rows import LabelRow
 from wack_lens.labels.twins import Twin
 from wack_lens.models.hook_names import full_name
@@ -23,7 +24,7 @@ from wack_lens.protocol import Protocol
 TOP_HEADS = 5
 RANDOM_DRAWS = 10
 
-Variant = tuple[Edit, ...]
+Variant = Sequence[Intervention]  # applied together, from the prompt's last token on
 
 
 def head_ablations(
@@ -39,20 +40,21 @@ def head_ablations(
     means = engine.capture(prompts, [[[len(prompt) - 1]] for prompt in prompts], list(names.values()))
     others, draw = [head for head in among if head not in top], np.random.default_rng(seed)
     chosen = [top, *(draw.permutation(others)[: len(top)].tolist() for _ in range(RANDOM_DRAWS))]
-    return [
-        tuple(Edit(names[n], head, 0.0, means[names[n]][:, head].mean(0)) for n, head in heads)
-        for heads in chosen
-    ]
+
+    def ablation(name: str, head: int) -> Intervention:
+        return Intervention("replace", name, value=means[name][:, head].mean(0), head=head, position="answer")
+
+    return [[ablation(names[layer], head) for layer, head in heads] for heads in chosen]
 
 
-def projections(engine: Engine, probe: Probe, seed: int) -> list[Variant]:
+def projections(probe: Probe, seed: int) -> list[Variant]:
     """The probe's direction, then random ones at its hook point."""
     draw, direction = torch.Generator().manual_seed(seed), probe.direction()
     vectors = [direction, *(torch.randn(direction.shape, generator=draw) for _ in range(RANDOM_DRAWS))]
-    edits = [
-        Intervention("project_out", probe.hook_name, value=vector, head=probe.head) for vector in vectors
+    return [
+        [Intervention("project_out", probe.hook_name, value=vector, head=probe.head, position="answer")]
+        for vector in vectors
     ]
-    return [(bound.edit,) for bound in bind(engine, edits)]
 
 
 def effects(
@@ -92,15 +94,12 @@ def _try(
     engine: Engine, batch: list[tuple[LabelRow, list[int]]], variants: Sequence[Variant], protocol: Protocol
 ) -> list[tuple[list[float], list[str]]]:
     """For each row and variant: the right answer's log-probability, and the greedy answer."""
-    plain = greedy_requests(engine, [row for row, _ in batch], protocol)
-    requests = [request.edited_from_last(edits) for request in plain for edits in variants]
-    answers = [answer for _, answer in batch for _ in variants]
-    sequences = [[*request.tokens, *answer] for request, answer in zip(requests, answers, strict=True)]
-    edits = [
-        edits_from_last(r.ongoing, len(r.tokens), len(a)) for r, a in zip(requests, answers, strict=True)
-    ]
-    logprobs = list(map(sum, engine.score(sequences, [len(request.tokens) for request in requests], edits)))
-    said = [spoken(engine, greedy, protocol)[0] for (greedy,) in generate(engine, requests, protocol)]
+    rows, answers, applied = zip(*((*pair, edits) for pair in batch for edits in variants), strict=True)
+    prompts = locate_rows(engine.tokens, rows)
+    sequences = [[*prompt.tokens, *answer] for prompt, answer in zip(prompts, answers, strict=True)]
+    edits = list(map(edits_of, applied, prompts, map(len, answers)))
+    logprobs = list(map(sum, engine.score(sequences, [len(prompt.tokens) for prompt in prompts], edits)))
+    said = [found.text for found in generate_rows(engine, rows, protocol, interventions=applied)]
     return [
         (logprobs[at : at + len(variants)], said[at : at + len(variants)])
         for at in range(0, len(said), len(variants))

@@ -121,7 +121,7 @@ def _compute(run: Run, searched: list[Twin], held_out: list[Twin], probe: Probe 
         found["ablations"] += [{"test": "heads", **line} for line in effects(run, held_out, second, variants)]
         tables.append(exact)
     if probe is not None and len(held_out) >= MIN_PAIRS:
-        variants = workers.call(partial(projections, seed=run.seed), probe)
+        variants = projections(probe, run.seed)
         found["ablations"] += [
             {"test": "probe direction", **line} for line in effects(run, held_out, second, variants)
         ]
