@@ -1,4 +1,4 @@
-"""Reads the values of a JSON or JSON Lines stream, and says where each stands."""
+"""Reads the values of a JSON or JSON Lines stream, each with its place in the stream."""
 
 import json
 import re
@@ -11,12 +11,16 @@ MAX_LINE_CHARS = 1 << 24
 MAX_DOCUMENT_CHARS = 1 << 30
 MAX_NESTING = 64
 
-_GAP = re.compile(r"[\s\ufeff]*")  # Files joined with `cat` keep their byte-order marks.
+_VALUE_START = re.compile(r"[^\s\ufeff]")  # Files joined with `cat` keep their byte-order marks.
 _PLAIN_DECODER = json.JSONDecoder()
 
 
 class JsonRow(NamedTuple):
-    """`item` counts from 1 within a top-level array. A line that was passed over has a `syntax_error`."""
+    """One value and its place.
+
+    `line` is where its top-level value begins. `item` counts from 1 within a top-level array, and is None
+    elsewhere. A broken line that was skipped has a `syntax_error` in place of a value.
+    """
 
     line: int
     item: int | None
@@ -27,14 +31,14 @@ class JsonRow(NamedTuple):
 def json_rows(
     stream: IO[str], decoder: json.JSONDecoder = _PLAIN_DECODER, *, skip_broken_lines: bool = False
 ) -> Iterator[JsonRow]:
-    """Each top-level value, or each item of a top-level array.
+    """Yields each top-level value, or each item of a top-level array.
 
     JSON Lines are read one at a time. From an array on, or a value that spans lines, the rest is read whole.
     Broken JSON is an error, unless it is one line of JSON Lines and `skip_broken_lines` is set.
     """
     is_first = True
     for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_CHARS + 1), ""), 1):
-        if not (start := line[_skip(line, 0) :].rstrip()):
+        if not (start := line.lstrip("\ufeff").strip()):
             continue
         opens_document = is_first and (start[0] == "[" or start == "{")
         is_first = False
@@ -54,7 +58,7 @@ def json_rows(
 
 
 def _rest(stream: IO[str], size: int) -> str:
-    """What is left of the stream, measured before any of it is held in memory."""
+    """Returns the rest of the stream, after checking its size without holding it in memory."""
     position = stream.tell()
     while chunk := stream.read(1 << 20):
         size += len(chunk)
@@ -65,40 +69,17 @@ def _rest(stream: IO[str], size: int) -> str:
 
 
 def _document_rows(text: str, decoder: json.JSONDecoder, first_line: int) -> Iterator[JsonRow]:
-    line, counted = first_line, 0
-    try:
-        for start, item, value in _values(text, decoder):
-            line += text.count("\n", counted, start)
-            counted = start
-            yield JsonRow(line, item, value)
-    except (ValueError, RecursionError) as error:
-        line = first_line + error.lineno - 1 if isinstance(error, json.JSONDecodeError) else line
-        raise WackError(f"Line {line} is not valid JSON ({_cause(error)}).") from None
-
-
-def _values(text: str, decoder: json.JSONDecoder) -> Iterator[tuple[int, int | None, Any]]:
-    at, item = _skip(text, 0), 0
-    while at < len(text):
-        if text[at] != "[":
-            value, end = decoder.raw_decode(text, at)
-            yield at, None, value
-            at = _skip(text, end)
-            continue
-        at = _skip(text, at + 1)
-        while not text.startswith("]", at):
-            value, end = decoder.raw_decode(text, at)
-            yield at, (item := item + 1), value
-            at = _skip(text, end)
-            if text.startswith(",", at):
-                at = _skip(text, at + 1)
-            elif not text.startswith("]", at):
-                raise json.JSONDecodeError("Expecting ',' or ']'", text, at)
-        at = _skip(text, at + 1)
-
-
-def _skip(text: str, position: int) -> int:
-    gap = _GAP.match(text, position)
-    return gap.end() if gap else position
+    """Yields the rows of one JSON document, or of several that follow each other."""
+    line, start, end = first_line, 0, 0
+    while found := _VALUE_START.search(text, end):
+        line, start = line + text.count("\n", start, found.start()), found.start()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            line = first_line + error.lineno - 1 if isinstance(error, json.JSONDecodeError) else line
+            raise WackError(f"Line {line} is not valid JSON ({_cause(error)}).") from None
+        items = enumerate(value, 1) if isinstance(value, list) else [(None, value)]
+        yield from (JsonRow(line, number, item) for number, item in items)
 
 
 def _cause(error: Exception) -> str:

@@ -12,7 +12,7 @@ def rows(text, **options):
 
 def test_values_keep_their_types_and_know_their_line_and_item():
     assert rows('{"a": 1}\n\n{"a": 2.5}\n') == [(1, None, {"a": 1}, None), (3, None, {"a": 2.5}, None)]
-    assert rows('\n[{"a": 1},\n [2]]') == [(2, 1, {"a": 1}, None), (3, 2, [2], None)]
+    assert rows('\n[{"a": 1},\n [2]]') == [(2, 1, {"a": 1}, None), (2, 2, [2], None)]
 
 
 def test_a_broken_line_is_an_error_unless_it_may_be_passed_over():

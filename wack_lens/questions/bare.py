@@ -1,4 +1,4 @@
-"""Questions that come without golds."""
+"""Reads questions that come without gold answers."""
 
 from pathlib import Path
 
@@ -8,21 +8,21 @@ from wack_lens.questions.tables import read_rows, read_text
 
 
 def read_bare_questions(path: Path) -> list[str]:
-    """The lines of a .txt file, or the `question` column of any other, cleaned as a `Question` is."""
+    """Returns the lines of a .txt file, or the `question` column of a table, cleaned as a `Question` is."""
     is_table = path.suffix.lower() != ".txt"
     if is_table:
-        cells = [(line, row["question"]) for line, row in read_rows(path, ["question"])]
+        cells = [(place, row["question"]) for place, row in read_rows(path, ["question"])]
     else:
-        cells = list(enumerate(read_text(path, by_line=True).split("\n"), 1))
+        cells = [(f"line {n}", line) for n, line in enumerate(read_text(path, by_line=True).split("\n"), 1)]
     questions = []
-    for line, cell in cells:
+    for place, cell in cells:
         try:
             if text := clean_text(cell, "question", MAX_QUESTION_CHARS):
                 questions.append(text)
             elif is_table:
                 raise WackError("The question is missing.")
         except WackError as error:
-            raise WackError(f"{path}, line {line}: {error}") from None
+            raise WackError(f"{path}, {place}: {error}") from None
     if not questions:
         raise WackError(f"{path} has no questions.")
     return questions

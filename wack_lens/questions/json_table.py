@@ -13,7 +13,7 @@ _MAX_WRAPPERS = 4  # SQuAD has three: data, paragraphs and qas.
 
 
 class _Record(dict[str, Any]):
-    """An object that remembers its keys, since a dict would silently drop a repeated one."""
+    """A JSON object. If a key is repeated, `header` lists all the keys, since a dict keeps only one."""
 
     __slots__ = ("header",)
 
@@ -31,7 +31,7 @@ TEXT_DECODER = json.JSONDecoder(
 
 
 def json_table(text: str, wanted: Wanted) -> tuple[list[tuple[int, dict[str, Any]]], Literal["line", "row"]]:
-    """The numbered records, wherever they are nested, and what the numbers count."""
+    """Returns the numbered records, wherever they are nested, and whether the numbers are lines or rows."""
     found = list(json_rows(io.StringIO(text), TEXT_DECODER))
     if len(found) == 1 and (by_column := _column_rows(found[0].value, wanted)) is not None:
         values = [(found[0].line, value) for value in by_column]
@@ -40,7 +40,7 @@ def json_table(text: str, wanted: Wanted) -> tuple[list[tuple[int, dict[str, Any
             (row.line, value) for row in found for value in _inner_rows(row.value, wanted) or [row.value]
         ]
     unit: Literal["line", "row"] = "line"
-    if len(values) > 1 and values[0][0] == values[-1][0]:
+    if any(row.item for row in found) or (len(values) > 1 and values[0][0] == values[-1][0]):
         values, unit = [(number, value) for number, (_, value) in enumerate(values, 1)], "row"
 
     rows = []
@@ -57,7 +57,7 @@ def json_table(text: str, wanted: Wanted) -> tuple[list[tuple[int, dict[str, Any
 
 
 def _inner_rows(value: Any, wanted: Wanted, depth: int = 0) -> list[Any]:
-    """The rows inside {"data": [...]} and deeper wrappers. Empty for an object that is a row itself."""
+    """Returns the rows inside {"data": [...]} and deeper wrappers, or none if the object is a row itself."""
     if not isinstance(value, dict) or not wanted or depth > _MAX_WRAPPERS or _is_row(value, wanted):
         return []
     tables = {
@@ -80,7 +80,7 @@ def _is_row(value: Any, wanted: Wanted) -> bool:
 
 
 def _column_rows(value: Any, wanted: Wanted) -> list[Any] | None:
-    """The rows of an object of columns, or None if this is not one."""
+    """Returns the rows of an object that holds a table column by column, or None for any other value."""
     if not isinstance(value, dict) or not wanted:
         return None
     fields = {fold(key): item for key, item in value.items()}

@@ -38,46 +38,50 @@ _OTHER_FORMATS = {
 
 
 class Table(NamedTuple):
-    """Numbered rows. `unit` says what the numbers count: Parquet, for one, has no lines."""
+    """Numbered rows and the names of their columns. Parquet and JSON arrays count rows, and others lines."""
 
     rows: list[tuple[int, dict[str, Any]]]
     columns: list[str]
     unit: Literal["line", "row"]
 
 
-def read_rows(path: str | os.PathLike[str], required: Sequence[str]) -> list[tuple[int, dict[str, Any]]]:
-    """Each row with its line number, under lower-case headers, with its whitespace untouched.
+def read_rows(path: str | os.PathLike[str], required: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
+    """Reads a table whose `required` columns are known by name.
 
-    Every row has the `required` keys; a cell that is absent or null is None. Blank rows are left out.
+    Returns each row after its place in the file, such as "line 3", for use in messages. The keys are in lower
+    case, and the cells keep their whitespace. Every row has the `required` keys: a cell that is absent or
+    null is None. Blank rows are left out.
     """
     table = read_table(Path(path), [[name] for name in required])
-    for number, row in table.rows:
+    columns = {fold(name): find([name], table.columns) or name for name in required}
+    rows = [(f"{table.unit} {number}", row) for number, row in table.rows]
+    for place, row in rows:
         for column, cell in row.items():
             if isinstance(cell, str) and LONE_SURROGATE.search(cell):
-                raise WackError(
-                    f"{path}, {table.unit} {number}: {column!r} holds half of a Unicode character."
-                )
-    columns = {fold(name): find([name], table.columns) or name for name in required}
-    return [(number, row | {name: row.get(columns[name]) for name in columns}) for number, row in table.rows]
+                raise WackError(f"{path}, {place}: {column!r} holds half of a Unicode character.")
+    return [(place, row | {name: row.get(columns[name]) for name in columns}) for place, row in rows]
 
 
 def read_text(path: Path, *, by_line: bool) -> str:
-    """The whole text, within the limit on a file's size and, if `by_line`, those on its lines."""
+    """Returns a file's text, after checking its size and, if `by_line`, its lines against the limits."""
     with _reading(path), _open(path) as file:
         _check_size(file, by_line)
         return _text(file)
 
 
 def file_format(path: Path) -> str | None:
-    """The format that the file's name stands for."""
+    """Returns the format that the file's name stands for, such as "jsonl", or None."""
     return FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
 
 
-def read_table(path: Path, wanted: Wanted) -> Table:
-    """The file's rows, provided that it has some and has the wanted columns."""
+def read_table(path: Path, wanted: Wanted, keep_types: bool = False) -> Table:
+    """Reads a file's rows, and refuses a file that has none or lacks a `wanted` column.
+
+    With `keep_types`, the numbers and truth values of a Parquet file are not turned into text.
+    """
     path = path.expanduser()
     with _reading(path):
-        table = _parse(path, wanted)
+        table = _parse(path, wanted, keep_types)
     if table.columns:
         require(wanted, table.columns, path)
     if not table.rows:
@@ -87,6 +91,7 @@ def read_table(path: Path, wanted: Wanted) -> Table:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
+    """Turns any failure to read the file into a message that names it."""
     try:
         yield
     except WackError as error:
@@ -99,6 +104,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _text(file: IO[bytes]) -> str:
+    """Decodes the file as UTF-8, or says what else it is."""
     file.seek(0)
     start = file.read(4)
     for signature, advice in _OTHER_FORMATS.items():
@@ -118,7 +124,7 @@ def _text(file: IO[bytes]) -> str:
     return text
 
 
-def _parse(path: Path, wanted: Wanted) -> Table:
+def _parse(path: Path, wanted: Wanted, keep_types: bool) -> Table:
     kind = file_format(path)
     if kind is None:
         path.stat()  # A missing file is the likelier mistake, and is reported first.
@@ -128,7 +134,7 @@ def _parse(path: Path, wanted: Wanted) -> Table:
     with _open(path) as file:
         _check_size(file, by_line=kind in {"jsonl", "csv", "tsv"})
         if kind == "parquet":
-            return _parquet(file, wanted)
+            return _parquet(file, wanted, keep_types)
         text = _text(file)
     if kind in {"csv", "tsv"}:
         return Table(*delimited_rows(text, wanted, "\t" if kind == "tsv" else ","), "line")
@@ -158,7 +164,7 @@ def _check_size(file: IO[bytes], by_line: bool) -> None:
             raise WackError(f"The file has more than {MAX_ROWS:,} lines.")
 
 
-def _parquet(file: IO[bytes], wanted: Wanted) -> Table:
+def _parquet(file: IO[bytes], wanted: Wanted, keep_types: bool) -> Table:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -175,6 +181,6 @@ def _parquet(file: IO[bytes], wanted: Wanted) -> Table:
     names = fold_header(table.column_names, wanted)
     # Widened to a Python float, the float32 3.14 would read 3.140000104904175.
     columns = [c.cast(pa.string()).cast(pa.float64()) if c.type == pa.float32() else c for c in table.columns]
-    cells = zip(*(as_text(column.to_pylist()) for column in columns), strict=True)
+    cells = zip(*(c.to_pylist() if keep_types else as_text(c.to_pylist()) for c in columns), strict=True)
     rows = [(number, dict(zip(names, row, strict=True))) for number, row in enumerate(cells, 1)]
     return Table([(number, row) for number, row in rows if any(row.values())], names, "row")
