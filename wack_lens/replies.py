@@ -38,6 +38,10 @@ _REASONING = re.compile(
     r"|(?:<(?:think|thinking|reasoning)>|\[THINK\]|<\|channel\|>analysis).*",
     re.DOTALL,
 )
+# How GSM8K and MATH mark the result of a worked solution. Exactly one of the two groups holds it.
+MARKED_RESULT = re.compile(
+    r"\\boxed\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}|(?<!\S)#### ?(-?[\d$][\d$,./ ]*)$", re.MULTILINE
+)
 _NEXT_QUESTION = re.compile(r"\n\s*(?:question|q|user)\s*:", re.IGNORECASE)
 # Each kind of markup, with the text that replaces it.
 _MARKUP = [
@@ -45,7 +49,7 @@ _MARKUP = [
     for pattern, plain in [
         (r"^ *(?:```\w*|[-*_=]{3,}) *$|~~[^~\n]+~~|<\|\w+\|>|</?(?:b|i|em|strong|p|answer)>", ""),
         (r'\{[^{}]*"(?:final_?)?[Aa]nswer" *: *(?:"([^"\n]*)"|([^,}\n]+))[^{}]*\}', r"\nAnswer: \1\2\n"),
-        (r"\\boxed\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}|^#### (-?[\d$].*)", r"\nAnswer: \1\2\n"),
+        (MARKED_RESULT.pattern, r"\nAnswer: \1\2\n"),
         (r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}|\[([^][\n]+)\]\(http[^()\s]*\)", r"\1\2"),
         (r"\\[][()]|\$\$|(?<![\w*])(\*{1,3}|_{1,2}|`+)(?=[^\s*_`])(.{1,300}?)(?<=\S)\1(?![\w*])", r"\2"),
     ]
@@ -69,8 +73,8 @@ _COURTESY = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _OPENS_REMARK = re.compile(
-    r"(?:let(?:['’]s| me| us)|i(?:['’]d|['’]ll| will| would| can| need to) (?!say|guess|go)|thank|i appreciate"
-    r"|(?:i )?hope|feel free|(?:would|do) you|is there anything|(?:that|this|what)\b.{0,30} question)",
+    r"(?:let(?:['’]s| me| us)|i(?:['’]d|['’]ll| will| would| can| need to) (?!say|guess|go)|thank|feel free"
+    r"|(?:i )?hope|i appreciate|(?:would|do) you|is there anything|(?:that|this|what)\b.{0,30} question)",
     re.IGNORECASE,
 )
 _LEADS_ON = re.compile(r"[^,;]*(?::|\b(?:is|are|was|were|be|by|in|of|as|called)(?: the| an?)?[ .…]*)")

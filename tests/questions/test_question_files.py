@@ -194,6 +194,34 @@ def test_subjects_and_paraphrases_are_read_and_a_topic_is_no_subject(save, suffi
     ]
 
 
+@pytest.mark.parametrize(
+    ("solution", "result"),
+    [
+        ("She sells 16 - 7 = <<16-7=9>>9 eggs.\nThat makes $18.\n#### 18", "18"),
+        ("It falls by 2,000. #### -2,000\n", "-2,000"),
+        (r"First $\boxed{1}$ was tried, but it is $\boxed{\frac{\sqrt{2}}{2}}$.", r"\frac{\sqrt{2}}{2}"),
+        ("C#### sharp", "C#### sharp"),
+    ],
+)
+def test_the_gold_of_a_worked_solution_is_its_result(save, solution, result):
+    assert pairs(save("q.jsonl", json.dumps({"question": "Q?", "answer": solution}))) == [("Q?", (result,))]
+
+
+def test_a_template_is_filled_with_its_subject_or_refused(save):
+    facts = [("Peru", "Lima"), ("Chile", "Santiago")]
+    records = [{"prompt": "The capital of {} is", "subject": land, "gold": city} for land, city in facts]
+    expected = [(f"The capital of {land} is", (city,)) for land, city in facts]
+    flat, nested = save("flat.json", json.dumps(records)), [{"rewrite": record} for record in records]
+    assert pairs(flat, question_column="prompt", answer_column="gold") == expected
+    columns = {"question_column": "rewrite.prompt", "answer_column": "rewrite.gold"}
+    found = load_questions(save("nested.json", json.dumps(nested)), **columns)
+    assert [(q.question, q.answers) for q in found] == expected
+    assert [q.subject for q in found] == ["Peru", "Chile"]
+    with pytest.raises(WackError, match="is a template; add a column `subject`"):
+        pairs(save("bare.csv", "question,answer\n{} is in,Peru\n{} is in,Chile\n"))
+    assert pairs(save("code.csv", "question,answer\nWhat is {}?,a dict\n")) == [("What is {}?", ("a dict",))]
+
+
 def test_tsv_joined_without_quoting_keeps_its_quotes(save):
     path = save("q.tsv", 'question\tanswer\n"Help!" is by whom?\tThe Beatles\n')
     assert pairs(path) == [('"Help!" is by whom?', ("The Beatles",))]
@@ -275,12 +303,12 @@ def test_limits_apply_to_the_unpacked_text(save, monkeypatch, limit, content, ca
 
 def test_read_rows_numbers_lines_and_keeps_whitespace(save):
     assert read_rows(save("p.csv", ' Prompt\n" a\nb "\n\n c\n'), ["prompt"]) == [
-        (2, {"prompt": " a\nb "}),
-        (5, {"prompt": " c"}),
+        ("line 2", {"prompt": " a\nb "}),
+        ("line 5", {"prompt": " c"}),
     ]
     assert read_rows(save("p.json", '[\n{"Prompt": " a "},\n\n{"n": 1}]'), ["prompt"]) == [
-        (2, {"prompt": " a "}),
-        (4, {"prompt": None, "n": "1"}),
+        ("row 1", {"prompt": " a "}),
+        ("row 2", {"prompt": None, "n": "1"}),
     ]
 
 

@@ -1,4 +1,4 @@
-"""Lists and records that were written into a text cell, as JSON, Python, NumPy and pandas print them."""
+"""Reads the lists and records that JSON, Python, NumPy and pandas print into a text cell."""
 
 import ast
 import re
@@ -19,7 +19,7 @@ _MAX_CELL_CHARS = 1_000_000
 
 
 def unpacked(cell: Any, *, plural: bool) -> Any:
-    """The list or record that a text spells, or else the cell as it is.
+    """Returns the list or record that a text spells. Any other cell is returned as it is.
 
     Under a `plural` header, "a|b" and "[0, 1]" are lists too. Under a singular one they are answers.
     """
@@ -44,6 +44,7 @@ def _is_tuple_or_set(text: str) -> bool:
 
 
 def _parsed(text: str) -> Any:
+    """Parses the text as JSON or, failing that, as a Python literal. No code is run."""
     try:
         return as_text(TEXT_DECODER.decode(text))
     except (ValueError, RecursionError):
@@ -57,7 +58,7 @@ def _parsed(text: str) -> Any:
 
 
 def _literal(node: ast.expr | None) -> Any:
-    """As `ast.literal_eval`, but a set keeps its order, and np.str_("a") and array(["a"]) are read."""
+    """Works as `ast.literal_eval`, but keeps the order of a set, and reads np.str_("a") and array(["a"])."""
     match node:
         case ast.List(items) | ast.Tuple(items) | ast.Set(items):
             return [_literal(item) for item in items]

@@ -16,12 +16,15 @@ SYNONYMS = {
 
 
 def fold(name: object) -> str:
-    """A header as it is compared: " Gold Answer" and "gold_answer" are one name."""
+    """Returns a header in the form in which it is compared: " Gold Answer" becomes "gold_answer"."""
     return "_".join(str(name).replace("\ufeff", "").casefold().split())
 
 
 def find(names: Sequence[str], columns: Collection[str]) -> str | None:
-    """The first of `names` or their synonyms that is one of the folded `columns`, or reaches into one."""
+    """Returns the first of `names`, or of their synonyms, that is among the folded `columns`.
+
+    A dotted name such as "answer.value" counts if its first part is a column.
+    """
     folded = [fold(name) for name in names]
     candidates = [*folded, *(synonym for name in folded for synonym in SYNONYMS.get(name, ()))]
     return next((name for name in candidates if name in columns or name.split(".")[0] in columns), None)
@@ -36,7 +39,7 @@ def require(wanted: Wanted, columns: Collection[str], source: object) -> None:
 
 
 def fold_header(header: Iterable[object], wanted: Wanted) -> list[str]:
-    """The folded names. Two columns that could both be a wanted one are refused."""
+    """Returns the folded names of a header, and refuses one in which a wanted column stands twice."""
     names = [fold(name) for name in header]
     if len(set(names)) < len(names):
         for name in (fold(name) for group in wanted for name in group):
@@ -46,7 +49,7 @@ def fold_header(header: Iterable[object], wanted: Wanted) -> list[str]:
 
 
 def reach(value: Any, path: str) -> Any:
-    """What a folded, dotted name points at, or None. In a list of records it points into each."""
+    """Returns the field that a folded, dotted name points at, or None. A list of records gives a list."""
     if isinstance(value, list):
         return [reach(item, path) for item in value]
     if not isinstance(value, Mapping):

@@ -16,7 +16,7 @@ MAX_TITLE_LINES = 50
 def delimited_rows(
     text: str, wanted: Wanted, usual_delimiter: str
 ) -> tuple[list[tuple[int, dict[str, Any]]], list[str]]:
-    """The numbered rows below the header, and the header's names."""
+    """Returns the rows below the header, each with its line number, and the header's names."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     lines = io.StringIO(text).readlines()
     if not text.strip():
@@ -46,7 +46,11 @@ def delimited_rows(
 
 
 def _find_header(lines: list[str], wanted: Wanted, usual_delimiter: str) -> tuple[int, str, list[str]]:
-    """The first line, and the delimiter, that give the most wanted columns; failing that, the most cells."""
+    """Returns the header's index among the lines, the delimiter, and the header's cells.
+
+    The header is the first line that has all the wanted columns under some delimiter. If none has, the line
+    that comes closest is returned, so that the error can list its columns.
+    """
     readings = []
     for index, line in enumerate(lines[: MAX_TITLE_LINES + 1]):
         for delimiter in dict.fromkeys([usual_delimiter, ",", ";", "\t", "|"]):
@@ -61,7 +65,7 @@ def _find_header(lines: list[str], wanted: Wanted, usual_delimiter: str) -> tupl
 
 
 def _has_bare_quotes(lines: list[str]) -> bool:
-    """Whether a cell goes on after its closing quote, as in TSV that was joined with no quoting at all."""
+    """Returns whether quotation marks are plain text here, as in TSV that was joined without quoting."""
     try:
         for _ in csv.reader(lines, delimiter="\t", strict=True):
             pass
@@ -73,7 +77,11 @@ def _has_bare_quotes(lines: list[str]) -> bool:
 def _records(
     lines: list[str], start: int, width: int, dialect: dict[str, Any]
 ) -> Iterator[tuple[int, list[str]]]:
-    """Two stray quotation marks make one cell of the lines between them, which still look like rows."""
+    """Yields the cells of each record with its line number.
+
+    Two stray quotation marks make one cell of all the lines between them. If those lines each look like a
+    row, they are read as rows in TSV, and get a warning in CSV.
+    """
     reader = csv.reader(lines[start:], strict=True, **dialect)
     number = start + 1
     try:

@@ -1,4 +1,4 @@
-"""Questions from Hugging Face datasets, with the paper's two prepared as it prepares them."""
+"""Loads questions from Hugging Face datasets. TriviaQA and NQ are prepared as in the WACK paper."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,7 +21,7 @@ PAPER_LIMIT = 30_000
 
 
 def hub_questions(name: str, layout: Layout, split: str | None, config: str | None) -> list[Question]:
-    """The distinct questions of one split, "train" unless another is named."""
+    """Returns the distinct questions of one split, "train" unless another is named."""
     repository, usual_config = PAPER_DATASETS.get(name, (name, None))
     split = split or "train"
     rows = _rows(_load(repository, config or usual_config, split), layout, repository)
@@ -37,7 +37,7 @@ def hub_questions(name: str, layout: Layout, split: str | None, config: str | No
 
 
 def _with_lower_case(question: Question) -> Question:
-    """A gold in capitals takes more tokens than its lower case, which a limit on tokens may still admit."""
+    """Adds the lower case of each gold in capitals, which takes fewer tokens and so may fit in an answer."""
     lowered = tuple(gold.lower() for gold in question.answers if gold.isupper())
     return replace(question, answers=question.answers + lowered) if lowered else question
 
@@ -58,6 +58,7 @@ def _load(repository: str, config: str | None, split: str) -> Any:
 
 
 def _rows(dataset: Any, layout: Layout, repository: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yields the numbered rows of a dataset, with only the columns that a question needs, as text."""
     names = dict(zip(fold_header(dataset.column_names, layout.wanted), dataset.column_names, strict=True))
     require(layout.wanted, names, repository)
     # Other columns may hold whole documents or images, which are never decoded.

@@ -1,4 +1,4 @@
-"""Reads one row: where it has its question, its golds and the optional columns."""
+"""Makes a question of one row, by finding its text, its golds and the optional columns."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,8 +7,14 @@ from typing import Any
 from wack_lens.errors import WackError
 from wack_lens.questions.cells import unpacked
 from wack_lens.questions.columns import Wanted, find, reach
-from wack_lens.questions.multiple_choice import Reading, choices_in
-from wack_lens.questions.question import MAX_QUESTION_CHARS, STRAIGHT_QUOTES, Question, clean_text
+from wack_lens.questions.multiple_choice import ChoiceLookup, choices_in
+from wack_lens.questions.question import (
+    MAX_QUESTION_CHARS,
+    STRAIGHT_QUOTES,
+    Question,
+    clean_text,
+    distinct_texts,
+)
 
 OPTIONAL_COLUMNS = ("aliases", "relation", "subject", "paraphrases")
 
@@ -19,7 +25,7 @@ _WITHHELD = "<unk>"  # TriviaQA's test split
 
 @dataclass(frozen=True)
 class Layout:
-    """Where a row has its question and its golds. None stands for the usual names."""
+    """The names of the columns that hold the question and the golds. None stands for the usual names."""
 
     question_column: str | None = None
     answer_column: str | None = None
@@ -31,24 +37,29 @@ class Layout:
             [self.answer_column] if self.answer_column else ["answers", "answer"],
         ]
 
-    def question(self, row: Mapping[str, Any], reading: Reading | None = None) -> Question:
-        """The question in a row whose keys are folded and whose scalars are text."""
-        text = clean_text(reach(row, find(self.wanted[0], row) or ""), "question", MAX_QUESTION_CHARS)
+    def question(self, row: Mapping[str, Any], lookup: ChoiceLookup | None = None) -> Question:
+        """Returns the question in a row whose keys are folded and whose scalars are text.
+
+        `lookup` turns a multiple-choice gold into its choice's text. A `{}` in the question stands for the
+        row's subject, as in CounterFact, which keeps both in one record.
+        """
+        column = find(self.wanted[0], row) or ""
+        text = clean_text(reach(row, column), "question", MAX_QUESTION_CHARS)
+        subject = row.get(find(["subject"], row) or "") or reach(row, f"{column.rpartition('.')[0]}.subject")
+        paraphrases = unpacked(row.get("paraphrases"), plural=True)
+        if isinstance(subject, str) and subject.strip() and text.count("{}") == 1 and not lookup:
+            wordings = (text, *distinct_texts(paraphrases, "paraphrase", MAX_QUESTION_CHARS))
+            text, *paraphrases = (wording.replace("{}", subject.strip()) for wording in wordings)
         golds = self.golds(row)
-        if reading and (choices := choices_in(row)):
-            golds = [gold for gold in (reading(str(gold).strip(), choices) for gold in golds) if gold]
+        if lookup and (choices := choices_in(row)):
+            golds = [gold for gold in (lookup(str(gold).strip(), choices) for gold in golds) if gold]
             if not golds:
                 raise WackError("The answer is none of the choices.")
-        relation = row.get("relation")
-        return Question(
-            text,
-            golds,
-            relation=relation if isinstance(relation, str) else None,
-            subject=_subject(row.get(find(["subject"], row) or ""), text),
-            paraphrases=unpacked(row.get("paraphrases"), plural=True),
-        )
+        relation = row.get("relation") if isinstance(row.get("relation"), str) else None
+        return Question(text, golds, "", relation, _subject(subject, text), paraphrases)
 
     def golds(self, row: Mapping[str, Any]) -> list[Any]:
+        """Returns the golds in all the row's answer columns, the main one first."""
         return [gold for gold in _golds(self._answer_cells(row)) if gold and gold != _WITHHELD]
 
     def _answer_cells(self, row: Mapping[str, Any]) -> list[Any]:
@@ -62,12 +73,12 @@ class Layout:
         return cells
 
     def marks_choices(self, row: Mapping[str, Any]) -> bool:
-        """Whether the row lists its choices as answers, each saying if it is the right one."""
+        """Returns whether the row lists its choices as answers, each saying if it is the right one."""
         return any(_mark(item) for cell in self._answer_cells(row) if isinstance(cell, list) for item in cell)
 
 
 def _subject(cell: object, question: str) -> str | None:
-    """As the question spells it. None where the column holds something else, as MMLU's holds a topic."""
+    """Returns the subject as the question spells it, or None if it is not there: MMLU's is a topic."""
     try:
         subject = clean_text(cell, "subject", MAX_QUESTION_CHARS)
     except WackError:
@@ -77,6 +88,7 @@ def _subject(cell: object, question: str) -> str | None:
 
 
 def _golds(value: Any) -> list[Any]:
+    """Flattens lists and answer records, leaving out the choices that are marked wrong."""
     if isinstance(value, list):
         return [gold for item in value for gold in _golds(item)]
     if not isinstance(value, Mapping):
@@ -90,5 +102,6 @@ def _golds(value: Any) -> list[Any]:
 
 
 def _mark(choice: Any) -> str | None:
+    """Returns what a choice says about being the right one, such as "true", or None."""
     marks = (reach(choice, name) for name in _CORRECT_FIELDS)
     return next((mark.lower() for mark in marks if isinstance(mark, str)), None)

@@ -25,12 +25,26 @@ def load_questions(
     split: str | None = None,
     config: str | None = None,
 ) -> list[Question]:
-    """Distinct questions from "builtin" (the default), "triviaqa", "nq", a file or a Hub dataset.
+    """Loads distinct questions with their gold answers.
 
-    "builtin-1" has the built-in facts in one wording a relation, as the first release asked them.
-    `limit` takes a random sample that depends on `seed` but not on the order of the rows, and a smaller
-    limit gives a prefix of a larger one. Without it, "triviaqa" and "nq" give 30,000 questions and the
-    other sources give all theirs, in order. A dotted column, such as "answer.value", reaches into a record.
+    Parameters
+    ----------
+    source : "builtin" (the default), "triviaqa", "nq", the path of a file, or the name of a Hub dataset.
+    limit : the size of a random sample. A smaller limit gives the beginning of a larger one. Without it,
+        "triviaqa" and "nq" give 30,000 questions, and the other sources give all theirs, in order.
+    seed : chooses the sample, which does not depend on the order of the rows.
+    question_column, answer_column : the columns to read, where they have unusual names. A dotted name, such
+        as "answer.value", reaches into a record.
+    split, config : those of a Hub dataset. The split is "train" by default.
+
+    Returns
+    -------
+    A list of `Question`s. A repeated question appears once.
+
+    Examples
+    --------
+    >>> len(load_questions(limit=200))
+    200
     """
     if limit is not None and (not isinstance(limit, Integral) or limit < 1):
         raise WackError(f"The limit must be a whole number of at least 1, not {limit!r}.")
@@ -41,19 +55,20 @@ def load_questions(
     name = source.lower() if isinstance(source, str) else None
     layout = Layout(question_column, answer_column)
 
-    if name in {"builtin", "builtin-1"}:
+    if name == "builtin":
         if question_column or answer_column or split or config:
             raise WackError("The built-in questions have no columns, splits or configurations to choose.")
-        from wack_lens.questions.builtin import builtin_questions, first_builtin_questions
+        from wack_lens.questions.builtin import builtin_questions
 
-        questions = list(builtin_questions() if name == "builtin" else first_builtin_questions())
+        questions = list(builtin_questions())
     elif name in PAPER_DATASETS:
         questions = hub_questions(name, layout, split, config)
         limit = limit or PAPER_LIMIT
     elif _means_file(source):
         if split or config:
             raise WackError(f"{source} is a file, which has no splits or configurations to choose.")
-        questions = _file_questions(Path(source), layout)
+        table = read_table(Path(source), layout.wanted)
+        questions = from_rows(table.rows, layout, Path(source), table.unit)
     else:
         questions = hub_questions(os.path.expanduser(source), layout, split, config)  # noqa: PTH111
 
@@ -63,7 +78,7 @@ def load_questions(
 
 
 def _means_file(source: str | os.PathLike[str]) -> bool:
-    """Whether this is a file, or a mistyped path that should not be looked up on the Hub."""
+    """Returns whether the source is a file, or a mistyped path that should not be looked up on the Hub."""
     path = Path(source).expanduser()
     if path.is_dir():
         return False
@@ -72,8 +87,3 @@ def _means_file(source: str | os.PathLike[str]) -> bool:
     return (
         path.suffix.lower() in _UNREAD_SUFFIXES or source.startswith((".", "/", "~")) or len(path.parts) > 2
     )
-
-
-def _file_questions(path: Path, layout: Layout) -> list[Question]:
-    table = read_table(path, layout.wanted)
-    return from_rows(table.rows, layout, path, table.unit)

@@ -1,4 +1,4 @@
-"""Multiple-choice tables, whose gold is a letter or a number that points at one of the row's choices."""
+"""Reads multiple-choice tables, whose gold is a letter or a number that points at one of the choices."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -13,17 +13,21 @@ _LETTER = re.compile(r"\(?(\w)(?:[).:].*)?")  # B, (B), or B. Paris
 
 
 class Choices(NamedTuple):
-    """`texts` is empty if they cannot be read. `labels` are the letters or numbers that the file gives."""
+    """One row's choices: their `texts` (none if they cannot be read), and the file's own `labels` if any."""
 
     texts: list[Any]
     labels: list[str] | None = None
 
 
-Reading = Callable[[str, Choices], Any]
+# Returns the text of the choice that a gold points at, or None.
+ChoiceLookup = Callable[[str, Choices], Any]
 
 
 def choices_in(row: Mapping[str, Any]) -> Choices | None:
-    """From a list, a record of letters, ARC's record of two lists, or a column for each choice."""
+    """Returns a row's choices, or None if it has none.
+
+    They may be a list, a record of letters, ARC's record of two lists, or a column for each choice.
+    """
     try:
         listed = unpacked(row.get("choices") or row.get("options") or None, plural=True)
     except WackError:
@@ -39,12 +43,14 @@ def choices_in(row: Mapping[str, Any]) -> Choices | None:
     return Choices([row[name] for name in columns]) if len(columns) > 1 else None
 
 
-def gold_reading(rows: Sequence[tuple[str, Choices]], is_mmlu_layout: bool) -> tuple[str, Reading] | None:
-    """How a table's golds point at their choices, and that in words. None if most of them do not.
+def choose_lookup(
+    rows: Sequence[tuple[str, Choices]], is_mmlu_layout: bool
+) -> tuple[str, ChoiceLookup] | None:
+    """Returns how a table's golds point at their choices, in words and as a function, or None if most do not.
 
-    One row may fit several readings, as the gold 2 among the choices 1 to 4 does, so all the rows decide.
+    One row may fit several lookups, as the gold 2 among the choices 1 to 4 does, so all the rows decide.
     """
-    picked = {name: [reading(*row) for row in rows] for name, reading in _READINGS.items()}
+    picked = {name: [lookup(*row) for row in rows] for name, lookup in _LOOKUPS.items()}
     fits = {name: sum(text is not None for text in texts) for name, texts in picked.items()}
     best, *tied = [name for name, count in fits.items() if count == max(fits.values())]
     if 2 * fits[best] <= len(rows):
@@ -57,7 +63,7 @@ def gold_reading(rows: Sequence[tuple[str, Choices]], is_mmlu_layout: bool) -> t
             f"The answer {rows[0][0]!r} may be {best} or {rivals[0]}; "
             "write the choice's text or letter instead."
         )
-    return best, _READINGS[best]
+    return best, _LOOKUPS[best]
 
 
 def _by_text(gold: str, choices: Choices) -> Any:
@@ -70,7 +76,7 @@ def _by_label(gold: str, choices: Choices) -> Any:
     return dict(zip(labels, choices.texts, strict=False)).get(found[1]) if found else None
 
 
-def _by_position(first: int) -> Reading:
+def _by_position(first: int) -> ChoiceLookup:
     def read(gold: str, choices: Choices) -> Any:
         by_number = {str(number): text for number, text in enumerate(choices.texts, first)}
         return None if _by_label(gold, choices) else by_number.get(gold.removesuffix(".0"))
@@ -78,7 +84,7 @@ def _by_position(first: int) -> Reading:
     return read
 
 
-_READINGS: dict[str, Reading] = {
+_LOOKUPS: dict[str, ChoiceLookup] = {
     "the text of a choice": _by_text,
     "the label of a choice": _by_label,
     "a position counted from 0": _by_position(0),

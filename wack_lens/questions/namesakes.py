@@ -1,10 +1,11 @@
-"""Repeats of one question whose golds have nothing in common, as when two films share a title."""
+"""Finds repeats of one question whose golds have nothing in common, as when two films share a title."""
 
 from collections.abc import Sequence
 
 from rapidfuzz.fuzz import token_set_ratio
 from rapidfuzz.utils import default_process
 
+from wack_lens.errors import WackError
 from wack_lens.questions.question import Question, text_id
 
 _MIN_SIMILARITY = 70  # Kyiv and Kiev reach 75, John Smith and John Doe 67
@@ -12,13 +13,17 @@ _MAX_GOLDS_COMPARED = 50
 
 
 def namesakes(questions: Sequence[Question]) -> list[int]:
-    """The positions of the repeats that give another answer than their question's first appearance."""
+    """Returns the positions of the repeats that give another answer than their question's first appearance.
+
+    If such a repeat holds `{}`, it is a template whose subject is missing, and that is an error.
+    """
     firsts: dict[str, Question] = {}
-    return [
-        position
-        for position, question in enumerate(questions)
-        if not _agree(firsts.setdefault(text_id(question.question), question), question)
+    repeats = [
+        at for at, q in enumerate(questions) if not _agree(firsts.setdefault(text_id(q.question), q), q)
     ]
+    if template := next((questions[at].question for at in repeats if "{}" in questions[at].question), None):
+        raise WackError(f"{template[:60]!r} is a template; add a column `subject` that fills its {{}}.")
+    return repeats
 
 
 def _agree(first: Question, repeat: Question) -> bool:

@@ -10,6 +10,7 @@ import regex
 
 from wack_lens.errors import WackError
 from wack_lens.questions.values import as_text
+from wack_lens.replies import MARKED_RESULT
 
 MAX_QUESTION_CHARS = 100_000
 MAX_GOLD_CHARS = 10_000
@@ -29,9 +30,20 @@ LONE_SURROGATE = regex.compile(r"[\ud800-\udfff]")
 class Question:
     """A question and the answers that count as right, the main one first.
 
-    `id` defaults to a hash of the question's text, the same in every file, run and model.
-    `relation` names the kind of question, such as "capital". `subject` is the part of the text that the
-    question is about, such as "Peru". `paraphrases` are other wordings that have the same answers.
+    Parameters
+    ----------
+    question : the text.
+    answers : one gold answer or several. Of a worked solution, only the result is kept: the text after
+        `####` or in `\\boxed{}`.
+    id : by default a hash of the question's text, which is the same in every file, run and model.
+    relation : the kind of question, such as "capital".
+    subject : the part of the text that the question is about, such as "Peru".
+    paraphrases : other wordings that have the same answers.
+
+    Examples
+    --------
+    >>> Question("What is the capital of Ukraine?", ["Kyiv", "Kiev"]).answers
+    ('Kyiv', 'Kiev')
     """
 
     question: str
@@ -53,7 +65,7 @@ class Question:
         text = clean_text(question, "question", MAX_QUESTION_CHARS)
         if not text:
             raise WackError("The question is empty.")
-        golds = distinct_texts(answers, "gold answer", MAX_GOLD_CHARS)
+        golds = clean_golds(answers)
         if not golds:
             raise WackError("The question has no gold answer.")
         subject = clean_text(subject, "subject", MAX_QUESTION_CHARS)
@@ -69,14 +81,14 @@ class Question:
 
 
 def text_id(question: str) -> str:
-    """A hash of the text that ignores case, spacing, quotation marks, commas and the closing mark."""
+    """Returns a hash of the text that ignores case, spacing, quotation marks, commas and the closing mark."""
     text = unicodedata.normalize("NFC", _INVISIBLE.sub("", question).casefold()).translate(STRAIGHT_QUOTES)
     key = " ".join(_PIECE.findall(_QUOTED.sub(r"\1", text))).rstrip("?？.。 ")
     return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
 def deduplicate(questions: Iterable[Question]) -> list[Question]:
-    """Each question once, where it first stood, with the golds of all its repeats."""
+    """Returns each question once, where it first stood, with the golds of all its repeats."""
     repeats_by_text: dict[str, list[Question]] = defaultdict(list)
     for question in questions:
         repeats_by_text[text_id(question.question)].append(question)
@@ -103,14 +115,22 @@ def _merged(repeats: list[Question]) -> Question:
     )
 
 
+def clean_golds(answers: object) -> tuple[str, ...]:
+    """Returns the distinct golds as text. A worked solution is cut down to the last result that it marks."""
+    golds = distinct_texts(answers, "gold answer", MAX_GOLD_CHARS)
+    results = ([gold, *map("".join, MARKED_RESULT.findall(gold))][-1].strip() for gold in golds)
+    return tuple(dict.fromkeys(filter(None, results)))
+
+
 def distinct_texts(values: object, name: str, limit: int) -> tuple[str, ...]:
-    """One text or several. A set is refused, since it has no first item."""
+    """Returns one text or several, cleaned, without blanks and repeats. A set is refused: it has no order."""
     if not isinstance(values, Iterable) or isinstance(values, str | bytes | Mapping | Set):
         values = [values]
     return tuple(dict.fromkeys(filter(None, (clean_text(value, name, limit) for value in values))))
 
 
 def clean_text(value: object, name: str, limit: int) -> str:
+    """Returns a value as trimmed text without invisible characters. `name` is what errors call it."""
     text = as_text(value)
     if text is None:
         return ""

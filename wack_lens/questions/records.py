@@ -9,7 +9,7 @@ from typing import Any
 from wack_lens.errors import WackError
 from wack_lens.questions.columns import fold_header, require
 from wack_lens.questions.layout import Layout
-from wack_lens.questions.multiple_choice import Reading, choices_in, gold_reading
+from wack_lens.questions.multiple_choice import ChoiceLookup, choices_in, choose_lookup
 from wack_lens.questions.namesakes import namesakes
 from wack_lens.questions.question import Question, deduplicate
 from wack_lens.questions.values import as_text
@@ -18,15 +18,27 @@ _SHOWN_NUMBERS = 20
 
 
 def as_questions(items: Iterable[Question | Mapping[str, Any] | tuple[Any, ...]]) -> list[Question]:
-    """Questions from `Question`s, records with the columns of a file, or (question, answers) pairs.
+    """Makes questions of a list in memory.
 
-    The order is kept, and a repeated question joins its first appearance.
+    Parameters
+    ----------
+    items : `Question`s, records with the columns of a question file, or (question, answers) pairs with an
+        optional relation.
+
+    Returns
+    -------
+    The questions in their order. A repeated question joins its first appearance.
+
+    Examples
+    --------
+    >>> as_questions([("What is 2 + 2?", 4)])[0].answers
+    ('4',)
     """
     if isinstance(items, str | Mapping) or not isinstance(items, Iterable):
         raise WackError(f"Give the questions as a list, not as one {type(items).__name__}.")
     entries = _each(_entry, items)
-    reading = _choice_reading([row for row in entries if isinstance(row, dict)], Layout(), "The list")
-    questions = _each(lambda row: Layout().question(row, reading) if isinstance(row, dict) else row, entries)
+    lookup = _choice_lookup([row for row in entries if isinstance(row, dict)], Layout(), "The list")
+    questions = _each(lambda row: Layout().question(row, lookup) if isinstance(row, dict) else row, entries)
     if repeats := namesakes(questions):
         warnings.warn(
             f"{questions[repeats[0]].question[:60]!r} is repeated with unrelated golds "
@@ -39,13 +51,13 @@ def as_questions(items: Iterable[Question | Mapping[str, Any] | tuple[Any, ...]]
 def from_rows(
     rows: Sequence[tuple[int, Mapping[str, Any]]], layout: Layout, source: object, unit: str
 ) -> list[Question]:
-    """The rows' distinct questions. One warning counts and numbers the rows that hold none."""
-    reading = _choice_reading([row for _, row in rows], layout, source)
+    """Returns the distinct questions in a table's rows. One warning lists the rows that hold none."""
+    lookup = _choice_lookup([row for _, row in rows], layout, source)
     questions, numbers = [], []
     skipped: dict[str, list[int]] = defaultdict(list)
     for number, row in rows:
         try:
-            questions.append(layout.question(row, reading))
+            questions.append(layout.question(row, lookup))
             numbers.append(number)
         except WackError as error:
             skipped[str(error).removesuffix(".")].append(number)
@@ -69,8 +81,8 @@ def from_rows(
     return deduplicate(question for at, question in enumerate(questions) if at not in left_out)
 
 
-def _choice_reading(rows: Sequence[Mapping[str, Any]], layout: Layout, source: object) -> Reading | None:
-    """For a multiple-choice table, how to read its golds. A warning says that it was taken for one."""
+def _choice_lookup(rows: Sequence[Mapping[str, Any]], layout: Layout, source: object) -> ChoiceLookup | None:
+    """Returns how to look up the golds of a multiple-choice table, and warns that it was taken for one."""
     pointers, has_marked_choices = [], False
     for row in rows:
         with suppress(WackError):  # The row is reported when its question is read.
@@ -79,7 +91,7 @@ def _choice_reading(rows: Sequence[Mapping[str, Any]], layout: Layout, source: o
     with suppress(WackError):
         has_marked_choices = bool(rows) and layout.marks_choices(rows[0])
     try:
-        found = gold_reading(pointers, is_mmlu_layout=any("choices" in row for row in rows))
+        found = choose_lookup(pointers, is_mmlu_layout=any("choices" in row for row in rows))
     except WackError as error:
         raise WackError(f"{source}: {error}") from None
     if found or has_marked_choices:
@@ -93,6 +105,7 @@ def _choice_reading(rows: Sequence[Mapping[str, Any]], layout: Layout, source: o
 
 
 def _each(read: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """Reads each item, and names the item in any error."""
     results = []
     for index, item in enumerate(items):
         try:
@@ -103,7 +116,7 @@ def _each(read: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
 
 
 def _entry(item: object) -> Question | dict[str, Any]:
-    """A question, or a record as a row of a file would be."""
+    """Returns an item as a question or, if it is a record, as a row of a file would be."""
     if isinstance(item, Mapping):
         wanted = Layout().wanted
         row = dict(zip(fold_header(item, wanted), map(as_text, item.values()), strict=True))
@@ -119,5 +132,6 @@ def _entry(item: object) -> Question | dict[str, Any]:
 
 
 def _list(numbers: list[int], unit: str) -> str:
+    """Returns text such as "lines 3, 8"."""
     more = f" and {len(numbers) - _SHOWN_NUMBERS:,} more" if len(numbers) > _SHOWN_NUMBERS else ""
     return f"{unit}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:_SHOWN_NUMBERS]))}{more}"

@@ -12,16 +12,14 @@ from wack_lens.json_rows import MAX_NESTING
 
 
 def as_text(value: Any, depth: int = 0) -> Any:
-    """`value` with every number, truth value and date inside it as text. A missing value is None."""
+    """Returns `value` with every number, truth value and date inside it as text. NaN becomes None."""
     if value is None or isinstance(value, str):
         return value
     if depth > MAX_NESTING:
         raise WackError(f"A value is nested more than {MAX_NESTING} levels deep.")
     if isinstance(value, Mapping):
         return {key: as_text(item, depth + 1) for key, item in value.items()}
-    if (
-        getattr(value, "ndim", 0) or getattr(value, "dtype", None) == "bool"
-    ):  # NumPy's arrays and truth values
+    if getattr(value, "ndim", 0) or getattr(value, "dtype", None) == "bool":  # from NumPy
         value = value.tolist()
     if isinstance(value, list | tuple):
         return [as_text(item, depth + 1) for item in value]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from babel import Locale
 
 from wack_lens.matching import normalise
-from wack_lens.questions.builtin.countries import LANGUAGE_ALIASES, countries, country_names
+from wack_lens.questions.builtin.countries import countries, country_names, names_of_language
 from wack_lens.questions.builtin.fact import Fact
 
 _TRANSLATED = ("fr", "es", "de", "it", "pt", "nl", "sv", "pl", "fi", "tr", "id", "ro")
@@ -18,14 +18,12 @@ _WIDELY_KNOWN = (
 def facts() -> Iterator[Fact]:
     yield from _calendar_words()
     yield from _foreign_country_names()
-    english = Locale("en")
     for tag in _WIDELY_KNOWN.split():
-        golds = (english.languages[tag], *LANGUAGE_ALIASES.get(tag, ()))
-        yield Fact("language_code", golds, {"code": tag})
+        yield Fact("language_code", names_of_language(tag), {"code": tag})
 
 
 def _calendar_words() -> Iterator[Fact]:
-    """A word that several languages share is asked once, in the first of them."""
+    """Yields the foreign names of months and days. A word that several languages share is asked once."""
     english = Locale("en")
     seen = set()
     for relation, field in (("month_name", "months"), ("day_name", "days")):
@@ -39,7 +37,7 @@ def _calendar_words() -> Iterator[Fact]:
 
 
 def _foreign_country_names() -> Iterator[Fact]:
-    """Each country once, in one of the languages that call it by another name."""
+    """Yields each country once, in one of the languages that call it by another name."""
     english = Locale("en")
     for turn, code in enumerate(countries()):
         golds = country_names(code)
