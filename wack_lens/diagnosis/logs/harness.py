@@ -8,7 +8,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from wack_lens.diagnosis.logs.records import RecordReader, last_turn
+from wack_lens.diagnosis.logs.messages import plain
+from wack_lens.diagnosis.logs.records import RecordReader, last_turn, read_grade
 from wack_lens.diagnosis.logs.row import LogRow
 from wack_lens.errors import WackError
 from wack_lens.questions.columns import reach
@@ -50,10 +51,7 @@ class HarnessReader:
 
     def row(self, sample: Mapping[str, Any], id: str) -> LogRow:
         """Returns the sample as a row, with the model's whole answer and not what a filter made of it."""
-        prompt = reach(sample, "arguments.gen_args_0.arg_0")
-        options = reach(sample, "arguments.gen_args_0.arg_1")
-        if not isinstance(options, dict):
-            raise WackError("The harness scored this row by likelihood, so the model wrote no answer.")
+        prompt, options = _request(plain(sample.get("arguments")))
         first_filter = self.first_filters.setdefault((id, str(prompt)), sample.get("filter"))
         if first_filter != sample.get("filter"):
             raise WackError(f"The row repeats an earlier answer under the filter {sample.get('filter')!r}.")
@@ -69,19 +67,25 @@ class HarnessReader:
         row = self.reader.row({**sample, **record}, id)
         stop = options.get("until", [])
         max_tokens = str(options.get("max_gen_toks", options.get("max_new_tokens")))
-        grade = str(sample.get(str(_first(sample.get("metrics", "exact_match"))))).lower()
+        grade = sample.get(str(_first(sample.get("metrics", "exact_match"))))
         return replace(
             row,
             shots=_shots(last_turn(row.prompt), sample.get("doc")),
             stop=tuple(filter(None, map(str, stop if isinstance(stop, list) else [stop]))),
             max_tokens=int(max_tokens) if max_tokens.isdecimal() else _DEFAULT_MAX_TOKENS,
             model=self.model,
-            graded_right=True
-            if grade in {"1", "1.0", "true"}
-            else False
-            if grade in {"0", "0.0", "false"}
-            else None,
+            graded_right=read_grade(grade),
         )
+
+
+def _request(arguments: Any) -> tuple[Any, dict[str, Any]]:
+    """Returns the prompt and the options of generation. Older files and the Python API list them."""
+    match arguments:
+        case {"gen_args_0": {"arg_0": prompt, "arg_1": dict(options)}} | [[prompt, dict(options), *_], *_]:
+            return prompt, options
+        case {"gen_args_0": {"arg_0": _}} | [[_, *_], *_]:
+            raise WackError("The harness scored this row by likelihood, so the model wrote no answer.")
+    raise WackError("The row's `arguments` are not as the harness writes them.")
 
 
 def _first(value: Any) -> Any:

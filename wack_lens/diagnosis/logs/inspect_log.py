@@ -5,20 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from wack_lens.diagnosis.logs.records import RecordReader
+from wack_lens.diagnosis.logs.records import RecordReader, read_grade
 from wack_lens.diagnosis.logs.row import LogRow
 from wack_lens.errors import WackError, first_sentence
-
-_GRADES = {
-    "C": True,
-    "I": False,
-    "1": True,
-    "0": False,
-    "1.0": True,
-    "0.0": False,
-    "True": True,
-    "False": False,
-}
 
 
 def is_inspect_log(columns: Collection[str]) -> bool:
@@ -58,7 +47,7 @@ def _record(sample: Any, has_epochs: bool) -> dict[str, Any]:
         "metadata": sample.metadata,
         "stop": call and call.config.stop_seqs,
         "max_tokens": call and call.config.max_tokens,
-        "grade": next((str(score.value) for score in (sample.scores or {}).values()), None),
+        "grade": next((score.value for score in (sample.scores or {}).values()), None),
         "error": sample.error and sample.error.message,
     }
 
@@ -83,11 +72,11 @@ def _message(message: Any) -> dict[str, Any]:
 
 def inspect_row(reader: RecordReader, record: Mapping[str, Any], id: str) -> LogRow:
     """Returns one of `inspect_records` as a row."""
-    if "error" in record:
+    if record["error"]:
         raise WackError(f"The sample failed in Inspect: {record['error']:.200}")
     return replace(
         reader.row(record, id),
-        stop=tuple(record.get("stop", ())),
-        max_tokens=record.get("max_tokens"),
-        graded_right=_GRADES.get(record.get("grade", "")),
+        stop=tuple(record["stop"] or ()),
+        max_tokens=record["max_tokens"],
+        graded_right=read_grade(record["grade"]),
     )

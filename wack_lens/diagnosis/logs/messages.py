@@ -1,5 +1,6 @@
 """Turns a logged conversation into messages that a chat template takes."""
 
+import ast
 import json
 import re
 from collections.abc import Mapping
@@ -16,6 +17,9 @@ from wack_lens.questions.question import LONE_SURROGATE
 from wack_lens.questions.values import as_text
 
 _SPELLED_MESSAGES = re.compile(r"""\s*\[\s*\{(?=.*['"]role['"]\s*:)(?=.*\}\s*\]\s*$)""", re.DOTALL)
+_OPENS_RECORDS = re.compile(r"""\s*\[\s*\{\s*['"]""")
+# A quoted text, which is passed over, or the gap that NumPy prints between two records in place of a comma.
+_TEXT_OR_GAP = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)|\}\s+(?=\{)""")
 _TEXT_PARTS = {"text", "input_text", "output_text"}
 _REASONING_PARTS = {"reasoning", "thinking"}
 
@@ -41,9 +45,11 @@ def plain(value: Any, depth: int = 0) -> Any:
 
 def parsed(cell: Any) -> Any:
     """Returns the list that a text spells in JSON or as Python prints it, or else the cell as it is."""
-    if isinstance(cell, str) and cell.lstrip().startswith("["):
-        with suppress(ValueError, RecursionError):
-            return plain(json.loads(cell))  # Unlike `unpacked`, this keeps the numbers in a tool call.
+    if isinstance(cell, str) and _OPENS_RECORDS.match(cell):
+        cell = _TEXT_OR_GAP.sub(lambda found: found[1] or "},", cell.strip())
+        for parse in (json.loads, ast.literal_eval):  # Unlike `unpacked`, these keep a tool call's numbers.
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return plain(parse(cell))
     return plain(unpacked(cell, plural=False))
 
 

@@ -11,8 +11,7 @@ import pandas as pd
 
 from wack_lens.diagnosis.logs.harness import HarnessReader, is_harness_sample, logged_model
 from wack_lens.diagnosis.logs.inspect_log import inspect_records, inspect_row, is_inspect_log
-from wack_lens.diagnosis.logs.messages import plain
-from wack_lens.diagnosis.logs.records import COLUMNS, DEFAULT_TEMPLATE, RecordReader
+from wack_lens.diagnosis.logs.records import DEFAULT_TEMPLATE, RecordReader
 from wack_lens.diagnosis.logs.row import Log, LogRow
 from wack_lens.errors import WackError
 from wack_lens.json_rows import json_rows
@@ -20,6 +19,7 @@ from wack_lens.questions.columns import fold
 from wack_lens.questions.tables import file_format, read_table, read_text
 from wack_lens.questions.values import as_text
 
+EXAMPLE_LOG = Path(__file__).with_name("example.jsonl")
 LogSource = str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any]] | Log
 
 
@@ -66,7 +66,7 @@ def read_log(
     read_row: Callable[[Mapping[str, Any], str], LogRow] = reader.row
     if path and is_inspect_log(found):
         records, read_row = list(inspect_records(path)), partial(inspect_row, reader)
-        found = list(records[0]) if records else []
+        found = [key for record in records[:1] for key in record]
     elif is_harness_sample(found):
         read_row = HarnessReader(reader, logged_model(path) if path else None).row
         reader.columns["id"] += ("doc_id",)
@@ -76,7 +76,8 @@ def read_log(
         raise WackError(f"{path or 'The log'} has no rows. {cause if records else ''}".strip())
     reader.check_columns(found, path or "The log")
     rows = [_row(record, position, reader, read_row) for position, record in enumerate(records[:limit])]
-    return Log(rows, _notes(rows, found, template))
+    known = {name for names in reader.columns.values() for name in names}
+    return Log(rows, _notes(rows, [name for name in found if name not in known], template))
 
 
 def is_log(path: str | os.PathLike[str]) -> bool:
@@ -110,7 +111,7 @@ def _file_records(path: Path, reader: RecordReader) -> Iterator[Any]:
             raise WackError(f"{path}: {error}") from None
     else:
         prompts = [name for field in ("messages", "prompt", "question") for name in reader.columns[field]]
-        for _, cells in read_table(path, [prompts]).rows:
+        for _, cells in read_table(path, [prompts], keep_types=True).rows:
             # CSV has no other way to write a missing value than an empty cell.
             yield {name: cell if kind == "parquet" else cell or None for name, cell in cells.items()}
 
@@ -132,17 +133,16 @@ def _row(
     try:
         if not isinstance(record, Mapping):
             raise record if isinstance(record, WackError) else WackError("The row is not an object.")
-        if (given := as_text(plain(reader.cell(record, "id")))) is not None:
+        if (given := as_text(reader.cell(record, "id"))) is not None:
             id = str(given)
-        return read_row({fold(name): cell for name, cell in plain(record).items()}, id)
+        return read_row({fold(name): cell for name, cell in record.items()}, id)
     except WackError as error:
         return LogRow(id, skipped=str(error))
 
 
-def _notes(rows: Sequence[LogRow], found: Sequence[str], template: str | None) -> tuple[str, ...]:
+def _notes(rows: Sequence[LogRow], unread_columns: Sequence[str], template: str | None) -> tuple[str, ...]:
     usable = [row for row in rows if not row.skipped]
-    known = {name for names in COLUMNS.values() for name in names}
-    others = ", ".join([repr(name[:40]) for name in found if name not in known][:10])
+    others = ", ".join(repr(name[:40]) for name in unread_columns[:10])
     notes = []
     if (built := sum(row.from_template for row in usable)) and template is None:
         notes.append(
@@ -157,7 +157,7 @@ def _notes(rows: Sequence[LogRow], found: Sequence[str], template: str | None) -
     if missing := sum(row.response is None for row in usable):
         advice = f" If they are in one of {others}, name it with --response-column." if others else ""
         notes.append(
-            f"The log lacks the answers of {missing:,} of its rows, so they were generated."
+            f"The log lacks the answers of {missing:,} of its rows, so they are generated."
             + advice * (missing == len(usable))
         )
     return tuple(notes)

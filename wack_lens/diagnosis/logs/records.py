@@ -4,12 +4,12 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from wack_lens.diagnosis.logs.messages import content_text, holds_messages, parsed, read_messages
+from wack_lens.diagnosis.logs.messages import content_text, holds_messages, parsed, plain, read_messages
 from wack_lens.diagnosis.logs.row import LogRow, Messages
 from wack_lens.errors import WackError
 from wack_lens.questions.columns import fold, reach, require
 from wack_lens.questions.layout import Layout
-from wack_lens.questions.question import MAX_GOLD_CHARS, MAX_QUESTION_CHARS, clean_text, distinct_texts
+from wack_lens.questions.question import MAX_QUESTION_CHARS, clean_golds, clean_text
 from wack_lens.questions.values import as_text
 
 # Each field of a row, and the columns in which it is looked for.
@@ -44,7 +44,11 @@ class RecordReader:
         }:
             raise WackError("The template must hold both {question} and {passages}.")
         self.named = {field: fold(name) for field, name in columns.items()}
-        self.columns = COLUMNS | {field: (name,) for field, name in self.named.items()}
+        taken = self.named.values()
+        self.columns = {
+            field: (self.named[field],) if field in self.named else tuple(n for n in names if n not in taken)
+            for field, names in COLUMNS.items()
+        }
         if "prompt" in self.named and "messages" not in self.named:
             self.columns["messages"] = ()
         self.template = template or DEFAULT_TEMPLATE
@@ -67,7 +71,7 @@ class RecordReader:
 
     def cell(self, record: Mapping[str, Any], field: str) -> Any:
         """Returns the value of a field, from the first of its columns that the record fills."""
-        cells = (reach(record, name) for name in self.columns[field])
+        cells = (plain(reach(record, name)) for name in self.columns[field])
         return next((cell for cell in cells if cell is not None), None)
 
     def row(self, record: Mapping[str, Any], id: str) -> LogRow:
@@ -81,7 +85,7 @@ class RecordReader:
             prompt = _PLACEHOLDER.sub(
                 lambda found: str(question) if found[1] else "\n\n".join(passages), self.template
             )
-        if not last_turn(prompt).strip() and len(prompt if isinstance(prompt, list) else "") < 2:
+        if not prompt or (isinstance(prompt, str) and prompt.isspace()):
             raise WackError("The row has no prompt.")
         golds = self._golds(record)
         if golds and all(map(_LETTER.fullmatch, golds)) and _LETTERED_OPTIONS.search(last_turn(prompt)):
@@ -122,15 +126,21 @@ class RecordReader:
 
     def _golds(self, record: Mapping[str, Any]) -> tuple[str, ...]:
         """Golds are read as in a question file, where "a|b" is a list only under a plural header."""
-        column = next((name for name in self.columns["golds"] if reach(record, name) is not None), "")
-        name = "answers" if column.endswith("s") else "answer"
-        golds = Layout(answer_column=name).golds({name: as_text(self.cell(record, "golds"))})
-        return distinct_texts(golds, "gold answer", MAX_GOLD_CHARS)
+        for column in self.columns["golds"]:
+            name = "answers" if column.endswith("s") else "answer"
+            if golds := Layout(answer_column=name).golds({name: as_text(plain(reach(record, column)))}):
+                return clean_golds(golds)
+        return ()
 
 
 def last_turn(prompt: str | Messages) -> str:
     """Returns the text of a conversation's last message, or the whole of a prompt that is text."""
-    return prompt if isinstance(prompt, str) else prompt[-1]["content"] if prompt else ""
+    return prompt if isinstance(prompt, str) else prompt[-1]["content"]
+
+
+def read_grade(score: Any) -> bool | None:
+    """Returns whether a grader's score says right, or None if it says neither. Inspect writes C and I."""
+    return True if score in (1, "C") else False if score in (0, "I") else None
 
 
 def _passages(cell: Any, with_titles: bool) -> tuple[str, ...]:
@@ -139,10 +149,9 @@ def _passages(cell: Any, with_titles: bool) -> tuple[str, ...]:
     texts = []
     for item in items if isinstance(items, list) else [items]:
         if isinstance(item, dict):
-            title = item.get("title") if with_titles else None
-            item = next((item[key] for key in ("text", "content", "page_content") if key in item), None)
-            if item is None:
+            fields = [item[key] for key in ("title", "text", "content", "page_content") if key in item]
+            if not fields:
                 raise WackError("A passage is a record with no `text`.")
-            item = f"{title}: {item}" if title else item
+            item = ": ".join(filter(None, map(content_text, fields if with_titles else fields[-1:])))
         texts.append("" if item is None else content_text(item).strip())
     return tuple(filter(None, texts))
