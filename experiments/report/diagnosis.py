@@ -1,0 +1,164 @@
+"""Shows a diagnosis: as tables in files, as a page that works offline, and as a summary in the terminal."""
+
+import json
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from experiments.report.page import templates
+from probes.sweeps.results import write_csv
+from wack_lens.diagnosis.result import ADVICE, MEANING, Diagnosis, RowDiagnosis
+from wack_lens.files import FORMAT_VERSION, write_text
+from wack_lens.terminal import say, show_table
+
+FILES = ("diagnosis.html", "diagnosis.jsonl", "diagnosis.csv", "diagnosis-causes.csv")
+# The wrong answers come first, beginning with those about which most can be done.
+WRONG = ("misled", "overlooked", "followed", "shaky", "never_knew", "not_reproduced")
+_ORDER = (*WRONG, "refused", "unsure", "no_gold", "right", "skipped")
+_CAUSES_ON_PAGE = 10
+_SHOWN_IN_TERMINAL = 3
+
+
+def write_diagnosis(diagnosis: Diagnosis, folder: Path, log_name: str) -> None:
+    """Writes the `FILES` into `folder`. In the CSV, a cell that holds a list or messages is JSON."""
+    page, jsonl, csv, causes = (folder / name for name in FILES)
+    table = diagnosis.table.astype(object).where(diagnosis.table.notna(), None)
+    rows = table.assign(format_version=FORMAT_VERSION).to_dict("records")
+    write_text(jsonl, "".join(_json(row) + "\n" for row in rows))
+    write_csv(
+        table.map(lambda cell: _json(cell) if isinstance(cell, list) else cell), csv, for_spreadsheets=True
+    )
+    write_csv(diagnosis.causes, causes, for_spreadsheets=True)
+    write_text(page, _page(diagnosis, log_name))
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _page(diagnosis: Diagnosis, log_name: str) -> str:
+    return (
+        templates()
+        .get_template("diagnosis.html")
+        .render(
+            diagnosis=diagnosis,
+            log_name=log_name,
+            headline=_headline(diagnosis),
+            counts=_counts(diagnosis),
+            meaning=MEANING,
+            advice=ADVICE,
+            causes=_causes(diagnosis, _CAUSES_ON_PAGE),
+            rows=[_card(row) for row in sorted(diagnosis.rows, key=lambda row: _ORDER.index(row.verdict))],
+        )
+    )
+
+
+def _headline(diagnosis: Diagnosis) -> str:
+    counts = diagnosis.counts
+    wrong = sum(counts.get(verdict, 0) for verdict in WRONG)
+    judged = wrong + counts.get("right", 0)
+    if not judged:
+        return "No answer could be judged right or wrong."
+    headline = f"Wrong answers: {wrong:,} of the {judged:,} that could be judged."
+    mended = sum(row.fixed_answer is not None for row in diagnosis.rows if row.verdict in WRONG)
+    return headline + f" Removing a part of the prompt mends {mended:,} of them." * bool(wrong)
+
+
+def _counts(diagnosis: Diagnosis) -> dict[str, int]:
+    return dict(sorted(diagnosis.counts.items(), key=lambda item: _ORDER.index(item[0])))
+
+
+def _causes(diagnosis: Diagnosis, count: int) -> list[dict[str, Any]]:
+    """The causes that are blamed most. Where the removal was not tried, its numbers are blank."""
+    causes = diagnosis.causes.head(count).to_dict("records")
+    return [{str(name): "" if pd.isna(value) else value for name, value in cause.items()} for cause in causes]
+
+
+def _card(row: RowDiagnosis) -> dict[str, Any]:
+    """What diagnosis.js draws for a row. A right answer goes without its prompt, to keep the page small."""
+    answers = {
+        "logged answer": row.answer,
+        "asked again": row.greedy_answer if row.reproduced is False else None,
+        "bare question": row.bare_answer,
+        "after the fix": row.fixed_answer,
+        "gold": " | ".join(row.golds[:10]) or None,
+    }
+    figures = []
+    if row.knowledge is not None:
+        figures.append(f"Its chance of answering the bare question rightly is {row.knowledge:.0%}.")
+    if row.effect is not None:
+        figures.append(f"Removing the cause moves the log-odds of the right answer by {row.effect:+.1f}.")
+    if row.control_effect is not None:
+        figures.append(f"Removing as much other text moves them by {row.control_effect:+.1f}.")
+    return {
+        "group": row.verdict,
+        "id": row.id,
+        "question": row.question or "",
+        "reason": row.reason,
+        "turns": _turns(row) if row.prompt and row.verdict != "right" else [],
+        "answers": [[name, text.strip()] for name, text in answers.items() if text is not None],
+        "figures": " ".join(figures),
+        "blamed": list(row.blamed),
+    }
+
+
+def _turns(row: RowDiagnosis) -> list[tuple[str, list[tuple[str, str]]]]:
+    """Each message's role and its text in pieces, each marked as "cause", "source" or nothing."""
+    messages = [{"role": "prompt", "content": row.prompt}] if isinstance(row.prompt, str) else row.prompt
+    turns = []
+    for number, message in enumerate(messages):
+        marked = [
+            (start, end, mark)
+            for mark, spans in (("cause", row.cause_spans), ("source", row.source_spans))
+            for index, start, end in spans
+            if index == number
+        ]
+        pieces = _pieces(message["content"], marked)
+        if calls := message.get("tool_calls"):
+            pieces.append(("\n" * bool(pieces) + _json([call.get("function", call) for call in calls]), ""))
+        turns.append((message["role"], pieces))
+    return turns
+
+
+def _pieces(text: str, marked: Sequence[tuple[int, int, str]]) -> list[tuple[str, str]]:
+    """Cuts a text at the ends of the marked ranges. Where they overlap, the first one listed counts."""
+    cuts = sorted({0, len(text), *(cut for start, end, _ in marked for cut in (start, end))})
+    return [
+        (text[start:end], next((mark for low, high, mark in marked if low <= start < high), ""))
+        for start, end in pairwise(cuts)
+    ]
+
+
+def show_diagnosis(diagnosis: Diagnosis, already_said: Sequence[str] = ()) -> None:
+    """Prints the notices, the count of each verdict, the causes that are blamed most, and a few examples."""
+    say(*(f"Note: {notice}" for notice in diagnosis.notices if notice not in already_said))
+    say("", f"{diagnosis.model}. {_headline(diagnosis)}")
+    counts = _counts(diagnosis)
+    show_table(["verdict", "what to do", "rows"], [[name, ADVICE[name], n] for name, n in counts.items()], 2)
+    if causes := _causes(diagnosis, _SHOWN_IN_TERMINAL):
+        numbers = ["blamed", "rows", "mends", "breaks"]
+        lines = [[_short(cause["text"]), *(cause[name] for name in numbers)] for cause in causes]
+        show_table(["cause", "blamed", "held by", "removal mends", "breaks"], lines, 1)
+
+    # One example of each verdict, and a mended one where there is a choice.
+    rows = sorted(diagnosis.rows, key=lambda row: row.fixed_answer is None)
+    for verdict in [name for name in counts if name != "right"][:_SHOWN_IN_TERMINAL]:
+        row = next(row for row in rows if row.verdict == verdict)
+        fields = {
+            "question": row.question,
+            "logged answer": row.answer,
+            "bare question": row.bare_answer,
+            "cause": " + ".join(row.cause) or None,
+            "source": None if row.cause else row.source,
+            "after the fix": row.fixed_answer,
+        }
+        say(f"Row {_short(row.id)} is {verdict}. {row.reason}")
+        say(*(f"  {name:<15}{_short(text)}" for name, text in fields.items() if text is not None), "")
+
+
+def _short(text: str, width: int = 90) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= width else line[: width - 3] + "..."
