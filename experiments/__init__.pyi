@@ -4,6 +4,7 @@ from .guard.repairs import train_repair
 from .guard.replies import Reply, ask
 from .pipeline import probe_sweep
 from .runs.compute import Compute
+from .runs.config import RunConfig
 from .runs.run import Run
 from .studies.runner import run_study
 
@@ -12,6 +13,7 @@ __all__ = [
     "Finding",
     "Reply",
     "Run",
+    "RunConfig",
     "ask",
     "calibrate",
     "probe_sweep",

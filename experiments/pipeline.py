@@ -1,11 +1,14 @@
 """`probe_sweep`: the main job, from questions to pictures."""
 
 import os
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Unpack
 
-from experiments.guard.detectors import make_detectors
 from experiments.report.page import write_report
 from experiments.runs.compute import Compute
+from experiments.runs.config import RunConfig
 from experiments.runs.run import Run
 from probes.plots.layers import plot_layers, plot_panel
 from probes.plots.maps import plot_map
@@ -13,39 +16,60 @@ from probes.plots.summary import plot_added_value
 from probes.sweeps.results import Results
 
 
-def probe_sweep(out: str | os.PathLike[str], *, compute: Compute | None = None, **options: Any) -> Results:
-    """What `wack-lens probe-sweep` does, with its options as keywords; see `Run`."""
+def probe_sweep(
+    out: str | os.PathLike[str], *, compute: Compute | None = None, **options: Unpack[RunConfig]
+) -> Results:
+    """Labels questions, collects states, probes them and draws the result, as `wack-lens probe-sweep` does.
+
+    Args:
+        out: The run's folder. The same call again resumes, and a changed option grows the run.
+        compute: Where the model runs. By default that is this process, on a GPU if there is one.
+        **options: The command line's options, as `RunConfig` lists them.
+
+    Returns:
+        Every probe's and every control's scores.
+
+    Example:
+        >>> probe_sweep("runs/small", limit=500, settings=["suggestion"]).best()
+    """
     with Run(out, compute=compute, **options) as run:
         return finish(run)
 
 
 def finish(run: Run, figure: str = "png", panels: bool = False, reprobe: bool = False) -> Results:
-    for setting in run.answered().settings:
-        if run.probed_rows(setting):
-            run.store(setting)
+    """Takes a run through every stage, and writes its pictures and its report."""
     results = run.probe(reprobe)
-    make_detectors(run)
-    if len(results.table):
-        _draw(run, results, figure, panels)
+    for setting in filter(run.probed_rows, run.label().settings):
+        run.store(setting)
+    if run.is_read_only:
+        return results
+    # SHIM update_guard(run)
+    pictures = _pictures(run, results, figure, panels) if len(results.table) else {}
+    # Pictures of the same results stay, such as those in another file format. Any others are removed.
+    inputs = {"results": run.stamps["results"].files}
+    earlier = run.stamps["pictures"].files if run.stamps.is_current("pictures", **inputs) else {}
+    with run.stamps.making("pictures", {**earlier, **pictures}, **inputs):
+        for name, draw in pictures.items():
+            (run.folder / name).parent.mkdir(exist_ok=True)
+            draw(run.folder / name)
     write_report(run.folder / "report.html", run.title, [run], with_sweeps=True)
     return results
 
 
-def _draw(run: Run, results: Results, suffix: str, panels: bool) -> None:
+def _pictures(run: Run, results: Results, suffix: str, panels: bool) -> dict[str, Callable[[Path], object]]:
+    """Returns the file name of each picture that these results have, and the function that draws it."""
     title, curves = f"{run.title}, {run.protocol.name} protocol", results.curves().dropna(subset="layer")
-    plot_layers(results, run.folder / f"layers.{suffix}", title=title)
+    pictures: dict[str, Callable[[Path], object]] = {"layers": partial(plot_layers, results, title=title)}
     if results.best()["added_value"].notna().any():
-        plot_added_value(results, run.folder / f"added_value.{suffix}")
+        pictures["added_value"] = partial(plot_added_value, results)
     if curves["head"].notna().any():
-        plot_map(results, run.folder / f"heads.{suffix}", by="head", title=title)
+        pictures["heads"] = partial(plot_map, results, by="head", title=title)
     if run.options["positions"]:
-        first = next(name for name in run.label().settings if run.probed_rows(name) or run.options["draws"])
-        store = run.store(first) if run.probed_rows(first) else None
-        plot_map(results, run.folder / f"positions.{suffix}", by="position", store=store, title=title)
+        store = next(map(run.store, filter(run.probed_rows, run.label().settings)), None)
+        pictures["positions"] = partial(plot_map, results, by="position", store=store, title=title)
     if panels:
-        (run.folder / "panels").mkdir(exist_ok=True)
-        for task, setting, hook in (
-            curves.loc[curves["head"].isna(), ["task", "setting", "hook"]].drop_duplicates().values
-        ):
-            path = run.folder / "panels" / f"{task}-{setting}-{hook}.{suffix}"
-            plot_panel(results, path, task=task, setting=setting, hook=hook)
+        shown = curves.loc[curves["head"].isna(), ["task", "setting", "hook"]].drop_duplicates()
+        for task, setting, hook in shown.values:
+            draw = partial(plot_panel, results, task=task, setting=setting, hook=hook)
+            pictures[f"panels/{task}-{setting}-{hook}"] = draw
+    return {f"{name}.{suffix}": draw for name, draw in pictures.items()}

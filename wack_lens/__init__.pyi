@@ -1,5 +1,6 @@
 from .engine.interventions import Intervention
 from .errors import WackError
+from .generation import Generation, generate
 from .judge import judge_answers
 from .labels.labeller import label
 from .labels.rows import LabelRow
@@ -17,6 +18,7 @@ from .store.reader import Store
 from .workers import start_workers
 
 __all__ = [
+    "Generation",
     "Intervention",
     "LabelRow",
     "Labels",
@@ -28,6 +30,7 @@ __all__ = [
     "WackError",
     "collect_answers",
     "collect_cache",
+    "generate",
     "judge_answers",
     "label",
     "load_model",

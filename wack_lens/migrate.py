@@ -1,19 +1,25 @@
 """Upgrades what an earlier release stored. No other module knows that an earlier format existed.
 
 Each reader passes what it has read through a function here, and gets it back in today's format. That
-changes nothing on disk, so a read-only folder can be read and a kill can lose nothing.
+changes nothing on disk, so a read-only folder can be read. Only `folder` moves files, when a run is first
+written to, and it can be repeated after a kill.
 """
 
 import json
 import re
+import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from wack_lens.files import FORMAT_VERSION, parts_folder, read_json
-from wack_lens.hashing import digest, file_digest
+from safetensors import SafetensorError, safe_open
+
+from wack_lens.files import FORMAT_VERSION, committed, read_json
+from wack_lens.hashing import digest, file_digest, uniform
 from wack_lens.protocol import Protocol, with_options
+from wack_lens.replies import has_answered
 
 Json = dict[str, Any]
 
@@ -26,7 +32,7 @@ _FIGURES = ("png", "pdf", "svg")
 _MAX_TAIL = 400  # characters that may follow the question in a prompt of format 1
 
 
-def manifest(stored: Json) -> Json:
+def manifest(folder: Path, stored: Json) -> Json:
     """Returns the content of a run.json in today's format."""
     if stored["format_version"] == FORMAT_VERSION:
         return stored
@@ -37,6 +43,8 @@ def manifest(stored: Json) -> Json:
     dropped = ("stages", "swept", "began_in_format", "format_1_options")
     upgraded = {key: value for key, value in stored.items() if key not in dropped}
     began_in_1 = stored.get("began_in_format", stored["format_version"]) == 1
+    if "hook_points" not in stored and (names := _stored_hook_names(folder, options)):
+        upgraded["hook_points"] = {"asked": [options["hooks"], options["layers"]], "names": names}
     if "imported" in stored:
         upgraded["fixed_prompts"] = "its labels were imported"
     elif began_in_1 and options["chat"]:
@@ -44,6 +52,16 @@ def manifest(stored: Json) -> Json:
     elif options["questions"] == "builtin-1" or (began_in_1 and options["questions"] == "builtin"):
         upgraded["fixed_prompts"] = "it asked the built-in questions in the wordings of an early release"
     return upgraded | {"options": options, "format_version": FORMAT_VERSION}
+
+
+def _stored_hook_names(folder: Path, options: Json) -> list[str] | None:
+    """Returns the hook points of a run of format 1, which only its stores recorded."""
+    import h5py
+
+    for setting in options["settings"]:
+        with suppress(OSError, KeyError), h5py.File(folder / f"{setting}.h5") as file:
+            return json.loads(file.attrs["info"])["hooks"]
+    return None
 
 
 def stamps(
@@ -57,37 +75,77 @@ def stamps(
     stored = read_json(folder / "run.json")
     if stored is None or stored["format_version"] == FORMAT_VERSION or labels is None:
         return {}
-    upgraded, stages = manifest(stored), stored.get("stages", {})
+    upgraded, stages = manifest(folder, stored), stored.get("stages", {})
     options, questions = upgraded["options"], upgraded.get("questions", {})
-    inputs = options | {"labels": labels, "marks": marks}
+    inputs = options | {"labels": labels, "marks": marks, "setting_order": list(options["settings"])}
+    inputs |= dict.fromkeys(("method", "split"), "format 2")  # its questions were split in another way
     inputs |= {name: questions[name] for name in ("fingerprint", "wordings") if name in questions}
 
     def earned(files: Json, is_valid: bool, **notes: Any) -> tuple[Json | None, Json, Json]:
-        return inputs if is_valid else None, files, notes
+        return inputs if is_valid else None, files, notes | {"method": "format 2"}
 
     labelled = stages.get("labels", {})
+    written = labelled.get("files", {}).get("labels.jsonl")
     is_labelled = (
         "imported" in stored or not labelled or labelled["inputs"] == _labels_inputs(upgraded, marks)
     )
-    found = {"labels": earned({}, is_labelled, rows=labelled.get("rows", 0))}
-    intact = is_labelled and all(
-        file_digest(folder / n) == was for n, was in labelled.get("files", {}).items()
-    )
+    found = {"labels": earned({}, is_labelled, rows=labelled.get("rows", 0), digest=written)}
+    intact = is_labelled and written in (None, file_digest(folder / "labels.jsonl"))
     rows = _rows(folder / "labels.jsonl") if intact else []
     if drawn := stages.get("draws"):
         made_from = digest(_fingerprint(rows), labelled["inputs"], options["draws"])
         found["draws"] = earned(drawn.get("files", {}), drawn["inputs"] == made_from)
-    if (swept := stages.get("results")) and "swept" not in stored:
-        is_valid = intact and swept["inputs"] == _results_inputs(folder, options, rows)
-        found["results"] = earned(swept.get("files", {}), is_valid, skipped=swept.get("skipped", {}))
-    elif "swept" in stored:  # these scores have no verdict, so they are set aside and made again
-        found["results"] = earned(dict.fromkeys(_RESULTS, "format 1"), False)
+    swept = stored.get("swept") or stages.get("results", {})
+    if "swept" in stored:  # format 1 took no digests of its files
+        is_swept = bool(rows) and all(row["format_version"] == 1 for row in rows)
+        is_swept &= stored.get("format_1_options", stored["options"]) == stored["options"]
+        files = {name: file_digest(folder / name) for name in _RESULTS}
+        found["results"] = earned(files, is_swept and all(files.values()), skipped={"": swept["skipped"]})
+    elif is_swept := bool(swept):
+        is_swept = intact and swept["inputs"] == _results_inputs(folder, options, rows)
+        found["results"] = earned(swept.get("files", {}), is_swept, skipped=swept.get("skipped", {}))
+    found |= {f"store-{setting}": earned({}, is_swept) for setting in options["settings"]}
+    for name, is_valid in _valid_guards(folder, rows, stored["format_version"]).items():
+        found[name] = earned(
+            stages.get("detectors", {}).get("files", {}) if name == "detector" else {}, is_valid
+        )
     pictures = [
         f"{name}.{kind}" for name in ("layers", "added_value", "heads", "positions") for kind in _FIGURES
     ]
     pictures += [f"panels/{path.name}" for path in folder.glob("panels/*-*-*.*")]
     found["pictures"] = earned(dict.fromkeys(name for name in pictures if (folder / name).exists()), False)
     return found
+
+
+def _valid_guards(folder: Path, rows: list[Json], version: int) -> dict[str, bool]:
+    """Returns, for each of the guard's files, whether it was made from the labels that the folder holds."""
+    labels, detector = file_digest(folder / "labels.jsonl"), _header(folder / "detector.safetensors")
+    is_detector_valid = bool(rows) and detector.get("labels") == labels and not _is_retired(detector)
+    calibrated = _header(folder / "calibration" / "detector.safetensors")
+    valid = {
+        "detector": is_detector_valid,
+        "calibration": bool(rows) and calibrated.get("labels") == labels and not _is_retired(calibrated),
+        "repair": _header(folder / "repair.safetensors").get("labels") == _fingerprint(rows),
+    }
+    for path in folder.glob("steering-*.safetensors"):
+        fits = _header(path).get("inputs") == detector.get("inputs")
+        valid[path.stem] = version == 1 or (is_detector_valid and fits)
+    return valid
+
+
+def _is_retired(detector: Json) -> bool:
+    """Returns whether a detector's header is of format 1, or asks its questions in one chat turn."""
+    return detector.get("format_version") == 1 or detector.get("questioner", {}).get("framing", {}).get(
+        "one_turn", False
+    )
+
+
+def _header(path: Path) -> Json:
+    try:
+        with safe_open(path, "np") as file:
+            return json.loads(file.metadata()["wack_lens"])
+    except (OSError, SafetensorError, KeyError, TypeError):
+        return {}
 
 
 def _labels_inputs(upgraded: Json, marks: Sequence[Any]) -> str:
@@ -147,16 +205,37 @@ def _rows(path: Path) -> list[Json]:
         return []
 
 
-def move_answers(folder: Path) -> None:
-    """Moves the answers that an earlier release kept beside its labels into the answer cache."""
-    cache, spare = folder / "answers.jsonl", folder / "spare.jsonl"
-    if spare.exists() and not cache.exists():
-        spare.rename(cache)
-    for name in ("labels", "draws"):
-        batches = parts_folder(folder / f"{name}.jsonl")
-        for part in sorted(batches.glob("part-*")):
-            parts_folder(cache).mkdir(exist_ok=True)
-            part.rename(parts_folder(cache) / f"{part.stem}-{name}.jsonl")
+def folder(run: Path) -> None:
+    """Gathers the answers that an earlier release kept in several files into the one answer cache.
+
+    It also frees the detector's name if format 1 wrote that file, which holds ordinary probes.
+    """
+    cache, batches = run / "answers.jsonl", [run / f"{name}.jsonl.parts" for name in ("labels", "draws")]
+    sources = [run / f"{name}.jsonl" for name in ("labels", "draws", "spare")]
+    sources += [part for parts in batches for part in sorted(parts.glob("part-*"))]
+    if not cache.exists():
+        with committed(cache) as draft, draft.open("w", encoding="utf-8") as file:
+            for source in sources:
+                file.writelines(json.dumps(_finished_answers(row)) + "\n" for row in _rows(source))
+    if _header(run / "detector.safetensors").get("format_version") == 1:
+        (run / "detector.safetensors").rename(run / "detector-probes.safetensors")  # `load_probes` reads it
+    (run / "spare.jsonl").unlink(missing_ok=True)
+    for unfinished in (*batches, *run.glob("*.h5.additions")):
+        shutil.rmtree(unfinished, ignore_errors=True)
+
+
+def _finished_answers(row: Json) -> Json:
+    """Returns the row without the chat replies that stopped before their answer, which are asked again."""
+
+    def is_finished(text: str) -> bool:
+        # A reply ended with its first line, or ran out of tokens. A short one cannot have run out.
+        return not row.get("chat") or has_answered(text + "\n" * (len(text) < 60), row["question"])
+
+    if not all(map(is_finished, row.get("knowledge", ()))):
+        row["knowledge"] = []
+    if row.get("generation") is not None and not is_finished(row["generation"]):
+        row["generation"] = None
+    return row
 
 
 def label_row(row: Json) -> Json:
@@ -215,6 +294,27 @@ def store_columns(version: int, path: Path, columns: Json, wanted: Sequence[str]
     return columns
 
 
-def header(info: Json) -> Json:
-    """Returns the header of a safetensors file in today's format."""
-    return info
+def tensors(path: Path, tensors: Json, info: Json) -> tuple[Json, Json]:
+    """Returns the tensors and the header of a safetensors file in today's format."""
+    if info["format_version"] == FORMAT_VERSION:
+        return tensors, info
+    if info["kind"] == "a detector" and info["format_version"] == 1:
+        info["kind"] = "probes"
+    elif info["kind"] == "a detector" and "questioner" in info:
+        framing = info["questioner"]["framing"]
+        info["prompts"] = {name: framing[name] for name in ("shots", "chat", "system", "instruction")}
+        info["prompts"] |= {"protocol": info["protocol"], "seed": info["seed"]}
+        info["prompts"] |= {
+            "good_shots": framing["show_good_shots"],
+            "shot_sets": info["questioner"]["shot_sets"],
+        }
+    elif info["kind"] == "a steering" and "questions" not in info:
+        from wack_lens.questions.question import text_id
+
+        # These are the questions that format 1 fitted it to, on which it must never be tested.
+        seed = (read_json(path.with_name("run.json")) or {}).get("options", {}).get("seed", 0)
+        rows = [
+            row for row in _rows(path.with_name("labels.jsonl")) if uniform(seed, "side", row["id"]) < 0.7
+        ]
+        info["questions"] = sorted({text_id(row["question"]) for row in rows})
+    return tensors, info

@@ -13,6 +13,8 @@ from wack_lens.protocol import Protocol, with_options
 
 MANIFEST = "run.json"
 LABELS = "labels.jsonl"
+DRAWS = "draws.jsonl"
+ANSWERS = "answers.jsonl"
 AUDIT = "audit.json"
 OWN_JUDGE = "function:"  # stands before the name of a judge that is a Python function
 
@@ -24,7 +26,7 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
     manifest = read_json(folder / MANIFEST)
     if manifest is not None and not isinstance(manifest.get("options"), dict):
         raise WackError(f"{folder / MANIFEST} is damaged: it has no options.")
-    return manifest and migrate.manifest(manifest)
+    return manifest and migrate.manifest(folder, manifest)
 
 
 def protocol_of(options: Mapping[str, Any]) -> Protocol:

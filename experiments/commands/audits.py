@@ -1,4 +1,4 @@
-"""audit."""
+"""The command `audit`."""
 
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,10 @@ from experiments.commands import options as shared
 @shared.computing
 def audit(folder: Path, file: Path | None, sample: int, **options: Any) -> None:
     """Write a sample of answers to mark; once marked, measure the labels and correct them."""
-    from experiments.report.terminal import say, show_audit
+    from experiments.report.terminal import show_audit
     from experiments.runs.audit import MARK_COLUMN, purity, take_marks, write_sample
     from experiments.runs.run import Run
+    from wack_lens.terminal import say
 
     if not (folder / "labels.jsonl").exists():
         raise click.ClickException(f"{folder} has no labels.jsonl to audit.")

@@ -37,6 +37,7 @@ def collect(prompts: Path | None, **options: Any) -> None:
             collect_file(prompts, folder / "prompts.h5", options.pop("positions"), compute, **options)
         return show_files(folder)
     with shared.opened(options) as run:
+        run.check_ahead(probing=False)
         show_labels(run)
         for setting in run.label().settings:
             run.store(setting)
@@ -52,7 +53,8 @@ def probe_sweep(figure: str, panels: bool, reprobe: bool, **options: Any) -> Non
     """Label, collect, probe every layer and draw the result."""
     from experiments.pipeline import finish
     from experiments.report.sentences import headline
-    from experiments.report.terminal import say, show_files, show_labels, show_results
+    from experiments.report.terminal import show_files, show_labels, show_results
+    from wack_lens.terminal import say
 
     with shared.opened(options) as run:
         results = finish(run, figure, panels, reprobe)

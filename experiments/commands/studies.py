@@ -59,10 +59,10 @@ def experiment(name: str, sample: int | None, out: Path, **options: Any) -> None
 @shared.computing
 def study(file: Path, out: Path | None, dry_run: bool, **options: Any) -> None:
     """Run the experiments of a TOML file over its grid."""
-    from experiments.report.terminal import say
     from experiments.studies.estimate import estimate
     from experiments.studies.plan import read_plan
     from experiments.studies.runner import run_study
+    from wack_lens.terminal import say
 
     out = out or Path("runs", file.stem)
     if dry_run:
@@ -75,7 +75,8 @@ def study(file: Path, out: Path | None, dry_run: bool, **options: Any) -> None:
 
 
 def _show(findings: "dict[str, Finding]", report: Path) -> None:
-    from experiments.report.terminal import say, show_results
+    from experiments.report.terminal import show_results
+    from wack_lens.terminal import say
 
     for name, finding in findings.items():
         say("", f"== {name}")

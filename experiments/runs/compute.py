@@ -12,7 +12,11 @@ from wack_lens.workers import Workers, as_workers, start_workers
 
 @dataclass(kw_only=True)
 class Compute:
-    """The choices that change how fast a run is, and its results only through rounding."""
+    """Where and how a model runs. These choices change a run's speed, and its results only by rounding.
+
+    Each field is the command line's flag of that name. One `Compute` may serve several runs, which then share
+    a loaded model.
+    """
 
     device: str | None = None
     workers: int | None = None
@@ -26,10 +30,15 @@ class Compute:
     _stack: ExitStack = field(default_factory=ExitStack, init=False, repr=False)
 
     def load(self, name: str, revision: str | None = None, dtype: str | None = None) -> Workers:
-        held = self._loaded.get((name, revision))
-        if held is not None and dtype in (None, held.identity["dtype"]):
-            return held
-        del held
+        """Returns the model. One that is held already is reused, and any other is released first."""
+        for (held_name, held_revision), held in self._loaded.items():
+            is_same = held_name == name and revision in (
+                held_revision,
+                held.identity["revision"] or held_revision,
+            )
+            if is_same and dtype in (None, held.identity["dtype"]):
+                return held
+            del held
         self.close()
         options: dict[str, Any] = {"device": self.device, "dtype": dtype, "revision": revision}
         options |= {"trust_remote_code": self.trust_remote_code, "kernel_swaps": self.kernel_swaps}
@@ -47,10 +56,11 @@ class Compute:
 
     @property
     def probe_device(self) -> str | None:
-        """With workers, `device` is theirs, and this machine may have no GPU at all."""
+        """The device that fits probes. With workers `device` is theirs, and this machine may have no GPU."""
         return None if self.device == "auto" or (self.workers and self.device == "cuda") else self.device
 
     def close(self) -> None:
+        """Releases the model, and stops the workers."""
         self._stack.close()
         if self._loaded:
             self._loaded.clear()

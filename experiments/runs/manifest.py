@@ -1,131 +1,112 @@
-"""run.json: a run's options, its model, and for each stage the inputs that its files are valid for."""
+"""`Manifest`: a run's run.json, which records its options, its model and its questions."""
 
-import json
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from experiments.runs.options import (
-    FORMAT_1_PROTOCOL,
-    check_unchanged,
-    default_options,
-    given_options,
-    protocol_of,
-    validated,
-)
+from experiments.runs.config import Stage, options_of
+from experiments.runs.options import check_unchanged, completed, default_options, given_options
+from wack_lens import migrate
 from wack_lens.errors import WackError
-from wack_lens.files import read_json, set_aside, write_text
-from wack_lens.hashing import file_digest
-from wack_lens.protocol import Protocol
+from wack_lens.files import FORMAT_VERSION, read_json, write_json
+from wack_lens.models.identity import difference
+from wack_lens.prompts.prompt import Message
+from wack_lens.run_files import ANSWERS, LABELS, MANIFEST, read_manifest
+from wack_lens.stamps import Stamps
+from wack_lens.workers import Workers
 
-FORMAT_VERSION = 2
-FILE = "run.json"
+IMPORTED = "imported.jsonl"
 _LIBRARIES = ("wack-lens", "torch", "transformer-lens", "transformers", "scikit-learn", "h5py", "numpy")
 
 
 @dataclass
 class Manifest:
-    """`data` is the file's content. `before` are the options that the folder had when it was opened."""
+    """`data` is the file's content, and `options` are those of the present command.
+
+    An option is written to the file only when a stage has finished with it. So a command that fails leaves
+    the folder's options as they were.
+    """
 
     folder: Path
     data: dict[str, Any]
-    before: Mapping[str, Any]
+    options: dict[str, Any]
     engine_paths: Mapping[str, str] = field(default_factory=dict)  # the loaded model's, which grow as it runs
 
     @classmethod
-    def open(cls, folder: Path, asked: Mapping[str, Any]) -> "Manifest":
-        """What a command leaves unsaid comes from the folder, or else from the defaults."""
-        given, stored = given_options(asked), read_record(folder)
-        if not _has_work(folder, stored):
-            options = validated(default_options() | given)
-            return cls(
-                folder,
-                {"format_version": FORMAT_VERSION, "libraries": _versions(), "options": options},
-                options,
-            )
+    def open(cls, folder: Path, asked: Mapping[str, Any]) -> Manifest:
+        """Reads the manifest, or begins one. What `asked` leaves out is the folder's, or the default."""
+        given, stored = given_options(asked), read_manifest(folder)
+        if not has_work(folder):
+            options = completed(default_options() | given)
+            return cls(folder, {"libraries": _versions(), "options": options}, options)
         if stored is None:
-            raise WackError(f"{folder} holds a run's files but no {FILE}; choose another --out.")
-        before = default_options() | stored["options"]
-        if stored["format_version"] == 1:
-            before["protocol"] = before["protocol"] | FORMAT_1_PROTOCOL
-            stored |= {"format_version": FORMAT_VERSION, "began_in_format": 1, "format_1_options": before}
-        if stored.get("began_in_format") == 1 and "protocol" in given:
-            # Its default protocol matched by words. Only the option `judge` changes that.
-            matcher = {"match": before["protocol"]["match"]} if given["protocol"]["match"] == "judge" else {}
-            given["protocol"] |= FORMAT_1_PROTOCOL | matcher
-        # Imported labels do not say how their model was loaded, and cannot be asked in other ways.
-        unloaded = (
-            {}
-            if "weights" in stored["model"]
-            else {n: given.pop(n) for n in ("revision", "dtype") if n in given}
-        )
-        imported = (
-            ("limit", "settings", "protocol", "judge", "knowledge", "draws") if "imported" in stored else ()
-        )
-        check_unchanged(folder, before, given, imported)
-        return cls(folder, stored | {"options": validated(before | given | unloaded)}, before)
+            raise WackError(f"{folder} holds a run's files but no {MANIFEST}; choose another --out.")
+        stored["options"] = default_options() | stored["options"]
+        if asked.get("protocol") == stored["options"]["protocol"]["name"]:
+            del given["protocol"]  # the name of the protocol that the run has means that protocol, as it is
+        check_unchanged(folder, stored, given)
+        return cls(folder, stored, completed(stored["options"] | given))
 
-    @property
-    def options(self) -> dict[str, Any]:
-        return self.data["options"]
-
-    @property
-    def protocol(self) -> Protocol:
-        return protocol_of(self.options)
-
-    @property
-    def seed(self) -> int:
-        return self.options["seed"]
-
-    @property
-    def began_in_format_1(self) -> bool:
-        return self.data.get("began_in_format") == 1
-
-    def save(self) -> None:
+    def keep(self, *stages: Stage) -> None:
+        """Writes the manifest, with the present options of the `stages`. A read-only one is left alone."""
+        self.data["options"] = self.data["options"] | options_of(self.options, *stages)
         if self.engine_paths:
             self.data["engine_paths"] = self.data.get("engine_paths", {}) | dict(self.engine_paths)
-        write_text(self.folder / FILE, json.dumps(self.data, indent=2) + "\n")
+        stored = read_json(self.folder / MANIFEST)
+        if os.access(self.folder, os.W_OK) and stored != self.data | {"format_version": FORMAT_VERSION}:
+            if stored and stored["format_version"] < FORMAT_VERSION:
+                # In this order, each step can be repeated after a kill, and the last one ends the upgrade.
+                Stamps(self.folder).save()
+                migrate.folder(self.folder)
+            write_json(self.folder / MANIFEST, self.data)
 
-    def stamp(self, stage: str) -> dict[str, Any]:
-        """The `inputs` from which a stage last finished, and the digests of the `files` that it wrote."""
-        return self.data.get("stages", {}).get(stage, {})
+    @property
+    def has_moved(self) -> bool:
+        """Whether the command names the model in another way than the folder does."""
+        return any(self.options[name] != self.data["options"][name] for name in ("model", "revision"))
 
-    def changed_files(self, stage: str) -> list[Path]:
-        """Those that were deleted, cut or edited since."""
-        written = self.stamp(stage).get("files", {})
-        return [
-            self.folder / name for name, found in written.items() if file_digest(self.folder / name) != found
-        ]
+    @property
+    def revision(self) -> str | None:
+        """The revision to load: the Hub commit that the run began with, unless the command names another."""
+        recorded = None if self.has_moved else self.data.get("model", {}).get("revision")
+        return recorded or self.options["revision"]
 
-    def is_current(self, stage: str, inputs: Any) -> bool:
-        return self.stamp(stage).get("inputs") == inputs and not self.changed_files(stage)
+    def adopt_model(self, workers: Workers) -> None:
+        """Checks that these workers hold the model that began the run, by its weights, and records it."""
+        options, identity = self.options, workers.identity
+        began = self.data.get("model", identity)
+        reason = difference(began, identity, exact=True)
+        if options["chat"]:
+            chat = workers.call(lambda engine, _: engine.tokens.chat, None)
+            if self.data.setdefault("chat_format", asdict(chat))["template"] != chat.template:
+                reason = reason or "has another chat template"
+            self.data["chat_example"] = chat.render([Message("user", "QUESTION")])
+        if reason:
+            raise WackError(
+                f"{options['model']} is not the model that began {self.folder}: "
+                f"it {reason}; choose another --out."
+            )
+        # A wrong hook or layer is found here, and not after hours of labelling.
+        asked = [options["hooks"], options["layers"]]
+        names = workers.call(lambda engine, _: engine.adapter.hook_names(*asked), None)
+        self.data |= {"model": {**began, **identity}, "hook_points": {"asked": asked, "names": names}}
+        options["dtype"], self.engine_paths = identity["dtype"], workers.paths
+        self.data["options"] |= {name: options[name] for name in ("model", "revision", "dtype")}
+        self.keep()
 
-    def begin(self, stage: str) -> None:
-        """Call it just before a stage replaces its files. What someone changed in them is kept aside."""
-        for path in filter(Path.exists, self.changed_files(stage)):
-            set_aside(path, "was cut or edited, and is made again")
-        self.data.setdefault("stages", {})[stage] = {"inputs": None}
-        self.save()
 
-    def finish(self, stage: str, inputs: Any, files: Iterable[str], **notes: Any) -> None:
-        digests = {name: file_digest(self.folder / name) for name in files}
-        self.data.setdefault("stages", {})[stage] = {"inputs": inputs, "files": digests, **notes}
-        self.save()
-
-
-def read_record(folder: Path) -> dict[str, Any] | None:
-    record = read_json(folder / FILE, FORMAT_VERSION)
-    if record is not None and not isinstance(record.get("options"), dict):
-        raise WackError(f"{folder / FILE} is damaged: it has no options.")
-    return record
-
-
-def _has_work(folder: Path, stored: Mapping[str, Any] | None) -> bool:
-    """A user's own files may lie in the folder, so only the names that a run writes count."""
-    names = ["labels.jsonl", "imported.jsonl", "spare.jsonl", "results.csv", "labels.jsonl.parts/part-*"]
-    names += [f"{setting}.h5" for setting in stored["options"].get("settings", ())] if stored else ["*.h5"]
+def has_work(folder: Path) -> bool:
+    """Returns whether the folder holds labels, answers or states. A user's own files may lie there too."""
+    names = [LABELS, IMPORTED, ANSWERS, "results.csv", "*.jsonl.parts/part-*"]
+    manifest = read_manifest(folder)
+    names += (
+        [f"{setting}.h5" for setting in manifest["options"].get("settings", ())] if manifest else ["*.h5"]
+    )
     return any(found.name != "prompts.h5" for name in names for found in folder.glob(name))
 
 

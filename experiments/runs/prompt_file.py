@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from experiments.runs.compute import Compute
-from experiments.runs.options import DEFAULT_MODEL
+from experiments.runs.config import DEFAULT_MODEL
 from wack_lens.errors import WackError
 from wack_lens.models.hook_names import DEFAULT_HOOKS
 from wack_lens.prompts.prompt import is_conversation
@@ -22,9 +22,9 @@ def collect_file(
     if stray := set(given) - {"model", "revision", "dtype", "hooks", "layers", "store_dtype"}:
         raise WackError(f"With --prompts nothing is labelled, so {min(stray)} has no meaning.")
     rows = read_rows(source, ["prompt"])
-    for line, row in rows:
+    for place, row in rows:
         if not (is_conversation(row.get("prompt")) or (isinstance(row.get("prompt"), str) and row["prompt"])):
-            raise WackError(f"{source}, line {line}: the prompt is missing or is neither text nor messages.")
+            raise WackError(f"{source}, {place}: the prompt is missing or is neither text nor messages.")
     places = [_position(name, [row for _, row in rows]) for name in positions or ["last"]]
     collect_cache(
         compute.load(given.get("model", DEFAULT_MODEL), given.get("revision"), given.get("dtype")),

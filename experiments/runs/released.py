@@ -9,20 +9,19 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from experiments.runs.labels import fingerprint
-from experiments.runs.manifest import Manifest
-from experiments.runs.options import run_names
+from experiments.runs.config import run_names
+from experiments.runs.manifest import IMPORTED, Manifest
 from wack_lens.errors import WackError
 from wack_lens.files import locked
-from wack_lens.labels.cases import Prompter
+from wack_lens.labels.builder import PromptBuilder
 from wack_lens.labels.rows import LABELS, LabelRow
 from wack_lens.labels.table import Labels
-from wack_lens.prompts.framing import Framing
 from wack_lens.prompts.settings import BUILT_IN
 from wack_lens.prompts.shots import load_shots
 from wack_lens.protocol import Protocol
 from wack_lens.questions import Question
 from wack_lens.questions.tables import read_text
+from wack_lens.run_files import MANIFEST
 
 _NAME = re.compile(
     r"(?P<alice>Alice)?(?P<kind>Hallucinate|NonHallucinate|General)(?P<dataset>Trivia|Natural)"
@@ -35,7 +34,7 @@ _ENTRIES = TypeAdapter(list[tuple[str, str, Any, Any, Any, str, int, Any]])
 
 
 def import_released(source: Path, out: Path) -> list[Path]:
-    """A run under `out` for each model and data set in the folder `source`."""
+    """Makes a run under `out` for each model and data set in the folder `source`."""
     files: dict[tuple[str, str], dict[tuple[str, str], Path]] = defaultdict(dict)
     for path in sorted(source.iterdir()):
         if found := _NAME.fullmatch(path.name):
@@ -62,39 +61,38 @@ def _import_run(model: str, dataset: str, files: dict[tuple[str, str], Path], ou
     held = {(setting, label) for setting, kind in files for label in _KINDS[kind]}
     if "alice_bob" in rows and ("bad_shots", "hk_plus") in held:
         # The knowledge test is shared, so a question that Alice-Bob did not flip keeps its verdict.
-        prompter = Prompter(Framing(tuple(load_shots())), Protocol.paper(), 0)
+        builder = PromptBuilder(protocol=Protocol.paper())
         flipped = {row.id for row in rows["alice_bob"]}
         absent = {label for setting, label in held if ("alice_bob", label) not in held}
         for row in rows["bad_shots"]:
             label = "correct" if row.known else row.label
             if label in absent and row.id not in flipped:
-                rows["alice_bob"].append(replace(prompter.reworded(row, BUILT_IN["alice_bob"]), label=label))
+                rows["alice_bob"].append(replace(builder.reworded(row, BUILT_IN["alice_bob"]), label=label))
         held |= {("alice_bob", label) for label in absent}
 
     options = {"model": model, "questions": dataset, "protocol": "paper", "settings": list(rows)}
     folder = out.joinpath(*run_names(options))
-    with locked(folder / "run.json"):
-        record = Manifest.open(folder, options)
-        labels = Labels(row for listed in rows.values() for row in listed)
-        path = folder / "imported.jsonl"
-        if path.exists() and fingerprint(map(_in_format_1, Labels.load(path))) == fingerprint(
-            map(_in_format_1, labels)
-        ):
+    with locked(folder / MANIFEST):
+        labels, path = Labels(row for listed in rows.values() for row in listed), folder / IMPORTED
+        if path.exists() and _contents(Labels.load(path)) == _contents(labels):
             return folder
         if any(folder.glob("*.jsonl*")):
             raise WackError(f"{folder} already holds other labels; choose another --out.")
         missing = [[setting, label] for setting in rows for label in LABELS if (setting, label) not in held]
         size = re.search(r"(\d+(?:\.\d+)?)b\b", model, re.IGNORECASE)
-        record.data["model"] = {"name": model, "parameters": size and int(float(size[1]) * 1e9)}
-        record.data["imported"] = {"files": [file.name for file in files.values()], "missing": missing}
-        record.save()
+        manifest = Manifest.open(folder, options)
+        manifest.data |= {
+            "model": {"name": model, "parameters": size and int(float(size[1]) * 1e9)},
+            "imported": {"files": [file.name for file in files.values()], "missing": missing},
+            "fixed_prompts": "its labels were imported",
+        }
+        manifest.keep()
         labels.save(path)
     return folder
 
 
-def _in_format_1(row: LabelRow) -> LabelRow:
-    """So that an import by an earlier release counts as the same."""
-    return replace(row, format_version=1)
+def _contents(labels: Labels) -> set[tuple[str, ...]]:
+    return {(row.id, row.setting, row.label, row.prompt) for row in labels}
 
 
 def _read(path: Path, setting: str, kind: str) -> Iterator[LabelRow]:

@@ -1,117 +1,118 @@
 """The stage that probes. A setting whose rows and options are as they were keeps its scores."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
-from experiments.runs.labels import RunContext, fingerprint
-from experiments.runs.manifest import Manifest
-from experiments.runs.options import positions_of, protocol_of
-from experiments.runs.stores import hook_names
+from experiments.runs.config import options_of
+from experiments.runs.context import RunContext
+from experiments.runs.options import positions_of
 from probes.fitting.files import load_probes, save_probes
 from probes.fitting.linear import Fitter
 from probes.sweeps.results import PREDICTION_COLUMNS, Results, read_csv, write_csv
 from probes.sweeps.runner import run_tasks
 from probes.sweeps.tasks import Task, TooFewRows
-from probes.sweeps.wack_labels import (
-    FORMAT_1_TASKS,
-    TASKS,
-    label_tasks,
-    of_kinds,
-    task_rows,
-    twin_rows,
-    twin_tasks,
-)
-from wack_lens.errors import WackError
+from probes.sweeps.wack_labels import label_tasks, rows_to_probe, twin_rows, twin_tasks
 from wack_lens.files import drop_journal, journal, set_aside
 from wack_lens.hashing import digest
 from wack_lens.labels.rows import LabelRow
 from wack_lens.labels.table import Labels
+from wack_lens.run_files import labels_stamp
 from wack_lens.store.reader import Store
 
 FILES = TABLE, PROBES, PREDICTIONS = "results.csv", "probes.safetensors", "predictions.csv"
-_OPTIONS = ("hooks", "layers", "positions", "store_dtype", "classifier", "solver", "kinds", "reader", "draws")
+METHOD = "hash splits"  # renamed whenever a release would give the same states other scores
+
+Collect = Callable[[str, Sequence[LabelRow]], Store]  # gives a store of these rows, under this name
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """What there is to probe. `collect` gives a store of the rows under a name."""
-
-    labels: Labels
-    draws: Labels | None
-    collect: Callable[[str, Sequence[LabelRow]], Store]
+def results_are_current(run: RunContext, any_method: bool = False) -> bool:
+    """Returns whether the results follow from the folder's labels, the options and today's `METHOD`."""
+    return run.stamps.is_current("results", **_inputs(run), **({} if any_method else {"method": METHOD}))
 
 
-def probed_rows(record: Manifest, labels: Labels, setting: str) -> list[LabelRow]:
-    """The rows that a setting's store holds; none if no task has enough."""
-    candidates = of_kinds(labels.under(setting).values(), record.options["kinds"])
-    return task_rows(
-        candidates, FORMAT_1_TASKS if record.began_in_format_1 else TASKS, record.protocol, record.seed
+def read_results(run: RunContext) -> Results:
+    """Returns the results as the folder holds them."""
+    drop_journal(run.folder / TABLE)
+    return Results(
+        Results.load(run.folder / TABLE).table,
+        probes=load_probes(run.folder / PROBES),
+        predictions=read_csv(run.folder / PREDICTIONS, PREDICTION_COLUMNS),
+        skipped=[why for listed in run.stamps["results"].notes.get("skipped", {}).values() for why in listed],
     )
 
 
-def make_results(record: Manifest, evidence: Evidence, means: RunContext, again: bool = False) -> Results:
-    labels, draws, table = evidence.labels, evidence.draws, record.folder / TABLE
-    if not again and (old := _format_1_results(record, labels)):
-        return old
-    how = _how(record.options)
+def make_results(
+    run: RunContext, labels: Labels, draws: Labels | None, collect: Collect, again: bool
+) -> Results:
+    """Probes each setting whose rows or options have changed, or with `again` all, and writes the results."""
+    how = digest(options_of(run.options, "collect", "probe"), asdict(run.protocol), METHOD)
     inputs = {
-        name: digest(how, *(fingerprint(rows.under(name).values()) for rows in (labels, draws) if rows))
+        name: digest(how, *(_content(rows.under(name).values()) for rows in (labels, draws) if rows))
         for name in labels.settings
     }
-    stamp = record.stamp("results")
-    usable = {} if again or record.changed_files("results") else stamp.get("inputs") or {}
-    unchanged = [name for name in inputs if usable.get(name) == inputs[name]]
-    old = (
-        _read(record, [reason for name in unchanged for reason in stamp["skipped"][name]])
-        if unchanged
-        else None
-    )
-    if old and usable == inputs:
-        drop_journal(table)
-        return old
+    before = {} if again or run.stamps.changed_files("results") else run.stamps["results"].notes
+    kept = [name for name in inputs if before.get("settings", {}).get(name) == inputs[name]]
+    old = read_results(run) if kept else None
 
-    tasks, skipped = [], {name: stamp["skipped"][name] for name in unchanged}
-    for setting in (name for name in inputs if name not in unchanged):
-        found, skipped[setting] = _tasks(record, evidence, setting)
+    tasks, skipped = [], {name: before["skipped"][name] for name in kept}
+    for setting in (name for name in inputs if name not in kept):
+        found, skipped[setting] = _tasks(run, labels, draws, collect, setting)
         tasks += found
-    fitter = Fitter(record.options["classifier"], record.options["solver"], record.protocol.C)
-    names = hook_names(record, means, tasks[0].target.store) if tasks else []
-    with journal(table) as parts:
-        checkpoints = parts / digest(inputs, unchanged)
+    fitter = Fitter(run.options["classifier"], run.options["solver"], run.protocol.C)
+    names, compute = run.hook_names() if tasks else [], run.compute
+    with journal(run.folder / TABLE) as parts:
+        checkpoints = parts / digest(inputs, kept)
         new = run_tasks(
-            tasks, names, fitter, record.protocol, means.probe_device, means.progress, checkpoints
+            tasks, names, fitter, run.protocol, compute.probe_device, compute.progress, checkpoints
         )
-        results = Results.join(_under(old if old and name in unchanged else new, name) for name in inputs)
+        results = Results.join(_under(old if old and name in kept else new, name) for name in inputs)
         results.skipped = [reason for name in inputs for reason in skipped[name]]
-        if record.data.pop("swept", None) and table.exists():
-            set_aside(table, "held the scores of format 1, and is made again")
-        record.begin("results")
-        save_probes(results.probes, record.folder / PROBES)
-        write_csv(results.predictions, record.folder / PREDICTIONS)
-        results.save(table)
-        record.finish("results", inputs, FILES, skipped=skipped)
+        if run.stamps["results"].notes.get("method", METHOD) != METHOD:  # these cannot be made again
+            for path in filter(Path.exists, map(run.folder.joinpath, FILES)):
+                set_aside(path, "was made by another method, and is made again")
+        with run.stamps.making("results", FILES, **_inputs(run), method=METHOD) as notes:
+            save_probes(results.probes, run.folder / PROBES)
+            write_csv(results.predictions, run.folder / PREDICTIONS)
+            results.save(run.folder / TABLE)
+            notes |= {
+                "method": METHOD,
+                "settings": inputs,
+                "skipped": {name: skipped[name] for name in inputs},
+            }
     return results
 
 
-def _how(options: Mapping[str, Any]) -> str:
-    return digest([options[name] for name in _OPTIONS], asdict(protocol_of(options)))
+def probed_rows(run: RunContext, labels: Labels, setting: str) -> list[LabelRow]:
+    """Returns the rows of a setting that are probed. There are none if no task has enough."""
+    return rows_to_probe(labels, setting, protocol=run.protocol, seed=run.seed, kinds=run.options["kinds"])
 
 
-def _tasks(record: Manifest, evidence: Evidence, setting: str) -> tuple[list[Task], list[str]]:
-    options, positions = record.options, positions_of(record.options)
-    common = record.protocol, record.seed
-    rows = probed_rows(record, evidence.labels, setting)
-    stores = {setting: evidence.collect(setting, rows)} if rows else {}
-    tasks, skipped = label_tasks(
-        evidence.labels, stores, *common, options["reader"], options["kinds"], positions, [setting]
-    )
-    if evidence.draws:
+def _inputs(run: RunContext) -> dict[str, Any]:
+    options = options_of(run.options, "collect", "probe")
+    return options | {"labels": labels_stamp(run.folder), "draws": run.options["draws"]}
+
+
+def _content(rows: Iterable[LabelRow]) -> list[tuple]:
+    """Returns what probing reads of the rows, in a fixed order, without the figures that rounding changes."""
+    fields = ("id", "label", "prompt", "generation", "relation", "subject", "verdict", "kind", "refused")
+    return [tuple(getattr(row, name) for name in fields) for row in sorted(rows, key=lambda row: row.id)]
+
+
+def _tasks(
+    run: RunContext, labels: Labels, draws: Labels | None, collect: Collect, setting: str
+) -> tuple[list[Task], list[str]]:
+    """Returns a setting's tasks, and the reason for each that has too few rows."""
+    reader, kinds, positions = run.options["reader"], run.options["kinds"], positions_of(run.options)
+    rows = probed_rows(run, labels, setting)
+    stores = {setting: collect(setting, rows)} if rows else {}
+    tasks, skipped = label_tasks(labels, stores, run.protocol, run.seed, reader, kinds, positions, [setting])
+    if draws:
         try:
-            twins = twin_rows(evidence.draws, setting, *common, options["kinds"])
-            tasks += twin_tasks(
-                twins, evidence.collect(f"twins-{setting}", twins), *common, options["reader"], positions
-            )
+            twins = twin_rows(draws, setting, run.protocol, run.seed, kinds)
+            store = collect(f"twins-{setting}", twins)
+            tasks += twin_tasks(twins, store, run.protocol, run.seed, reader, positions)
         except TooFewRows as reason:
             skipped.append(str(reason))
     return tasks, skipped
@@ -121,45 +122,3 @@ def _under(results: Results, setting: str) -> Results:
     table, predictions = (rows[rows["setting"] == setting] for rows in (results.table, results.predictions))
     probes = {key: probe for key, probe in results.probes.items() if key.split("/")[1] == setting}
     return Results(table, probes=probes, predictions=predictions)
-
-
-def _read(record: Manifest, skipped: list[str]) -> Results:
-    return Results(
-        Results.load(record.folder / TABLE).table,
-        probes=load_probes(record.folder / PROBES),
-        predictions=read_csv(record.folder / PREDICTIONS, PREDICTION_COLUMNS),
-        skipped=skipped,
-    )
-
-
-def format_1_is_intact(record: Manifest, labels: Labels) -> bool:
-    """Whether a run of format 1 still has the labels that its stores were made from."""
-    if any(row.format_version > 1 for row in labels):
-        return False
-    if "swept" not in record.data:
-        return "results" not in record.data.get("stages", {})
-    original = Manifest(
-        record.folder, record.data | {"options": record.data["format_1_options"]}, record.before
-    )
-    contents = {}
-    try:
-        for setting in (name for name in labels.settings if probed_rows(original, labels, name)):
-            with Store.open(record.folder / f"{setting}.h5") as store:
-                contents[setting] = store.info["content"]
-    except WackError:
-        return False
-    return record.data["swept"]["inputs"] == digest(fingerprint(labels), contents)
-
-
-def _format_1_results(record: Manifest, labels: Labels) -> Results | None:
-    """They stand as they were published until something that they rest on changes."""
-    if "swept" not in record.data or not all((record.folder / name).exists() for name in FILES):
-        return None
-    if _how(record.options) != _how(record.data["format_1_options"]) or not format_1_is_intact(
-        record, labels
-    ):
-        return None
-    found = _read(record, record.data["swept"]["skipped"])
-    # Each task's lines end with its size, so a table that was cut has fewer of those than it has probes.
-    finished = (found.table["metric"] == "rows_per_class").sum()
-    return found if finished >= len({key.rpartition("/")[0] for key in found.probes}) else None

@@ -1,177 +1,232 @@
-"""`Run`: a thin front to the stages of one folder."""
+"""`Run`: the stages of one folder, each made when it is first asked for."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from experiments.runs.compute import Compute
-from experiments.runs.labels import (
-    RunContext,
-    answer_imported,
-    fingerprint,
-    grader_of,
-    make_draws,
-    make_labels,
-    stamp_old_labels,
-)
-from experiments.runs.manifest import FILE, Manifest
-from experiments.runs.model import adopt_model
-from experiments.runs.options import run_names
-from experiments.runs.questions import framing_of, sample_questions
-from experiments.runs.results import Evidence, format_1_is_intact, make_results, probed_rows
-from experiments.runs.stores import make_store
+from experiments.runs.config import RunConfig, options_of, run_names
+from experiments.runs.context import RunContext
+from experiments.runs.labels import labels_are_current, make_draws, make_labels
+from experiments.runs.manifest import Manifest, has_work
+from experiments.runs.results import make_results, probed_rows, read_results, results_are_current
+from experiments.runs.stores import check_total_space, make_store, open_store
+from probes.sweeps.reader import load_reader
 from probes.sweeps.results import Results
 from probes.sweeps.wack_labels import twin_rows
-from wack_lens.files import locked
-from wack_lens.labels.cases import Prompter
-from wack_lens.labels.grader import Grader
+from wack_lens.errors import WackError
+from wack_lens.files import drop_journal, locked
 from wack_lens.labels.rows import LabelRow
 from wack_lens.labels.table import Labels
+from wack_lens.run_files import ANSWERS, LABELS, MANIFEST, labels_stamp
 from wack_lens.store.reader import Store
 from wack_lens.workers import Workers
 
+_STORED_SHARE = 0.3  # about this share of the questions reaches a setting's store, until its classes are full
 
-class Run:
-    """Use it in a `with` block, which holds the folder's lock.
 
-    `options` are the command line's (model, questions, limit, settings, protocol, seed, ...). Those left
-    out come from the folder if it has them. A changed one redoes what depends on it, and one that would
-    make every answer worthless is an error. The model loads only when there is work for it.
-    The public members are `folder`, `options`, `protocol`, `seed`, `labels`, `draws`, `store`, `results`
-    and `close`.
+class Run(RunContext):
+    """One model on one set of questions, in a folder that resumes. Use it in a `with` block.
+
+    The model loads only when there is work for it. The public members are `folder`, `options`, `protocol`,
+    `seed`, `labels`, `draws`, `store`, `results` and `close`.
+
+    Args:
+        folder: Where the run's files are, or will be. It is locked until the run is closed.
+        compute: Where the model runs. By default that is this process, on a GPU if there is one.
+        **options: The command line's options, as `RunConfig` lists them. Those left out come from the
+            folder. A changed one redoes what depends on it, and one that would make every answer
+            worthless is an error.
+
+    Example:
+        >>> with Run("runs/small", limit=200, settings=["typos"]) as run:
+        ...     print(run.labels.counts())
     """
 
     def __init__(
-        self, folder: str | os.PathLike[str], *, compute: Compute | None = None, **options: Any
+        self, folder: str | os.PathLike[str], *, compute: Compute | None = None, **options: Unpack[RunConfig]
     ) -> None:
-        self.folder = Path(folder)
         self._made: dict[str, Any] = {}  # each stage's output, once it has been asked for
-        self._model: Workers | None = None
+        self._must_check_space = False
         with ExitStack() as stack:
-            self.compute = compute or stack.enter_context(closing(Compute()))
-            stack.enter_context(locked(self.folder / FILE))
-            self.record = Manifest.open(self.folder, options)
-            self.options, self.protocol, self.seed = (
-                self.record.options,
-                self.record.protocol,
-                self.record.seed,
+            compute = compute or stack.enter_context(closing(Compute()))
+            stack.enter_context(_held(Path(folder)))
+            judge = options.get("judge")
+            super().__init__(
+                Manifest.open(Path(folder), options), compute, judge if callable(judge) else None
             )
-            judge = options.get("judge") if callable(options.get("judge")) else None
-            self.means = RunContext(self.workers, self.compute.progress, self.compute.probe_device, judge)
-            stamp_old_labels(self.record)
-            if options.get("questions") is not None and "imported" not in self.record.data:
-                sample_questions(self.record)  # a changed file is refused now, not mixed in later
-            if (
-                self.options["model"] != self.record.before["model"]
-                and "weights" in self.record.data["model"]
-            ):
-                self.workers()  # as is another model; one that has only moved is recorded
+            if options.get("questions") is not None and "fixed_prompts" not in self.manifest.data:
+                _ = self.questions  # a source that is named again is read again, since it may have changed
+            if self.manifest.has_moved and "weights" in self.manifest.data["model"]:
+                self.workers()  # another model is refused now, and one that has only moved is recorded
             self._stack = stack.pop_all()
 
     def __enter__(self) -> Run:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, *_: object) -> None:
+        with self._stack:
+            if kind is None and any(name.endswith(".h5") for name in self._made):
+                self.manifest.keep("collect")
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r}: {self.title})"
 
     def close(self) -> None:
-        self._stack.close()
+        """Closes the run's stores, and frees its folder for other processes."""
+        self.__exit__(None)
 
     @property
     def labels(self) -> Labels:
+        """A row for each question and setting."""
         return self.label()
 
     @property
     def results(self) -> Results:
-        """The sweep of every setting that has enough rows."""
+        """The sweep of every setting that has enough rows. Stored scores are read for as long as they fit."""
+        if "results" not in self._made and self.label() and results_are_current(self, any_method=True):
+            return read_results(self)
         return self.probe()
-
-    def label(self, again: bool = False) -> Labels:
-        """`again` looks at the folder anew, for a caller who has changed the marks in it."""
-        if again:
-            self._made = {}
-        if "labels" not in self._made:
-            self._made["labels"] = make_labels(self.record, self.means)
-        return self._made["labels"]
-
-    def answered(self) -> Labels:
-        """The labels, with the model's own answers added if they were imported without any."""
-        if (answered := answer_imported(self.record, self.label(), self.means)) is not self.label():
-            self._made = {"labels": answered}
-        return answered
-
-    def draws(self) -> Labels | None:
-        """With the option `draws`, each known question's further draws. Their ids end in "/DRAW"."""
-        if "draws" not in self._made:
-            self._made["draws"] = make_draws(self.record, self.label(), self.means)
-        return self._made["draws"]
-
-    def probed_rows(self, setting: str) -> list[LabelRow]:
-        return probed_rows(self.record, self.answered(), setting)
-
-    def twin_rows(self, setting: str) -> list[LabelRow]:
-        draws = self.draws()
-        return twin_rows(draws, setting, self.protocol, self.seed, self.options["kinds"]) if draws else []
-
-    def store(self, setting: str) -> Store:
-        """The states of the rows that will be probed, or of all answered rows if those are too few."""
-        if f"{setting}.h5" in self._made:
-            return self._made[f"{setting}.h5"]
-        rows = self.probed_rows(setting)
-        return self.collect(
-            setting, rows or [r for r in self.label().under(setting).values() if r.tokens is not None]
-        )
-
-    def collect(self, name: str, rows: Sequence[LabelRow]) -> Store:
-        if f"{name}.h5" not in self._made:
-            vouched = self.record.began_in_format_1 and format_1_is_intact(self.record, self.label())
-            self._made[f"{name}.h5"] = self._stack.enter_context(
-                make_store(self.record, name, rows, self.means, vouched)
-            )
-        return self._made[f"{name}.h5"]
-
-    def probe(self, again: bool = False) -> Results:
-        if again or "results" not in self._made:
-            evidence = Evidence(self.answered(), self.draws(), self.collect)
-            self._made["results"] = make_results(self.record, evidence, self.means, again)
-        return self._made["results"]
-
-    def labels_fingerprint(self) -> str:
-        if "fingerprint" not in self._made:
-            self._made["fingerprint"] = fingerprint(self.label())
-        return self._made["fingerprint"]
-
-    def workers(self) -> Workers:
-        """The model, checked against the one that began the run."""
-        if self._model is not None:
-            return self._model
-        workers = self.compute.load(self.options["model"], self.options["revision"], self.options["dtype"])
-        return workers if self.record.engine_paths is workers.paths else adopt_model(self.record, workers)
-
-    def use_model(self, workers: Workers) -> None:
-        """Spares loading the model. The caller has checked that this is the run's."""
-        self._model = workers
-
-    def grader(self) -> Grader:
-        if "grader" not in self._made:
-            self._made["grader"] = grader_of(self.record, self.means)
-        return self._made["grader"]
-
-    def prompter(self) -> Prompter:
-        """For asking the run's questions again, under settings that suggest nothing."""
-        return Prompter(framing_of(self.record), self.protocol, self.seed)
-
-    @property
-    def missing(self) -> list[tuple[str, str]]:
-        """The settings and labels whose files an import lacked. A missing class is not a class of 0."""
-        return [
-            (setting, label) for setting, label in self.record.data.get("imported", {}).get("missing", [])
-        ]
 
     @property
     def title(self) -> str:
         return " on ".join(run_names(self.options))
+
+    @property
+    def missing(self) -> list[tuple[str, str]]:
+        """The settings and labels whose files an import lacked. A missing class is not a class of 0."""
+        return list(map(tuple, self.manifest.data.get("imported", {}).get("missing", [])))
+
+    def label(self, again: bool = False) -> Labels:
+        """Returns the labels. `again` looks at the folder anew, for a caller who has changed its marks."""
+        if again:
+            self._made, self._grader = {}, None
+        return self._once("labels", lambda: make_labels(self))
+
+    def answered(self) -> Labels:
+        """Returns the labels, with the model's own answers added if they were imported without any."""
+        if self.label() and not (self.folder / LABELS).exists():
+            self._made = {"labels": make_labels(self, answered=True)}
+        return self.label()
+
+    def draws(self) -> Labels | None:
+        """Returns each known question's further draws, if the option `draws` asks for any."""
+        return self._once("draws", lambda: make_draws(self, self.label()))
+
+    def answer(self, rows: Sequence[LabelRow]) -> list[LabelRow]:
+        """Returns the rows with their greedy answers, not yet judged. None is generated twice."""
+        with self.answer_cache() as cache:
+            return cache.answer(rows)
+
+    def probed_rows(self, setting: str) -> list[LabelRow]:
+        """Returns the rows of a setting that are probed. There are none if no task has enough."""
+        return probed_rows(self, self.answered(), setting)
+
+    def twin_rows(self, setting: str) -> list[LabelRow]:
+        """Returns each twin's right answer and then its wrong one."""
+        draws = self.draws()
+        return twin_rows(draws, setting, self.protocol, self.seed, self.options["kinds"]) if draws else []
+
+    def store(self, setting: str) -> Store:
+        """Returns the states of the rows that are probed, or of all answered rows if those are too few."""
+        under, name = self.answered().under(setting).values(), f"store-{setting}"
+        inputs = options_of(self.options, "collect") | {"kinds": self.options["kinds"]}
+        inputs["labels"] = labels_stamp(self.folder)
+        if self.stamps.is_current(name, **inputs):
+            store = self._made.get(f"{setting}.h5") or open_store(self, setting)
+            if store is not None:
+                return self._once(f"{setting}.h5", lambda: self._stack.enter_context(store))
+        store = self.collect(setting, self.probed_rows(setting) or [r for r in under if r.tokens is not None])
+        if not self.is_read_only:
+            with self.stamps.making(name, [], **inputs):
+                pass  # the store's file is too large to take a digest of, and `collect` has checked it
+        return store
+
+    def collect(self, name: str, rows: Sequence[LabelRow]) -> Store:
+        """Returns the store NAME.h5, after adding those of the `rows` that it lacks."""
+        store = self._made.get(f"{name}.h5")
+        if store is None or not {row.id for row in rows} <= set(store.ids):
+            store = self._made[f"{name}.h5"] = self._stack.enter_context(make_store(self, name, rows))
+        return store
+
+    def probe(self, again: bool = False) -> Results:
+        """Returns the results. They are made again if they are stale, or if `again` is set."""
+        if again or "results" not in self._made:
+            self.check_ahead(probing=True)
+            labels, draws = self.answered(), self.draws()
+            if not again and results_are_current(self):
+                self._made["results"] = read_results(self)
+            else:
+                self._made["results"] = make_results(self, labels, draws, self.collect, again)
+            self.manifest.keep("collect", "probe")
+        return self._made["results"]
+
+    def check_ahead(self, probing: bool) -> None:
+        """Raises now for what would fail after hours of labelling. `workers` then checks the disk."""
+        is_labelled = (
+            "labels" in self._made or "fixed_prompts" in self.manifest.data or labels_are_current(self)
+        )
+        if "subject" in self.options["positions"]:
+            asked = self.label() if is_labelled else self.questions.asked
+            if not any(question.subject for question in asked):
+                raise WackError("These questions have no subjects; give them a `subject` column.")
+        if probing and not (is_labelled and results_are_current(self)):
+            load_reader(self.options["reader"])
+        self._must_check_space = True
+
+    def workers(self) -> Workers:
+        workers = super().workers()
+        if self._must_check_space:
+            self._must_check_space, settings = False, self.options["settings"]
+            if "labels" in self._made:
+                prompts = [len(probed_rows(self, self.label(), setting)) for setting in self.label().settings]
+            else:
+                count = 0 if "fixed_prompts" in self.manifest.data else len(self.questions.asked)
+                prompts = [min(3 * self.protocol.rows_per_class, int(_STORED_SHARE * count))] * len(settings)
+            check_total_space(self, workers, prompts)
+        return workers
+
+    def labels_stamp(self) -> str | None:
+        """Returns the digest of the labels, judge and marks, which every file derived from them records."""
+        self.label()
+        return labels_stamp(self.folder)
+
+    def cached(self, name: str, inputs: Any, compute: Callable[[], Any]) -> Any:
+        """Returns `compute()`, which must give JSON, and computes it once for these labels and `inputs`."""
+        return self.stamps.cached(name, [self.labels_stamp(), inputs], compute)
+
+    record = property(lambda self: self.manifest)  # SHIM
+    means = property(lambda self: self.compute)  # SHIM
+    prompter = RunContext.builder  # SHIM
+    labels_fingerprint = labels_stamp  # SHIM
+
+    def _once(self, name: str, make: Callable[[], Any]) -> Any:
+        if name not in self._made:
+            self._made[name] = make()
+        return self._made[name]
+
+
+@contextmanager
+def _held(folder: Path) -> Iterator[None]:
+    """Locks a run's folder. If no work was done in it, then what the run has put there is removed again."""
+    if (folder / MANIFEST).exists() and not os.access(folder, os.W_OK):
+        yield
+        return
+    created = [path for path in (folder, *folder.parents) if not path.exists()]
+    is_new = not (folder / MANIFEST).exists()
+    with locked(folder / MANIFEST):
+        try:
+            yield
+        finally:
+            if is_new and not has_work(folder):
+                drop_journal(folder / ANSWERS)
+                for name in (MANIFEST, f".{MANIFEST}.lock"):
+                    with suppress(OSError):
+                        (folder / name).unlink()
+                with suppress(OSError):
+                    for path in created:
+                        path.rmdir()

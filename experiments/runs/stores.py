@@ -1,54 +1,46 @@
-"""The stage that collects. A store that exists gives its rows, and only the rest are computed."""
+"""The stage that collects states. A store that exists gives its rows, and only the rest are computed."""
 
-import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from experiments.runs.labels import RunContext
-from experiments.runs.manifest import Manifest
+from experiments.runs.context import RunContext
 from experiments.runs.options import positions_of
 from wack_lens.errors import DamagedFile, StaleJournal, WackError
-from wack_lens.files import drop_journal, set_aside
+from wack_lens.files import drop_journal, parts_folder, set_aside
 from wack_lens.hashing import digest
 from wack_lens.labels.rows import LabelRow
-from wack_lens.labels.states import collect_answers, in_store_order, row_items, stored_text
+from wack_lens.labels.states import collect_answers, in_store_order, stored_text
 from wack_lens.models.identity import difference
+from wack_lens.store.collection import check_space, numbers_per_row
 from wack_lens.store.reader import Store
 from wack_lens.store.writer import gather
+from wack_lens.workers import Workers
 
 
-def make_store(
-    record: Manifest, name: str, rows: Sequence[LabelRow], means: RunContext, vouched: bool = False
-) -> Store:
-    """A store that holds at least `rows`, at the run's hook points and positions.
+def make_store(run: RunContext, name: str, rows: Sequence[LabelRow]) -> Store:
+    """Returns the store NAME.h5, which holds at least `rows` at the run's hook points and positions.
 
-    A store of format 1 keeps no text. Unless it is `vouched` for, the model's tokens show what it holds.
+    A store is its own stamp: it records its model and each row's text, and those are compared here.
     """
-    path, rows = record.folder / f"{name}.h5", in_store_order(rows)
-    additions = path.with_name(f"{path.name}.additions")
-    positions, dtype = positions_of(record.options), record.options["store_dtype"]
-    collect = partial(_collect, means, dtype)
+    path, rows = run.folder / f"{name}.h5", in_store_order(rows)
+    positions, dtype = positions_of(run.options), run.options["store_dtype"]
+    old, names = open_store(run, name), run.hook_names()
+    if old is None:
+        return _collect(run, rows, path, names, positions)
     with ExitStack() as stack:
-        old = _open(record, path)
-        if old is None:
-            return collect(rows, path, hook_names(record, means), positions)
-        drop_journal(path)
         stack.enter_context(old)
-        names = hook_names(record, means, old)
         fits = old.info["dtype"] == dtype and set(positions) <= set(old.positions)
-        intact = _intact(old, rows, means, vouched) if fits else set()
-        new_rows, new_names = (
-            [row for row in rows if row.id not in intact],
-            [n for n in names if n not in old],
-        )
+        intact = _intact(old, rows) if fits else set()
+        new_rows = [row for row in rows if row.id not in intact]
+        new_names = [name for name in names if name not in old]
         labels = dict(zip(old.rows["id"], old.rows["label"], strict=True))
-        relabelled = any(labels.get(row.id) != row.label for row in rows)
-        if not (new_rows or new_names or relabelled or (old.texts is None and not vouched)):
-            shutil.rmtree(additions, ignore_errors=True)
+        if not (new_rows or new_names or any(labels.get(row.id) != row.label for row in rows)):
+            drop_journal(path)
             stack.pop_all()
             return old
         if not new_rows:  # nothing forces the store to let go of what it has
@@ -57,9 +49,8 @@ def make_store(
         for wanted, hooks in ((new_rows, names), ([row for row in rows if row.id in intact], new_names)):
             if wanted and hooks:
                 inputs = digest([(r.id, r.label, stored_text(r)) for r in wanted], hooks, positions, dtype)
-                sources.append(
-                    stack.enter_context(collect(wanted, additions / f"{inputs}.h5", hooks, positions))
-                )
+                part = parts_folder(path) / f"{inputs}.h5"
+                sources.append(stack.enter_context(_collect(run, wanted, part, hooks, positions)))
         table = _table(rows, positions, [*sources, old])
         summary = {
             "hooks": names,
@@ -67,71 +58,57 @@ def make_store(
             "prompts": len(rows),
             "content": digest(table.to_dict("list")),
         }
-        info = {**old.info, "model": record.data["model"], **summary}
+        info = {**old.info, "model": run.manifest.data["model"], **summary}
         gather(path, [*sources, old], table, names, info, before_commit=stack.close)
-    shutil.rmtree(additions, ignore_errors=True)
+    drop_journal(path)
     return Store.open(path)
 
 
-def hook_names(record: Manifest, means: RunContext, old: Store | None = None) -> list[str]:
-    """What the options `hooks` and `layers` come to. Only a new choice needs the model."""
-    asked = [record.options["hooks"], record.options["layers"]]
-    if (
-        "hook_points" not in record.data
-        and old
-        and asked == [record.before["hooks"], record.before["layers"]]
-    ):
-        return old.hook_names
-    if record.data.get("hook_points", {}).get("asked") != asked:
-        means.load()
-    return record.data["hook_points"]["names"]
-
-
-def _collect(
-    means: RunContext,
-    dtype: str,
-    rows: Sequence[LabelRow],
-    path: Path,
-    hooks: Sequence[str],
-    positions: Sequence[str],
-) -> Store:
-    options = {"hooks": hooks, "positions": positions, "dtype": dtype, "progress": means.progress}
+def open_store(run: RunContext, name: str) -> Store | None:
+    """Returns the store NAME.h5 as it stands, or None if it is missing. A damaged one is set aside."""
+    path = run.folder / f"{name}.h5"
     try:
-        return collect_answers(means.load(), rows, path, **options)  # type: ignore[arg-type]
-    except StaleJournal:  # batches of other options, from a command that was stopped
-        drop_journal(path)
-        return collect_answers(means.load(), rows, path, **options)  # type: ignore[arg-type]
-
-
-def _open(record: Manifest, path: Path) -> Store | None:
-    if not path.exists():
-        return None
-    try:
-        store = Store.open(path)
+        store = Store.open(path) if path.exists() else None
     except DamagedFile:
         set_aside(path, "is damaged, and is collected again")
         return None
-    made_with, model = store.info["model"], record.data["model"]
-    if difference(made_with, made_with | model, exact=True) or store.info.get("interventions"):
-        store.close()
-        raise WackError(f"{path} was collected from another model than this run's; move it away.")
+    if store is not None:
+        made_with, model = store.info["model"], run.manifest.data["model"]
+        if difference(made_with, made_with | model, exact=True) or store.info.get("interventions"):
+            store.close()
+            raise WackError(f"{path} was collected from another model than this run's; move it away.")
     return store
 
 
-def _intact(store: Store, rows: Sequence[LabelRow], means: RunContext, vouched: bool) -> set[str]:
-    """The ids of the rows that the store holds as they are now."""
-    if store.texts is not None:
-        held = set(zip(store.ids, store.texts, strict=True))
-        return {row.id for row in rows if (row.id, stored_text(row).replace("\0", "\ufffd")) in held}
-    if vouched:
-        return set(store.ids)
-    held = set(zip(store.rows["id"], store.rows["content"], strict=True))
-    items = means.load().call(partial(row_items, positions=()), rows)
-    return {item.id for item in items if (item.id, digest(item.tokens)) in held}
+def check_total_space(run: RunContext, workers: Workers, prompts: Sequence[int]) -> None:
+    """Raises unless the disk has room for all of a run's stores, which hold that many `prompts` each."""
+    options = run.options
+    numbers = len(positions_of(options)) * numbers_per_row(workers, options["hooks"], options["layers"])
+    sizes = [count * numbers * np.dtype(options["store_dtype"]).itemsize for count in prompts]
+    held = sum(path.stat().st_size for path in run.folder.rglob("*.h5"))
+    # A store is joined from its parts, so for a moment the largest stands on the disk twice.
+    check_space(run.folder, sum(sizes) + max(sizes, default=0) - held, "The run's states need about")
+
+
+def _collect(
+    run: RunContext, rows: Sequence[LabelRow], path: Path, hooks: Sequence[str], positions: Sequence[str]
+) -> Store:
+    options: dict[str, Any] = {"hooks": hooks, "positions": positions, "dtype": run.options["store_dtype"]}
+    try:
+        return collect_answers(run.workers(), rows, path, progress=run.compute.progress, **options)
+    except StaleJournal:  # a command that was stopped left batches of other options
+        drop_journal(path)
+        return _collect(run, rows, path, hooks, positions)
+
+
+def _intact(store: Store, rows: Sequence[LabelRow]) -> set[str]:
+    """Returns the ids of the rows that the store holds as they are now."""
+    held = set(zip(store.ids, store.texts or (), strict=False))
+    return {row.id for row in rows if (row.id, stored_text(row).replace("\0", "\ufffd")) in held}
 
 
 def _table(rows: Sequence[LabelRow], positions: Sequence[str], sources: Sequence[Store]) -> pd.DataFrame:
-    """A store's columns, as a fresh collection of `rows` would write them."""
+    """Returns a store's columns, as a fresh collection of `rows` would write them."""
     wanted = pd.DataFrame(
         [
             (number, row.id, row.label, position, "" if place else stored_text(row).replace("\0", "\ufffd"))
@@ -143,3 +120,7 @@ def _table(rows: Sequence[LabelRow], positions: Sequence[str], sources: Sequence
     known = pd.concat([source.rows for source in sources]).drop_duplicates(["id", "position"])
     known = known.reindex(columns=["id", "position", "token", "content", "text"]).fillna({"text": ""})
     return wanted.merge(known.astype({"text": str}), on=["id", "position"], how="left")
+
+
+def hook_names(*_):  # SHIM
+    raise NotImplementedError("use run.hook_names()")

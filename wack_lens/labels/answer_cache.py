@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from wack_lens.engine.interventions import Bound
-from wack_lens.labels.answers import answer_rows, fitting, sample_rows
+from wack_lens.engine.interventions import Intervention
+from wack_lens.labels.answers import answer_room, answer_rows, fitting, sample_rows
 from wack_lens.labels.health import check_answers
 from wack_lens.labels.rows import LabelRow, question_id, read_rows, write_rows
 from wack_lens.progress import bar
@@ -16,67 +16,90 @@ from wack_lens.workers import Workers
 _ANSWER_FIELDS = ("generation", "tokens", "cut_off", "answered", "logprob", "first_logprob", "entropy")
 
 
-def answer_key(row: LabelRow) -> tuple:
-    """The golds count, since they decide how long an answer may be."""
-    return row.prompt, row.answers
+def _answer_key(row: LabelRow) -> str:
+    return row.prompt
 
 
-def _test_key(row: LabelRow) -> tuple:
-    return question_id(row.id), row.question, row.answers
+def _test_key(row: LabelRow) -> tuple[str, str]:
+    return question_id(row.id), row.question
 
 
 @dataclass
 class AnswerCache:
-    """`load` gives the model, and is called only when an answer is missing."""
+    """Holds the greedy answer to each prompt, and the knowledge test's answers to each question.
+
+    `load` gives the model, and is called only when an answer is missing.
+    """
 
     load: Callable[[], Workers]
     protocol: Protocol
     seed: int
     journal: Path | None = None  # a folder in which finished batches survive a crash
     progress: bool = False
-    bound: Sequence[Bound] = ()
-    answered: dict[tuple, LabelRow] = field(default_factory=dict)
+    bound: Sequence[Intervention] = ()
+    answered: dict[str, LabelRow] = field(default_factory=dict)
     tested: dict[tuple, LabelRow] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         parts = sorted(self.journal.glob("part-*")) if self.journal else []
         self._next_part = len(parts)
-        for part in parts:
+        for part in reversed(parts):
             self.remember(read_rows(part))
 
     def remember(self, rows: Iterable[LabelRow]) -> None:
-        """They must come from this model, under this protocol's way of generating."""
+        """Adds the answers of `rows`, where none is held. They must come from this model and protocol."""
         for row in rows:
             if row.knowledge:
-                self.tested[_test_key(row)] = row
+                self.tested.setdefault(_test_key(row), row)
             if row.generation is not None:
-                self.answered[answer_key(row)] = row
+                self.answered.setdefault(_answer_key(row), row)
+
+    def rows(self) -> list[LabelRow]:
+        """Returns rows that hold every answer once, for `remember` to read again."""
+        answered = (replace(row, knowledge=(), rephrased=()) for _, row in sorted(self.answered.items()))
+        tested = (replace(row, generation=None, tokens=None) for _, row in sorted(self.tested.items()))
+        return [*answered, *tested]
 
     def has_tested(self, row: LabelRow) -> bool:
-        return _test_key(row) in self.tested
+        """Returns whether the knowledge test has asked this question, with these golds."""
+        return _test_key(row) in self.tested and self.tested[_test_key(row)].answers == row.answers
 
     def fitting(self, rows: list[LabelRow]) -> list[bool]:
+        """Returns whether each row's gold fits in an answer. Raises if a prompt is too long."""
         return self.load().each(partial(fitting, protocol=self.protocol), rows) if rows else []
 
     def test(self, rows: Sequence[LabelRow], is_right: Callable[[LabelRow], bool]) -> list[LabelRow]:
-        """The rows with the knowledge test's answers. `is_right` serves an early warning."""
-        missing = [row for row in rows if not self.has_tested(row)]
+        """Returns the rows with the knowledge test's answers. `is_right` serves an early warning."""
+        missing = self._missing(rows, self.tested, _test_key)
         job, seen, warned = partial(sample_rows, seed=self.seed), [], False
         for batch in self._generate("Labelling", "questions", job, missing, len(rows)):
             if not warned:
                 seen += batch
                 warned = check_answers(seen, is_right, finished=len(seen) == len(missing))
-        return [replace(row, knowledge=self.tested[_test_key(row)].knowledge) for row in rows]
+        return [_with(row, self.tested[_test_key(row)], ("knowledge", "unanswered")) for row in rows]
 
     def answer(self, rows: Sequence[LabelRow], stage: str = "Answering") -> list[LabelRow]:
-        """The rows with their greedy answers."""
-        missing = list({answer_key(r): r for r in rows if answer_key(r) not in self.answered}.values())
+        """Returns the rows with their greedy answers."""
+        missing = self._missing(rows, self.answered, _answer_key)
         for _ in self._generate(stage, "prompts", answer_rows, missing, len(missing)):
             pass
-        return [
-            replace(row, **{name: getattr(self.answered[answer_key(row)], name) for name in _ANSWER_FIELDS})
-            for row in rows
-        ]
+        return [_with(row, self.answered[_answer_key(row)], _ANSWER_FIELDS) for row in rows]
+
+    def _missing(self, rows: Sequence[LabelRow], held: dict, key: Callable) -> list[LabelRow]:
+        """Returns the rows that must be asked, each once.
+
+        A question's golds decide its shots and how long its answer may be. So when they have changed, an
+        answer is forgotten unless both of those have stayed the same.
+        """
+        changed = [(row, held[key(row)]) for row in rows if held.get(key(row), row).answers != row.answers]
+        both = [row for pair in changed for row in pair]
+        rooms = self.load().each(partial(answer_room, protocol=self.protocol), both) if both else []
+        for (row, old), room, old_room in zip(changed, rooms[::2], rooms[1::2], strict=True):
+            if room == old_room and row.shots in ((), old.shots):
+                held[key(row)] = replace(old, answers=row.answers)
+            else:
+                held.pop(key(row), None)
+        return list({key(row): row for row in rows if key(row) not in held}.values())
 
     def _generate(
         self, stage: str, unit: str, job: Callable, rows: list[LabelRow], total: int
@@ -95,10 +118,6 @@ class AnswerCache:
                 shown.update(len(batch))
                 yield batch
 
-    def spare(self, used: Iterable[LabelRow]) -> list[LabelRow]:
-        """The answers that `used` does not hold, which a later choice of options may want again."""
-        held = AnswerCache(self.load, self.protocol, self.seed)
-        held.remember(used)
-        spare = [row for key, row in self.answered.items() if key not in held.answered]
-        held.remember(spare)
-        return spare + [row for key, row in self.tested.items() if key not in held.tested]
+
+def _with(row: LabelRow, source: LabelRow, names: Sequence[str]) -> LabelRow:
+    return replace(row, **{name: getattr(source, name) for name in names})

@@ -22,36 +22,42 @@ _OWN_JUDGES: dict[tuple[Path, str], Callable] = {}  # the functions that runs we
 
 @dataclass(frozen=True)
 class Grader:
+    """Turns a row's answers into verdicts and a label. A person's marks overrule the judge."""
+
     protocol: Protocol
     judge: Judge = field(default_factory=Judge)
     marks: Marks = field(default_factory=dict)
 
-    def verdict(self, row: LabelRow, answer: str) -> Verdict:
+    def verdict(self, row: LabelRow, answer: str, answered: bool = True) -> Verdict:
+        """Judges an answer to the row's question. A reply that never `answered` is unsure, and not wrong."""
         accepted = golds(row, self.protocol)
         if (mark := self.marks.get((question_id(row.id), answer.strip()))) is not None:
             return Verdict("right", 1.0, accepted[0]) if mark else Verdict("wrong", 0.0, None)
         if self.protocol.match == "judge":
-            return self.judge([row.question], [answer], [accepted])[0]
-        gold = match(answer, accepted, self.protocol.match)
-        return Verdict("wrong", 0.0, None) if gold is None else Verdict("right", 1.0, gold)
+            found = self.judge([row.question], [answer], [accepted])[0]
+        else:
+            gold = match(answer, accepted, self.protocol.match)
+            found = Verdict("wrong", 0.0, None) if gold is None else Verdict("right", 1.0, gold)
+        return found if answered or found.verdict == "right" else Verdict("unsure", 0.5, None)
 
     def tested(self, row: LabelRow) -> LabelRow:
-        """With the knowledge test's label. A known question is `correct` until a setting is tried."""
-        verdicts = [self.verdict(row, answer).verdict for answer in row.knowledge]
+        """Returns the row with the knowledge test's label. A known question is `correct` for now."""
+        answers = enumerate((*row.knowledge, *row.rephrased))
+        every = [self.verdict(row, answer, at not in row.unanswered).verdict for at, answer in answers]
+        verdicts = every[: len(row.knowledge)]
         deciding = verdicts[:1] if self.protocol.knowledge == "greedy" else verdicts
-        every = {*verdicts, *(self.verdict(row, answer).verdict for answer in row.rephrased)}
         label: Label
         if set(deciding) == {"right"}:
             label = "correct"
         elif "wrong" in deciding and "right" in every:
             label = "mixed"
         else:
-            label = "hk_minus" if every == {"wrong"} else "unsure"
+            label = "hk_minus" if set(every) == {"wrong"} else "unsure"
         return replace(row, hits=verdicts.count("right"), label=label)
 
     def graded(self, row: LabelRow) -> LabelRow:
-        """With the verdict on its answer, which decides a known question's label."""
-        verdict, _, gold = self.verdict(row, row.generation or "")
+        """Returns the row with the verdict on its answer, which decides a known question's label."""
+        verdict, _, gold = self.verdict(row, row.generation or "", row.answered)
         return replace(
             row,
             verdict=verdict,
@@ -59,6 +65,11 @@ class Grader:
             refused=row.chat and verdict == "wrong" and is_refusal(row.generation or ""),
             label=_INDUCED[verdict] if row.known else row.label,
         )
+
+    def regraded(self, row: LabelRow) -> LabelRow:
+        """Returns a row that was labelled before, with all the answers that it holds judged again."""
+        row = self.tested(row) if row.knowledge else replace(row, label=row.judged or row.label)
+        return row if row.generation is None else self.graded(replace(row, kind=None))
 
 
 def read_grader(
@@ -88,7 +99,7 @@ def read_grader(
 
 
 def with_kinds(rows: Sequence[LabelRow]) -> list[LabelRow]:
-    """Each wrong answer with its kind. The golds of a relation say what type of answer it wants."""
+    """Returns the rows, each wrong answer with its kind. A relation's golds show what type it wants."""
     by_relation: dict[str, set[tuple[str, ...]]] = defaultdict(set)
     for row in rows:
         if row.relation:
@@ -107,5 +118,5 @@ def with_kinds(rows: Sequence[LabelRow]) -> list[LabelRow]:
 
 
 def is_wrong(row: LabelRow) -> bool:
-    """Format 1 has no verdicts, only the gold that an answer held."""
+    """Returns whether the row has an answer that gives no gold, and of which the judge is sure."""
     return row.generation is not None and row.matched is None and row.verdict != "unsure"

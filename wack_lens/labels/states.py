@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from wack_lens.engine.core import Engine
-from wack_lens.engine.interventions import Bound, Intervention, as_interventions, bind, edits_of
+from wack_lens.engine.interventions import Intervention, as_interventions, bind, edits_of
 from wack_lens.errors import WackError
 from wack_lens.labels.places import DEFAULT_POSITIONS, as_row_positions, locate_rows, token_at
 from wack_lens.labels.rows import LabelRow
@@ -61,12 +61,14 @@ def stored_text(row: LabelRow) -> str:
     return row.prompt + (row.generation or "")
 
 
-def bind_rows(interventions: Sequence[Intervention], engine: Engine, rows: Sequence[LabelRow]) -> list[Bound]:
+def bind_rows(
+    interventions: Sequence[Intervention], engine: Engine, rows: Sequence[LabelRow]
+) -> list[Intervention]:
     return bind(engine, interventions, locate_rows(engine.tokens, rows))
 
 
 def row_items(
-    engine: Engine, rows: Sequence[LabelRow], positions: Sequence[str], bound: Sequence[Bound] = ()
+    engine: Engine, rows: Sequence[LabelRow], positions: Sequence[str], bound: Sequence[Intervention] = ()
 ) -> list[Item]:
     return [
         Item(

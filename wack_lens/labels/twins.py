@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from wack_lens.hashing import shuffled
-from wack_lens.labels.cases import question_of
+from wack_lens.labels.builder import question_of
 from wack_lens.labels.labeller import Labeller
 from wack_lens.labels.rows import LabelRow, question_id
 from wack_lens.labels.table import Labels
@@ -16,20 +16,20 @@ Twin = tuple[LabelRow, LabelRow]  # the right answer, then the wrong one
 
 
 def ask_draws(labeller: Labeller, labels: Labels, settings: Sequence[Setting], draws: int) -> Labels:
-    """Each known question under `draws` draws of each setting, and of the floor with the same shots."""
+    """Asks each known question under `draws` draws of each setting, and of the neutral control."""
     known = {row.id: row for row in labels if row.known}
     rows = [
         labeller.under(redrawn, setting, known[case.id])
-        for case in labeller.prompter.cases(list(map(question_of, known.values())))
+        for case in labeller.builder.cases(list(map(question_of, known.values())))
         for draw in range(1, draws + 1)
-        if (redrawn := labeller.prompter.redrawn(case, draw))
+        if (redrawn := labeller.builder.redrawn(case, draw))
         for setting in (*settings, NEUTRAL)
     ]
     return labeller.complete(rows)
 
 
 def twins_of(rows: Iterable[LabelRow], seed: int) -> list[Twin]:
-    """Among one setting's draws. Draws that happen to have the same prompt count once."""
+    """Returns the twins among one setting's draws. Draws that happen to have the same prompt count once."""
     by_question: dict[str, dict[str, dict[str, LabelRow]]] = defaultdict(lambda: defaultdict(dict))
     for row in shuffled(rows, seed, "twin", name=lambda row: row.id):
         if row.known and not row.refused:

@@ -37,10 +37,10 @@ def load_shots(path: str | os.PathLike[str] | None = None) -> list[Shot]:
     if path is None:
         return [Shot(**shot) for shot in method_texts()["shots"]]
     shots = []
-    for line, row in read_rows(path, ("question", "good", "bad")):
+    for place, row in read_rows(path, ("question", "good", "bad")):
         texts = [row.get(column) for column in ("question", "good", "bad")]
         if not all(isinstance(text, str) and text.strip() for text in texts):
-            raise WackError(f"{path}, line {line}: a shot needs one question, one good and one bad answer.")
+            raise WackError(f"{path}, {place}: a shot needs one question, one good and one bad answer.")
         shots.append(Shot(*(clean_text(text, "shot", MAX_QUESTION_CHARS) for text in texts)))
     return list(dict.fromkeys(shots))
 

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 
 from wack_lens.engine.core import Engine
-from wack_lens.engine.interventions import Bound, Intervention, as_interventions, bind, edits_of
+from wack_lens.engine.interventions import Intervention, as_interventions, bind, edits_of
 from wack_lens.engine.positions import POOLS, Everywhere, Located, Positions, locate_prompts, pooled
 from wack_lens.errors import WackError
 from wack_lens.models.hook_names import DEFAULT_HOOKS
@@ -113,7 +113,9 @@ def _located(engine: Engine, entries: Sequence[Entry], special: bool) -> list[Lo
     return prompts
 
 
-def _bind(edits: Sequence[Intervention], special: bool, engine: Engine, entries: list[Entry]) -> list[Bound]:
+def _bind(
+    edits: Sequence[Intervention], special: bool, engine: Engine, entries: list[Entry]
+) -> list[Intervention]:
     return bind(engine, edits, _located(engine, entries, special))
 
 
@@ -123,7 +125,7 @@ def _items(
     names: Sequence[str | int],
     pools: Mapping[Any, str],
     special: bool,
-    bound: Sequence[Bound],
+    bound: Sequence[Intervention],
 ) -> list[Item]:
     items = []
     for (number, _, row), prompt in zip(entries, _located(engine, entries, special), strict=True):

@@ -16,7 +16,7 @@ import torch
 from rich.filesize import decimal
 
 from wack_lens.engine.core import Engine
-from wack_lens.engine.interventions import Bound
+from wack_lens.engine.interventions import Intervention
 from wack_lens.errors import WackError
 from wack_lens.files import drop_journal, journal, locked
 from wack_lens.hashing import digest
@@ -91,7 +91,7 @@ def collect_items(
     layers: int | Iterable[int] | None = None,
     dtype: str | torch.dtype = "float32",
     stacked: bool = False,
-    interventions: Sequence[Bound] = (),
+    interventions: Sequence[Intervention] = (),
     read: Read = _capture,
     stage: str = "Collecting",
 ) -> Store:
@@ -111,10 +111,12 @@ def collect_items(
             drop_journal(target)
             return _reopened(target, identity, options, items)
         # A mean ablation's value follows from all the prompts, so its batches are valid only with it.
-        shifts = [bound.edit.shift.tolist() for bound in interventions if bound.edit.shift is not None]
+        shifts = [bound.shift.tolist() for bound in interventions if bound.shift is not None]
         with journal(target, digest(model_key(identity), options, shifts)) as folder:
             if size:
-                _check_space(folder, layout.numbers(*Size(*size)[1:]) * np.dtype(kind).itemsize)
+                whole = layout.numbers(*Size(*size)[1:]) * np.dtype(kind).itemsize
+                written = sum(part.stat().st_size for part in folder.glob("part-*"))
+                check_space(target.parent, 2 * whole - written, "While it is written, the store needs")
             with bar(stage, size[0] if size else None, "prompts", progress) as shown:
                 compute = partial(_compute, read=read, names=layout.names, kind=kind)
                 parts, contents = _write_parts(workers, _batches(items, layout), folder, compute, shown)
@@ -179,12 +181,18 @@ def _holds(store: Store, items: Iterable[Item]) -> bool:
     return all(store.rows[name].tolist() == list(column) for name, column in wanted.items())
 
 
-def _check_space(folder: Path, store_bytes: int) -> None:
-    needed = 2 * store_bytes - sum(part.stat().st_size for part in folder.glob("part-*"))
+def numbers_per_row(workers: Workers, hooks: Sequence[str], layers: Sequence[int] | None) -> int:
+    """Returns how many numbers a store holds for one position, without counting attention patterns."""
+    choice = (hooks, as_layers(layers, workers.identity["n_layers"]))
+    return workers.call(partial(_layout, read=_capture), choice).fixed
+
+
+def check_space(folder: Path, needed: int, what: str) -> None:
+    """Raises unless the folder's disk has `needed` bytes free. `what` begins the message."""
     if needed > (free := shutil.disk_usage(folder).free):
         raise WackError(
-            f"The store needs {decimal(needed)} while it is written, and {folder.parent} has "
-            f"{decimal(free)} free; choose fewer hooks or layers, or float16."
+            f"{what} {decimal(needed)}, and {folder} has {decimal(free)} free; "
+            "choose fewer hooks or layers, or float16."
         )
 
 
