@@ -86,10 +86,10 @@ def test_numbers_in_a_tool_call_stay_numbers(tmp_path):
         assert read_log(path).rows[0].prompt == messages, path
 
 
-def test_text_parts_are_joined():
+def test_text_parts_are_joined_and_roles_are_spelled_as_templates_spell_them():
     parts = [{"type": "text", "text": "One."}, {"type": "input_text", "text": "Two?"}]
     reply = [{"type": "reasoning", "reasoning": "Hm."}, {"type": "text", "text": "Three."}]
-    row = only_row({"messages": np.array([turn("user", parts), turn("assistant", reply)])})
+    row = only_row({"messages": np.array([turn("human", parts), turn("Assistant", reply)])})
     assert (row.prompt, row.response) == ([turn("user", "One.\nTwo?")], "Three.")
 
 
@@ -128,6 +128,7 @@ def test_a_prompt_is_text_unless_it_spells_messages():
         ('{"golds": "x"}', "no prompt"),
         ('{"messages": "hello"}', "must be a list"),
         ('{"messages": [{"from": "human"}]}', "needs a `role`"),
+        (json.dumps({"messages": [ASKED, turn("agent", "No.")]}), "the role 'agent'"),
         ('{"prompt": "\\ud83d"}', "half of a Unicode"),
         (json.dumps({"messages": [turn("assistant", "Hello.")]}), "no prompt"),
         (json.dumps({"messages": [turn("user", [{"type": "image_url"}])]}), "'image_url'"),

@@ -20,6 +20,8 @@ _SPELLED_MESSAGES = re.compile(r"""\s*\[\s*\{(?=.*['"]role['"]\s*:)(?=.*\}\s*\]\
 _OPENS_RECORDS = re.compile(r"""\s*\[\s*\{\s*['"]""")
 # A quoted text, which is passed over, or the gap that NumPy prints between two records in place of a comma.
 _TEXT_OR_GAP = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)|\}\s+(?=\{)""")
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
+_ROLE_SYNONYMS = {"human": "user", "ai": "assistant", "model": "assistant"}
 _TEXT_PARTS = {"text", "input_text", "output_text"}
 _REASONING_PARTS = {"reasoning", "thinking"}
 
@@ -69,7 +71,11 @@ def read_messages(cell: Any) -> Messages:
 def _message(turn: Any) -> dict[str, Any]:
     if not isinstance(turn, dict) or not isinstance(turn.get("role"), str):
         raise WackError(f"A message needs a `role` and a `content`; this one is {turn!r:.80}.")
-    message = turn | {"content": content_text(turn.get("content", ""))}
+    role = turn["role"].strip().lower()
+    role = _ROLE_SYNONYMS.get(role, role)
+    if role not in _ROLES:
+        raise WackError(f"A message has the role {role!r:.40}, which is none of {', '.join(_ROLES)}.")
+    message = turn | {"role": role, "content": content_text(turn.get("content", ""))}
     if calls := message.pop("tool_calls", None):
         message["tool_calls"] = [_tool_call(call) for call in (calls if isinstance(calls, list) else [calls])]
     return message
