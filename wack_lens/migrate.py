@@ -294,6 +294,11 @@ def store_columns(version: int, path: Path, columns: Json, wanted: Sequence[str]
     return columns
 
 
+def table(rows: Any) -> Any:
+    """Returns the DataFrame of a CSV file in today's format. Predictions once had no weights."""
+    return rows.assign(weight=1.0) if "predicted" in rows and "weight" not in rows else rows
+
+
 def tensors(path: Path, tensors: Json, info: Json) -> tuple[Json, Json]:
     """Returns the tensors and the header of a safetensors file in today's format."""
     if info["format_version"] == FORMAT_VERSION:
