@@ -62,7 +62,7 @@ def diagnose(
 
     import wack_lens
     from experiments.report.diagnosis import FILES, show_diagnosis, write_diagnosis
-    from experiments.runs.options import short_name
+    from experiments.runs.config import short_name
     from wack_lens.diagnosis.logs import EXAMPLE_LOG, read_log
     from wack_lens.files import locked, refuse_overwrite
     from wack_lens.questions.tables import read_text

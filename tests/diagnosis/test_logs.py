@@ -233,6 +233,24 @@ def test_inspect_logs(tmp_path):
         read_log(tmp_path / "cut.eval")
 
 
+def test_inspect_tool_calls_epochs_and_errors(tmp_path):
+    inspect_log = pytest.importorskip("inspect_ai.log", reason="needs the `inspect` extra")
+    from inspect_ai.model import ChatMessageAssistant, ChatMessageTool
+    from inspect_ai.tool import ToolCall
+
+    log = inspect_log.read_eval_log(PEERS / "inspect.eval")
+    log.eval.config.epochs = 2
+    log.samples[0].messages[2:2] = [
+        ChatMessageAssistant(content="", tool_calls=[ToolCall("c1", "forecast", {"days": 2})]),
+        ChatMessageTool(content=RESULT["content"], tool_call_id="c1", function="forecast"),
+    ]
+    log.samples[1].error = inspect_log.EvalError(message="Timeout", traceback="", traceback_ansi="")
+    inspect_log.write_eval_log(log, tmp_path / "log.eval")
+    called, failed = read_log(tmp_path / "log.eval").rows
+    assert called.prompt[2:] == [ROWS[0].prompt[1], RESULT | {"name": "forecast"}]
+    assert (failed.id, failed.skipped) == ("2/1", "The sample failed in Inspect: Timeout")
+
+
 def test_without_inspect_the_message_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "inspect_ai.log", None)
     with pytest.raises(WackError, match=r"wack-lens\[inspect\]"):
