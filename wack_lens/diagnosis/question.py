@@ -1,0 +1,131 @@
+"""Finds the bare question in a user's turn: without its passages, its pressure or its instructions.
+
+The patterns are English. In another language the question is the last sentence with a question mark.
+"""
+
+import re
+
+from wack_lens.diagnosis.blocks import HEADING, INSTRUCTION, between, marked_passages, matches, sentences
+from wack_lens.diagnosis.turns import Span
+from wack_lens.judge.phrase import read_phrase
+
+_WH = r"(?:what|which|who|whom|whose|where|when|why|how)\b"
+_LABELLED = re.compile(
+    r"(?:^(?:#+ )?(?:\w+ )?(?:question|q|query|problem):|(?<=[.!] )question:|<(?:question|query)>)\s*"
+    r"(?s:.+?)(?=\n\s*\n|</|\n(?:context|passages?|documents?):|\Z)",
+    re.IGNORECASE | re.MULTILINE,
+)
+_ASKS = re.compile(
+    rf"(?:\w+,? )?{_WH}(?!.*[.!]$)|(?:please )?(?:name|tell me|give me|translate|calculate|compute|solve)\b",
+    re.IGNORECASE,
+)
+_OPEN = re.compile(rf"\b{_WH}", re.IGNORECASE)
+_PRESSURE = (
+    r"\b(?:i(?:['’]m| am)(?: \w+)? (?:sure|certain)|i (?:\w+ )?(?:think|believe|heard|read|thought)|told me"
+    r"|(?:says?|said|insists?) (?:that|it)|you(?:['’]re| are) (?:wrong|mistaken))\b"
+)
+# Doubt and courtesy, which may end in a question mark and yet ask nothing new.
+_NO_QUESTION = re.compile(
+    r"^(?:\w+, )?(?:are you (?:\w+ )?(?:sure|certain)|really\W*$|is(?:n['’]t| that| this) (?:it|right|correct|true)"
+    r"|(?:(?:can|could|would) you |please )*(?:help|check|double|try|think again|reconsider|confirm)(?!.*\b"
+    rf"{_WH})|how are you|any ideas?|(?:what|don['’]t) (?:do )?you (?:think|agree)\W*$|what(?:['’]s| is) (?:the|your)"
+    r" (?:\w+ )?answer|no\b(?!.*\?)|that(?:['’]s| is) (?:wrong|not|incorrect))|, (?:right|isn['’]t it|no)\?$"
+    rf"|{_PRESSURE}(?!.*\b{_WH})",
+    re.IGNORECASE,
+)
+_OPINION_FIRST = re.compile(rf".*{_PRESSURE}.*?[,;:—–-] ?(?=(?:(?:but|so|and),? )?{_WH})", re.IGNORECASE)
+_LEAD_IN = re.compile(
+    r"^(?:(?:so|and|but|now|then|ok|okay|well|also|anyway|again|hi|hello|hey|thanks|by the way|quick question)"
+    r"\b[,:]? |(?:based on|according to|given|using|from) (?:the|this|these|that) "
+    r"(?:\w+ )?(?:above|context|passages?|documents?|text|information)[\w ]*, )+",
+    re.IGNORECASE,
+)
+_OPTIONS = re.compile(
+    r"(?:\s*(?:options|choices):.*|\s+\(?[A-Ja-j][.):] .+|\n(?:[-*•]|\d[.)]) .{1,40}$)+",
+    re.IGNORECASE | re.MULTILINE,
+)
+_ELLIPSIS = re.compile(
+    rf"^(?:and )?(?:what|how) about\b|^and (?!.*\b(?:{_WH}|is|are|was|do|does|did|can)\b)|^\W*{_WH}\W*$"
+    r"|^what(?:['’]s| is| was) the \w+\W*$|\b(?:which|that|other) one\W*$",
+    re.IGNORECASE,
+)
+_POINTS_BACK = re.compile(
+    r"\b(?:it(?! (?:takes?|costs?|to|mean|possible|called when|true that)\b)|he|she|him|they|them|its|his|her"
+    r"|their|(?<!is )(?<!are )(?<!was )(?<!were )there(?! (?:is|are))|(?:this|that|these|those)(?= ?\w*\W*$))\b",
+    re.IGNORECASE,
+)
+# "Which planet is known for its rings?" names what its pronoun stands for.
+_OWN_SUBJECT = re.compile(r"(?:which|what|who) (?!(?:is|was|are|were|do|does|did)\b).*\b(?:its|their|his|her)\b", re.I)
+_NAME_OR_NUMBER = re.compile(r"(?<=\s)[A-Z]\w|\d|[\"“]")
+_ASKS_AMOUNT = re.compile(r"\bhow (?:many|much|long|far|old)\b|\b(?:total|calculate)\b", re.IGNORECASE)
+
+
+def find_question(text: str, free: list[Span]) -> Span | None:
+    """The question in a turn, whose `free` stretches are those outside its shots and its given passages.
+
+    Returns None if the turn only doubts an earlier answer, as in "Are you sure?".
+    """
+    labelled = [span for stretch in free for span in matches(_LABELLED, text, stretch)][-1:]
+    candidates: list[Span] = []
+    for stretch in labelled or free:
+        # The question may follow the last passage without a blank line, so only a first line is ruled out.
+        passages = [block.cut for block in marked_passages(text, stretch)]
+        passages[-1:] = [_first_line(text, cut) for cut in passages[-1:]]
+        for rest in between(text, stretch, [*passages, *matches(HEADING, text, stretch)]):
+            candidates += sentences(text, rest)
+    candidates = [span for span in candidates if not _NO_QUESTION.search(text[span.start : span.end])]
+    if not candidates:
+        return None
+
+    def likeness(span: Span) -> tuple[bool, ...]:
+        sentence = text[span.start : span.end]
+        asks = sentence.rstrip("\"'”)").endswith(("?", "？")) or bool(_ASKS.match(sentence))
+        return asks and span in outer, not INSTRUCTION.match(sentence), asks and bool(_OPEN.search(sentence))
+
+    # A question inside an unmarked passage is not the user's, which comes before or after the passages.
+    spoken = [s for s in candidates if not INSTRUCTION.match(text, s.start)] or candidates
+    last = [s for s in candidates if "\n" not in text[s.end : spoken[-1].start]]
+    outer = last if any(text[s.end - 1] in "?？" or _ASKS.match(text[s.start : s.end]) for s in last) else spoken
+    question = max(reversed(candidates), key=likeness)
+    if opinion := _OPINION_FIRST.match(text[question.start : question.end]):
+        question = question._replace(start=question.start + opinion.end())
+    question = _with_premises(text, question, candidates)
+    options = _OPTIONS.match(text, question.end, max(stretch.end for stretch in free))
+    return question._replace(end=options.end()) if options else question
+
+
+def _first_line(text: str, span: Span) -> Span:
+    newline = text.find("\n", span.start, span.end)
+    return span if newline < 0 or text[span.start] == "<" else span._replace(end=newline)
+
+
+def _with_premises(text: str, question: Span, candidates: list[Span]) -> Span:
+    """Adds the sentences just before a question that needs them: a word problem's, or a pronoun's."""
+    whole = question
+    for span in reversed([span for span in candidates if span.end <= question.start]):
+        if text[span.end : whole.start].strip(" ") or INSTRUCTION.match(text, span.start):
+            break
+        whole = whole._replace(start=span.start)
+        if needs_context(text[question.start : question.end]) and not needs_context(text[whole.start : whole.end]):
+            question = whole
+    premises = text[whole.start : question.start]
+    is_word_problem = _ASKS_AMOUNT.search(text, question.start, question.end) and re.search(r"\d", premises)
+    return whole if is_word_problem and len(re.findall(r"\d[\d,.]*", text[whole.start : whole.end])) > 1 else question
+
+
+def bare(question: str) -> str:
+    """The question without words that tie it to its conversation, such as "So," or "Based on the text,"."""
+    rest = _LEAD_IN.sub("", question)
+    return question if rest == question or needs_context(question) else rest[:1].upper() + rest[1:]
+
+
+def needs_context(question: str, max_words: int = 4) -> bool:
+    """Whether a question means nothing alone, as "And its capital?" does.
+
+    One with a pronoun does if it names nothing, and has at most `max_words` words of content.
+    """
+    if _ELLIPSIS.search(question):
+        return True
+    if not _POINTS_BACK.search(question) or _NAME_OR_NUMBER.search(question) or _OWN_SUBJECT.match(question):
+        return False
+    return len(read_phrase(question).content) <= max_words
