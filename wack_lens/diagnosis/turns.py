@@ -73,6 +73,11 @@ def find_turns(prompt: LoggedPrompt) -> list[Turn]:
     return turns
 
 
+def holds_template(text: str) -> bool:
+    """Whether a text is a conversation that a chat template has already rendered."""
+    return any(_role(marker[0], "") for marker in _MARKERS.finditer(text))
+
+
 def _role(marker: str, default: str) -> str:
     """The last role that a marker, or a message's own `role`, names."""
     return [default, *(str(found.lastgroup) for found in _ROLE.finditer(marker))][-1]

@@ -1,0 +1,166 @@
+"""Lets the diagnoses of many rows share the model's batches.
+
+A row's diagnosis is a generator of `Steps`. It yields a list of requests, and is sent their results. `run_steps`
+keeps many such generators going, and runs all that they ask for together. Only the model's work goes to the
+workers, so the judge can be any Python function.
+"""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
+
+from wack_lens.diagnosis.turns import LoggedPrompt, holds_template
+from wack_lens.engine.core import Engine
+from wack_lens.errors import WackError
+from wack_lens.generation import Until, generate
+from wack_lens.prompts.prompt import ChatFormat, Prompt
+from wack_lens.workers import Workers
+
+T = TypeVar("T")
+ANSWER_TOKENS = 32  # the least room that an answer is given, if the window has it
+MIN_ANSWER_TOKENS = 4  # a prompt that leaves fewer is past the window
+CHARS_PER_TOKEN = 4  # about; it only sizes the batches
+UNSCORED = -1e4  # the log-probability of an answer to a prompt that cannot be run
+
+Steps = Generator[list[Any], list[Any], T]
+
+
+class Generate(NamedTuple):
+    """Asks for the greedy answer. The result is its text, or a `WackError` if the prompt cannot be run."""
+
+    prompt: Prompt
+    max_tokens: int = ANSWER_TOKENS
+    until: Until = "answer"
+
+
+class Score(NamedTuple):
+    """Asks for the log-probability of each of `answers` as the start of the reply."""
+
+    prompt: Prompt
+    answers: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class PromptFormat:
+    """Turns a logged prompt into the text that plain transformers would give the model."""
+
+    chat: ChatFormat | None
+    bos: str  # what the checkpoint's own tokenizer puts before a text
+
+    @classmethod
+    def of(cls, engine: Engine, _: None = None) -> "PromptFormat":
+        from transformers import AutoTokenizer
+
+        tokens, bos = engine.tokens, engine.tokens.bos
+        # TransformerLens gives GPT-2 and others a BOS that they would not have had when the log was made.
+        if tokens.tokenizer.name_or_path:
+            revision = engine.adapter.identity["revision"]
+            own = AutoTokenizer.from_pretrained(
+                tokens.tokenizer.name_or_path, revision=revision, trust_remote_code=False
+            )
+            bos = [token for token in own("a")["input_ids"][:1] if token == own.bos_token_id]
+        return cls(tokens.chat if tokens.has_chat_template else None, "".join(map(tokens.spell, bos)))
+
+    def __call__(self, prompt: LoggedPrompt, tools: Any = None) -> Prompt:
+        if not isinstance(prompt, str):
+            if self.chat:
+                return self.chat.prompt(prompt, tools=tools)
+            lines = [f"{message['role'].title()}: {message['content']}\n" for message in prompt]
+            prompt = "".join(lines) + "Assistant:"
+        if holds_template(prompt):
+            return Prompt(prompt, raw=True)
+        return Prompt(self.bos + prompt.removeprefix(self.bos))
+
+
+def continuation(prompt: Prompt, answer: str) -> str:
+    """An answer as it follows a prompt: behind a space, unless the prompt ends with one or with a marker."""
+    return answer if not answer or prompt.text[-1:].isspace() or prompt.text.endswith(">") else f" {answer}"
+
+
+@dataclass(frozen=True)
+class Asker:
+    """Makes the requests for one row's prompt and its variants, under that row's options for generating."""
+
+    format: PromptFormat
+    tools: Any = None
+    max_tokens: int = ANSWER_TOKENS
+    until: Until = "answer"
+    stop: tuple[str, ...] = ()
+
+    def answer(self, prompt: LoggedPrompt) -> Steps[str]:
+        """The greedy answer. Raises a `WackError` if the template refuses the prompt or it is too long."""
+        [text] = yield [Generate(self.format(prompt, self.tools), self.max_tokens, self.until)]
+        if isinstance(text, WackError):
+            raise text
+        for stop in self.stop:
+            text = text.lstrip().partition(stop)[0]
+        return text.strip()
+
+    def score(self, prompts: Sequence[LoggedPrompt], answers: Sequence[str]) -> Steps[list[list[float]]]:
+        """For each prompt, the log-probability of each answer."""
+        return (yield [Score(self.format(prompt, self.tools), tuple(answers)) for prompt in prompts])
+
+
+def run_steps(
+    workers: Workers, tasks: Iterable[tuple[int, Steps[T]]], serve: Callable[[list[Any]], list[Any]]
+) -> Iterator[list[T]]:
+    """Runs each task, given with the characters of its prompt. Yields those that finish, round by round.
+
+    `serve` gives the results of a round's requests. About one wave of the engine is under way for each
+    worker, however long the log is.
+    """
+    room = workers.call(lambda engine, _: engine.budget.per_wave, None) * CHARS_PER_TOKEN * workers.count
+    waiting = iter(tasks)
+    active: list[tuple[int, Steps[T], Any]] = []  # each with the results that it is to be sent
+    while True:
+        free = room - sum(size for size, _, _ in active)
+        while free > 0 and (task := next(waiting, None)):
+            size = task[0] + ANSWER_TOKENS * CHARS_PER_TOKEN * 4  # and its answers to the bare question
+            active.append((size, task[1], None))
+            free -= size
+        if not active:
+            return
+        asking, finished = [], []
+        for size, steps, results in active:
+            try:
+                asking.append((size, steps, steps.send(results)))
+            except StopIteration as stop:
+                finished.append(stop.value)
+        yield finished
+        served = iter(serve([request for _, _, requests in asking for request in requests]))
+        active = [(size, steps, [next(served) for _ in requests]) for size, steps, requests in asking]
+
+
+def run_requests(engine: Engine, requests: list[Generate | Score]) -> list[Any]:
+    """The result of each request. One that cannot be run does not stop the others."""
+    results: list[Any] = [None] * len(requests)
+    to_generate: dict[Until, list[tuple[int, Any, int]]] = {}
+    to_score: list[tuple[int, list[int], int]] = []
+    window = engine.adapter.cfg.n_ctx
+    for number, request in enumerate(requests):
+        prompt = request.prompt
+        try:
+            # As raw text, it gets no BOS but the one that it spells.
+            [ids] = engine.tokens.encode([prompt if prompt.is_chat else replace(prompt, raw=True)])
+            engine.check(ids, "The prompt", MIN_ANSWER_TOKENS)
+        except WackError as error:
+            results[number] = error if isinstance(request, Generate) else [UNSCORED] * len(request.answers)
+            continue
+        if isinstance(request, Generate):
+            room = min(request.max_tokens, window - len(ids))
+            to_generate.setdefault(request.until, []).append((number, prompt if prompt.is_chat else ids, room))
+            continue
+        results[number] = []
+        for answer in request.answers:
+            whole = ids + engine.tokens.answer_ids(continuation(prompt, answer))
+            to_score.append((number, whole[:window], len(ids)))
+
+    for until, group in to_generate.items():
+        numbers, prompts, rooms = zip(*group, strict=True)
+        for number, said in zip(numbers, generate(engine, prompts, rooms, until=until), strict=True):
+            results[number] = said.text
+    scored = [(ids, start) for _, ids, start in to_score if len(ids) > start]
+    logprobs = iter(engine.score(*zip(*scored, strict=True)) if scored else ())
+    for number, ids, start in to_score:
+        results[number].append(sum(next(logprobs)) if len(ids) > start else 0.0)
+    return results
