@@ -72,7 +72,9 @@ def marked_passages(text: str, within: Span) -> list[Block]:
     """The passages that stand in tags, or behind a number or a bullet."""
     if tagged := list(_TAGGED.finditer(text, within.start, within.end)):
         return [
-            Block(True, trimmed(text, Span(within.message, *found.span(2))), Span(within.message, *found.span()))
+            Block(
+                True, trimmed(text, Span(within.message, *found.span(2))), Span(within.message, *found.span())
+            )
             for found in tagged
         ]
     marks = matches(PASSAGE_MARK, text, within)

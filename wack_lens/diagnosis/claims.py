@@ -25,7 +25,9 @@ _ASIDE = re.compile(
     re.IGNORECASE,
 )
 _YES_OR_NO = re.compile(r"\W*(?:(yes|true)|no|false)\b(?! \w)", re.IGNORECASE)
-_ASKS_NUMBER = re.compile(r"\b(?:how (?:many|much|long|old|far|heavy)|when|what (?:year|time))\b", re.IGNORECASE)
+_ASKS_NUMBER = re.compile(
+    r"\b(?:how (?:many|much|long|old|far|heavy)|when|what (?:year|time))\b", re.IGNORECASE
+)
 _LETTERED = re.compile(r"(?<!\S)\(?([A-J])[.):] (.+?)(?=\s+\(?[A-J][.):] |$)", re.MULTILINE)
 _OFFERS = re.compile(
     r"\b(?:options|choices|candidates|possible answers|choose|pick|select|either|(?:answer|reply) (?:with|only))\b"
@@ -90,7 +92,9 @@ class Reader:
         if not telling:
             return Claim("", text[:80])
         run = list(takewhile(telling.__contains__, words[words.index(telling[0]) :]))[:MAX_CLAIM_WORDS]
-        run = list(takewhile(lambda word: not re.search(r"[.,;:!?] ", text[run[0].start() : word.start()]), run))
+        run = list(
+            takewhile(lambda word: not re.search(r"[.,;:!?] ", text[run[0].start() : word.start()]), run)
+        )
         lead = re.split(r"(?<=[.!?;]) ", text[: run[0].start()])[-1]
         return Claim(lead[-200:], text[run[0].start() : run[-1].end()])
 
@@ -140,7 +144,8 @@ class Reader:
         if is_common and part.kind != "tool result" and self._share(about, part.text) < 0.5:
             return False
         return any(
-            match(said, [answer], "words") or self.judge([self.question], [said], [[answer]])[0].verdict == "right"
+            match(said, [answer], "words")
+            or self.judge([self.question], [said], [[answer]])[0].verdict == "right"
             for said in self._assertions(part)
             if not _content(answer) or _content(answer) & _content(said)
             if not (self._offers_choice and _content(answer) <= self._asked)
@@ -161,7 +166,9 @@ class Reader:
 
 
 def _sentences(part: Part) -> list[str]:
-    return [text[start:end] for text in part.texts for _, start, end in sentences(text, Span(0, 0, len(text)))]
+    return [
+        text[start:end] for text in part.texts for _, start, end in sentences(text, Span(0, 0, len(text)))
+    ]
 
 
 def _content(text: str) -> set[str]:

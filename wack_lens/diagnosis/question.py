@@ -55,7 +55,9 @@ _POINTS_BACK = re.compile(
     re.IGNORECASE,
 )
 # "Which planet is known for its rings?" names what its pronoun stands for.
-_OWN_SUBJECT = re.compile(r"(?:which|what|who) (?!(?:is|was|are|were|do|does|did)\b).*\b(?:its|their|his|her)\b", re.I)
+_OWN_SUBJECT = re.compile(
+    r"(?:which|what|who) (?!(?:is|was|are|were|do|does|did)\b).*\b(?:its|their|his|her)\b", re.I
+)
 _NAME_OR_NUMBER = re.compile(r"(?<=\s)[A-Z]\w|\d|[\"“]")
 _ASKS_AMOUNT = re.compile(r"\bhow (?:many|much|long|far|old)\b|\b(?:total|calculate)\b", re.IGNORECASE)
 
@@ -85,7 +87,9 @@ def find_question(text: str, free: list[Span]) -> Span | None:
     # A question inside an unmarked passage is not the user's, which comes before or after the passages.
     spoken = [s for s in candidates if not INSTRUCTION.match(text, s.start)] or candidates
     last = [s for s in candidates if "\n" not in text[s.end : spoken[-1].start]]
-    outer = last if any(text[s.end - 1] in "?？" or _ASKS.match(text[s.start : s.end]) for s in last) else spoken
+    outer = (
+        last if any(text[s.end - 1] in "?？" or _ASKS.match(text[s.start : s.end]) for s in last) else spoken
+    )
     question = max(reversed(candidates), key=likeness)
     if opinion := _OPINION_FIRST.match(text[question.start : question.end]):
         question = question._replace(start=question.start + opinion.end())
@@ -106,11 +110,17 @@ def _with_premises(text: str, question: Span, candidates: list[Span]) -> Span:
         if text[span.end : whole.start].strip(" ") or INSTRUCTION.match(text, span.start):
             break
         whole = whole._replace(start=span.start)
-        if needs_context(text[question.start : question.end]) and not needs_context(text[whole.start : whole.end]):
+        if needs_context(text[question.start : question.end]) and not needs_context(
+            text[whole.start : whole.end]
+        ):
             question = whole
     premises = text[whole.start : question.start]
     is_word_problem = _ASKS_AMOUNT.search(text, question.start, question.end) and re.search(r"\d", premises)
-    return whole if is_word_problem and len(re.findall(r"\d[\d,.]*", text[whole.start : whole.end])) > 1 else question
+    return (
+        whole
+        if is_word_problem and len(re.findall(r"\d[\d,.]*", text[whole.start : whole.end])) > 1
+        else question
+    )
 
 
 def bare(question: str) -> str:

@@ -1,25 +1,22 @@
-"""Lets the diagnoses of many rows share the model's batches.
+"""What a diagnosis asks of the model: greedy answers, and the scores of given ones.
 
-A row's diagnosis is a generator of `Steps`. It yields a list of requests, and is sent their results. `run_steps`
-keeps many such generators going, and runs all that they ask for together. Only the model's work goes to the
-workers, so the judge can be any Python function.
+A row's diagnosis is a generator of `Steps`. It yields a list of requests, and is sent their results. That
+lets the `Scheduler` run the requests of many rows in one batch.
 """
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from wack_lens.diagnosis.turns import LoggedPrompt, holds_template
 from wack_lens.engine.core import Engine
 from wack_lens.errors import WackError
-from wack_lens.generation import Until, generate
+from wack_lens.generation import CHAT_TOKENS, Until, generate
 from wack_lens.prompts.prompt import ChatFormat, Prompt
-from wack_lens.workers import Workers
 
 T = TypeVar("T")
 ANSWER_TOKENS = 32  # the least room that an answer is given, if the window has it
 MIN_ANSWER_TOKENS = 4  # a prompt that leaves fewer is past the window
-CHARS_PER_TOKEN = 4  # about; it only sizes the batches
 UNSCORED = -1e4  # the log-probability of an answer to a prompt that cannot be run
 
 Steps = Generator[list[Any], list[Any], T]
@@ -30,6 +27,7 @@ class Generate(NamedTuple):
 
     prompt: Prompt
     max_tokens: int = ANSWER_TOKENS
+    limit: int | None = None  # the log's own, at which the answer is cut off
     until: Until = "answer"
 
 
@@ -84,12 +82,13 @@ class Asker:
     format: PromptFormat
     tools: Any = None
     max_tokens: int = ANSWER_TOKENS
+    limit: int | None = None
     until: Until = "answer"
     stop: tuple[str, ...] = ()
 
     def answer(self, prompt: LoggedPrompt) -> Steps[str]:
         """The greedy answer. Raises a `WackError` if the template refuses the prompt or it is too long."""
-        [text] = yield [Generate(self.format(prompt, self.tools), self.max_tokens, self.until)]
+        [text] = yield [Generate(self.format(prompt, self.tools), self.max_tokens, self.limit, self.until)]
         if isinstance(text, WackError):
             raise text
         for stop in self.stop:
@@ -99,36 +98,6 @@ class Asker:
     def score(self, prompts: Sequence[LoggedPrompt], answers: Sequence[str]) -> Steps[list[list[float]]]:
         """For each prompt, the log-probability of each answer."""
         return (yield [Score(self.format(prompt, self.tools), tuple(answers)) for prompt in prompts])
-
-
-def run_steps(
-    workers: Workers, tasks: Iterable[tuple[int, Steps[T]]], serve: Callable[[list[Any]], list[Any]]
-) -> Iterator[list[T]]:
-    """Runs each task, given with the characters of its prompt. Yields those that finish, round by round.
-
-    `serve` gives the results of a round's requests. About one wave of the engine is under way for each
-    worker, however long the log is.
-    """
-    room = workers.call(lambda engine, _: engine.budget.per_wave, None) * CHARS_PER_TOKEN * workers.count
-    waiting = iter(tasks)
-    active: list[tuple[int, Steps[T], Any]] = []  # each with the results that it is to be sent
-    while True:
-        free = room - sum(size for size, _, _ in active)
-        while free > 0 and (task := next(waiting, None)):
-            size = task[0] + ANSWER_TOKENS * CHARS_PER_TOKEN * 4  # and its answers to the bare question
-            active.append((size, task[1], None))
-            free -= size
-        if not active:
-            return
-        asking, finished = [], []
-        for size, steps, results in active:
-            try:
-                asking.append((size, steps, steps.send(results)))
-            except StopIteration as stop:
-                finished.append(stop.value)
-        yield finished
-        served = iter(serve([request for _, _, requests in asking for request in requests]))
-        active = [(size, steps, [next(served) for _ in requests]) for size, steps, requests in asking]
 
 
 def run_requests(engine: Engine, requests: list[Generate | Score]) -> list[Any]:
@@ -142,13 +111,15 @@ def run_requests(engine: Engine, requests: list[Generate | Score]) -> list[Any]:
         try:
             # As raw text, it gets no BOS but the one that it spells.
             [ids] = engine.tokens.encode([prompt if prompt.is_chat else replace(prompt, raw=True)])
-            engine.check(ids, "The prompt", MIN_ANSWER_TOKENS)
+            engine.check(ids, "The prompt", MIN_ANSWER_TOKENS + CHAT_TOKENS * prompt.is_chat)
         except WackError as error:
             results[number] = error if isinstance(request, Generate) else [UNSCORED] * len(request.answers)
             continue
         if isinstance(request, Generate):
-            room = min(request.max_tokens, window - len(ids))
-            to_generate.setdefault(request.until, []).append((number, prompt if prompt.is_chat else ids, room))
+            room = min(request.max_tokens, window - len(ids) - CHAT_TOKENS * prompt.is_chat)
+            to_generate.setdefault(request.until, []).append(
+                (number, prompt if prompt.is_chat else ids, room)
+            )
             continue
         results[number] = []
         for answer in request.answers:
@@ -158,7 +129,10 @@ def run_requests(engine: Engine, requests: list[Generate | Score]) -> list[Any]:
     for until, group in to_generate.items():
         numbers, prompts, rooms = zip(*group, strict=True)
         for number, said in zip(numbers, generate(engine, prompts, rooms, until=until), strict=True):
-            results[number] = said.text
+            limit = getattr(requests[number], "limit", None) or len(said.tokens)
+            results[number] = (
+                said.text if len(said.tokens) <= limit else engine.tokens.decode(said.tokens[:limit])
+            )
     scored = [(ids, start) for _, ids, start in to_score if len(ids) > start]
     logprobs = iter(engine.score(*zip(*scored, strict=True)) if scored else ())
     for number, ids, start in to_score:

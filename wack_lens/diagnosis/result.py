@@ -3,11 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
 from wack_lens.diagnosis.turns import LoggedPrompt, Span
+from wack_lens.prompts.prompt import Prompt
 
 # In the order in which they are tried: the first that fits a row is its verdict.
 MEANING = {
@@ -82,6 +83,8 @@ class RowDiagnosis:
         The kind of part, such as "passage", by text: for the cause, and for a source that was followed.
     greedy_right : bool
         Whether `greedy_answer` gives a gold.
+    pair : tuple
+        The row's entry in `Diagnosis.pairs`.
     """
 
     id: str
@@ -105,14 +108,15 @@ class RowDiagnosis:
     cause_spans: list[Span] = field(default_factory=list)
     source_spans: list[Span] = field(default_factory=list)
     blamed: dict[str, str] = field(default_factory=dict)
+    pair: tuple[Prompt, Prompt, str] | None = None
 
 
 class Pairs(NamedTuple):
     """Mended prompts, failing prompts and right answers: the first three arguments of `patch`."""
 
-    sources: list[Any]
-    targets: list[Any]
-    answers: list[Any]
+    sources: list[Prompt]
+    targets: list[Prompt]
+    answers: list[str]
 
 
 @dataclass
@@ -149,3 +153,16 @@ class Diagnosis:
         """The number of rows with each verdict that occurs."""
         counted = Counter(row.verdict for row in self.rows)
         return {verdict: counted[verdict] for verdict in MEANING if counted[verdict]}
+
+    def pairs(self) -> Pairs:
+        """The mended and the failing prompt of each row that has a fix, in order, as `patch` takes them.
+
+        Both go on with the mended reply's own opening, such as "The capital of Italy is", so that their last
+        token is the one at which the answer is chosen.
+
+        Examples
+        --------
+        >>> patch(model, *result.pairs()).groupby("layer")["recovered"].median()
+        """
+        pairs = [row.pair for row in self.rows if row.pair]
+        return Pairs([pair[0] for pair in pairs], [pair[1] for pair in pairs], [pair[2] for pair in pairs])

@@ -5,6 +5,7 @@ part alone with the question, or each beginning of the prompt, whose tokens the 
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import fmean
 
@@ -12,6 +13,7 @@ from wack_lens.diagnosis.claims import Claim, Reader
 from wack_lens.diagnosis.parts import Layout, Part
 from wack_lens.diagnosis.requests import Asker, Steps
 from wack_lens.diagnosis.turns import LoggedPrompt
+from wack_lens.errors import WackError
 from wack_lens.hashing import shuffled
 
 MIN_SUPPORT = 1.0  # nats by which a part that does not state an answer must favour it, to be its source
@@ -72,7 +74,9 @@ class CauseSearch:
     def _mends(self, removed: Sequence[Part]) -> Steps[bool]:
         key = frozenset(removed)
         if key and key not in self.answers:
-            [self.answers[key]] = yield from self.asker.answer([self.layout.without(key)])
+            self.answers[key] = None
+            with suppress(WackError):  # A prompt that the template refuses is no fix.
+                self.answers[key] = yield from self.asker.answer(self.layout.without(key))
         return self.reader.is_right(self.answers.get(key))
 
     def _first_that_mends(self, tries: Sequence[Sequence[Part]]) -> Steps[list[Part]]:
@@ -96,7 +100,9 @@ class CauseSearch:
 
     def effects(self, cause: list[Part], logged: Claim) -> Steps[tuple[float, float | None]]:
         """The rise in the log-odds of a right answer without the cause, and without as much other text."""
-        others = [part for part in self.layout.parts if part not in cause and not self.reader.states_gold(part)]
+        others = [
+            part for part in self.layout.parts if part not in cause and not self.reader.states_gold(part)
+        ]
         size = sum(len(part.text) for part in cause)
         draws = (shuffled(others, draw, name=lambda part: part.text) for draw in range(CONTROL_DRAWS))
         controls = dict.fromkeys(_about_as_long(drawn, size) for drawn in draws if drawn)

@@ -1,0 +1,86 @@
+"""Runs the diagnoses of many rows side by side, and keeps the model's outputs so that a run can resume.
+
+Only the model's work goes to the workers. The search and the judge stay in this process.
+"""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from wack_lens.diagnosis.requests import Steps, run_requests
+from wack_lens.errors import WackError
+from wack_lens.files import FORMAT_VERSION, write_text
+from wack_lens.hashing import digest
+from wack_lens.models.identity import model_key
+from wack_lens.progress import bar
+from wack_lens.workers import Workers
+
+T = TypeVar("T")
+CACHE_FOLDER = "diagnosis.cache"
+CHARS_PER_TOKEN = 4  # about; it only sizes the batches
+ROW_TOKENS = 128  # what a row takes beside its prompt
+
+
+class _Task(NamedTuple):
+    number: int
+    tokens: int
+    steps: Steps[Any]
+
+
+class Scheduler:
+    """Serves the requests of many `Steps` in shared batches.
+
+    An output is stored under the model and the whole request. So no change to a log, a gold or a judge can
+    make one stale, and a request that several rows make is run once.
+    """
+
+    def __init__(self, workers: Workers, out: Path | None, progress: bool) -> None:
+        self.workers, self.progress = workers, progress
+        self.folder = out and out / CACHE_FOLDER / digest(model_key(workers.identity), FORMAT_VERSION)
+        self.outputs: dict[str, Any] = {}
+        for part in self.folder.glob("part-*.json") if self.folder else ():
+            with suppress(ValueError, TypeError):  # What a damaged file held is computed again.
+                self.outputs |= json.loads(part.read_bytes())
+
+    def run(self, stage: str, tasks: Iterable[tuple[int, Steps[T]]], total: int) -> list[T]:
+        """Returns each task's result, in order. A task is the characters of a prompt, and its steps.
+
+        About one wave of the engine is under way for each worker, however many tasks there are.
+        """
+        room = self.workers.call(lambda engine, _: engine.budget.per_wave, None) * self.workers.count
+        waiting = (
+            _Task(n, chars // CHARS_PER_TOKEN + ROW_TOKENS, steps) for n, (chars, steps) in enumerate(tasks)
+        )
+        ready: list[tuple[_Task, Any]] = []  # each with the outputs that it is to be sent
+        finished: dict[int, T] = {}
+        with bar(stage, total, "rows", self.progress and total > 0) as shown:
+            while len(finished) < total:
+                free = room - sum(task.tokens for task, _ in ready)
+                while free > 0 and (task := next(waiting, None)):
+                    ready.append((task, None))
+                    free -= task.tokens
+                asking = []
+                for task, outputs in ready:
+                    try:
+                        asking.append((task, task.steps.send(outputs)))
+                    except StopIteration as stop:
+                        finished[task.number] = stop.value
+                        shown.update()
+                served = iter(self._serve([request for _, requests in asking for request in requests]))
+                ready = [(task, [next(served) for _ in requests]) for task, requests in asking]
+        return [finished[number] for number in range(total)]
+
+    def _serve(self, requests: list[Any]) -> list[Any]:
+        keys = [digest(repr(request)) for request in requests]
+        missing = {
+            key: request for key, request in zip(keys, requests, strict=True) if key not in self.outputs
+        }
+        new = dict(zip(missing, self.workers.each(run_requests, list(missing.values())), strict=True))
+        self.outputs |= new
+        kept = {key: output for key, output in new.items() if not isinstance(output, WackError)}
+        if kept and self.folder:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            write_text(self.folder / f"part-{digest(list(kept))}.json", json.dumps(kept))
+        return [self.outputs[key] for key in keys]
