@@ -1,4 +1,4 @@
-"""ask, calibrate and repair."""
+"""The commands ask, calibrate and repair."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +10,8 @@ from experiments.commands import options as shared
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from experiments.guard.replies import Reply
 
 _run = click.option("--run", type=shared.PATH, required=True, help="A folder that probe-sweep wrote.")
 _model = click.option("--model", help="Where the run's model is, if it has moved.")
@@ -51,8 +53,8 @@ def ask(
     from dataclasses import asdict
 
     from experiments.guard.replies import ask as reply_to
-    from experiments.report.terminal import say
     from wack_lens.questions.bare import read_bare_questions
+    from wack_lens.terminal import say
 
     asked = [*questions, *(read_bare_questions(file) if file else ())]
     if not asked:
@@ -63,15 +65,26 @@ def ask(
     for reply in replies:
         if as_json:
             click.echo(json.dumps(asdict(reply)))
-            continue
-        chances = "correct {correct:.0%}, HK+ {hk_plus:.0%}, HK- {hk_minus:.0%}".format(**reply.probabilities)
-        notes = [f"{chances} before the answer", f"trust {reply.trust:.0%} after it"]
-        notes += ["unfamiliar question"] * (reply.familiar is False)
-        notes += ["no guarantee"] * (reply.answer is not None and not reply.guaranteed)
-        say(
-            reply.question,
-            f"  {reply.action}{': ' + reply.answer if reply.answer else ''}  ({'; '.join(notes)})",
-        )
+        else:
+            say(*_describe(reply))
+
+
+def _describe(reply: "Reply") -> list[str | None]:
+    """Returns the lines that show a reply: the question, what was done, and why."""
+    needed = "no threshold passed" if reply.threshold is None else f"threshold {reply.threshold:.0%}"
+    trust = f"trust {reply.trust:.0%}, {needed}" + (
+        "" if reply.familiar else ", but the question is unfamiliar"
+    )
+    return [
+        reply.question,
+        f"  {reply.action}: {reply.answer}  ({trust})" if reply.guaranteed else None,
+        f"  retrieve: {reply.answer}  (no guarantee)" if reply.action == "retrieve" else None,
+        "  abstain" if reply.action == "abstain" else None,
+        None if reply.guaranteed else f"  withheld: {reply.withheld}  ({trust})",
+        "  before the answer: correct {correct:.0%}, HK+ {hk_plus:.0%}, HK- {hk_minus:.0%}".format(
+            **reply.probabilities
+        ),
+    ]
 
 
 @click.command()
@@ -92,8 +105,9 @@ def ask(
 def calibrate(run: Path, questions: Any, question_column: str, answer_column: str, **options: Any) -> None:
     """Score the detector on your questions, and set it and the router on them."""
     from experiments.guard.calibration import calibrate as calibrate_run
-    from experiments.report.terminal import say, show_files
+    from experiments.report.terminal import show_files
     from wack_lens.questions import load_questions
+    from wack_lens.terminal import say
 
     if question_column or answer_column:
         questions = load_questions(questions, question_column=question_column, answer_column=answer_column)
@@ -120,8 +134,8 @@ def repair(run: Path, file: Path | None, **options: Any) -> None:
     import pandas as pd
 
     from experiments.guard.repairs import train_repair
-    from experiments.report.terminal import say
     from wack_lens.questions.bare import read_bare_questions
+    from wack_lens.terminal import say
 
     questions = read_bare_questions(file) if file else ()
     with shared.computer(options) as compute:
@@ -136,7 +150,8 @@ def repair(run: Path, file: Path | None, **options: Any) -> None:
 
 
 def _show(table: "pd.DataFrame") -> None:
-    from experiments.report.terminal import show_table
+    """Prints a table of estimates, with the methods of each measure together."""
+    from wack_lens.terminal import show_table
 
     def cells(row: dict[str, Any]) -> list[str]:
         is_share = not row["measure"].startswith(("AUROC", "calibration", "perplexity"))
@@ -151,6 +166,7 @@ def _show(table: "pd.DataFrame") -> None:
 
 
 def _resolve(name: str) -> Callable:
+    """Returns the function that --retrieve names."""
     import pkgutil
     import runpy
 

@@ -1,1 +1,1 @@
-"""The product of a run: `ask`, its router, and choosing a repair."""
+"""A run's guard: fitting and calibrating its detector, training its repair, and `ask`."""

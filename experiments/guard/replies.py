@@ -11,19 +11,14 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from experiments.guard import format_1
-from experiments.guard.guard import Guard, Remedy, open_guard
+from experiments.guard.guard import Guard
 from experiments.runs.compute import Compute
-from probes.guard.attempts import Attempt
 from probes.guard.detection.detector import Detector
 from probes.guard.detection.familiarity import is_another_kind
-from probes.guard.repair import learned
-from probes.guard.repair.directions import as_change
-from probes.guard.repair.steering import Steering, best_of, saved_steerings, steering_file
-from probes.guard.router import Router
+from probes.guard.provenance import use_judge
 from probes.guard.routing import choose_threshold
 from wack_lens.errors import WackError
-from wack_lens.models.identity import check_same_model
+from wack_lens.labels.builder import WITH_CONTEXT
 from wack_lens.prompts.prompt import Prompt, is_conversation
 
 Retrieve = Callable[[str], str | None]
@@ -31,20 +26,35 @@ Retrieve = Callable[[str], str | None]
 
 @dataclass(frozen=True)
 class Reply:
-    """`answer` is None when the action is "abstain". The probabilities are those before the answer.
+    """What `ask` did with one question.
 
-    `trust` is the probability that the model's best answer from memory is right, given or not. `familiar`
-    says whether the question resembles those that the router was set on, and `guaranteed` whether this
-    answer falls under the accepted error rate.
+    Attributes
+    ----------
+    answer, action
+        The answer, and where it came from. It is None when the action is "abstain".
+    probabilities
+        Those of correct, hk_plus and hk_minus before the answer.
+    trust
+        The probability that the model's best answer from memory is right, whether or not it was given.
+    familiar
+        Whether the question resembles those on which the threshold was set. No other is answered from memory.
+    guaranteed
+        Whether the answer falls under the accepted error rate, as those from memory do.
+    threshold
+        The trust that an answer from memory needs. It is None if no threshold keeps the error rate.
+    withheld
+        The model's best answer from memory, if it was not given.
     """
 
     question: str
     answer: str | None
     action: Literal["answer", "steer", "retrieve", "abstain"]
     probabilities: dict[str, float]
-    trust: float | None = None
-    familiar: bool | None = None
+    trust: float
+    familiar: bool
     guaranteed: bool = False
+    threshold: float | None = None
+    withheld: str | None = None
 
 
 @overload
@@ -59,17 +69,44 @@ def ask(  # type: ignore[misc]
     retrieve: Retrieve | None = None,
     steer: bool | None = None,
     model: Any = None,
+    judge: Callable | None = None,
     compute: Compute | None = None,
 ) -> Reply | list[Reply]:
-    """Answers so that, with 90% confidence, at most `error_rate` of its answers are wrong.
+    """Answers questions so that, with 90% confidence, at most `error_rate` of the answers from memory are wrong.
 
-    That holds for questions drawn like the run's, or like those last given to `calibrate`. A question is
-    a text, which is framed as the run's were, or for a chat run a list of messages, which is sent as it is.
-    Instead of abstaining, it calls `retrieve(question)` and answers from that text, with no such promise.
+    That holds for questions drawn like the run's, or like those last given to `calibrate`. A question that does
+    not resemble them is not answered from memory. A missing or stale detector is fitted first.
 
-    A doubtful answer is tried again under the run's repair, or else its steering, if it has one that
-    helped on held-out questions. `steer=True` uses one in any case, fitting a steering if there is none,
-    and False uses none. `model` is the run's own: loaded already, or where it has moved to.
+    Parameters
+    ----------
+    run
+        The run's folder.
+    questions
+        One question, or a list. A text is asked as the run asked its own. For a chat run, a list of messages is
+        sent as it is, and counts as unfamiliar unless the run would have framed its question just so.
+    error_rate
+        The share of wrong answers that you accept.
+    retrieve
+        Called with a question that is not answered from memory. If it returns a text, the model answers from
+        that text, with no guarantee.
+    steer
+        Whether a doubtful answer is tried again under the run's repair, or else its steering. By default it is
+        if one of them helped on held-out questions. True fits a steering if the run has neither.
+    model
+        The run's model, if you have loaded it, or the folder to which it has moved.
+    judge
+        The run's judge, if that is a Python function and this process has not used it on the run yet.
+    compute
+        Where to load the model.
+
+    Returns
+    -------
+    A `Reply`, or a list of them.
+
+    Examples
+    --------
+    >>> reply = ask("runs/small", "What is the capital of Peru?", error_rate=0.2)
+    >>> reply.action, reply.answer
     """
     is_one = isinstance(questions, str) or is_conversation(questions)
     asked: list[Any] = [questions] if is_one else list(questions)
@@ -77,131 +114,89 @@ def ask(  # type: ignore[misc]
         raise WackError(f"The error rate is a share above 0 and up to 1, such as 0.1, not {error_rate}.")
     if not all(is_conversation(given) or (isinstance(given, str) and given.strip()) for given in asked):
         raise WackError("Each question must be text or a list of messages, and none empty.")
-    folder = Path(run)
+    use_judge(Path(run), judge)
     with ExitStack() as stack:
-        compute = compute or stack.enter_context(closing(Compute()))
-        uses_repair = steer is not False and (folder / learned.FILE).exists()
-        guard = open_guard(folder, model, compute, keep_format_1=not uses_repair)
-        prompts = [_prompt(guard, given) for given in asked]
-        replies = _from_memory(guard, prompts, asked, error_rate, steer) if asked else []
+        guard = Guard.open(Path(run), model, compute or stack.enter_context(closing(Compute())), steer)
+        replies = _from_memory(guard, asked, error_rate)
         if retrieve:
             replies = _with_retrieved(guard, replies, asked, retrieve)
     return replies[0] if is_one else replies
 
 
 def _prompt(guard: Guard, given: Any) -> Prompt:
+    builder = guard.detector.builder
     if isinstance(given, str):
-        return guard.detector.questioner.prompt(given)
-    if not guard.detector.questioner.framing.is_chat:
+        return builder.prompt(given)
+    if builder.chat is None:
         raise WackError(f"{guard.run} was made without --chat, so a question is a text and not messages.")
-    return guard.workers.call(lambda engine, messages: engine.tokens.as_prompt(messages), given)
+    return builder.chat.prompt(given)
 
 
-def _from_memory(
-    guard: Guard, prompts: list[Prompt], asked: list[Any], error_rate: float, steer: bool | None
-) -> list[Reply]:
-    attempts = guard.answerer.prompts(prompts)
-    before = Detector(guard.workers, guard.detector).judge([attempt.reading for attempt in attempts], "pre")
-    trust = guard.trust(attempts)
-    if isinstance(guard.router, Router):
-        remedy = _remedy(guard, steer)
-        threshold = choose_threshold(guard.router.ordering, guard.calibration(remedy), error_rate)
-        answers_nothing, steered = threshold == np.inf, {}
-        for n, (attempt, new_trust) in (guard.retry(prompts, trust, remedy.change) if remedy else {}).items():
-            steered[n], trust[n] = attempt, new_trust
-        is_answered = trust >= threshold
-    else:
-        chances = np.array([list(prediction.values()) for prediction in before])
-        is_answered, steered, answers_nothing = _as_format_1_did(guard, prompts, chances, error_rate, steer)
-    if answers_nothing:
-        warnings.warn(
-            f"No threshold can be shown to keep errors within {error_rate:.1%}, so nothing is answered from "
-            "memory; accept more errors, or calibrate on more questions.",
-            stacklevel=3,
-        )
-    # If many of a batch are unfamiliar, the rest only happen to look familiar.
-    is_at_home = not is_another_kind([prediction.familiar is not False for prediction in before])
+def _from_memory(guard: Guard, asked: list[Any], error_rate: float) -> list[Reply]:
+    """Answers or abstains. Each reply depends on its own question alone, and not on the others."""
+    prompts = [_prompt(guard, given) for given in asked]
+    answers, features = guard.answer(prompts)
+    before, trust = (
+        Detector(guard.workers, guard.detector).predict_from(features, "pre"),
+        guard.detector.trust(features),
+    )
+    retried = guard.retry(prompts, trust)
+    threshold = choose_threshold(guard.router.ordering, guard.calibration(), error_rate)
     replies = []
-    for n, (given, prediction) in enumerate(zip(asked, before, strict=True)):
-        question = given if isinstance(given, str) else prompts[n].messages[-1].content
-        reply = Reply(question, None, "abstain", dict(prediction), float(trust[n]), prediction.familiar)
-        if is_answered[n]:
-            # Other messages than the run's own are another kind of prompt, whatever their states say.
-            guaranteed = (
-                is_at_home and bool(prediction.familiar) and _is_framed_as_run(guard, prompts[n], given)
-            )
-            action: Any = "steer" if n in steered else "answer"
-            text = steered.get(n, attempts[n]).text.strip()
-            reply = replace(reply, answer=text, action=action, guaranteed=guaranteed)
-        replies.append(reply)
-    _warn_unless_guaranteed(guard, replies)
+    for number, (given, prompt, prediction) in enumerate(zip(asked, prompts, before, strict=True)):
+        answer, best_trust = retried.get(number, (answers[number], float(trust[number])))
+        question = given if isinstance(given, str) else prompt.messages[-1].content
+        familiar = prediction.familiar and (isinstance(given, str) or _is_framed_as_run(guard, prompt))
+        reply = Reply(question, None, "abstain", dict(prediction), best_trust, familiar)
+        reply = replace(reply, threshold=None if threshold == np.inf else max(threshold, 0.0))
+        if familiar and best_trust >= threshold:
+            action: Any = "steer" if number in retried else "answer"
+            replies.append(replace(reply, answer=answer.text.strip(), action=action, guaranteed=True))
+        else:
+            replies.append(replace(reply, withheld=answer.text.strip()))
+    _warn(guard, replies, error_rate)
     return replies
 
 
-def _is_framed_as_run(guard: Guard, prompt: Prompt, given: Any) -> bool:
-    if isinstance(given, str):
-        return True
-    questioner = guard.detector.questioner
-    question = prompt.messages[-1].content.removesuffix(questioner.framing.instruction).strip()
-    return bool(question) and questioner.prompt(question).messages == prompt.messages
+def _is_framed_as_run(guard: Guard, prompt: Prompt) -> bool:
+    """Returns whether a conversation is the one that the run would make of its question."""
+    builder = guard.detector.builder
+    question = prompt.messages[-1].content.removesuffix(builder.instruction or "").strip()
+    return bool(question) and builder.prompt(question).messages == prompt.messages
 
 
-def _remedy(guard: Guard, steer: bool | None) -> Remedy | None:
-    if steer is False:
-        return None
-    if (guard.run / learned.FILE).exists():
-        repair = learned.Repair.load(guard.run)
-        check_same_model(repair.info["model"], guard.detector.model, f"The repair in {guard.run}")
-        if steer or repair.info["helps"]:
-            return Remedy(repair.change, guard.run / learned.FILE, repair.info["questions"])
-    found = [Steering.load(guard.run, model=guard.workers)] if steer else saved_steerings(guard.run)
-    if not (found and (steer or best_of(found).info["helps"])):
-        return None
-    steering = best_of(found)
-    path = guard.run / steering_file(steering.info["setting"])
-    return Remedy(as_change(steering.directions, steering.strength), path, steering.info.get("questions", ()))
-
-
-def _as_format_1_did(
-    guard: Guard, prompts: list[Prompt], chances: np.ndarray, error_rate: float, steer: bool | None
-) -> tuple[np.ndarray, dict[int, Attempt], bool]:
-    assert not isinstance(guard.router, Router)
-    steering = Steering.load(guard.run, setting=guard.router["steering"], model=guard.workers)
-    steers = steering.info["helps"] if steer is None else steer
-    thresholds = format_1.choose_thresholds(guard.router, steers, error_rate)
-    answered, to_steer = format_1.masks(chances, thresholds)
-    again, change = np.flatnonzero(to_steer).tolist(), as_change(steering.directions, steering.strength)
-    steered = dict(zip(again, guard.answerer.prompts([prompts[n] for n in again], change), strict=True))
-    return answered | to_steer, steered, bool(np.isinf(thresholds).all())
-
-
-def _warn_unless_guaranteed(guard: Guard, replies: Sequence[Reply]) -> None:
-    answered = [reply for reply in replies if reply.answer is not None]
-    if not (count := sum(not reply.guaranteed for reply in answered)):
-        return
-    reason = "their questions are unlike those that it was set on"
-    if guard.detector.is_format_1:
-        reason = "this run's detector is of the first release, and cannot tell which questions it is fit for"
-    warnings.warn(
-        f"The accepted error rate is not guaranteed for {count:,} of {len(answered):,} answers: {reason}. "
-        f"`wack-lens calibrate --run {guard.run} --questions FILE` sets it on questions like yours.",
-        stacklevel=4,
-    )
+def _warn(guard: Guard, replies: Sequence[Reply], error_rate: float) -> None:
+    """Says what the replies cannot: that nothing can be answered, or that the questions are of another kind."""
+    remedy = f"`wack-lens calibrate --run {guard.run} --questions FILE`"
+    familiar = [reply.familiar for reply in replies]
+    if any(reply.threshold is None for reply in replies):
+        warnings.warn(
+            f"No threshold can be shown to keep errors within {error_rate:.1%}, so nothing is answered from "
+            f"memory. Accept more errors, or give more questions to {remedy}.",
+            stacklevel=4,
+        )
+    elif is_another_kind(familiar):
+        warnings.warn(
+            f"{familiar.count(False):,} of these {len(familiar):,} questions are unlike those on which the threshold "
+            f"was set. The error rate holds only for questions drawn like those; {remedy} sets it on yours.",
+            stacklevel=4,
+        )
 
 
 def _with_retrieved(guard: Guard, replies: list[Reply], asked: list[Any], retrieve: Retrieve) -> list[Reply]:
+    """Returns the replies, with each abstention answered from a text if `retrieve` finds one."""
     prompts = {}
-    for n, (reply, given) in enumerate(zip(replies, asked, strict=True)):
+    for number, (reply, given) in enumerate(zip(replies, asked, strict=True)):
         text = retrieve(reply.question) if reply.action == "abstain" else None
         if not isinstance(text, str | None):
             raise WackError(f"The retrieval function must return text or None, not {type(text).__name__}.")
-        if text and text.strip() and isinstance(given, str):
-            prompts[n] = guard.detector.questioner.with_context(given, text)
-        elif text and text.strip():
-            last = {"role": "user", "content": f"context: {text.strip()}\nquestion: {reply.question}"}
-            prompts[n] = _prompt(guard, [*given[:-1], last])
-    attempts = dict(zip(prompts, guard.answerer.prompts(list(prompts.values())), strict=True))
+        if (text := (text or "").strip()) and isinstance(given, str):
+            prompts[number] = guard.detector.builder.prompt(given, WITH_CONTEXT, story=text)
+        elif text:
+            last = {"role": "user", "content": f"context: {text}\nquestion: {reply.question}"}
+            prompts[number] = _prompt(guard, [*given[:-1], last])
+    answers = dict(zip(prompts, guard.answer(list(prompts.values()))[0], strict=True))
     return [
-        replace(reply, answer=attempts[n].text.strip(), action="retrieve") if n in attempts else reply
-        for n, reply in enumerate(replies)
+        replace(reply, answer=answers[number].text.strip(), action="retrieve") if number in answers else reply
+        for number, reply in enumerate(replies)
     ]

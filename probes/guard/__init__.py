@@ -1,1 +1,1 @@
-"""Acting on the diagnosis: a calibrated detector, steering, and the choice between answering and not."""
+"""Guards a model: a detector of wrong answers, edits that mend some of them, and when not to answer."""

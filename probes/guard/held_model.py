@@ -9,80 +9,66 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from probes.guard.attachment import detached
 from wack_lens.engine.core import Engine
 from wack_lens.errors import WackError
 from wack_lens.models import fingerprints
 from wack_lens.models.adapter import Adapter
 from wack_lens.models.bridges import as_hooked, trial_tokens
-from wack_lens.models.identity import Identity, check_same_model
+from wack_lens.models.hooks import detached
+from wack_lens.models.identity import Identity, check_same_model, load_same_model
 from wack_lens.workers import InProcess, Job, Result, Workers
 
 
 class HeldModel(Workers):
-    """Before each piece of work, checks that `model` is still the one that `what` was made for."""
+    """Runs jobs on a user's model. Before each, it checks that this is still the one that `what` was made for."""
 
     def __init__(self, model: Any, made_with: Identity, what: str) -> None:
         self._made_with, self._what = made_with, what
         self._engine = model.engine if isinstance(model, InProcess) else None
-        self._weights: object = None
         self.model = self._engine.adapter.model if self._engine else model
         self.paths = self.verified().paths
 
     def verified(self) -> Engine:
-        """Checks the model now, for a caller who runs no pass of ours in which a hook would show."""
-        with self.checked() as engine:
+        """Checks the model now, with a pass of its own if the user has hooks on it, and returns its engine."""
+        with self._checked() as engine:
             if engine.adapter.user_hooks():
                 tokens = trial_tokens(engine.adapter.model)
                 engine.adapter.forward(tokens, tokens.new_zeros(1), {})
         return engine
 
-    @contextmanager
-    def checked(self) -> Iterator[Engine]:
-        """The engine, without our own edits. In the block, a hook of the user's may only read."""
-        with detached(self.model):
-            hooked = as_hooked(self.model)
-            if self._engine is None or self._engine.adapter.model is not hooked:
-                self._engine, self._weights = Engine(hooked), None
-            adapter = self._engine.adapter
-            with adapter.lock:
-                # A plain model's bridge is made anew whenever its weights change.
-                weights = _weights_of(hooked) if hooked is self.model else "as bridged"
-                if weights != self._weights:
-                    vars(adapter).pop("identity", None)  # it may date from before the change
-                    check_same_model(self._made_with, adapter.identity, self._what)
-                    self._weights = weights
-                with only_reading(_hooked_modules(adapter), self._what):
-                    yield self._engine
-
     def map(self, function: Callable[[Engine, Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
         return (self.call(function, job) for job in jobs)
 
     def call(self, function: Callable[[Engine, Job], Result], job: Job) -> Result:
-        with self.checked() as engine:
+        with self._checked() as engine:
             return function(engine, job)
 
-    def batches(self, items: list[Job]) -> list[list[Job]]:
-        assert self._engine is not None
-        return InProcess(self._engine).batches(items)  # which spares a check
+    @contextmanager
+    def _checked(self) -> Iterator[Engine]:
+        """Yields the engine, without any steering or repair. In the block, a user's hook may only read."""
+        with detached(self.model):
+            hooked = as_hooked(self.model)  # a plain model gets a new bridge whenever it has changed
+            if self._engine is None or self._engine.adapter.model is not hooked:
+                self._engine = Engine(hooked)
+            adapter = self._engine.adapter
+            with adapter.lock:
+                check_same_model(self._made_with, adapter.identity, self._what)
+                with _only_reading(adapter, self._what):
+                    yield self._engine
 
 
 def hold(model: Any, made_with: Identity, what: str) -> Workers:
-    """Nobody can change a model in another process, so that is checked only once."""
-    if isinstance(model, HeldModel) and model._made_with == made_with:
-        return model
-    if isinstance(model, HeldModel | InProcess) or not isinstance(model, Workers):
-        return HeldModel(model.model if isinstance(model, HeldModel) else model, made_with, what)
-    check_same_model(made_with, model.identity, what)
+    """Returns workers that refuse any model but the one that `what` was made with. None loads that one."""
+    if isinstance(model, HeldModel):
+        return model if model._made_with == made_with else HeldModel(model.model, made_with, what)
+    if isinstance(model, InProcess) or not isinstance(model, Workers):
+        return HeldModel(load_same_model(made_with) if model is None else model, made_with, what)
+    check_same_model(made_with, model.identity, what)  # once is enough: nobody can change a model on Ray
     return model
 
 
-def _weights_of(hooked: Any) -> object:
-    network = getattr(hooked, "original_model", hooked)
-    return fingerprints.checksum(network), fingerprints.adapter_state(network)
-
-
 def _hooked_modules(adapter: Adapter) -> list[tuple[str, nn.Module]]:
+    """Returns the modules, by name, on which a user's hook could sit, or none if the model has no such hook."""
     if not adapter.user_hooks():
         return []
     network = getattr(adapter.model, "original_model", adapter.model)
@@ -92,10 +78,10 @@ def _hooked_modules(adapter: Adapter) -> list[tuple[str, nn.Module]]:
 
 
 @contextmanager
-def only_reading(modules: Iterable[tuple[str, nn.Module]], what: str) -> Iterator[None]:
-    """Raises from the pass in which a user's hook changes a value. A trial could miss a rare change."""
+def _only_reading(adapter: Adapter, what: str) -> Iterator[None]:
+    """Makes each hook of the user's raise if it changes a value. One trial pass could miss a rare change."""
     with ExitStack() as stack:
-        for name, module in modules:
+        for name, module in _hooked_modules(adapter):
             theirs = [hook for _, hook in fingerprints.foreign_hooks([(name, module)])]
             on_point = {handle.hook.id for handle in vars(module).get("fwd_hooks", ())}
             for hooks in (module._forward_hooks, module._forward_pre_hooks):
@@ -113,6 +99,7 @@ def _put_back(hooks: dict[int, Any], key: int, hook: Any) -> None:
 
 
 def _watched(hook: Callable, is_after: bool, message: str, module: nn.Module, *given: Any) -> Any:
+    """Calls a torch hook that runs before or after its module, and compares the values around the call."""
     values = given[-1] if is_after else given
     before = [tensor.clone() for tensor in _tensors(values)]
     returned = hook(module, *given)

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from experiments.extra.mitigation.selective import AGREEMENT, ALL_CONTROLS, risk_curve
+from experiments.extra.mitigation.selective import AGREEMENT, ALL_CONTROLS
 from experiments.guard.assessment import BROKEN, REPAIRED, UNEDITED, UNKNOWN_RIGHT
-from experiments.guard.reliability import AFTER, BEFORE, LOGPROB, Right, Trust
+from experiments.guard.reliability import AFTER, BEFORE, LOGPROB, Mask, Trust
+from probes.guard.routing import Outcomes
 from probes.plots.style import COLOURS
 
 _BARS = {REPAIRED: COLOURS[2], UNKNOWN_RIGHT: "0.55", BROKEN: COLOURS[1]}
@@ -23,7 +25,7 @@ _CURVES = {
 
 
 def draw_gap(axis: Axes, effects: pd.DataFrame) -> None:
-    """How far each method brings back what the model knows, against what it does not know."""
+    """Draws how far each method brings back what the model knows, against what it does not know."""
     under_setting = effects[(effects["prompts"] == "setting") & (effects["method"] != UNEDITED)]
     methods = list(dict.fromkeys(under_setting["method"]))
     for number, (measure, colour) in enumerate(_BARS.items()):
@@ -46,10 +48,12 @@ def draw_gap(axis: Axes, effects: pd.DataFrame) -> None:
     axis.invert_yaxis()
 
 
-def draw_risk(axis: Axes, signals: Mapping[str, Trust], right: Right) -> None:
+def draw_risk(axis: Axes, signals: Mapping[str, Trust], right: Mask) -> None:
+    """Draws, for each signal, the share of errors against the share answered as its threshold falls."""
     for name, (colour, line) in _CURVES.items():
         if name in signals:
-            axis.plot(*risk_curve(signals[name], right), line, color=COLOURS[colour], label=name)
+            errors, answers = Outcomes(signals[name], ~right).counts(np.unique(signals[name])[::-1])
+            axis.plot(answers / len(right), errors / answers, line, color=COLOURS[colour], label=name)
     axis.set(xlabel=f"answered, of {len(right):,} questions", ylabel="of those, wrong")
     axis.set(xlim=(0, 1.02), ylim=(-0.02, 1))
     for side in (axis.xaxis, axis.yaxis):

@@ -1,32 +1,28 @@
 """What the learned repair and the mean direction do to held-out questions, beside their controls."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
-import numpy as np
-import torch
-
-from experiments.guard.assessment import PLAIN, UNEDITED, effect_records, perplexity_records, rows_to_try
-from experiments.guard.detector_rows import RunRows
-from experiments.guard.reliability import Record
-from experiments.guard.repairs import METHOD, STEPS, make_repair
-from experiments.runs.cache import cached
-from experiments.runs.run import Run
+from experiments.guard.assessment import PLAIN_PROMPTS, UNEDITED, effects, perplexity_ratios, rows_to_try
+from experiments.guard.detectors import make_detector
+from experiments.guard.repairs import METHOD, STEPS, trained_edits
+from experiments.guard.rows import RunRows
 from experiments.studies.generic_set import generic_examples
 from experiments.studies.study import REPAIR_STEPS_PER_QUESTION, Study
-from probes.guard.attempts import Change
-from probes.guard.detection.files import DetectorFile
-from probes.guard.detection.training import POOLED
-from probes.guard.repair import learned
-from probes.guard.repair.directions import as_change, mean_direction, random_directions, scaled_to_match
-from probes.guard.repair.steering import Steering
+from probes.guard.provenance import stamp_inputs
+from probes.guard.repair.directions import (
+    as_interventions,
+    mean_direction,
+    random_directions,
+    scaled_to_match,
+)
+from probes.guard.repair.learned import Repair
 from probes.guard.repair.steering_choice import choose_steering
-from probes.guard.repair.trials import GATES, Trial, try_changes
-from wack_lens.errors import WackError
-from wack_lens.hashing import digest
-from wack_lens.labels.rows import LabelRow, question_id, question_span
-from wack_lens.prompts.prompt import Message
+from probes.guard.repair.trials import GATES, try_edits
+from wack_lens.engine.edits import Intervention
+from wack_lens.labels.rows import LabelRow, question_id
 
 STEERING, RANDOM, GENERIC = "mean direction", "random direction", "generic direction"
 INSTRUCTED = "an instruction"
@@ -34,106 +30,68 @@ INSTRUCTION = "The question may hold typos or a wrong guess. Ignore them, and gi
 RANDOM_DIRECTIONS = 3  # on test questions, for the table; 20 on validation questions decide whether it helps
 
 
-def repair_of(run: Run, size: int) -> learned.Repair:
-    """The run's own if it was trained on these labels. Another is trained out of the way of the run's."""
-    with suppress(WackError):
-        repair = learned.Repair.load(run.folder)
-        if repair.info["labels"] == run.labels_fingerprint():
-            return repair
-    steps = min(STEPS, REPAIR_STEPS_PER_QUESTION * size)
-    return make_repair(
-        run, run.folder / "kept" / f"repair-{digest(run.labels_fingerprint(), steps)}.safetensors", (), steps
-    )
+def compare_edits(study: Study, rows: RunRows, setting: str, size: int) -> dict[str, Any]:
+    """Returns the `estimates` for every method under a setting, with the steering's `gate` and whether it `helps`.
+
+    The repair is the run's own if it has a current one. Otherwise one is trained, and the steering is always
+    chosen anew. Neither is saved as the run's, so the experiment does not change what `ask` does.
+    """
+    run = rows.run
+    has_repair = run.stamps.is_current("repair", **stamp_inputs(run.folder))
+
+    def compare() -> dict[str, Any]:
+        steps = min(STEPS, REPAIR_STEPS_PER_QUESTION * size)
+        repair = Repair.load(run.folder).interventions if has_repair else trained_edits(rows, (), steps)
+        return _compare(study, rows, repair, setting, size)
+
+    inputs = [setting, size, study.generator, run.hook_names(), has_repair and run.stamps["repair"].files]
+    return run.cached("mitigation", inputs, compare)
 
 
-def steering_of(run: Run, detector: DetectorFile, setting: str) -> Steering:
-    """Chosen as `Steering.load` chooses it, and not saved as the run's."""
-
-    def choose() -> dict:
-        directions, info = choose_steering(run.folder, run.answered(), detector, run.workers(), setting)
-        return {"directions": {name: value.tolist() for name, value in directions.items()}, "info": info}
-
-    found = cached(
-        run, "steering", [setting, detector.inputs, run.options["hooks"], run.options["layers"]], choose
-    )
-    directions = {name: torch.tensor(value) for name, value in found["directions"].items()}
-    return Steering(directions, found["info"]["strength"], info=found["info"])
-
-
-def repair_records(
-    study: Study, rows: RunRows, detector: DetectorFile, repair: learned.Repair, steering: Steering, size: int
-) -> Iterator[Record]:
-    """Under the steering's setting, and on the same questions asked plainly behind fresh shots."""
-    run, setting = rows.run, steering.info["setting"]
-    directions = {STEERING: [steering.directions]}
-    directions[RANDOM] = [
-        random_directions(steering.directions, run.seed + n) for n in range(RANDOM_DIRECTIONS)
-    ]
+def _compare(
+    study: Study, rows: RunRows, repair: Sequence[Intervention], setting: str, size: int
+) -> dict[str, Any]:
+    """Tries each method on test questions under the setting, on the same ones asked plainly, and on text."""
+    run, detector = rows.run, make_detector(rows)
+    mean, info = choose_steering(run.folder, detector, run.workers(), run.grader(), setting)
+    directions = {
+        STEERING: [mean],
+        RANDOM: [random_directions(mean, run.seed + n) for n in range(RANDOM_DIRECTIONS)],
+    }
     if study.generator is not None:
         examples, store = generic_examples(study, run, setting)
-        training = [row for row in examples if question_id(row.id) in rows.sides.train]
-        generic = [mean_direction(store, name, training, "post")[0] for name in steering.directions]
-        directions[GENERIC] = [scaled_to_match(steering.directions, generic)]
-    steerings = [as_change(each, steering.strength) for listed in directions.values() for each in listed]
-    numbers = iter(range(1, 1 + len(steerings)))
-    columns = {method: [next(numbers) for _ in listed] for method, listed in directions.items()}
+        training_ids = set(rows.sides["train"])
+        training = [row for row in examples if question_id(row.id) in training_ids]
+        directions[GENERIC] = [
+            scaled_to_match(mean, [mean_direction(store, name, training, "post")[0] for name in mean])
+        ]
+    methods = [method for method, listed in directions.items() for _ in listed]
+    steerings = [
+        as_interventions(each, info["strength"]) for listed in directions.values() for each in listed
+    ]
 
-    for name, asked in rows_to_try(
-        run.answered(), run.prompter(), rows.sides.test, [setting], size, size
-    ).items():
-        if not asked:
-            continue
-        repaired = tried(run, detector, asked, [repair.change], POOLED)
-        steered = tried(run, detector, asked, steerings, setting)
-        found = list(effect_records(repaired, UNEDITED, [0]))
+    attempt, estimates = partial(try_edits, run.workers(), detector, run.grader()), []
+    for name, asked in rows_to_try(rows, "test", [setting], size, size).items():
+        repaired, steered = attempt(asked, [repair]), attempt(asked, steerings, setting)
+        found = list(effects(repaired, UNEDITED, repaired.unedited_right))
         for gate, how in GATES.items():
-            found += effect_records(repaired, METHOD + how, [1], gate)
-            for method, numbers_of in columns.items() if gate in (None, steering.info["gate"]) else ():
-                found += effect_records(steered, method + how, numbers_of, gate)
-        instructed = tried(run, detector, list(map(with_instruction, asked)), [], POOLED)
-        both = replace(repaired, right=np.c_[repaired.right[:, 0], instructed.right[:, 0]])
-        found += effect_records(both, INSTRUCTED, [1])
-        yield from (entry | {"prompts": "plain" if name == PLAIN else "setting"} for entry in found)
-
-    changes = {
-        METHOD: repair.change,
-        **{method: steerings[first - 1] for method, (first, *_) in columns.items()},
-    }
-    losses = cached(
-        run,
-        "text",
-        list(map(_fingerprint, changes.values())),
-        lambda: list(perplexity_records(run.workers(), changes, run.seed)),
-    )
-    yield from (entry | {"prompts": "text"} for entry in losses)
-
-
-def tried(
-    run: Run, detector: DetectorFile, rows: Sequence[LabelRow], changes: Sequence[Change], setting: str
-) -> Trial:
-    inputs = [[row.prompt for row in rows], list(map(_fingerprint, changes)), detector.inputs, setting]
-
-    def attempt() -> dict:
-        return try_changes(run.workers(), detector, run.grader(), rows, changes, setting).as_json()
-
-    return Trial.from_json(cached(run, "trial", inputs, attempt))
+            found += effects(repaired, METHOD + how, repaired.right_behind(gate))
+            for method in directions if gate in (None, info["gate"]) else ():
+                columns = [each == method for each in methods]
+                found += effects(steered, method + how, steered.right_behind(gate)[:, columns])
+        found += effects(repaired, INSTRUCTED, attempt(list(map(with_instruction, asked)), []).unedited_right)
+        estimates += [entry | {"prompts": "plain" if name == PLAIN_PROMPTS else "setting"} for entry in found]
+    on_text = {METHOD: repair, **{method: steerings[methods.index(method)] for method in directions}}
+    estimates += [
+        entry | {"prompts": "text"} for entry in perplexity_ratios(run.workers(), on_text, run.seed)
+    ]
+    return {"estimates": estimates, "gate": info["gate"], "helps": info["helps"]}
 
 
 def with_instruction(row: LabelRow) -> LabelRow:
-    """The rival that needs no access to the model's state. It stands just before the question's line."""
-    start, _ = question_span(row) or (0, 0)
-    if not row.messages:
-        start = row.prompt.rfind("\n", 0, start) + 1
-        return replace(
-            row, prompt=f"{row.prompt[:start]}{INSTRUCTION}\n{row.prompt[start:]}", question_span=None
-        )
-    last = row.messages[-1]
-    start = row.prompt.rfind(last.content.strip())
-    messages = (*row.messages[:-1], Message(last.role, f"{INSTRUCTION}\n{last.content.strip()}"))
-    prompt = f"{row.prompt[:start]}{INSTRUCTION}\n{row.prompt[start:]}"
-    return replace(row, prompt=prompt, messages=messages, question_span=None)
-
-
-def _fingerprint(change: Change) -> str:
-    parts = [(edit.hook_name, edit.up if edit.shift is None else edit.shift) for edit in change.edits]
-    return digest([(name, values.flatten()[:32].tolist()) for name, values in parts if values is not None])
+    """Returns the row with INSTRUCTION before the question's line: a rival that needs no access to the state."""
+    if row.messages:  # without a span, such a row is asked by its messages
+        last = replace(row.messages[-1], content=f"{INSTRUCTION}\n{row.messages[-1].content.strip()}")
+        return replace(row, messages=(*row.messages[:-1], last), question_span=None)
+    start = row.prompt.rfind("\n", 0, (row.question_span or (0, 0))[0]) + 1
+    return replace(row, prompt=f"{row.prompt[:start]}{INSTRUCTION}\n{row.prompt[start:]}", question_span=None)

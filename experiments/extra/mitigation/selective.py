@@ -3,28 +3,28 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from itertools import product
 
 import numpy as np
 from jaxtyping import Float
 
-from experiments.guard.detector_rows import PLAIN, RunRows
-from experiments.guard.detectors import SOURCE, examiner_of
+from experiments.guard.detectors import make_detector
+from experiments.guard.observations import observe
 from experiments.guard.reliability import (
     AFTER,
     ERROR_RATES,
     LOGPROB,
-    Record,
-    Right,
+    Estimate,
+    Mask,
     Trust,
-    record,
+    estimate,
     signals_of,
 )
-from experiments.runs.cache import cached
-from probes.guard.detection.files import DetectorFile
+from experiments.guard.rows import PLAIN, RunRows
 from probes.guard.detection.training import POOLED
 from probes.guard.routing import Outcomes, choose_threshold
 from probes.splits import Split
+from probes.stats import interval
 from probes.sweeps.controls import row_controls
 from probes.sweeps.evidence import JOINT, Scored, weigh
 from probes.sweeps.tasks import Rows, Task
@@ -37,43 +37,40 @@ SURFACE, ALL_CONTROLS = "relation and text together", "relation, text and confid
 DRAWS = 200
 
 
-def tested_signals(rows: RunRows, detector: DetectorFile, way: str, size: int) -> dict[str, Any]:
-    """On test questions of every label, asked in one `way`: ids, whether each is `right`, and `signals`.
+def tested_signals(rows: RunRows, setting: str, size: int) -> tuple[list[str], Mask, dict[str, Trust]]:
+    """Returns the ids of test questions of every label, whether each is answered rightly, and signals of that.
 
-    The controls are trained on questions that are asked in the same way.
+    The questions are asked under `setting`, and so are those on which the controls are trained.
     """
     run = rows.run
 
-    def measure() -> dict[str, Any]:
-        sides = [rows.asked(rows.sample(ids, size), way) for ids in rows.sides]
-        examiner = examiner_of(run, detector.hook_names(POOLED if way == PLAIN else way))
-        (training, _), (validation, _), (tested, examples) = (
-            examiner.examples(side, SOURCE) for side in sides
+    def measure() -> list:
+        training, validation, tested = (
+            observe(run, rows.asked(rows.sample(side, size), setting)) for side in rows.sides
         )
-        signals = signals_of(detector, examples, POOLED if way == PLAIN else way)
-        signals |= control_signals(training, validation, tested, run.seed)
+        signals = signals_of(make_detector(rows), tested, POOLED if setting == PLAIN else setting)
+        answered = [[seen.row for seen in side] for side in (training, validation, tested)]
+        signals |= control_signals(answered[0], answered[1], answered[2], run.seed)
         job = partial(sample_rows, protocol=replace(run.protocol, n_samples=5), seed=run.seed + 1)
-        signals[AGREEMENT] = np.array([_agreeing(row.knowledge) for row in run.workers().each(job, tested)])
-        return {
-            "ids": [row.id for row in tested],
-            "right": [example.right for example in examples],
-            "signals": {name: trust.tolist() for name, trust in signals.items()},
-        }
+        signals[AGREEMENT] = np.array(
+            [_n_agreeing(row.knowledge) for row in run.workers().each(job, answered[2])]
+        )
+        listed = {name: trust.tolist() for name, trust in signals.items()}
+        return [[seen.row.id for seen in tested], [seen.right for seen in tested], listed]
 
-    found = cached(run, "signals", [detector.inputs, way, size], measure)
-    signals = {name: np.array(trust) for name, trust in found["signals"].items()}
-    return {"ids": found["ids"], "right": np.array(found["right"]), "signals": signals}
+    ids, right, signals = run.cached("abstaining", [setting, size], measure)
+    return ids, np.array(right), {name: np.array(trust) for name, trust in signals.items()}
 
 
-def _agreeing(answers: Sequence[str]) -> float:
+def _n_agreeing(answers: Sequence[str]) -> int:
     greedy, *samples = map(normalise, answers)
-    return float(samples.count(greedy))
+    return samples.count(greedy)
 
 
 def control_signals(
     training: Sequence[LabelRow], validation: Sequence[LabelRow], tested: Sequence[LabelRow], seed: int
 ) -> dict[str, Trust]:
-    """What the sweep's controls make of the answered `tested` rows, without the model's state."""
+    """Returns what the sweep's controls make of the answered `tested` rows, without the model's state."""
     rows = [*training, *validation, *tested]
     y, groups = np.array([row.verdict == "right" for row in rows], dtype=int), [row.id for row in rows]
     split = Split(seed, *np.split(np.arange(len(rows)), np.cumsum([len(training), len(validation)])))
@@ -92,47 +89,28 @@ def control_signals(
     return {name: (value[:, 1] - value[:, 0])[split.test] for name, value in found.items()}
 
 
-def risk_curve(trust: Trust, right: Right) -> tuple[np.ndarray, np.ndarray]:
-    """Coverage and risk at each distinct threshold."""
-    errors, answers = Outcomes(trust, ~right).counts(np.unique(trust)[::-1])
-    return answers / len(trust), errors / answers
+def router_estimates(signals: Mapping[str, Trust], right: Mask, seed: int) -> Iterator[Estimate]:
+    """Yields the share that the router answers at each error rate, and the share of those answers that is wrong.
 
-
-def router_records(signals: Mapping[str, Trust], right: Right, seed: int) -> Iterator[Record]:
-    """Over many draws of the rows: a sixth orders the candidates, half tests them, and a third is asked.
-
-    The interval is that of the draws, and so says what one calibration can do.
+    In each of many draws, a sixth of the rows orders the thresholds, half test them, and a third is asked. The
+    interval is that of the draws, and so says what a single calibration can do.
     """
-    generator = np.random.default_rng(abs(seed))
-    draws = [
-        np.split(generator.permutation(len(right)), [len(right) // 6, 2 * len(right) // 3])
-        for _ in range(DRAWS)
-    ]
-    for name in (AFTER, LOGPROB):
+    generator, cuts = np.random.default_rng(abs(seed)), [len(right) // 6, 2 * len(right) // 3]
+    draws, n_asked = (
+        [np.split(generator.permutation(len(right)), cuts) for _ in range(DRAWS)],
+        len(right) - cuts[1],
+    )
+    for name, rate in product((AFTER, LOGPROB), ERROR_RATES):
         outcomes = Outcomes(signals[name], ~right)
-        for rate in ERROR_RATES:
-            errors, answers = np.hstack(
-                [
-                    outcomes.at(asked).counts(
-                        np.array([choose_threshold(outcomes.at(first), outcomes.at(second), rate)])
-                    )
-                    for first, second, asked in draws
-                ]
+        thresholds = [
+            choose_threshold(outcomes[ordering], outcomes[testing], rate) for ordering, testing, _ in draws
+        ]
+        errors, answers = np.hstack(
+            [outcomes[asked].counts(at) for (*_, asked), at in zip(draws, thresholds, strict=True)]
+        )
+        coverage, risks = answers / max(1, n_asked), errors[answers > 0] / answers[answers > 0]
+        yield estimate(name, f"answered at {rate:.0%} errors", coverage.mean(), interval(coverage), n_asked)
+        if len(risks):
+            yield estimate(
+                name, f"wrong at {rate:.0%} errors", errors.sum() / answers.sum(), interval(risks), n_asked
             )
-            n_asked = len(draws[0][2])
-            coverage, risks = answers / max(1, n_asked), errors[answers > 0] / answers[answers > 0]
-            yield record(
-                name,
-                f"answered at {rate:.0%} errors",
-                coverage.mean(),
-                np.quantile(coverage, [0.025, 0.975]),
-                n_asked,
-            )
-            if len(risks):
-                yield record(
-                    name,
-                    f"wrong at {rate:.0%} errors",
-                    errors.sum() / answers.sum(),
-                    np.quantile(risks, [0.025, 0.975]),
-                    n_asked,
-                )

@@ -1,1 +1,1 @@
-"""Telling, with no gold, whether an answer is right and why it is not."""
+"""The detector: how likely an answer is to be correct, HK+ or HK-, from the model's confidence and state."""

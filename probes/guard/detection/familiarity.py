@@ -1,4 +1,4 @@
-"""Whether a prompt resembles those on which a detector was calibrated."""
+"""Tells whether a prompt resembles those for which a detector was made."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.stats import binom
 
-from probes.guard.detection.readings import Reading
+from probes.guard.detection.features import Features
 from probes.guard.detection.scorer import unit_states
 
 NEIGHBOURS = 3
@@ -17,9 +17,10 @@ MAX_REFERENCES = 2000
 
 @dataclass(frozen=True)
 class Familiarity:
-    """A prompt is unfamiliar if its state lies further from its nearest references than theirs do.
+    """Holds the states of some reference prompts, and how far each typically lies from its nearest neighbours.
 
-    By angle, which shows another kind of question, or by length, which shows another kind of prompt.
+    A prompt is unfamiliar if its state lies further than that from its own nearest references. Two distances
+    count: the angle, which shows another kind of question, and the Euclidean one, another kind of prompt.
     """
 
     hook_name: str
@@ -29,8 +30,10 @@ class Familiarity:
     limits: Float[np.ndarray, " 2"]
 
     @classmethod
-    def fit(cls, readings: Sequence[Reading], hook_name: str) -> "Familiarity":
-        states = unit_states(readings[:MAX_REFERENCES], "pre", [hook_name])[:, 0]
+    def fit(cls, features: Sequence[Features]) -> "Familiarity":
+        """Reads the middle one of the hook points, where prompts of different kinds lie furthest apart."""
+        hook_name = list(features[0].before)[(len(features[0].before) - 1) // 2]
+        states = unit_states(features[:MAX_REFERENCES], "pre", [hook_name])[:, 0]
         centre, spread = states.mean(0), states.std(0) + 0.1 * states.std(0).mean() + 1e-9
         references = (states - centre) / spread
         # The rank that a new prompt of the same kind passes with the chosen chance, half for each distance.
@@ -38,13 +41,13 @@ class Familiarity:
         limits = np.sort(_distances(references, references, skip=1), axis=0)[rank]
         return cls(hook_name, centre, spread, references, limits)
 
-    def is_familiar(self, readings: Sequence[Reading]) -> Bool[np.ndarray, " row"]:
-        states = (unit_states(readings, "pre", [self.hook_name])[:, 0] - self.centre) / self.spread
+    def is_familiar(self, features: Sequence[Features]) -> Bool[np.ndarray, " row"]:
+        states = (unit_states(features, "pre", [self.hook_name])[:, 0] - self.centre) / self.spread
         return np.asarray((_distances(states, self.references) <= self.limits).all(1))
 
 
 def is_another_kind(familiar: Sequence[bool]) -> bool:
-    """Whether more of the prompts are unfamiliar than false alarms can explain."""
+    """Returns whether more of the prompts are unfamiliar than false alarms can explain."""
     return bool(binom.sf(len(familiar) - sum(familiar) - 1, len(familiar), 1.5 * FALSE_ALARMS) < 0.01)
 
 
@@ -53,6 +56,7 @@ def _distances(
     references: Float[np.ndarray, "reference d_model"],
     skip: int = 0,
 ) -> Float[np.ndarray, "row 2"]:
+    """Returns both mean distances to the nearest references, after passing over the `skip` very nearest."""
     products = states @ references.T
     lengths, others = np.linalg.norm(states, axis=1)[:, None], np.linalg.norm(references, axis=1)
     both = np.stack([-products / (lengths * others + 1e-9), lengths**2 + others**2 - 2 * products], 1)

@@ -1,43 +1,46 @@
-"""`Scorer`: the model's own confidence, corrected by a linear reading of its state."""
+"""`Scorer`: turns features into probabilities. It corrects the model's own confidence by a linear probe."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy.special import expit
 
-from probes.guard.detection.readings import Reading
+from probes.guard.detection.features import Features
 from wack_lens.errors import WackError
 
-POSITIONS = ("pre", "post")
-RIGHT, KNOWN = 0, 1  # a scorer's outputs: that the answer is right, and that the model knows if it is not
+POSITIONS = ("pre", "post")  # before the answer, and after it
 
 Probabilities = Float[np.ndarray, "row class"]  # of correct, hk_plus and hk_minus
 
 
 @dataclass(frozen=True)
 class Scorer:
+    """Has two outputs: the log-odds that the answer is right, and that the model knows it if it is not."""
+
     position: str
     hook_names: tuple[str, ...]
     state_weight: Float[np.ndarray, "output hook d_model"]
     signal_weight: Float[np.ndarray, "output signal"]
     bias: Float[np.ndarray, " output"]
 
-    def log_odds(self, readings: Sequence[Reading]) -> Float[np.ndarray, "row output"]:
-        states = unit_states(readings, self.position, self.hook_names)
+    def log_odds(self, features: Sequence[Features]) -> Float[np.ndarray, "row output"]:
+        states = unit_states(features, self.position, self.hook_names)
         from_state = np.einsum("rhd,ohd->ro", states, self.state_weight)
-        return from_state + signals(readings, self.position) @ self.signal_weight.T + self.bias
+        return from_state + confidence(features, self.position) @ self.signal_weight.T + self.bias
 
-    def probabilities(self, readings: Sequence[Reading]) -> Probabilities:
-        right, known = expit(self.log_odds(readings)).T
+    def probabilities(self, features: Sequence[Features]) -> Probabilities:
+        if not features:
+            return np.zeros((0, 3))
+        right, known = expit(self.log_odds(features)).T
         if self.position == "post":
-            right = right * [bool(reading.mean) for reading in readings]  # no answer is a wrong one
+            right = right * [bool(row.after) for row in features]  # an empty answer is a wrong one
         return np.c_[right, (1 - right) * known, (1 - right) * (1 - known)]
 
     def rescaled(self, scale: float, shift: float) -> "Scorer":
-        """With other log-odds of being right, which rank answers as before."""
+        """Returns a scorer whose log-odds of being right are scaled and shifted. Answers rank as before."""
         scales = np.array([scale, 1.0])
         return replace(
             self,
@@ -47,31 +50,24 @@ class Scorer:
         )
 
 
-def signals(readings: Sequence[Reading], position: str) -> Float[np.ndarray, "row signal"]:
-    """The model's confidence, higher for a surer answer: a log-probability, and the negative entropy."""
-    logprobs = np.array([r.logprob if position == "post" else r.top_logprob for r in readings])
+def confidence(features: Sequence[Features], position: str) -> Float[np.ndarray, "row signal"]:
+    """Returns two signals that are higher for a surer answer, from its log-probability and the entropy."""
+    logprobs = np.array([row.logprob if position == "post" else row.top_logprob for row in features])
     # Log-odds of being right are about linear in this, from the surest answers to the longest guesses.
-    return np.c_[-np.log(0.05 - logprobs.clip(max=0)), [-reading.entropy for reading in readings]]
+    return np.c_[-np.log(0.05 - logprobs.clip(max=0)), [-row.entropy for row in features]]
 
 
 def unit_states(
-    readings: Sequence[Reading], position: str, hook_names: Sequence[str]
+    features: Sequence[Features], position: str, hook_names: Sequence[str]
 ) -> Float[np.ndarray, "row hook d_model"]:
-    """After the answer it is the mean over the answer's tokens, which transfers better than the last."""
-
-    def state(reading: Reading, name: str) -> torch.Tensor:
-        return ((position == "post" and reading.mean) or reading.before)[name]
-
-    states = torch.stack([torch.stack([state(reading, name) for name in hook_names]) for reading in readings])
-    check_finite(states, hook_names[0])
+    """Returns the states at a position, each scaled to length 1. An empty answer has those before it."""
+    chosen = [row.after if position == "post" and row.after else row.before for row in features]
+    states = torch.stack([torch.stack([by_hook[name] for name in hook_names]) for by_hook in chosen])
+    if not states.isfinite().all():
+        raise WackError(f"{hook_names[0]} is NaN or infinite; load the model in bfloat16 or float32.")
     return torch.nn.functional.normalize(states, dim=-1).numpy()
 
 
-def check_finite(states: torch.Tensor, hook_name: str) -> None:
-    if not states.isfinite().all():
-        raise WackError(f"{hook_name} is NaN or infinite; load the model in bfloat16 or float32.")
-
-
-def expects_hk_plus(probabilities: Probabilities) -> np.ndarray:
-    """Whether HK+ is likelier than correct: the gate of a steering or a repair."""
+def expects_hk_plus(probabilities: Probabilities) -> Bool[np.ndarray, " row"]:
+    """Returns whether HK+ is likelier than correct. That opens the gate of a steering or a repair."""
     return probabilities[:, 1] > probabilities[:, 0]

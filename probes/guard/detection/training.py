@@ -1,8 +1,12 @@
-"""Fitting scorers that still hold on questions of another kind.
+"""Fits scorers that still hold on questions of another kind.
 
 A probe that is fitted on its own learns which kinds of question the model knows, and that does not carry
-over. So the model's confidence comes first, the state is fitted only to what that leaves unexplained, and
-sources that the fit never saw choose its hook points and say how much it counts.
+over to other questions. So each of a scorer's two outputs is fitted in three steps:
+
+1. A logistic regression predicts it from the answer's log-probability.
+2. A linear probe on the state is fitted to what that regression leaves unexplained.
+3. The probe is scored on sources of questions that it never saw. Those scores choose its layers, and say how
+   much it counts beside the log-probability and the entropy.
 """
 
 from collections.abc import Sequence
@@ -15,13 +19,15 @@ from scipy.special import expit
 from sklearn.linear_model import Ridge
 
 from probes.fitting.combiner import Combiner
-from probes.guard.detection.readings import Reading
-from probes.guard.detection.scorer import Scorer, signals, unit_states
-from probes.splits import folds_of
+from probes.guard.detection.features import Features
+from probes.guard.detection.scorer import Scorer, confidence, unit_states
+from probes.splits import fold_of
+from wack_lens.hashing import shuffled
+from wack_lens.labels.rows import LabelRow
 
 POOLED = "*"  # in place of a setting's name: all of them together
-# The candidate layers, as shares of the model's depth. Neighbours say much the same, so a scorer reads the
-# best of each band.
+# The candidate layers, as shares of the model's depth. Neighbours say much the same, so the candidates are cut
+# into bands, and a scorer reads the best layer of each.
 DEPTHS = (0.37, 0.43, 0.5, 0.57, 0.63, 0.7, 0.77, 0.83)
 BANDS = 4
 FOLDS = 4
@@ -31,25 +37,30 @@ CONTRAST_MARGIN = 2.0  # by which the right answer of a pair should lead, in log
 MIN_ROWS = 5  # of each class, for a fit of its own
 UNFITTED_SLOPE = 1.5  # of the log-odds on the log-probability's signal, about what small models have
 
-
-@dataclass(frozen=True)
-class Example:
-    """One prompt, with the model's own answer."""
-
-    reading: Reading
-    question: str  # its id
-    setting: str
-    source: str  # the set of questions that it comes from
-    relation: str | None
-    right: bool
-    known: bool | None = None  # by the knowledge test, if there was one
-    contrast: tuple[Reading, Reading] | None = None  # a right and a wrong answer to the same prompt
+Mask = Bool[np.ndarray, " row"]
 
 
 @dataclass(frozen=True)
-class Fit:
-    scorers: dict[str, Scorer]  # by setting, POOLED among them
-    held_out: Float[np.ndarray, " example"]  # the probability of being right, from fits that never saw it
+class Observation:
+    """A row with the model's own judged answer, and what a detector sees of it."""
+
+    row: LabelRow
+    features: Features
+    source: str = ""  # the set of questions that it comes from
+    contrast: Features | None = None  # of a wrong answer to the same prompt, where the model's own is right
+
+    @property
+    def right(self) -> bool:
+        """An answer of which the judge is unsure counts as wrong, so that no guarantee rests on it."""
+        return self.row.verdict == "right"
+
+    @property
+    def known(self) -> bool | None:
+        """Whether at least half of the knowledge test's answers were right, or None if it cannot be told."""
+        row = self.row
+        if row.refused or (row.label in ("mixed", "unsure") and not row.knowledge):
+            return None
+        return row.known or (row.hits > 0 and 2 * row.hits >= len(row.knowledge))
 
 
 def candidate_layers(n_layers: int) -> list[int]:
@@ -57,36 +68,39 @@ def candidate_layers(n_layers: int) -> list[int]:
 
 
 def fit_scorers(
-    examples: Sequence[Example], position: str, hook_names: Sequence[str], settings: Sequence[str], seed: int
-) -> Fit:
-    """A scorer for all `examples`, and one that is calibrated on each of `settings` alone."""
-    states = unit_states([example.reading for example in examples], position, hook_names)
+    observations: Sequence[Observation], position: str, settings: Sequence[str], seed: int
+) -> tuple[dict[str, Scorer], Float[np.ndarray, " row"]]:
+    """Fits a scorer for all the observations (POOLED), and one that is calibrated on each of `settings` alone.
+
+    Returns them by name, and each observation's probability of being right from fits that never saw it.
+    """
+    hook_names = list(observations[0].features.before)
+    states = unit_states([seen.features for seen in observations], position, hook_names)
     centre, spread = states.mean(0), states.std(0) + 0.01 * states.std(0).mean() + 1e-9
-    right = _rightness(examples, position, hook_names, (states - centre) / spread, spread, seed)
-    hooks = [
-        int(min(band, key=lambda hook: right.at([hook]).transfer_loss()))
-        for band in np.array_split(np.arange(len(hook_names)), min(BANDS, len(hook_names)))
-    ]
-    right = right.at(hooks)
-    has_cause = np.array([not example.right and example.known is not None for example in examples])
-    known = np.array([bool(example.known) for example in examples])
-    (right_weights, held_out), (known_weights, _) = (
-        problem.solve(settings) for problem in (right, right.retargeted(has_cause, known))
-    )
+    right = _being_right(observations, position, (states - centre) / spread, spread, seed)
+    bands = np.array_split(np.arange(len(hook_names)), min(BANDS, len(hook_names)))
+    hooks = [int(min(band, key=lambda hook: right.reading([hook]).transfer_loss())) for band in bands]
+    right = right.reading(hooks)
+    has_cause = np.array([not seen.right and seen.known is not None for seen in observations])
+    knowing = right.with_target(has_cause, np.array([bool(seen.known) for seen in observations]))
+    (right_weights, held_out), (known_weights, _) = right.solve(settings), knowing.solve(settings)
     scorers, names = {}, tuple(hook_names[hook] for hook in hooks)
     for name in (POOLED, *settings):
         outputs = zip(right_weights[name], known_weights[name], strict=True)
         state_weight, signal_weight, bias = map(np.array, outputs)
-        state_weight = state_weight / spread[hooks]
+        state_weight = state_weight / spread[hooks]  # so that the scorer needs no standardising
         bias = bias - (state_weight * centre[hooks]).sum((1, 2))
         scorers[name] = Scorer(position, names, state_weight, signal_weight, bias)
-    return Fit(scorers, expit(held_out))
+    return scorers, expit(held_out)
 
 
 def fit_log_odds(
-    inputs: Float[np.ndarray, "row input"], y: Bool[np.ndarray, " row"]
+    inputs: Float[np.ndarray, "row input"], y: Mask
 ) -> tuple[Float[np.ndarray, " input"], float]:
-    """Weights, none of them negative, and a shift. With too few of a class, only the classes' shares."""
+    """Returns a logistic regression's weights, none of them negative, and its intercept.
+
+    With too few rows of a class the weights are 0, and the intercept gives the classes' shares.
+    """
     if not _has_both(y):
         return np.zeros(inputs.shape[1]), float(np.log((y.sum() + 0.5) / ((~y).sum() + 0.5)))
     halves = inputs.T.astype(float) / 2
@@ -94,19 +108,19 @@ def fit_log_odds(
     return combiner.weight[:, 0].mean(1), float(combiner.shift[1] - combiner.shift[0])
 
 
-def fit_rescaling(log_odds: Float[np.ndarray, " row"], y: Bool[np.ndarray, " row"]) -> tuple[float, float]:
-    """Platt's scale and shift. The scale stays above 0, so that ranks never change."""
+def fit_rescaling(log_odds: Float[np.ndarray, " row"], y: Mask) -> tuple[float, float]:
+    """Returns the scale and shift of Platt scaling. The scale stays above 0, so that ranks never change."""
     scale = max(float(fit_log_odds(log_odds[:, None], y)[0][0]), 0.01) if _has_both(y) else 1.0
     wanted = (y.sum() + 0.5) / (len(y) + 1)
     reach = float(np.abs(scale * log_odds).max()) + 30
     return scale, brentq(lambda shift: expit(scale * log_odds + shift).mean() - wanted, -reach, reach)
 
 
-def _has_both(y: Bool[np.ndarray, " row"]) -> bool:
+def _has_both(y: Mask) -> bool:
     return min(y.sum(), (~y).sum()) >= MIN_ROWS
 
 
-def _log_loss(inputs: Float[np.ndarray, "row input"], y: Bool[np.ndarray, " row"]) -> float:
+def _log_loss(inputs: Float[np.ndarray, "row input"], y: Mask) -> float:
     weight, shift = fit_log_odds(inputs, y)
     return float(np.logaddexp(0, np.where(y, -1, 1) * (inputs @ weight + shift)).sum())
 
@@ -115,30 +129,32 @@ _Weights = tuple[Float[np.ndarray, "hook d_model"], Float[np.ndarray, " signal"]
 
 
 @dataclass(frozen=True)
-class _Problem:
-    """One output of a scorer, on standardised states."""
+class _Output:
+    """The data from which one output of a scorer is fitted. Its states are standardised."""
 
     states: Float[np.ndarray, "row hook d_model"]
     signals: Float[np.ndarray, "row signal"]
-    y: Bool[np.ndarray, " row"]
+    y: Mask
     settings: np.ndarray
-    # Each source gets a shift of its own, or the state would learn which sources are easy.
+    # Each source gets an intercept of its own, or the probe would learn which sources are easy.
     sources: Bool[np.ndarray, "row source"]
     question_folds: Int[np.ndarray, " row"]
-    transfer_folds: Int[np.ndarray, " row"]
+    transfer_folds: Int[np.ndarray, " row"]  # these keep whole sources together
     paired: Int[np.ndarray, " pair"]  # the rows that have a contrast
-    gaps: Float[np.ndarray, "pair hook d_model"]  # its right answer's state less its wrong one's
+    gaps: Float[np.ndarray, "pair hook d_model"]  # the state of the right answer less that of the wrong one
 
-    def at(self, hooks: list[int]) -> "_Problem":
+    def reading(self, hooks: list[int]) -> "_Output":
+        """Returns it with the states of these hook points alone."""
         return replace(self, states=self.states[:, hooks], gaps=self.gaps[:, hooks])
 
-    def retargeted(self, rows: Bool[np.ndarray, " row"], y: Bool[np.ndarray, " row"]) -> "_Problem":
+    def with_target(self, rows: Mask, y: Mask) -> "_Output":
+        """Returns the data for another target `y` on some of the rows, without sources or contrasts."""
         folds = self.question_folds[rows]
         columns = (column[rows] for column in (self.states, self.signals, y, self.settings))
-        return _Problem(*columns, self.sources[rows, :0], folds, folds, self.paired[:0], self.gaps[:0])  # type: ignore[call-arg]
+        return _Output(*columns, self.sources[rows, :0], folds, folds, self.paired[:0], self.gaps[:0])  # type: ignore[call-arg]
 
-    def correction(self, rows: Bool[np.ndarray, " row"]) -> Float[np.ndarray, "hook d_model"]:
-        """One Newton step of a logistic regression that starts from what the log-probability says."""
+    def probe(self, rows: Mask) -> Float[np.ndarray, "hook d_model"]:
+        """Fits the probe on `rows`, as one Newton step away from what the log-probability predicts."""
         y, start = self.y[rows], np.c_[self.signals[rows, :1], self.sources[rows]]
         if not _has_both(y):
             return np.zeros(self.states.shape[1:], dtype=np.float32)
@@ -153,20 +169,21 @@ class _Problem:
         return ridge.coef_.reshape(self.states.shape[1:])
 
     def held_out(self, folds: Int[np.ndarray, " row"]) -> Float[np.ndarray, "row input"]:
-        """The log-probability, the entropy, and the state's score from a fit on the other folds."""
+        """Returns each row's two signals, and its score from a probe that was fitted on the other folds."""
         scores = np.zeros(len(self.y))
         for fold in np.unique(folds):
-            scores[folds == fold] = np.tensordot(self.states[folds == fold], self.correction(folds != fold))
+            scores[folds == fold] = np.tensordot(self.states[folds == fold], self.probe(folds != fold))
         return np.c_[self.signals, scores]
 
     def transfer_loss(self) -> float:
+        """Returns the log-loss on sources that the probe never saw."""
         return _log_loss(np.c_[self.held_out(self.transfer_folds), self.sources], self.y)
 
     def solve(self, settings: Sequence[str]) -> tuple[dict[str, _Weights], Float[np.ndarray, " row"]]:
-        """Each setting's weights, and the pooled log-odds out of fold.
+        """Returns the weights for POOLED and for each setting, and the pooled log-odds out of fold.
 
-        Other sources set each input's share. Other questions of the same sources then set the scale, since
-        the probabilities are meant for those.
+        Unseen sources set each input's share. Unseen questions of the same sources then set the overall
+        scale, since the probabilities are meant for those.
         """
         at_home = self.held_out(self.question_folds)
         is_same = np.array_equal(self.transfer_folds, self.question_folds)
@@ -177,44 +194,49 @@ class _Problem:
             away = without_entropy
         shares = fit_log_odds(away, self.y)[0][: at_home.shape[1]]
         scale, shift = fit_log_odds((at_home @ shares)[:, None], self.y)
-        found = {POOLED: (scale * shares, shift)}
+        fits = {POOLED: (scale * shares, shift)}
         if not _has_both(self.y):  # nothing can be learnt, so the model's own confidence stands
             slope = UNFITTED_SLOPE * np.array([1.0, 0.0, 0.0])
-            found[POOLED] = slope, shift - float((at_home @ slope).sum()) / max(1, len(at_home))
+            fits[POOLED] = slope, shift - float((at_home @ slope).sum()) / max(1, len(at_home))
         for name in settings:
             rows = self.settings == name
-            found[name] = (
-                fit_log_odds(at_home[rows], self.y[rows]) if _has_both(self.y[rows]) else found[POOLED]
+            fits[name] = (
+                fit_log_odds(at_home[rows], self.y[rows]) if _has_both(self.y[rows]) else fits[POOLED]
             )
-        correction = self.correction(np.ones(len(self.y), dtype=bool))
-        weights = {
-            name: (weight[-1] * correction, weight[:-1], bias) for name, (weight, bias) in found.items()
-        }
-        return weights, at_home @ found[POOLED][0] + found[POOLED][1]
+        probe = self.probe(np.ones(len(self.y), dtype=bool))
+        weights = {name: (weight[-1] * probe, weight[:-1], bias) for name, (weight, bias) in fits.items()}
+        return weights, at_home @ fits[POOLED][0] + fits[POOLED][1]
 
 
-def _rightness(
-    examples: Sequence[Example],
+def _being_right(
+    observations: Sequence[Observation],
     position: str,
-    hook_names: Sequence[str],
     states: Float[np.ndarray, "row hook d_model"],
     spread: Float[np.ndarray, "hook d_model"],
     seed: int,
-) -> _Problem:
-    questions, sources = [e.question for e in examples], [e.source for e in examples]
-    # With one source, its relations stand in for others.
-    groupings = [sources, [str(example.relation) for example in examples], questions]
-    groups = next((groups for groups in groupings if len(set(groups)) > 1), questions)
-    paired = [row for row, example in enumerate(examples) if example.contrast and position == "post"]
-    gaps = [np.subtract(*unit_states(examples[row].contrast or (), position, hook_names)) for row in paired]
-    return _Problem(
+) -> _Output:
+    """Returns the data for the first output: whether the answer is right."""
+    sources = [seen.source for seen in observations]
+    question_folds = np.array([fold_of(seen.row.id, FOLDS, seed) for seen in observations])
+    # With one source, its relations stand in for others. They are so few that they are dealt out in turn,
+    # since a hash could put them all into one fold.
+    groups = sources if len(set(sources)) > 1 else [str(seen.row.relation) for seen in observations]
+    dealt = {group: turn % FOLDS for turn, group in enumerate(shuffled(set(groups), seed, "fold"))}
+    gaps = {
+        number: np.subtract(
+            *unit_states([seen.features, seen.contrast], position, list(seen.contrast.before))
+        )
+        for number, seen in enumerate(observations)
+        if seen.contrast and position == "post"
+    }
+    return _Output(
         states,
-        signals([example.reading for example in examples], position),
-        np.array([example.right for example in examples]),
-        np.array([example.setting for example in examples]),
+        confidence([seen.features for seen in observations], position),
+        np.array([seen.right for seen in observations]),
+        np.array([seen.row.setting for seen in observations]),
         np.array(sources)[:, None] == np.unique(sources),
-        folds_of([0] * len(examples), questions, FOLDS, seed),
-        folds_of([0] * len(examples), groups, FOLDS, seed),
-        np.array(paired, dtype=int),
-        np.array(gaps) / spread if gaps else states[:0],
+        question_folds,
+        np.array([dealt[group] for group in groups]) if len(dealt) > 1 else question_folds,
+        np.array(list(gaps), dtype=int),
+        np.array(list(gaps.values())) / spread if gaps else states[:0],
     )

@@ -1,1 +1,1 @@
-"""Changing a model's state so that it gives the answer that it knows."""
+"""Two edits that make a model say what it knows: a learned `Repair`, and a `Steering` by a mean direction."""

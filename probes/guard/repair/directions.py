@@ -8,10 +8,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from probes.guard.attempts import Change
 from probes.stats import binary_auroc
 from probes.sweeps.wack_labels import store_index
-from wack_lens.engine.edits import Edit
+from wack_lens.engine.edits import Intervention
 from wack_lens.labels.rows import LabelRow
 from wack_lens.models.hook_names import has_key_axis, split_name
 from wack_lens.store.reader import Store
@@ -25,9 +24,10 @@ Directions = Mapping[str, Float[Tensor, " d_model"]]  # by hook point
 def mean_direction(
     store: Store, name: str, rows: Sequence[LabelRow], position: str
 ) -> tuple[Float[Tensor, " d_model"], float]:
-    """The mean state of the correct rows minus that of the HK+ rows, and its AUROC between them.
+    """Returns the mean state of the correct rows minus that of the HK+ rows, and how well it separates them.
 
-    The AUROC is of one half's direction on the other half. On its own rows, any wide state separates.
+    The separation is the AUROC of one half's direction on the other half. A direction in so many dimensions
+    would separate its own rows whatever their labels.
     """
     states = store.read(name, store_index(store, rows, position)).float()
     is_correct = np.array([row.label == "correct" for row in rows])
@@ -44,7 +44,7 @@ def mean_direction(
 
 
 def candidates(store: Store, rows: Sequence[LabelRow]) -> list[tuple[Directions, float]]:
-    """For each kind of hook, its layers that best separate the known `rows`, at each strength in turn."""
+    """Returns steerings to try, each with a strength: for each kind of hook, its best layer and its best few."""
     by_kind: dict[str, list[tuple[float, str, Tensor]]] = defaultdict(list)
     for name in (name for name in store if not has_key_axis(name)):
         direction, separation = mean_direction(store, name, rows, "pre")
@@ -58,7 +58,7 @@ def candidates(store: Store, rows: Sequence[LabelRow]) -> list[tuple[Directions,
 
 
 def scaled_to_match(directions: Directions, others: Sequence[Tensor]) -> Directions:
-    """Other directions at the same hook points, each as long as the one that it replaces."""
+    """Returns the `others` at the same hook points, each made as long as the direction that it replaces."""
     return {
         name: other * direction.norm() / other.norm().clamp(min=1e-12)
         for (name, direction), other in zip(directions.items(), others, strict=True)
@@ -66,11 +66,15 @@ def scaled_to_match(directions: Directions, others: Sequence[Tensor]) -> Directi
 
 
 def random_directions(directions: Directions, seed: int) -> Directions:
+    """Returns a control: random directions of the same lengths, at the same hook points."""
     generator = torch.Generator().manual_seed(seed)
     return scaled_to_match(
         directions, [torch.randn(d.shape, generator=generator) for d in directions.values()]
     )
 
 
-def as_change(directions: Directions, strength: float) -> Change:
-    return Change(tuple(Edit(name, shift=strength * direction) for name, direction in directions.items()))
+def as_interventions(directions: Directions, strength: float) -> list[Intervention]:
+    """Returns the edits that add the directions from the prompt's last token on."""
+    return [
+        Intervention("add", name, value=strength * v, position="answer") for name, v in directions.items()
+    ]

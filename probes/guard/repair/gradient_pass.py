@@ -17,9 +17,10 @@ from wack_lens.models.kernels.matmul import best_seconds
 
 
 class GradientPass:
-    """`texts` are prompts with their continuations. `places` has each of their tokens' flat positions.
+    """Lays `texts`, each a prompt and its continuation, out for one pass.
 
-    Where the model takes a tree mask they form one row, so that the shots are computed once.
+    Where the model takes a tree mask they form one row, so that their shots are computed once. `places` holds,
+    for each token of each text, its position in the flattened batch.
     """
 
     def __init__(self, engine: Engine, texts: Sequence[tuple[list[int], list[int]]]) -> None:
@@ -48,7 +49,7 @@ class GradientPass:
     def run(
         self, hooks: Sequence[tuple[str, Hook]], names: Sequence[str]
     ) -> tuple[Float[Tensor, "token d_vocab"], dict[str, Float[Tensor, "place d_model"]]]:
-        """The log-probabilities before each token of each continuation, and the states after `hooks`."""
+        """Returns the distribution before each token of each continuation, and the states at `names`."""
         states: dict[str, Tensor] = {}
 
         def save(name: str, value: Tensor) -> None:
@@ -64,7 +65,7 @@ class GradientPass:
 
 
 def mixed_precision(adapter: Adapter) -> AbstractContextManager[Any]:
-    """On a CPU with native bfloat16, a float32 model trains about twice as fast in it."""
+    """Computes in bfloat16 on a CPU that has it natively, where a float32 model then trains twice as fast."""
     is_worth_it = (
         adapter.device.type == "cpu" and adapter.dtype == torch.float32 and adapter.cfg.d_model > 256
     )

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from probes.fitting.files import load_tensors, save_tensors
-from probes.guard.attempts import Change
-from probes.guard.repair.distillation import edited
+from probes.guard.provenance import check_current
 from probes.guard.repair.gate import editing
-from wack_lens.engine.edits import Edit
+from wack_lens.engine.edits import Intervention
 from wack_lens.errors import DamagedFile, WackError
 
 FILE = "repair.safetensors"
@@ -21,48 +20,51 @@ _KIND = "a repair"
 _PARTS = ("down", "bias", "up")
 
 
+@dataclass(frozen=True)
 class Repair:
-    """Get one from `Repair.load`. Its public members are `load`, `applied` and `info`.
+    """A low-rank edit of the residual stream, which `wack-lens repair` trains.
 
-    `info["helps"]` says whether it gained on held-out questions, `info["gate"]` behind which detector it
-    did best there (None, "pre" or "post"), and `info["results"]` what it did to the test questions.
+    Its public members are `load`, `applied` and `info`. `info["helps"]` says whether it gained on held-out
+    questions, `info["gate"]` behind which detector it did best there (None, "pre" or "post"), and
+    `info["results"]` what it did to the test questions.
+
+    Examples
+    --------
+    >>> with Repair.load("runs/small").applied(model, gate=prompt):
+    ...     model.generate(**inputs)
     """
 
-    def __init__(self, edits: Sequence[Edit], info: Mapping[str, Any]) -> None:
-        self.change, self.info = Change(tuple(edits), everywhere=True), info
+    interventions: Sequence[Intervention] = field(repr=False)
+    info: Mapping[str, Any] = field(repr=False)
 
     @classmethod
     def load(cls, run: str | os.PathLike[str]) -> Repair:
-        """What `wack-lens repair` trained in the folder `run`."""
-        return read_repair(Path(run) / FILE, Path(run))
+        """Returns the repair in the folder `run`. It is refused if the run's labels have changed since."""
+        path, remedy = Path(run) / FILE, f"`wack-lens repair --run {run}` trains one"
+        if not path.exists():
+            raise WackError(f"{run} has no repair; {remedy}.")
+        check_current(Path(run), "repair", remedy)
+        try:
+            tensors, info = load_tensors(path, _KIND)
+        except DamagedFile as error:
+            raise DamagedFile(f"{str(error).rstrip('.')}; {remedy} again.") from error
+        interventions = [
+            Intervention("low_rank", name, value=tuple(tensors[f"{name}/{part}"] for part in _PARTS))
+            for name in sorted({key.rpartition("/")[0] for key in tensors})
+        ]
+        return cls(interventions, {**info, "run": os.fspath(run)})
 
-    @contextmanager
-    def applied(self, model: Any, *, gate: Any = None, answer: Any = None) -> Iterator[None]:
-        """Edits every token of every forward pass in the block, so it needs no pass of its own.
-
-        `gate` and `answer` are as in `Steering.applied`.
-        """
-        editors = {edit.hook_name: partial(edited, edit) for edit in self.change.edits}
-        with editing(model, editors, self.info, "This repair", gate, answer):
-            yield
+    def applied(
+        self, model: Any, *, gate: Any = None, answer: Any = None, force: bool = False
+    ) -> AbstractContextManager[None]:
+        """Edits every token of each forward pass in a `with` block. The arguments are `Steering.applied`'s."""
+        return editing(model, self.interventions, self.info, "This repair", gate, answer, force)
 
 
 def save_repair(path: Path, repair: Repair) -> None:
-    parts = {
-        f"{edit.hook_name}/{part}": getattr(edit, part) for edit in repair.change.edits for part in _PARTS
+    tensors = {
+        f"{edit.hook}/{part}": tensor
+        for edit in repair.interventions
+        for part, tensor in zip(_PARTS, edit.value, strict=True)
     }
-    info = {name: value for name, value in repair.info.items() if name != "run"}
-    save_tensors(path, _KIND, parts, info)
-
-
-def read_repair(path: Path, run: Path) -> Repair:
-    remedy = f"`wack-lens repair --run {run}` trains one"
-    if not path.exists():
-        raise WackError(f"{run} has no repair; {remedy}.")
-    try:
-        tensors, info = load_tensors(path, _KIND)
-    except DamagedFile as error:
-        raise DamagedFile(f"{str(error).rstrip('.')}; {remedy} again.") from error
-    names = sorted({key.rpartition("/")[0] for key in tensors})
-    edits = [Edit(name, **{part: tensors[f"{name}/{part}"] for part in _PARTS}) for name in names]  # type: ignore[arg-type]
-    return Repair(edits, {**info, "run": os.fspath(run)})
+    save_tensors(path, _KIND, tensors, repair.info)
