@@ -88,13 +88,13 @@ def test_tiny_models(tiny, architecture, batch_tokens):
     ],
 )
 def test_the_fast_path_is_taken_where_it_is_right(tiny, architecture, length, path):
-    assert Engine(tiny(architecture)[0]).choice.for_length(length)[0] == path
+    assert Engine(tiny(architecture)[0]).path_for(length) == path
 
 
 @pytest.mark.models
 def test_gpt2_is_batched(gpt2):
     expected = "packed" if hasattr(gpt2, "original_model") else "padded"
-    assert Engine(gpt2).choice.for_length(60)[0] == expected
+    assert Engine(gpt2).path_for(60) == expected
 
 
 @settings(max_examples=25)
@@ -180,7 +180,7 @@ def test_only_a_users_hook_counts_as_one(tiny, architecture):
 
 @pytest.mark.models
 def test_later_layers_are_not_run(gpt2):
-    Engine(gpt2).choice.for_length(5)  # the trial runs the whole model, once
+    Engine(gpt2).path_for(5)  # the trial runs the whole model, once
     calls = []
     with gpt2.blocks[3].register_forward_pre_hook(lambda *_: calls.append(1)):
         collect_cache(gpt2, PROMPTS, layers=[2]).close()

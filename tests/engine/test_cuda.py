@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available()
 @pytest.mark.parametrize("device", ["cuda", "auto"])
 def test_the_gpu_gives_the_cpus_labels_states_and_probes(toy, toy_folder, toy_questions, device):
     model = load_model(toy_folder, device=device, dtype="float32")
-    assert Engine(model).choice.for_length(200)[0] == "packed"
+    assert Engine(model).path_for(200) == "packed"
     questions = load_questions(toy_questions, limit=200)
     ours, theirs = (label(held, questions, "typos") for held in (model, toy))
     assert [row.label for row in ours] == [row.label for row in theirs]
@@ -37,7 +37,7 @@ def test_bfloat16_is_packed_and_its_logits_are_float32(toy, toy_folder):
         Engine(load_model(toy_folder, device="cuda", dtype="bfloat16")),
         [Request([1, 2, 3], 1)],
     )
-    [[found]], [[expected]] = (e.generate(requests, whole_line=False) for e in (engine, Engine(toy)))
+    [[found]], [[expected]] = (e.decode(requests) for e in (engine, Engine(toy)))
     assert (list(engine.paths), found.tokens) == (["packed"], expected.tokens)
     assert engine.adapter.lens(torch.ones(1, 32)).dtype == torch.float32
 
@@ -49,7 +49,7 @@ def test_batches_equal_hugging_face_one_prompt_at_a_time(architecture, toy_folde
     requests, paths, found = [Request(prompt, 3, n_samples=2) for prompt in prompts], [], {}
     for device, dtype in (("cpu", "float32"), ("cuda", "bfloat16"), ("cuda", "float32")):
         engine = Engine(load_model(tmp_path, device=device, dtype=dtype))
-        found[device, dtype] = engine.generate(requests, whole_line=False)
+        found[device, dtype] = engine.decode(requests)
         paths.append(set(engine.paths))
     assert paths[0] == paths[1] == paths[2]
     for prompt, (greedy, *_) in zip(prompts, found["cuda", "float32"], strict=True):
@@ -97,13 +97,13 @@ def test_running_out_of_gpu_memory_halves_the_batch(toy_folder, tmp_path):
     toys.save_random("llama", tmp_path, tokenizer=toy_folder)
     model = load_model(tmp_path, device="cuda", dtype="float32")
     requests = [Request([number, number + 1], 1) for number in range(4000)]  # whose logits take 800 MB
-    expected = Engine(model, 256).generate(requests, whole_line=False)
+    expected = Engine(model, 256).decode(requests)
     engine = Engine(model, 8192)
     torch.cuda.empty_cache()
     allowed = torch.cuda.memory_reserved() + 2**29
     torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
     try:
-        found = engine.generate(requests, whole_line=False)
+        found = engine.decode(requests)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert engine.budget.per_pass < 8192

@@ -21,7 +21,7 @@ def check(model, plain, tolerance=1e-4):
     """The first block's output and four greedy tokens. Returns the path that they took."""
     engine = Engine(model)
     prompts = engine.tokens.encode(PROMPTS)
-    answers = engine.generate([Request(prompt, 4) for prompt in prompts], whole_line=False)
+    answers = engine.decode([Request(prompt, 4) for prompt in prompts])
     with collect_cache(model, PROMPTS, hooks="resid_post", layers=0) as cache, torch.no_grad():
         for prompt, found, (answer,) in zip(prompts, cache["resid_post", 0], answers, strict=True):
             out = plain(torch.tensor([prompt + answer.tokens]), output_hidden_states=True)

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from wack_lens import WackError, collect_cache, load_model
+from wack_lens.models import fingerprints
 from wack_lens.models.adapter import Adapter
 from wack_lens.models.identity import difference
 
@@ -64,3 +65,25 @@ def test_a_store_is_never_reused_across_hooks(model, tmp_path):
                 collect_cache(model, ["Why?"], tmp_path / f"{name}.h5")
     with pytest.raises(WackError, match="a hook was attached"):
         collect_cache(model, ["Why?"], tmp_path / "hooked.h5")
+
+
+def test_weights_are_read_again_only_after_a_change(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(fingerprints, "_SMALL_TENSOR", 0)  # as if every matrix were a large one
+    read, grid_sums = [], fingerprints._grid_sums
+    monkeypatch.setattr(fingerprints, "_grid_sums", lambda *given: read.append(given[0]) or grid_sums(*given))
+    adapter, weight = Adapter(model), model.blocks[0].mlp.gate.weight
+    before = adapter.identity
+    read.clear()
+    assert adapter.identity == Adapter(model).identity == before
+    assert sum(map(torch.numel, read)) < before["parameters"] / 5
+    for written, place in [(weight.detach(), (1, 2)), (weight.data, 1), (weight.data, (..., 2))]:
+        old = written[place].clone()
+        written[place] += 1
+        assert difference(before, adapter.identity), place
+        written[place] = old
+        assert adapter.identity == before
+    # One number written through `.data` shows only in a full reading, which a store always gets.
+    collect_cache(model, ["Why?"], tmp_path / "a.h5").close()
+    weight.data[1, 2] += 1
+    with pytest.raises(WackError, match="other weights"):
+        collect_cache(model, ["Why?"], tmp_path / "a.h5")

@@ -1,3 +1,6 @@
+import copy
+import shutil
+
 import httpx
 import pytest
 import torch
@@ -5,6 +8,7 @@ from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
 from wack_lens import WackError, collect_cache, load_model
 from wack_lens.models.adapter import Adapter
+from wack_lens.models.identity import load_same_model
 
 
 @pytest.mark.parametrize(
@@ -50,3 +54,23 @@ def test_weight_processing_is_recorded(gpt2):
         assert cache.info["model"]["processed_weights"] is True
         expected = processed.run_with_cache("The cat sat")[1]["blocks.5.hook_resid_post"][0, -1]
         assert (cache["resid_post", 5][0] - expected).norm() < 1e-4 * expected.norm()
+
+
+def test_a_recorded_commit_is_loaded_after_the_hubs_model_has_changed(toy, toy_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    repository = tmp_path / "models--owner--toy"
+    (repository / "refs").mkdir(parents=True)
+
+    def publish(commit):
+        (repository / "refs/main").write_text(commit)
+        return shutil.copytree(toy_folder, repository / "snapshots" / commit)
+
+    publish("a" * 40)
+    recorded = Adapter(load_model("owner/toy", device="cpu", dtype="float16")).identity
+    newer, tokenizer = publish("b" * 40), copy.deepcopy(toy.tokenizer)
+    tokenizer.add_tokens(["unheard"])
+    tokenizer.save_pretrained(newer)
+    assert Adapter(load_model("owner/toy", device="cpu")).identity["tokenizer"] != recorded["tokenizer"]
+    assert recorded["revision"] == "a" * 40
+    assert Adapter(load_same_model(recorded)).identity == recorded

@@ -43,7 +43,7 @@ def test_a_trace_of_gpt2_equals_plain_hugging_face(gpt2):
 @pytest.mark.parametrize("architecture", ["llama", "mistral", "qwen2"])
 def test_attention_is_fused_unless_a_hook_listens_inside_it(tiny, architecture, monkeypatch):
     engine, calls = Engine(tiny(architecture)[0]), []
-    assert engine.choice.for_length(5)[0] == "packed"
+    assert engine.path_for(5) == "packed"
     fused = torch.nn.functional.scaled_dot_product_attention
     monkeypatch.setattr(
         torch.nn.functional,

@@ -8,7 +8,7 @@ import torch
 
 from tests import toys
 from wack_lens import WackError, load_model
-from wack_lens.engine import passes
+from wack_lens.engine import choice, passes
 from wack_lens.engine.core import Engine
 from wack_lens.engine.decoding import Request
 from wack_lens.models.kernels import blocks, matmul
@@ -40,11 +40,11 @@ def test_only_the_right_mask_passes_in_bfloat16(folders, name, monkeypatch):
 
         monkeypatch.setattr(passes, "pack", wrong)
         engine = Engine(model)
-        engine.choice._agrees.clear()
+        choice._failures.pop(model, None)
         if name == "real":
-            assert engine.choice._passes_trial("packed") == (mask == "right"), mask
+            assert (choice.trial_failure(engine.adapter, "packed") is None) == (mask == "right"), mask
         else:
-            assert engine.choice.for_length(50)[0] == ("packed" if mask == "right" else "padded"), mask
+            assert engine.path_for(50) == ("packed" if mask == "right" else "padded"), mask
 
 
 def test_positions_by_index_fail_in_bfloat16(folders):
@@ -55,13 +55,13 @@ def test_positions_by_index_fail_in_bfloat16(folders):
             kwargs["position_ids"] = torch.arange(kwargs["position_ids"].shape[1])[None]
 
     with model.original_model.register_forward_pre_hook(by_index, with_kwargs=True):
-        assert Engine(model).choice.for_length(50)[0] == "padded"
+        assert Engine(model).path_for(50) == "padded"
 
 
 def test_a_faulty_fused_block_is_dropped_and_the_path_stays_packed(folders, monkeypatch):
     monkeypatch.setattr(blocks.LlamaBlock, "_position", blocks.FusedBlock._position)
-    with pytest.warns(UserWarning, match="Fused blocks gave other logits"):
-        assert Engine(load_model(folders["llama"], device="cpu")).choice.for_length(50)[0] == "packed"
+    with pytest.warns(UserWarning, match="With fused blocks .* gave other logits"):
+        assert Engine(load_model(folders["llama"], device="cpu")).path_for(50) == "packed"
 
 
 @pytest.mark.parametrize("fuses", [False, True])
@@ -69,16 +69,18 @@ def test_a_faulty_fused_block_is_dropped_and_the_path_stays_packed(folders, monk
 def test_packed_weights_and_no_swaps_give_the_same_answers(tiny, architecture, fuses, monkeypatch):
     def answers():
         engine = Engine(tiny(architecture)[0])
-        found = engine.generate([Request([5, 6, n], 3) for n in range(9)], whole_line=False)
-        return engine.adapter.kernels, [p for (answer,) in found for p in (*answer.tokens, *answer.logprobs)]
+        found = engine.decode([Request([5, 6, n], 3) for n in range(9)])
+        return len(engine.adapter.kernels.for_pass()), [
+            p for (answer,) in found for p in (*answer.tokens, *answer.logprobs)
+        ]
 
     monkeypatch.setattr(matmul, "PACK_AFTER", 0)
     monkeypatch.setattr(matmul, "onednn_is_faster", lambda _: torch.backends.mkldnn.is_available())
     monkeypatch.setattr(blocks, "fusing_is_faster", lambda *_: fuses)
-    kernels, packed = answers()
+    n_swaps, packed = answers()
     monkeypatch.setenv("WACK_LENS_NO_KERNEL_SWAPS", "1")
-    none, plain = answers()
-    assert (kernels is None, none is None) == (False, True)
+    only_the_head, plain = answers()
+    assert n_swaps > only_the_head == 1
     assert packed == pytest.approx(plain, abs=1e-3)
 
 

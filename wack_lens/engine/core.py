@@ -15,7 +15,7 @@ from torch import Tensor
 
 from wack_lens.engine.budget import choose_budget
 from wack_lens.engine.capture import Picks, capture
-from wack_lens.engine.choice import Choice, slow_path_note
+from wack_lens.engine.choice import choose_path, slow_path_note
 from wack_lens.engine.decoding import Answer, Request, decode
 from wack_lens.engine.edits import Edits
 from wack_lens.engine.forest import padded_waves, tree_waves
@@ -52,7 +52,9 @@ class Engine:
         self.adapter = Adapter(model)
         self.tokens = self.adapter.tokens
         self.budget = choose_budget(self.adapter, batch_tokens)
-        self.choice = Choice(self.adapter)
+        self.choice: Any = type(
+            "", (), {"for_length": staticmethod(partial(choose_path, self.adapter))}
+        )  # TRANSITIONAL
         self.ending: Callable[[bool, bool], Ending] = cache(partial(Ending, self.tokens))
         self.tokens_computed = 0  # distinct tokens, for benchmarks
         self.paths: dict[str, str] = {}  # those taken so far, each with its reason
@@ -121,8 +123,7 @@ class Engine:
             return [[next(found) for _ in variants[n]] for n in wave]
 
         with self.adapter.lock:
-            longest, hooked = max(map(len, sequences)), self.adapter.has_user_hooks
-            if self.choice.for_length(longest, hooked)[0] == "packed" and self._can_resume:
+            if self.path_for(max(map(len, sequences))) == "packed" and self._can_resume:
                 return self.run(sequences, [Growth(edited=len(s)) for s in sequences], work)
         found = iter(
             self.score([sequences[n] for n, _ in flat], [starts[n] for n, _ in flat], [e for _, e in flat])
@@ -170,6 +171,10 @@ class Engine:
             return trace(self.adapter, path, [prompts[i] for i in wave], [bounds[i] for i in wave], names)
 
         return self.run(prompts, [Growth()] * len(prompts), work)
+
+    def path_for(self, longest: int) -> str:
+        """Returns the name of the path that sequences of up to `longest` tokens take."""
+        return choose_path(self.adapter, longest, self.adapter.has_user_hooks)[0]
 
     def state_shape(self, name: str) -> torch.Size:
         """Returns the shape of one token's state at a hook point."""
@@ -238,7 +243,7 @@ class Engine:
         for index in indices:
             longest = len(prompts[index]) + growth[index].max_new + growth[index].spare
             groups.setdefault(
-                self.choice.for_length(min(longest, self.adapter.cfg.n_ctx), hooked), []
+                choose_path(self.adapter, min(longest, self.adapter.cfg.n_ctx), hooked), []
             ).append(index)
         for (name, why), group in groups.items():
             if name not in self.paths:

@@ -12,7 +12,7 @@ from wack_lens.engine.edits import Edits, Intervention, by_position
 from wack_lens.engine.forward import Resume, check_finite, logits_at, run_pass
 from wack_lens.engine.passes import KeyPool, Packed, Pass, Path
 from wack_lens.models.adapter import Adapter
-from wack_lens.models.devices import is_out_of_memory
+from wack_lens.models.devices import is_device_error
 from wack_lens.models.hook_names import full_name, split_name
 
 Scored = tuple[Sequence[int], int, Edits]  # tokens, the index of the first one to score, and their edits
@@ -105,7 +105,7 @@ def can_resume(adapter: Adapter) -> bool:
     try:
         found = score_downstream(adapter, Packed(adapter, KeyPool(), 64), trial, 64)
     except Exception as failure:  # a block can miss its predecessors in any way
-        if is_out_of_memory(failure):
+        if is_device_error(failure):
             raise
         return False
     expected = score(adapter, Packed(adapter, KeyPool(), 64), trial)

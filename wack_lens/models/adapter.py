@@ -18,6 +18,7 @@ from wack_lens.errors import WackError
 from wack_lens.hashing import digest
 from wack_lens.models import fingerprints
 from wack_lens.models.bridges import as_hooked, trial_tokens
+from wack_lens.models.devices import full_precision
 from wack_lens.models.hook_names import as_layers, full_name
 from wack_lens.models.internals import private
 from wack_lens.models.kernels.blocks import PackedPass, Receive, Regions
@@ -46,12 +47,12 @@ class Adapter:
         weight = (self._network.get_input_embeddings() if self.is_bridge else model.embed).parameters()
         self.device, self.dtype = next((part.device, part.dtype) for part in weight)
         self._watch: tuple[Regions, Receive] | None = None
-        swaps = getattr(model, "wack_lens_kernel_swaps", True) and not os.environ.get(
-            "WACK_LENS_NO_KERNEL_SWAPS"
+        is_off = os.environ.get("WACK_LENS_NO_KERNEL_SWAPS") or not getattr(
+            model, "wack_lens_kernel_swaps", True
         )
         with self.lock:
             self.kernels = (
-                Kernels(model, self.points) if swaps and self.is_bridge and not self._processed() else None
+                Kernels(model, self.points, not (is_off or self._processed())) if self.is_bridge else None
             )
 
     @property
@@ -224,6 +225,7 @@ class Adapter:
             self.kernels.workload.tokens += tokens.numel()
         with ExitStack() as stack:
             stack.enter_context(torch.no_grad())
+            stack.enter_context(full_precision())
             stack.enter_context(sdpa_kernel(_ATTENTION_KERNELS))
             stack.enter_context(swapped(swaps))
             stack.enter_context(self.model.unembed.register_forward_pre_hook(narrow))
@@ -246,7 +248,7 @@ class Adapter:
             return {}
         step = PackedPass(pool, inputs["attention_mask"], self._watch)
         if not any(self._late_hooks):
-            step.read = keep.cpu() if self.cfg.n_devices > 1 else keep
+            step.read = keep
         return {b.layer: (b.bridge, partial(b, step)) for b in self.kernels.blocks if not b.is_overheard}
 
     @cached_property
@@ -264,7 +266,7 @@ class Adapter:
     def lens(self, resid: Float[Tensor, "row d_model"]) -> Float[Tensor, "row d_vocab"]:
         """The logit lens: what the model would say if its residual stream ended here."""
         last = next(self.model.unembed.parameters())
-        with self.lock, torch.no_grad(), swapped(self.kernels.outer if self.kernels else []):
+        with self.lock, torch.no_grad(), swapped(self.kernels.for_pass() if self.kernels else []):
             return self.model.unembed(self.model.ln_final(resid[None].to(last.device, self.dtype)))[0]
 
     def new_cache(self, batch: int) -> Any:

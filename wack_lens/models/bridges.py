@@ -2,8 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 from unittest.mock import patch
@@ -13,6 +12,7 @@ import torch
 from torch import nn
 
 from wack_lens.errors import WackError, first_sentence
+from wack_lens.models.devices import full_precision
 from wack_lens.models.fingerprints import adapter_state, checksum, foreign_hooks
 
 _booting = threading.Lock()
@@ -47,27 +47,21 @@ def as_hooked(model: Any) -> Any:
 
 
 def boot(name: str, **options: Any) -> Any:
-    from transformer_lens.model_bridge import TransformerBridge
+    """Calls `TransformerBridge.boot_transformers`, with two of its habits changed.
 
-    with _text_only():
-        return TransformerBridge.boot_transformers(name, **options)
-
-
-@contextmanager
-def _text_only() -> Iterator[None]:
-    """When an image processor fails to load, TransformerLens runs `pip install torchvision`.
-
-    We need no processor, so none is loaded.
+    When an image processor fails to load, it runs `pip install torchvision`, so none is loaded. And it loads
+    the tokenizer a second time to add a BOS, which must be from the same revision.
     """
+    from transformer_lens.model_bridge import TransformerBridge
     from transformers import AutoProcessor, AutoTokenizer
 
-    standard = partial(_standard_tokenizer, AutoTokenizer.from_pretrained)
-    with (
-        _booting,
-        patch.object(AutoProcessor, "from_pretrained", lambda *_, **__: None),
-        patch.object(AutoTokenizer, "from_pretrained", standard),
-    ):
-        yield
+    with _booting:
+        load = partial(_standard_tokenizer, AutoTokenizer.from_pretrained, revision=options.get("revision"))
+        with (
+            patch.object(AutoProcessor, "from_pretrained", lambda *_, **__: None),
+            patch.object(AutoTokenizer, "from_pretrained", load),
+        ):
+            return TransformerBridge.boot_transformers(name, **options)
 
 
 def _standard_tokenizer(load: Any, source: Any, **options: Any) -> Any:
@@ -175,6 +169,7 @@ def plain_logits(model: nn.Module, tokens: torch.Tensor) -> torch.Tensor:
 
 
 @torch.no_grad()
+@full_precision()
 def _same_logits(model: nn.Module, bridge: Any, dtype: torch.dtype) -> bool:
     tokens = trial_tokens(bridge)
     expected, found = plain_logits(model, tokens)[0, -8:].float(), bridge(tokens)[0].float()

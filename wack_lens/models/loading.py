@@ -10,6 +10,8 @@ from wack_lens.errors import WackError, first_sentence
 from wack_lens.models.bridges import boot, bridge_over, is_hooked
 from wack_lens.models.devices import choose_device, choose_dtype, is_out_of_memory
 
+_CONFIG_FILES = ("config.json", "adapter_config.json")
+
 
 def load_model(
     name: str | os.PathLike[str] | torch.nn.Module,
@@ -55,16 +57,15 @@ def _load(name: str, device: str, revision: str | None, tokenizer: Any, options:
     source = os.path.join(os.curdir, name) if Path(name).is_dir() else name  # noqa: PTH118
     if find_adapter_config_file(source, revision=revision):
         model = bridge_over(_with_adapter(source, device, revision, options), tokenizer, source)
-    elif Path(name, "config.json").exists() or "/" in name:
-        config = AutoConfig.from_pretrained(source, revision=revision, **options)
-        # Quantised weights cannot be moved once loaded.
-        mapped = device == "auto" or getattr(config, "quantization_config", None)
-        where = {"device_map": device if device == "auto" else {"": device}} if mapped else {"device": device}
+    else:
+        # Any other name may be an alias, which only TransformerLens can resolve.
+        is_exact = Path(name, "config.json").exists() or "/" in name
+        config = AutoConfig.from_pretrained(source, revision=revision, **options) if is_exact else None
+        where: dict[str, Any] = {"device_map": device} if device == "auto" else {"device": device}
+        if device != "auto" and getattr(config, "quantization_config", None):
+            where = {"device_map": {"": device}}  # quantised weights cannot be moved once loaded
         model = boot(source, revision=revision, tokenizer=tokenizer, **where, **options)
-    else:  # perhaps an alias, which only TransformerLens can resolve
-        where = {"device_map": device} if device == "auto" else {"device": device}
-        model = boot(source, revision=revision, tokenizer=tokenizer, **where, **options)
-        name = str(model.original_model.name_or_path)
+        name = name if is_exact else str(model.original_model.name_or_path)
     model.wack_lens_name, model.wack_lens_revision = name, _commit(name, revision)
     return model.eval()
 
@@ -83,8 +84,8 @@ def _commit(name: str, revision: str | None) -> str | None:
 
     if Path(name).is_dir():
         return None
-    config = try_to_load_from_cache(name, "config.json", revision=revision)
-    return Path(config).parent.name if isinstance(config, str) else revision
+    found = [try_to_load_from_cache(name, file, revision=revision) for file in _CONFIG_FILES]
+    return next((Path(path).parent.name for path in found if isinstance(path, str)), revision)
 
 
 def explain(name: str, error: BaseException) -> str:

@@ -11,6 +11,7 @@ from torch import Tensor
 from wack_lens.engine.core import Engine
 from wack_lens.engine.edits import by_position
 from wack_lens.engine.forest import padded_waves
+from wack_lens.models.devices import full_precision
 from wack_lens.patching.pairs import Pair
 
 
@@ -55,6 +56,7 @@ def _gradients(
     with (
         adapter.lock,
         adapter.evaluating(),
+        full_precision(),
         torch.enable_grad(),
         adapter.hooked((n, partial(nudge, n)) for n in names),
     ):

@@ -57,5 +57,6 @@ def tokenise(engine: Engine, pairs: Sequence[Twin], positions: Sequence[str]) ->
 
 
 def _up_to_claim(row: LabelRow) -> str:
-    answer = (row.generation or "").strip().partition("\n")[0]
+    answer = (row.generation or "").strip()
+    answer = answer if row.chat else answer.partition("\n")[0]
     return answer[: claim(row.question, answer)[1]]

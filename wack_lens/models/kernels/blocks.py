@@ -69,16 +69,18 @@ class FusedBlock:
             point if point._forward_hooks else _unheard for point in self._points
         )
         resid = pre(resid)
-        q, k, v = (part.unflatten(-1, (-1, self.d_head)) for part in self._qkv.parts(self._norms[0](resid)))
+        normed = self._norms[0](resid)
+        resid = resid.to(normed.device)  # on several GPUs, accelerate moves the norm's input to this block's
+        q, k, v = (part.unflatten(-1, (-1, self.d_head)) for part in self._qkv.parts(normed))
         q, k = self._position(q, k, step, inputs)
         step.pool.write(self.layer, k, v)
         mixed = z(self._attend(q, k.shape[2], step))
-        whole = resid
-        if narrow := self._is_last and step.read is not None:  # the other tokens were needed only as keys
-            mixed, resid = mixed.flatten(0, 1)[step.read], resid.flatten(0, 1)[step.read]
+        whole, read = resid, step.read.to(resid.device) if self._is_last and step.read is not None else None
+        if read is not None:  # the other tokens were needed only as keys
+            mixed, resid = mixed.flatten(0, 1)[read], resid.flatten(0, 1)[read]
         resid = mid(resid + attn_out(self._out(mixed)))
         resid = post(resid + mlp_out(self._down(self._neurons(self._norms[1](resid)))))
-        return whole.flatten(0, 1).index_put((step.read,), resid).view_as(whole) if narrow else resid
+        return resid if read is None else whole.flatten(0, 1).index_put((read,), resid).view_as(whole)
 
     def _attend(
         self, q: Float[Tensor, "batch query head d_head"], kv_heads: int, step: PackedPass

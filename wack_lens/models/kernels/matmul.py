@@ -34,10 +34,24 @@ class Workload:
         return self.has_room and self.tokens >= PACK_AFTER
 
 
+def forward_name(module: nn.Module) -> str:
+    """Returns the attribute that holds a module's arithmetic.
+
+    When accelerate spreads a model over devices, it wraps `forward` in a function that moves the inputs.
+    """
+    return "_old_forward" if "_hf_hook" in vars(module) else "forward"
+
+
+def is_patched(module: nn.Module) -> bool:
+    """Returns whether someone has replaced the module's arithmetic."""
+    forward = vars(module).get(forward_name(module))
+    return forward is not None and getattr(forward, "__func__", None) is not type(module).forward
+
+
 def is_plain_linear(module: nn.Module) -> bool:
-    """Not quantised, adapted or patched. GPT-2's Conv1D is a linear layer with its weight transposed."""
+    """Returns whether a layer is linear, like GPT-2's Conv1D, and not quantised, adapted or patched."""
     plain = type(module) is nn.Linear or type(module).__name__ == "Conv1D"
-    return plain and "forward" not in vars(module) and type(module.weight) is nn.Parameter
+    return plain and not is_patched(module) and type(module.weight) is nn.Parameter
 
 
 def _weight(module: nn.Module) -> Float[Tensor, "d_out d_in"]:
