@@ -60,10 +60,10 @@ def diagnose(
     if not (example or model):
         raise click.UsageError("Name the model that gave the log's answers, with --model.")
 
-    import wack_lens
     from experiments.report.diagnosis import FILES, show_diagnosis, write_diagnosis
     from experiments.runs.config import short_name
     from wack_lens.diagnosis.logs import EXAMPLE_LOG, read_log
+    from wack_lens.diagnosis.run import diagnose as diagnose_log
     from wack_lens.files import locked, refuse_overwrite
     from wack_lens.questions.tables import read_text
     from wack_lens.terminal import say
@@ -84,7 +84,7 @@ def diagnose(
     with computer(options) as compute:
         workers = compute.load(model, options["revision"], options["dtype"])
         with locked(out / "diagnosis"):
-            diagnosis = wack_lens.diagnose(workers, rows, judge=judge, out=out, progress=True)
+            diagnosis = diagnose_log(workers, rows, judge=judge, out=out, progress=True)
             write_diagnosis(diagnosis, out, log.name)
     show_diagnosis(diagnosis, already_said=rows.notes)
     say(f"Open {out / FILES[0]} to read every row. Beside it are {', '.join(FILES[1:])}.")

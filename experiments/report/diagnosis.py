@@ -82,13 +82,13 @@ def _card(row: RowDiagnosis) -> dict[str, Any]:
     answers = {
         "logged answer": row.answer,
         "asked again": row.greedy_answer if row.reproduced is False else None,
-        "bare question": row.bare_answer,
+        "bare answer": row.bare_answer,
         "after the fix": row.fixed_answer,
         "gold": " | ".join(row.golds[:10]) or None,
     }
     figures = []
     if row.knowledge is not None:
-        figures.append(f"Its chance of answering the bare question rightly is {row.knowledge:.0%}.")
+        figures.append(f"Knowledge score: {row.knowledge:.0%}.")
     if row.effect is not None:
         figures.append(f"Removing the cause moves the log-odds of the right answer by {row.effect:+.1f}.")
     if row.control_effect is not None:
@@ -150,7 +150,7 @@ def show_diagnosis(diagnosis: Diagnosis, already_said: Sequence[str] = ()) -> No
         fields = {
             "question": row.question,
             "logged answer": row.answer,
-            "bare question": row.bare_answer,
+            "bare answer": row.bare_answer,
             "cause": " + ".join(row.cause) or None,
             "source": None if row.cause else row.source,
             "after the fix": row.fixed_answer,
