@@ -37,6 +37,7 @@ class Branch(NamedTuple):
     tokens: tuple[int, ...]
     probability: float
     finished: bool
+    is_greedy: bool = False
 
 
 class _Tip(NamedTuple):
@@ -85,7 +86,7 @@ def _split(
         if child.probability < FAINT and not child.is_greedy:
             break
         if not has_room or search.ends(child.tokens):
-            branches.append(Branch(child.tokens, child.probability, True))
+            branches.append(Branch(child.tokens, child.probability, True, child.is_greedy))
         elif child.is_greedy or child.probability >= LIKELY or search.wants(child.tokens):
             longer.append(child)
         else:
@@ -94,7 +95,9 @@ def _split(
     return [*branches, Branch(tip.tokens, max(0.0, left_over), False)], longer
 
 
-def _next_tokens(logits: Float[Tensor, "node d_vocab"], temperature: float) -> Iterator[list[tuple[int, float]]]:
+def _next_tokens(
+    logits: Float[Tensor, "node d_vocab"], temperature: float
+) -> Iterator[list[tuple[int, float]]]:
     """For each node, the tokens that may follow it with their probabilities, the likeliest first."""
     # On a CPU, a few rows at a time stay in the processor's cache through all the steps.
     for part in logits.split(16 if logits.is_cpu else 1024):
@@ -103,6 +106,8 @@ def _next_tokens(logits: Float[Tensor, "node d_vocab"], temperature: float) -> I
         check_finite(best.flatten().tolist())
         rows, tokens = torch.nonzero(chances >= best.clamp(max=FAINT), as_tuple=True)
         choices: list[list[tuple[int, float]]] = [[] for _ in part]
-        for row, token, chance in zip(rows.tolist(), tokens.tolist(), chances[rows, tokens].tolist(), strict=True):
+        for row, token, chance in zip(
+            rows.tolist(), tokens.tolist(), chances[rows, tokens].tolist(), strict=True
+        ):
             choices[row].append((token, chance))
         yield from (sorted(listed, key=lambda choice: -choice[1]) for listed in choices)

@@ -1,0 +1,147 @@
+"""The answers that a model may give to a prompt, each with its probability. Nothing here is judged."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from wack_lens.engine.core import Engine, Growth
+from wack_lens.engine.enumeration import Branch, Search, enumerate_answers
+from wack_lens.errors import DamagedFile
+from wack_lens.files import read_json, write_json
+from wack_lens.generation import Ending, Generation
+from wack_lens.hashing import digest
+from wack_lens.labels.answers import encode, fitting, generate_rows, row_endings
+from wack_lens.labels.rows import LabelRow
+from wack_lens.models.identity import model_key
+from wack_lens.progress import bar
+from wack_lens.protocol import Protocol
+from wack_lens.replies import final_answer
+from wack_lens.workers import Workers
+
+# Unlikely branches are followed while they spell a gold, up to about this much of it.
+_GOLD_CHARS, _GOLD_TOKENS = 40, 16
+_PLANNED_ANSWERS = 4  # branches of a prompt that are alive at once, as a rule; batches are sized for it
+
+
+class LikelyAnswer(NamedTuple):
+    """A whole answer, or the start of the answers that were not followed further."""
+
+    text: str
+    probability: float
+    finished: bool
+    answered: bool = True  # as in `Generation`
+    tokens: Sequence[int] = ()
+    spells_gold: bool = False  # whether the text ends in a gold, or in the start of one
+    sampled: bool = False  # if so, `probability` is the answer's share of the samples, and not exact
+
+
+def likely_answers(engine: Engine, rows: Sequence[LabelRow], protocol: Protocol) -> list[list[LikelyAnswer]]:
+    """Returns the answers to each row's prompt at the protocol's temperature. Their probabilities sum to 1.
+
+    A chat model that thinks, or writes at length before it answers, has too many ways to begin for its
+    answers to be listed. Those prompts get samples instead.
+    """
+    endings, prompts = row_endings(engine, rows, protocol), encode(engine, rows)
+    searches = [
+        Search(prompt, ending.reached, partial(_spells_gold, ending, _gold_starts(row.answers)))
+        for prompt, ending, row in zip(prompts, endings, rows, strict=True)
+    ]
+    trees = engine.run(
+        prompts,
+        [Growth(ending.max_tokens, ending.spare_tokens, _PLANNED_ANSWERS) for ending in endings],
+        lambda path, wave: enumerate_answers(
+            engine.adapter, path, [searches[at] for at in wave], protocol.temperature
+        ),
+    )
+    found = [
+        [_read(branch, ending, search) for branch in tree]
+        for tree, ending, search in zip(trees, endings, searches, strict=True)
+    ]
+    late = [at for at, row in enumerate(rows) if row.chat and _answers_late(trees[at], endings[at], row)]
+    sampling = {"n_samples": max(1, protocol.n_samples), "temperature": protocol.temperature}
+    keys = [rows[at].prompt for at in late]
+    replies = (
+        generate_rows(engine, [rows[at] for at in late], protocol, keys=keys, **sampling) if late else []
+    )
+    for at, reply in zip(late, replies, strict=True):
+        share = 1 / len(reply.samples)
+        found[at] = [LikelyAnswer(s.text, share, True, s.answered, sampled=True) for s in reply.samples]
+    return found
+
+
+def _gold_starts(golds: Sequence[str]) -> tuple[str, ...]:
+    """Every start of every gold, in lower case and after a space, with and without its article."""
+    texts = {text for gold in golds for text in (gold.casefold(), gold.casefold().removeprefix("the "))}
+    return tuple({" " + text[:length] for text in texts for length in range(_GOLD_CHARS)})
+
+
+def _spells_gold(ending: Ending, starts: tuple[str, ...], tokens: Sequence[int]) -> bool:
+    text = "".join(map(ending.tokenizer.spell, tokens[-_GOLD_TOKENS:]))
+    return f" {text.casefold()}".endswith(starts)
+
+
+def _read(branch: Branch, ending: Ending, search: Search) -> LikelyAnswer:
+    said = ending.read(branch.tokens) if branch.tokens else Generation("", ())
+    spells_gold = search.wants(branch.tokens)
+    return LikelyAnswer(
+        said.text, branch.probability, branch.finished, said.answered, branch.tokens, spells_gold
+    )
+
+
+def _answers_late(tree: Sequence[Branch], ending: Ending, row: LabelRow) -> bool:
+    """Whether the greedy reply uses up the room for an answer without having given one."""
+    tokens = next(branch.tokens for branch in tree if branch.is_greedy)
+    opening = ending.read(tokens[: ending.max_tokens]).text
+    return len(tokens) > ending.max_tokens and not final_answer(opening, row.question)
+
+
+class AnswerLister:
+    """Gets `likely_answers` from the workers, once for each distinct prompt.
+
+    With a `folder`, every finished batch is saved there under the model's checksum, and is never asked again.
+    """
+
+    def __init__(self, workers: Workers, protocol: Protocol, folder: Path | None, progress: bool) -> None:
+        self._workers, self._protocol, self._progress = workers, protocol, progress
+        self._folder = folder and folder / digest(model_key(workers.identity), asdict(protocol))
+        self._listed: dict[str, list[LikelyAnswer]] = {}
+        for path in sorted(self._folder.glob("*.json")) if self._folder else []:
+            with suppress(DamagedFile):  # its prompts are asked again
+                stored = (read_json(path) or {}).get("answers", {})
+                self._listed |= {key: [LikelyAnswer(*each) for each in stored[key]] for key in stored}
+
+    def __call__(self, rows: Sequence[LabelRow], stage: str) -> list[list[LikelyAnswer]]:
+        """Returns the answers to each row's prompt. `stage` names the progress bar."""
+        distinct = {_key(row): row for row in rows}
+        # In the order of their prompts, questions with the same shots meet in one batch.
+        missing = sorted(
+            (row for key, row in distinct.items() if key not in self._listed), key=lambda row: row.prompt
+        )
+        if missing:
+            self._workers.each(partial(fitting, protocol=self._protocol), missing)  # too long is an error now
+            self._ask(missing, stage, len(distinct))
+        return [self._listed[_key(row)] for row in rows]
+
+    def _ask(self, rows: list[LabelRow], stage: str, total: int) -> None:
+        job = partial(_answers_by_key, protocol=self._protocol)
+        with bar(stage, total, "prompts", self._progress, done=total - len(rows)) as shown:
+            for batch in self._workers.map(job, self._workers.batches(rows)):
+                if self._folder:
+                    self._folder.mkdir(parents=True, exist_ok=True)
+                    write_json(self._folder / f"{digest(list(batch))}.json", {"answers": batch})
+                self._listed |= batch
+                shown.update(len(batch))
+
+
+def _key(row: LabelRow) -> str:
+    """Names a prompt in the cache. The golds count, since they set the answer's length and guide the search."""
+    return digest(row.prompt, row.answers)
+
+
+def _answers_by_key(
+    engine: Engine, rows: list[LabelRow], protocol: Protocol
+) -> dict[str, list[LikelyAnswer]]:
+    return dict(zip(map(_key, rows), likely_answers(engine, rows, protocol), strict=True))

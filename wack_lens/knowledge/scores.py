@@ -1,0 +1,221 @@
+"""`measure_knowledge`: the probability that a model answers each question rightly."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from wack_lens.errors import WackError
+from wack_lens.hashing import uniform
+from wack_lens.judge import Judge
+from wack_lens.knowledge.answers import AnswerLister, LikelyAnswer
+from wack_lens.labels.builder import Case, PromptBuilder
+from wack_lens.labels.grader import Grader
+from wack_lens.labels.rows import LabelRow
+from wack_lens.models.loading import load_model
+from wack_lens.prompts.shots import Shot, load_shots
+from wack_lens.questions import Question, as_questions
+from wack_lens.workers import Workers, as_workers
+
+COLUMNS = ("question", "score", "uncertainty", "low", "high", "unsure", "answer", "gold", "relation", "id")
+SETTLED = 0.02  # a score this close to 0 or 1 hardly depends on the shots, and needs no further prompts
+# The variance of a score p between shot sets is about this share of p (1 - p), measured on SmolLM2-135M.
+# It counts as one more observation, so that a few prompts that happen to agree do not look certain.
+TYPICAL_VARIANCE = 0.14
+FIRST_SHOT_SETS = 6  # the first prompts are spread over these, so that no one set moves all the scores
+
+ShotsLike = Sequence[Shot] | str | os.PathLike[str] | None
+
+
+def measure_knowledge(
+    model: Any,
+    questions: Iterable[Any],
+    *,
+    seed: int = 0,
+    chat: bool | None = None,
+    system: str | None = None,
+    shots: ShotsLike = None,
+    judge: Any = None,
+    n_prompts: int = 3,
+    progress: bool = False,
+) -> pd.DataFrame:
+    """Scores how well a model knows each fact.
+
+    The score is the probability of a right answer at temperature 0.5, averaged over the question's wordings
+    and over several sets of shots.
+
+    Parameters
+    ----------
+    model
+        A model, its name or folder, or `Workers`.
+    questions
+        `Question`s, records, or (question, answers) pairs.
+    seed
+        Chooses the shots.
+    chat
+        Whether to ask through the chat template. By default, a model that has one is asked through it.
+    system
+        A system prompt, for a chat model.
+    shots
+        Your own shots, or their file.
+    judge
+        Decides unsure answers, as in `judge_answers`.
+    n_prompts
+        The prompts for each question, rounded up so that all its wordings are asked equally often. A
+        question whose score is all but 0 or 1 gets a third of them.
+    progress
+        Whether to show progress bars.
+
+    Returns
+    -------
+    A row for each question, in order and with any repeats. `score` runs from 0 to 1, and `uncertainty` is
+    its standard error over shots and wordings. For the prompts that were asked, the exact probability lies
+    between `low` and `high`. `unsure` is the probability of an answer that the judge cannot decide, and
+    `answer` is the likeliest one.
+
+    Examples
+    --------
+    >>> table = measure_knowledge("gpt2", [("What is the capital of France?", "Paris")])
+    >>> table[["question", "score", "answer"]]
+    """
+    asked = each_question(questions)
+    builder = PromptBuilder(seed=seed, shots=as_shots(shots))
+    grader = Grader(builder.protocol, Judge(judge))
+    workers = as_workers(load_model(model) if isinstance(model, str | os.PathLike) else model)
+    builder = builder_for(workers, builder, chat, system)
+    return score_questions(workers, builder, grader, asked, n_prompts=n_prompts, progress=progress)
+
+
+def each_question(items: Iterable[Any]) -> list[Question]:
+    """Returns a question for each item, where `as_questions` would merge the repeats."""
+    return as_questions(items) if isinstance(items, str) else [as_questions([item])[0] for item in items]
+
+
+def as_shots(shots: ShotsLike) -> Sequence[Shot]:
+    """Returns the given shots, those of a file, or the built-in ones."""
+    return load_shots(shots) if shots is None or isinstance(shots, str | os.PathLike) else shots
+
+
+def builder_for(
+    workers: Workers, builder: PromptBuilder, chat: bool | None = None, system: str | None = None
+) -> PromptBuilder:
+    """Returns `builder` with the model's chat template: if `chat` is set, or is None and there is one."""
+    if chat is None:
+        chat = workers.call(lambda engine, _: engine.tokens.has_chat_template, None)
+    template = workers.call(lambda engine, _: engine.tokens.chat, None) if chat else None
+    return replace(builder, chat=template, system=system, instruction=None, good_shots=None)
+
+
+def score_questions(
+    workers: Workers,
+    builder: PromptBuilder,
+    grader: Grader,
+    questions: Sequence[Question],
+    *,
+    n_prompts: int = 3,
+    folder: Path | None = None,
+    progress: bool = False,
+) -> pd.DataFrame:
+    """Returns the table of `measure_knowledge`. Answers are kept in `folder`, so that a later call resumes."""
+    if not isinstance(n_prompts, Integral) or n_prompts < 1:
+        raise WackError(f"n_prompts is a whole number from 1 up, not {n_prompts!r}.")
+    lister = AnswerLister(workers, builder.protocol, folder, progress)
+    facts = {question: _Fact(question) for question in questions}
+
+    def ask(chosen: Iterable[_Fact], count: int, stage: str) -> None:
+        wanted = [(fact, row) for fact in chosen for row in fact.further_rows(builder, count)]
+        for (fact, row), answers in zip(wanted, lister([row for _, row in wanted], stage), strict=True):
+            fact.add(row, answers, grader)
+
+    ask(facts.values(), -(-n_prompts // 3), "Scoring")
+    ask([fact for fact in facts.values() if not fact.is_settled], n_prompts, "Refining")
+    return pd.DataFrame([facts[question].summary() for question in questions], columns=list(COLUMNS))
+
+
+class PromptScore(NamedTuple):
+    """The probability of a right answer to one prompt: its estimate, its bounds, and the undecided part."""
+
+    score: float
+    low: float
+    high: float
+    unsure: float
+
+
+def score_prompt(answers: Sequence[LikelyAnswer], verdicts: Sequence[str]) -> PromptScore:
+    """Adds up the probability of the right answers, and estimates it for those that were not followed.
+
+    Answers that were not followed count as right if their start is right already. If they part from the
+    followed ones where those begin to spell a gold, they are rival answers, and count as wrong. Elsewhere
+    they differ in wording, and are taken to be right as often as the other answers with the same start.
+    """
+    at_gold = {tuple(answer.tokens) for answer in answers if answer.spells_gold}
+    total: dict[tuple[int, ...], float] = defaultdict(float)  # by the start of an answer
+    right_later: dict[tuple[int, ...], float] = defaultdict(float)
+    finished = dict.fromkeys(("right", "wrong", "unsure"), 0.0)
+    for answer, verdict in zip(answers, verdicts, strict=True):
+        finished[verdict] += answer.probability * answer.finished
+        tokens = tuple(answer.tokens)
+        for length in range(len(tokens) + 1):
+            total[tokens[:length]] += answer.probability
+            if verdict == "right" and tokens[: length + 1] not in at_gold:
+                right_later[tokens[:length]] += answer.probability
+    score = finished["right"]
+    for answer, verdict in zip(answers, verdicts, strict=True):
+        if not answer.finished and answer.probability:
+            start = tuple(answer.tokens)
+            score += answer.probability * (1 if verdict == "right" else right_later[start] / total[start])
+    low, high = (0.0, 1.0) if answers[0].sampled else (finished["right"], 1 - finished["wrong"])
+    return PromptScore(*np.clip([score, low, max(high, score), finished["unsure"]], 0, 1))
+
+
+@dataclass
+class _Fact:
+    """A question, with what the prompts so far have shown."""
+
+    question: Question
+    prompts: list[PromptScore] = field(default_factory=list)
+    said: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # probability, by answer
+
+    @property
+    def is_settled(self) -> bool:
+        return not SETTLED < np.mean([prompt.score for prompt in self.prompts]) < 1 - SETTLED
+
+    def further_rows(self, builder: PromptBuilder, count: int) -> list[LabelRow]:
+        """Returns the rows that bring the prompts up to `count` or more, with each wording equally often."""
+        question, done = self.question, len(self.prompts)
+        wordings = (question.question, *(question.paraphrases if builder.protocol.paraphrases else ()))
+        first_set = int(uniform("knowledge", question.question) * FIRST_SHOT_SETS)
+        rows = []
+        for number in range(done, -(-count // len(wordings)) * len(wordings)):
+            # Few questions get further prompts, so those share their shots, which are then computed once.
+            is_first = not done and number < FIRST_SHOT_SETS
+            draw = 1 + ((first_set + number) % FIRST_SHOT_SETS if is_first else FIRST_SHOT_SETS + number)
+            bare = Case(question, (), (), draw)
+            case = builder.redrawn(bare, draw) or bare  # without shots, if all of them give the answer away
+            wording = Question(wordings[number % len(wordings)], question.answers, question.id)
+            rows.append(builder.row(replace(case, question=wording)))
+        return rows
+
+    def add(self, row: LabelRow, answers: Sequence[LikelyAnswer], grader: Grader) -> None:
+        """Judges the answers to one more prompt."""
+        verdicts = [grader.verdict(row, answer.text, answer.answered).verdict for answer in answers]
+        self.prompts.append(score_prompt(answers, verdicts))
+        for answer in answers:
+            if answer.finished:
+                self.said[answer.text.strip()] += answer.probability
+
+    def summary(self) -> tuple:
+        """Returns the question's values of `COLUMNS`."""
+        question, values = self.question, np.array(self.prompts)
+        score, low, high, unsure = values.mean(0)
+        squares = TYPICAL_VARIANCE * score * (1 - score) + ((values[:, 0] - score) ** 2).sum()
+        uncertainty = squares**0.5 / len(values)
+        answer = max(self.said, key=self.said.__getitem__)
+        about = (question.answers[0], question.relation, question.id)
+        return question.question, score, uncertainty, low, high, unsure, answer, *about
