@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import chain, groupby, pairwise, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -143,10 +143,7 @@ def show_diagnosis(diagnosis: Diagnosis, already_said: Sequence[str] = ()) -> No
         lines = [[_short(cause["text"]), *(cause[name] for name in numbers)] for cause in causes]
         show_table(["cause", "blamed", "held by", "removal mends", "breaks"], lines, 1)
 
-    # One example of each verdict, and a mended one where there is a choice.
-    rows = sorted(diagnosis.rows, key=lambda row: row.fixed_answer is None)
-    for verdict in [name for name in counts if name != "right"][:_SHOWN_IN_TERMINAL]:
-        row = next(row for row in rows if row.verdict == verdict)
+    for row in _examples(diagnosis):
         fields = {
             "question": row.question,
             "logged answer": row.answer,
@@ -155,8 +152,16 @@ def show_diagnosis(diagnosis: Diagnosis, already_said: Sequence[str] = ()) -> No
             "source": None if row.cause else row.source,
             "after the fix": row.fixed_answer,
         }
-        say(f"Row {_short(row.id)} is {verdict}. {row.reason}")
+        say(f"Row {_short(row.id)} is {row.verdict}. {row.reason}")
         say(*(f"  {name:<15}{_short(text)}" for name, text in fields.items() if text is not None), "")
+
+
+def _examples(diagnosis: Diagnosis) -> list[RowDiagnosis]:
+    """A few rows that are not right: of different verdicts, and with a fix, as far as there is a choice."""
+    rows = sorted(diagnosis.rows, key=lambda row: (_ORDER.index(row.verdict), row.fixed_answer is None))
+    groups = [list(group) for verdict, group in groupby(rows, lambda row: row.verdict) if verdict != "right"]
+    groups = [group[:1] if group[0].verdict == "skipped" else group for group in groups]
+    return [row for row in chain(*zip_longest(*groups)) if row][:_SHOWN_IN_TERMINAL]
 
 
 def _short(text: str, width: int = 90) -> str:
