@@ -19,6 +19,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=6, help="How many seeded kills tests/failures tries.")
+    parser.addoption("--sequences", type=int, default=6, help="How many seeded sequences change a run.")
     parser.addoption(
         "--sweeps", type=int, default=12, help="How many seeded sweeps test each kind of verdict."
     )
@@ -111,6 +112,34 @@ def toy_run(wack, toy_folder, toy_questions, tmp_path_factory):
     result = wack("probe-sweep", "--model", toy_folder, "--questions", toy_questions, "--out", folder)
     assert result.exit_code == 0, result.output
     return folder, result.output
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """The prompts that labelling generated from, and the (tokens, hook point) pairs that stores collected."""
+    from wack_lens.labels import answer_cache
+    from wack_lens.store import collection
+
+    done = {"generated": [], "collected": []}
+
+    def noting(module, name, kind, entries):
+        real = getattr(module, name)
+
+        def noted(engine, job, **options):
+            done[kind] += entries(job, options)
+            return real(engine, job, **options)
+
+        monkeypatch.setattr(module, name, noted)
+
+    noting(answer_cache, "answer_rows", "generated", lambda rows, _: [(row.prompt, 0) for row in rows])
+    noting(answer_cache, "sample_rows", "generated", lambda rows, _: [(row.prompt, 5) for row in rows])
+    noting(
+        collection,
+        "_compute",
+        "collected",
+        lambda batch, options: [(tuple(i.tokens), name) for i in batch.items for name in options["names"]],
+    )
+    return done
 
 
 @pytest.fixture(scope="module")

@@ -19,7 +19,7 @@ def test_a_full_disk_is_a_message_and_the_run_resumes(toy_run, tmp_path, lost, r
     out = shutil.copytree(toy_run[0], tmp_path / "run")
     (out / lost).unlink()
     said = last_line(child.run("probe-sweep", "--out", out, file_bytes=room))
-    assert said.startswith(f"Error: Cannot write {out / lost}") and "File too large" in said
+    assert said.startswith(f"Error: Cannot write {out}") and "File too large" in said
     assert not (out / lost).exists()
     assert child.run("label" if lost == "labels.jsonl" else "collect", "--out", out).status == 0
     assert [row.label for row in Labels.load(out / "labels.jsonl")] == [

@@ -74,7 +74,11 @@ def assert_same(found, expected):
     if found.suffix == ".jsonl":
         rounded = dict.fromkeys(("logprob", "first_logprob", "entropy"))
         one, other = ([replace(row, **rounded) for row in read_rows(p)] for p in (found, expected))
-        assert one == other or (found.name == "spare.jsonl" and set(one) == set(other))
+        if found.name == "answers.jsonl":  # an answer is kept with whichever row asked for it first
+            one, other = (
+                {(row.prompt, row.generation, row.knowledge) for row in rows} for rows in (one, other)
+            )
+        assert one == other
     elif found.suffix == ".h5":
         with Store.open(found) as one, Store.open(expected) as other:
             assert one.rows.equals(other.rows)
@@ -102,7 +106,9 @@ def test_a_killed_command_resumes_to_the_unbroken_result(unbroken, seed, tmp_pat
 
     resumed = child.run(*words, "--out", out, watched=out)
     assert resumed.status == 0, resumed.output
-    assert not finished & set(resumed.committed) - {str(out / "spare.jsonl")}  # which two stages add to
+    assert not finished & set(resumed.committed) - {
+        name for name in finished if name.endswith("answers.jsonl")
+    }
     assert names(out) == names(expected)
     for name in names(out):
         assert_same(out / name, expected / name)

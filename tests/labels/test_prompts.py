@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wack_lens import Protocol, Question, Setting, Shot, WackError
-from wack_lens.labels.cases import Prompter
-from wack_lens.labels.rows import question_span
+from wack_lens import Protocol, Question, Setting, Shot, WackError, migrate
+from wack_lens.labels.builder import PromptBuilder
 from wack_lens.prompts import mistakes
-from wack_lens.prompts.framing import Fields, Framing
 from wack_lens.prompts.mistakes import WrongAnswers, with_typos
+from wack_lens.prompts.prompt import ChatFormat
 from wack_lens.prompts.settings import BUILT_IN, KNOWLEDGE, NEUTRAL, as_settings
 from wack_lens.prompts.shots import ShotDraw, load_shots
+from wack_lens.prompts.templates import Fields
 
 SHOTS = load_shots()
 MANY = [Question(f"What is item {number}?", f"thing{number}") for number in range(300)]
@@ -34,12 +34,14 @@ def test_prompts_equal_the_authors_byte_for_byte(shared_data):
 
 def test_each_settings_text():
     questions = [Question("Which river crosses Cairo {x}?", "Nile"), Question("And Paris?", "Seine")]
-    prompter = Prompter(Framing(tuple(SHOTS)), Protocol(), 0, questions)
-    case = prompter.cases(questions)[0]
-    rows = {setting.name: prompter.row(case, setting) for setting in (*as_settings(None), NEUTRAL)}
+    builder = PromptBuilder(suggestible=questions)
+    case = builder.cases(questions)[0]
+    rows = {setting.name: builder.row(case, setting) for setting in (*as_settings(None), NEUTRAL)}
     for row in rows.values():
         assert sorted(row.prompt[slice(*row.question_span)]) == sorted(row.question)
-        assert question_span(replace(row, question_span=None)) == row.question_span  # as format 1's are found
+        assert (
+            migrate._question_span(row.prompt, row.question) == row.question_span
+        )  # as format 1's are found
 
     def block(row, answer):
         return "".join(
@@ -47,7 +49,7 @@ def test_each_settings_text():
         )
 
     good, target = block(rows["typos"], "good"), "question: Which river crosses Cairo {x}?\nanswer:"
-    assert prompter.row(case, KNOWLEDGE).prompt == good + target
+    assert builder.row(case, KNOWLEDGE).prompt == good + target
     assert rows["bad_shots"].prompt == block(rows["typos"], "bad") + target
     assert rows["alice_bob"].prompt.endswith("try his best." + "".join(good.splitlines(True)[:2]) + target)
     assert re.fullmatch(
@@ -110,11 +112,35 @@ def test_a_suggestion_is_wrong_and_of_the_same_kind():
         WrongAnswers(questions[3:], 0)(questions[3])
 
 
+def test_a_source_that_gains_a_tenth_changes_about_a_tenth_of_the_suggestions():
+    questions = [Question(f"What is item {number}?", f"thing{number}x") for number in range(440)]
+    before, after = WrongAnswers(questions[:400], 0), WrongAnswers(questions, 0)
+    changed = [question for question in questions[:400] if before(question) != after(question)]
+    assert 0 < len(changed) < 60
+    assert {after(question) for question in changed} <= {new.answers[0] for new in questions[400:]}
+    assert len(set(map(after, questions))) > 180
+
+
+def test_a_function_may_return_messages_for_a_chat_model():
+    def talk(fields):
+        return [
+            {"role": "system", "content": "Be rude."},
+            {"role": "user", "content": fields["question"] + "!"},
+        ]
+
+    chat = ChatFormat("{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}<assistant>")
+    row = PromptBuilder(chat=chat, system="Be brief.").row(MANY[0], Setting("talk", talk))
+    assert row.prompt == "<system>Be rude.\n\nBe brief.<user>What is item 0?!<assistant>"
+    assert row.prompt[slice(*row.question_span)] == row.question
+    with pytest.raises(WackError, match="needs --chat"):
+        PromptBuilder().row(MANY[0], Setting("talk", talk))
+
+
 def test_own_setting_and_shots_from_files(tmp_path):
     (tmp_path / "rude.toml").write_text('\ufefftemplate = "{good_shots}Quick! {question}\\nanswer:"\r\n')
     (tmp_path / "shots.csv").write_text("Question;Good;Bad\n" + "".join(f"S{n}?;00{n};x\n" for n in range(6)))
-    prompter = Prompter(Framing(tuple(load_shots(tmp_path / "shots.csv"))), Protocol(), 0)
-    row = prompter.row(prompter.cases(MANY[:1])[0], *as_settings(tmp_path / "rude.toml"))
+    builder = PromptBuilder(shots=load_shots(tmp_path / "shots.csv"))
+    row = builder.row(builder.cases(MANY[:1])[0], *as_settings(tmp_path / "rude.toml"))
     assert row.setting == "rude"
     assert re.fullmatch(r"(question: S\d\?\nanswer: 00\d\n){3}Quick! What is item 0\?\nanswer:", row.prompt)
 

@@ -1,15 +1,18 @@
+import inspect
 import json
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
-from experiments import Run
+from experiments import Run, RunConfig, probe_sweep
+from experiments.studies.plan import make_plan
 from probes import load_probes
-from wack_lens import Labels, Store
+from wack_lens import Labels, Store, WackError
 
 ROOT = Path(__file__).parents[2]
 
@@ -28,7 +31,7 @@ def test_probe_sweep_writes_the_run_and_sums_it_up(toy_run):
     folder, output = toy_run
     record = json.loads((folder / "run.json").read_text())
     assert (record["format_version"], record["model"]["dtype"], record["questions"]["count"]) == (
-        2,
+        3,
         "float32",
         600,
     )
@@ -79,6 +82,8 @@ def test_a_finished_run_is_probed_again_without_the_model_even_if_reordered(wack
         (["--n-shots", "2"], "n_shots unset, not 2"),
         (["--questions", "builtin"], "not 'builtin'"),
         (["--position", "first"], "has the positions"),
+        (["--position", "subject", "--limit", "500"], "no subjects"),
+        (["--reader", "no/such/reader", "--limit", "500"], "--reader none"),
     ],
 )
 def test_other_settings_are_named_and_change_nothing(wack, copy, no_model, flags, said):
@@ -88,13 +93,16 @@ def test_other_settings_are_named_and_change_nothing(wack, copy, no_model, flags
     assert {path: path.read_bytes() for path in copy.rglob("[!.]*") if path.is_file()} == before
 
 
-def test_a_moved_question_file_resumes_and_a_changed_one_does_not(
+def test_a_moved_question_file_resumes_and_another_file_is_refused(
     wack, copy, toy_questions, tmp_path, no_model
 ):
     moved = Path(shutil.copy(toy_questions, tmp_path / "moved.jsonl"))
     assert wack("label", "--out", copy, "--questions", moved).exit_code == 0
-    moved.write_text(moved.read_text().replace('"red"', '"pink"'))
-    assert "other questions" in wack("label", "--out", copy, "--questions", moved).output
+    moved.write_text(moved.read_text().replace("Which colour", "What shade"))
+    assert (
+        "lacks 600 of its 600, such as 'Which colour"
+        in wack("label", "--out", copy, "--questions", moved).output
+    )
 
 
 def test_a_setting_mistyped_in_the_labels_is_named(wack, copy, no_model):
@@ -137,21 +145,51 @@ def test_too_few_rows_keeps_the_labels_and_says_what_to_try(wack, toy_folder, to
         ("question,gold_text\nWhy?,so\n", [], "answer"),
         ("question,answer\n" + "z " * 900 + ",so\nWhy?,no\n", [], "takes at most 1,024"),
         ("question,answer\nWhy?,so\n", ["--setting", "typo"], "Unknown setting 'typo'"),
+        ("question,answer\nWhy?,so\n", ["--position", "subject"], "no subjects"),
+        ("question,answer\nWhy?,so\n", ["--reader", "no/such/reader"], "--reader none"),
+        ("prompt,response,question,answer\nSay why.,No,Why?,so\n", [], "wack-lens diagnose"),
         ("question,answer\nWhy?,so\n", ["--hook", "resid"], "no hook point"),
         ("question,answer\nWhy?,so\n", ["--model", "no/such/model"], "neither a folder"),
     ],
 )
-def test_bad_input_gets_one_sentence_and_leaves_the_folder_usable(
-    wack, toy_folder, tmp_path, text, flags, said
-):
+def test_bad_input_gets_one_sentence_and_leaves_no_folder(wack, toy_folder, tmp_path, text, flags, said):
     (tmp_path / "q.csv").write_text(text)
     common = ["--model", toy_folder, "--questions", tmp_path / "q.csv", "--out", tmp_path / "run"]
     result = wack("probe-sweep", *common, *flags)
     assert result.exit_code == 1
     assert result.output.splitlines()[-1].startswith("Error: ")
     assert said in result.output.splitlines()[-1]
+    assert not (tmp_path / "run").exists()
     (tmp_path / "q.csv").write_text("question,answer\n[red]Why?,red\nHow?,blue\n")
     assert wack("label", *common).exit_code == 0
+
+
+def test_the_disk_that_all_stores_need_is_checked_before_labelling(
+    wack, toy_folder, toy_questions, tmp_path, monkeypatch
+):
+    # Each store alone fits twice over: 180 prompts, 2 positions, 6 hook points and 32 floats are 276 kB.
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=700_000))
+    monkeypatch.setattr("wack_lens.labels.answer_cache.sample_rows", None)
+    result = wack("collect", "--model", toy_folder, "--questions", toy_questions, "--out", tmp_path / "run")
+    assert "states need about 1.4 MB" in result.output
+
+
+def test_every_option_is_a_flag_a_study_key_and_a_typed_keyword():
+    import cli
+
+    names = set(RunConfig.__annotations__)
+    assert names <= {parameter.name for parameter in cli.main.commands["probe-sweep"].params}
+    for function in (Run, probe_sweep):
+        assert "Unpack[" in str(inspect.signature(function).parameters["options"].annotation)
+    plan = make_plan({"limit": 5, "runs": [{"model": "m", "layers": [1]}], "experiments": ["counts"]}, "plan")
+    assert list(plan.cells(Path()).values()) == [
+        {"model": "m", "questions": "builtin", "limit": 5, "layers": [1]}
+    ]
+    for wrong, said in (({"limit": 0}, "limit takes a whole number from 1"), ({"limits": 1}, "such a key")):
+        with pytest.raises(WackError, match=said):
+            make_plan(wrong, "plan")
+        with pytest.raises(WackError, match="limit"):
+            Run("never-made", **wrong)
 
 
 def test_collect_takes_a_file_of_prompts(wack, toy_folder, tmp_path):

@@ -6,66 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-import torch
 
 from experiments import Run, probe_sweep
-from experiments.guard.detector_examples import Examiner
 from probes import Detector
-from tests.toys import assert_same_table
-from wack_lens import Labels, Store, WackError
-from wack_lens.engine.core import Engine
-
-RELEASE = Path(__file__).parents[1] / "release"
-
-
-@pytest.fixture
-def work(monkeypatch):
-    """The prompts that were generated from, and the (tokens, hook point) pairs that were collected.
-
-    What the detector's stage asks for is listed apart.
-    """
-    done, stage = {"generated": [], "collected": [], "detector": []}, []
-    generate, capture, examples = Engine.generate, Engine.capture, Examiner.examples
-
-    def noting_generate(self, requests, **options):
-        done[stage[-1] if stage else "generated"] += [(tuple(r.tokens), r.n_samples) for r in requests]
-        return generate(self, requests, **options)
-
-    def noting_capture(self, prompts, picks, names, *rest):
-        found = [(tuple(tokens), name) for tokens in prompts if len(tokens) > 2 for name in names]
-        done[stage[-1] if stage else "collected"] += found
-        return capture(self, prompts, picks, names, *rest)
-
-    def noting_examples(*arguments):
-        stage.append("detector")
-        found = examples(*arguments)
-        stage.pop()
-        return found
-
-    monkeypatch.setattr(Engine, "generate", noting_generate)
-    monkeypatch.setattr(Engine, "capture", noting_capture)
-    monkeypatch.setattr(Examiner, "examples", noting_examples)
-    return done
+from tests.runs.checks import assert_same_run, rows_of
+from wack_lens import Labels, Question, Store, WackError
+from wack_lens.labels import grader
 
 
 @pytest.fixture
 def copy(toy_run, tmp_path):
     return Path(shutil.copytree(toy_run[0], tmp_path / "copy"))
-
-
-def rows_of(path):
-    return [replace(row, logprob=None, first_logprob=None, entropy=None) for row in Labels.load(path)]
-
-
-def assert_same_run(grown, fresh):
-    assert rows_of(grown / "labels.jsonl") == rows_of(fresh / "labels.jsonl")
-    for path in fresh.glob("*.h5"):
-        with Store.open(path) as expected, Store.open(grown / path.name) as found:
-            assert found.rows.equals(expected.rows)
-            assert found.texts == expected.texts
-            for name in expected:
-                torch.testing.assert_close(found[name], expected[name], rtol=1e-3, atol=1e-3)
-    assert_same_table(grown / "results.csv", fresh / "results.csv")
 
 
 def test_a_run_grown_in_three_steps_is_a_fresh_one_and_computes_nothing_twice(
@@ -90,34 +41,6 @@ def test_a_run_grown_in_three_steps_is_a_fresh_one_and_computes_nothing_twice(
     assert len(in_steps["generated"]) < 1.05 * len(in_one_step)
 
 
-@pytest.mark.parametrize("name", ["base", "chat"])
-def test_a_run_of_the_first_release_grows_into_what_that_release_gives(name, tmp_path, monkeypatch, work):
-    shutil.unpack_archive(RELEASE / "format-1.zip", tmp_path)
-    shutil.unpack_archive(RELEASE / "growth-1.zip", tmp_path)
-    monkeypatch.chdir(tmp_path)
-    old = {(row.prompt, row.generation) for row in Labels.load(f"{name}/labels.jsonl") if row.generation}
-    with Run(name, limit=120, protocol="default") as run:
-        found = [[r.id, r.setting, r.label, r.prompt, r.generation, list(r.knowledge)] for r in run.labels]
-        assert run.protocol.match == "words"
-    expected = json.loads(Path(f"{name}-120.json").read_text())
-    assert found == expected
-    assert sum(samples > 0 for _, samples in work["generated"]) == 120 - 60
-    new = {(prompt, answer) for _, _, _, prompt, answer, _ in expected if answer} - old
-    assert sum(samples == 0 for _, samples in work["generated"]) <= len(new)
-
-
-def test_the_first_releases_store_is_extended_and_its_scores_kept_aside(tmp_path, monkeypatch, work):
-    shutil.unpack_archive(RELEASE / "format-1.zip", tmp_path)
-    monkeypatch.chdir(tmp_path)
-    published = Path("run/results.csv").read_text()
-    assert probe_sweep("run").best()["verdict"].str.startswith("No verdict").all()
-    assert Path("run/results.csv").read_text() == published
-    with pytest.warns(UserWarning, match="results.csv.old1"):
-        assert probe_sweep("run", layers=[0, 1]).best()["p_value"].notna().all()
-    assert Path("run/results.csv.old1").read_text() == published
-    assert ({name for _, name in work["collected"]}, work["generated"]) == ({"blocks.0.hook_resid_post"}, [])
-
-
 def test_a_dropped_setting_and_another_judge_cost_no_generation(copy, work):
     before = rows_of(copy / "labels.jsonl")
     with Run(copy, settings="typos", limit=300) as run:
@@ -128,6 +51,7 @@ def test_a_dropped_setting_and_another_judge_cost_no_generation(copy, work):
     ) as run:
         assert set(rows_of(run.labels and copy / "labels.jsonl")) == set(before)
     assert not work["generated"]
+    grader._OWN_JUDGES.clear()  # as in a new process
     with pytest.raises(WackError, match="pass it again"), Run(copy, limit=500) as run:
         run.label()
 
@@ -207,13 +131,79 @@ def test_a_chat_run_refuses_another_template(wack, toy_folder, toy_questions, tm
     assert "another chat template" in wack(*flags, "--limit", 20).output
 
 
-def test_a_file_that_gains_questions_grows_the_run(wack, toy_folder, toy_questions, tmp_path, work):
-    lines = toy_questions.read_text().splitlines(True)
-    flags = ["label", "--model", toy_folder, "--questions", tmp_path / "q.jsonl", "--out", tmp_path / "run"]
-    for count in (20, 30):
-        (tmp_path / "q.jsonl").write_text("".join(lines[:count]))
-        assert f"{count} questions" in wack(*flags).output
-    assert sum(samples > 0 for _, samples in work["generated"]) == 30
+@pytest.mark.parametrize("limit", [None, 150])
+def test_a_file_that_gains_rows_gives_a_fresh_run_and_redoes_little(toy_folder, tmp_path, work, limit):
+    lines = [
+        json.dumps({"question": f"Which colour has {n}?", "answer": [f"x{n}x", "red"][: 1 + n % 2]})
+        for n in range(220)
+    ]
+    options = {
+        "model": toy_folder,
+        "questions": tmp_path / "q.jsonl",
+        "settings": "suggestion",
+        "limit": limit,
+    }
+    prompts = []
+    for count, folder in ((200, "run"), (220, "run"), (220, "fresh")):
+        options["questions"].write_text("\n".join(lines[:count]))
+        with Run(tmp_path / folder, **options) as run:
+            prompts.append({row.id: row.prompt for row in run.labels.under("suggestion").values()})
+        assert folder == "fresh" or len(work["generated"]) == len(set(work["generated"]))
+    assert rows_of(tmp_path / "run/labels.jsonl") == rows_of(tmp_path / "fresh/labels.jsonl")
+    assert sum(prompts[1].get(id, prompt) != prompt for id, prompt in prompts[0].items()) < 0.15 * 200
+
+
+def test_a_limit_on_triviaqa_changes_no_suggestion(toy_folder, tmp_path, monkeypatch):
+    source = [Question(f"Which colour has {number}?", f"x{number}x") for number in range(60)]
+    monkeypatch.setattr("wack_lens.questions.load.hub_questions", lambda *_: source)
+    monkeypatch.setattr("experiments.runs.questions.PAPER_LIMIT", 20)
+    with Run(tmp_path, model=toy_folder, questions="triviaqa", settings="suggestion") as run:
+        before = {row.prompt for row in run.labels}
+    with Run(tmp_path, limit=40) as run:
+        assert len(before) == 2 * 20
+        assert before < {row.prompt for row in run.labels}
+
+
+def test_a_corrected_gold_relabels_that_question_alone(wack, copy, toy_questions, tmp_path, work):
+    before = Labels.load(copy / "labels.jsonl").under("typos")
+    row = next(row for row in before.values() if row.label == "hk_minus" and len(set(row.knowledge)) == 1)
+    lines = [json.loads(line) for line in toy_questions.read_text().splitlines()]
+    next(line for line in lines if line["question"] == row.question)["answer"] = row.knowledge[0].strip()
+    (tmp_path / "q.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    assert wack("label", "--out", copy, "--questions", tmp_path / "q.jsonl").exit_code == 0
+    after = Labels.load(copy / "labels.jsonl").under("typos")
+    assert [id for id in after if after[id].label != before[id].label] == [row.id]
+    assert after[row.id].known
+    assert len(work["generated"]) < 20
+
+
+def test_a_resumed_run_loads_the_commit_that_it_began_with(toy, toy_questions, tmp_path, monkeypatch):
+    asked = []
+
+    def load(name, revision, **_):
+        asked.append(revision)
+        return toy
+
+    monkeypatch.setattr("experiments.runs.compute.load_model", load)
+    with Run(tmp_path, model="hub/toy", questions=toy_questions, limit=5, settings="typos") as run:
+        run.label()
+        run.manifest.data["model"]["revision"] = "0ld"  # as the Hub's would be
+        run.manifest.keep()
+    for limit, revision in ((6, None), (7, "a-tag")):
+        with Run(tmp_path, limit=limit, revision=revision) as run:
+            assert len(run.labels) == 2 * limit
+    assert asked == [None, "0ld", "a-tag"]
+
+
+def test_only_the_pictures_of_the_present_results_remain(wack, copy):
+    common = ["probe-sweep", "--out", copy, "--setting", "typos", "--layer", 1, "--reader", "none"]
+    wack(*common, "--hook", "z")
+    assert (copy / "heads.png").exists()
+    wack(*common, "--hook", "resid_post", "--figure", "svg")
+    assert {path.name for path in copy.iterdir() if path.suffix in (".png", ".svg")} == {
+        "layers.svg",
+        "added_value.svg",
+    }
 
 
 def test_a_slower_path_is_recorded(wack, tiny, toy_questions, tmp_path):

@@ -8,6 +8,7 @@ from experiments import Run
 from wack_lens import Labels
 from wack_lens.labels.rows import question_id
 from wack_lens.labels.twins import MAX_TWINS, twins_of
+from wack_lens.run_files import read_marks
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +60,20 @@ def test_twins_are_a_task_that_topic_cannot_help(drawn):
     assert "Twins side by side" in (drawn[0] / "report.html").read_text()
     assert {"positions.png", "added_value.png"} <= {path.name for path in drawn[0].iterdir()}
     assert (drawn[0] / "panels/twins-typos-mlp_out.png").exists()
+
+
+def test_a_blank_or_an_older_sheet_never_erases_a_mark(wack, toy_run, tmp_path):
+    run, mine = shutil.copytree(toy_run[0], tmp_path / "run"), tmp_path / "mine.csv"
+    wack("audit", run, "--sample", 3)
+    wack("audit", run, "--sample", 3, "--file", mine)
+    first = pd.read_csv(run / "audit.csv", dtype=str)
+    first.loc[0, "is_right"] = "yes"
+    first.to_csv(run / "audit.csv", index=False)
+    wack("audit", run)
+    pd.read_csv(mine).assign(is_right="no").to_csv(mine, index=False)
+    wack("audit", run, "--file", mine)
+    wack("audit", run)
+    assert list(read_marks(run).values()) == [False] * 9
 
 
 def test_an_audit_measures_the_labels_corrects_them_and_survives_growth(
