@@ -11,7 +11,7 @@ from torch import Tensor
 
 from benchmarks.timing import Line, race, speed_up
 from probes.fitting.linear import Fitter, Problem, unit_rows
-from probes.splits import split_rows
+from probes.splits import split_groups
 from wack_lens import Protocol, Question, collect_cache, load_model
 from wack_lens.models.devices import choose_device
 
@@ -41,7 +41,7 @@ def real_activations(questions: Sequence[Question]) -> tuple[list[Tensor], np.nd
 def run(questions: Sequence[Question], repeats: int) -> Iterator[Line]:
     states, y = real_activations(questions)
     ids = list(map(str, range(len(y))))
-    splits = [split_rows(y.tolist(), ids, [""] * len(y), Protocol.paper(), seed) for seed in range(3)]
+    splits = [split_groups(ids, Protocol.paper(), seed) for seed in range(3)]
     problems = [Problem(split.train, y[split.train], 3) for split in splits]
     device = choose_device(None)
     accuracy: dict[str, list[float]] = {}

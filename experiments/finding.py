@@ -7,17 +7,26 @@ import pandas as pd
 
 from probes.sweeps.results import Results
 
+_COLUMNS = ["model", "dataset", "metric", "value"]
+
 
 @dataclass
 class Finding:
-    """`table` is tidy, with `model` and `dataset` first. `sentences` say what can be believed."""
+    """The result of one experiment, over all the runs of a study.
+
+    Attributes:
+        name: The experiment's name.
+        about: The question that it asks.
+        table: One value a row, with `model` and `dataset` as the first columns.
+        sentences: What was found, in words.
+        figures: The pictures that it wrote.
+        sweeps: For each run that was probed: its title, its results, and the column that tells the curves
+            of one panel apart. The report draws these itself.
+    """
 
     name: str
     about: str
-    table: pd.DataFrame = field(
-        default_factory=lambda: pd.DataFrame(columns=["model", "dataset", "metric", "value"]), repr=False
-    )
+    table: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=_COLUMNS), repr=False)
     sentences: list[str] = field(default_factory=list)
     figures: list[Path] = field(default_factory=list)
-    # Per run's title: a sweep that the report draws itself, and the column that tells its curves apart.
     sweeps: list[tuple[str, Results, str]] = field(default_factory=list, repr=False)

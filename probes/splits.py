@@ -6,7 +6,7 @@ and none changes its side when other groups are added. In return, the sides have
 roughly, and their classes are not equal: `wack_lens.balance.balancing_weights` evens those out.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -58,17 +58,3 @@ def cross_validation(groups: Iterable[str], count: int, seed: int) -> Iterator[t
     for fold in np.unique(folds):
         if (folds != fold).any():
             yield np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-
-
-def split_rows(
-    y: Sequence[int], groups: Sequence[str], strata: Sequence[str], protocol: Protocol, seed: int
-) -> Split:
-    """Replaced by `split_groups`."""
-    return split_groups(groups, protocol, seed)
-
-
-def folds_of(
-    y: Sequence[int], groups: Sequence[str], count: int, seed: int, strata: Sequence[str] | None = None
-) -> Indices:
-    """Replaced by `fold_of`."""
-    return np.array([fold_of(group, count, seed) for group in groups], dtype=np.int64)

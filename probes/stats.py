@@ -1,18 +1,22 @@
-"""The one AUROC, bootstrap, interval, test and correction."""
+"""The statistics that every score uses: AUROC, bootstrap intervals, a paired test and its correction."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.stats import binomtest, rankdata
+from statsmodels.stats.multitest import multipletests
 
 RESAMPLES = 2000
 ALPHA = 0.05
 
 
-def auroc(scores: Float[np.ndarray, "... row class"], y: Int[np.ndarray, " row"]) -> Float[np.ndarray, "..."]:
-    """The mean over classes of one against the rest; with two classes, the usual AUROC."""
-    return np.mean([binary_auroc(scores[..., k], y == k) for k in range(scores.shape[-1])], axis=0)
+def auroc(
+    scores: Float[np.ndarray, "... row class"], y: Int[np.ndarray, " row"], weights: np.ndarray | None = None
+) -> Float[np.ndarray, "..."]:
+    """Returns the mean AUROC of each class against the rest. With two classes, that is the usual AUROC."""
+    return np.mean([binary_auroc(scores[..., k], y == k, weights) for k in range(scores.shape[-1])], axis=0)
 
 
 def binary_auroc(
@@ -20,7 +24,11 @@ def binary_auroc(
     positive: Bool[np.ndarray, " row"],
     weights: Float[np.ndarray, "... row"] | None = None,
 ) -> Float[np.ndarray, "..."]:
-    """How often a positive row scores above a negative one. With `resample_weights`, for each resample."""
+    """Returns how often a positive row scores above a negative one, counting a tie as half.
+
+    Unlike scikit-learn's, it takes many rows of `scores` or of `weights` at once. With the result of
+    `resample_weights`, it gives an AUROC for each resample.
+    """
     order = scores.argsort(-1)
     below, up_to = (rankdata(scores, how, axis=-1).astype(int) for how in ("min", "max"))
     order, below, up_to, counts = np.broadcast_arrays(
@@ -34,61 +42,60 @@ def binary_auroc(
 
 
 def resample_weights(groups: Sequence[str], seed: int) -> Float[np.ndarray, "resample row"]:
-    """How often each row is drawn when whole groups are drawn with replacement."""
+    """Returns how often each row is drawn in each bootstrap resample, which draws whole groups."""
     names, group_of = np.unique(groups, return_inverse=True)
-    draws = np.random.default_rng(abs(seed)).multinomial(
-        len(names), np.full(len(names), 1 / len(names)), RESAMPLES
-    )
+    chances = np.full(len(names), 1 / len(names))
+    draws = np.random.default_rng(abs(seed)).multinomial(len(names), chances, RESAMPLES)
     return draws.astype(np.float32)[:, group_of]
 
 
 def resampled_mean(
     values: Sequence[Float[np.ndarray, "... tested"]],
-    tested: Sequence[Int[np.ndarray, " tested"]],
-    weights: Float[np.ndarray, "resample row"],
+    drawn: Sequence[Float[np.ndarray, "resample tested"]],
 ) -> Float[np.ndarray, "... resample"]:
-    """The mean over seeds. One draw weighs a question alike in every seed that tests it.
+    """Returns, for each resample, the mean over seeds of the weighted mean of each seed's `values`.
 
-    Two classifiers under the same `weights` are paired, so their difference has an interval too.
+    `drawn` holds each seed's columns of one result of `resample_weights`, so a resample weighs a question
+    alike in every seed that tests it. Two classifiers under the same `drawn` are paired, so their
+    difference has an interval too.
     """
-    drawn = [weights[:, rows] for rows in tested]
     with np.errstate(invalid="ignore"):  # a draw can miss a tiny test set altogether
         return np.mean([v @ w.T / w.sum(1) for v, w in zip(values, drawn, strict=True)], axis=0)
 
 
 def interval(resampled: Float[np.ndarray, "... resample"]) -> Float[np.ndarray, "2 ..."]:
+    """Returns the two ends of the 95% interval."""
     return np.nanquantile(resampled, [0.025, 0.975], axis=-1)
 
 
 def mean_interval(
     values: Float[np.ndarray, " row"], groups: Sequence[str], seed: int
 ) -> tuple[float, float, float]:
-    """The mean, and its 95% interval from resampling whole groups."""
-    resampled = resampled_mean([values], [np.arange(len(values))], resample_weights(groups, seed))
-    low, high = interval(resampled)
+    """Returns the mean, and its 95% interval from resampling whole groups."""
+    low, high = interval(resampled_mean([values], [resample_weights(groups, seed)]))
     return float(np.mean(values)), float(low), float(high)
 
 
 def share(hits: int, total: int) -> dict[str, float]:
-    """A share with its 95% Wilson interval."""
+    """Returns `hits / total` with its 95% Wilson interval, and the total as `rows`."""
     low, high = binomtest(int(hits), int(total)).proportion_ci(method="wilson") if total else (np.nan, np.nan)
     return {"share": hits / total if total else np.nan, "share_low": low, "share_high": high, "rows": total}
 
 
 def share_text(found: dict[str, float]) -> str:
+    """Returns the result of `share` as text, such as "40% (31% to 50%) of 100"."""
     if not found["rows"]:
         return "none of 0"
-    return (
-        f"{found['share']:.0%} ({found['share_low']:.0%} to {found['share_high']:.0%}) of {found['rows']:,}"
-    )
+    return "{share:.0%} ({share_low:.0%} to {share_high:.0%}) of {rows:,}".format_map(found)
 
 
 def points(gap: float, low: float, high: float) -> str:
+    """Returns a difference between two shares, and its interval, as text in percentage points."""
     return f"{100 * gap:+.1f} points, 95% interval {100 * low:+.1f} to {100 * high:+.1f}"
 
 
 def sign_flip_p(differences: Float[np.ndarray, " row"], groups: Sequence[str], seed: int) -> float:
-    """The one-sided p-value that the differences, summed within each group, lie above 0."""
+    """Returns the one-sided p-value that paired differences, summed within each group, lie above 0."""
     sums = np.bincount(np.unique(groups, return_inverse=True)[1], differences)
     if sums.sum() <= 0:
         return 1.0
@@ -99,8 +106,13 @@ def sign_flip_p(differences: Float[np.ndarray, " row"], groups: Sequence[str], s
 
 
 def holm(p_values: Sequence[float]) -> Float[np.ndarray, " test"]:
-    """Corrected for their number. A NaN is no test."""
+    """Returns the p-values, corrected for their number by Holm's method. A NaN does not count as a test."""
     corrected = np.array(p_values, dtype=float)
-    order = np.argsort(corrected)[: np.sum(~np.isnan(corrected))]
-    corrected[order] = np.maximum.accumulate(corrected[order] * np.arange(len(order), 0, -1)).clip(max=1)
+    if (tested := ~np.isnan(corrected)).sum() > 1:
+        corrected[tested] = _holm(tuple(corrected[tested]))
     return corrected
+
+
+@cache  # statsmodels runs the garbage collector in each call, which takes long once torch is loaded
+def _holm(p_values: tuple[float, ...]) -> np.ndarray:
+    return multipletests(p_values, method="holm")[1]

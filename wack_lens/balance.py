@@ -1,14 +1,36 @@
-"""The one balancer: equally many rows of each class, so that a stratum says nothing of the class."""
+"""Makes classes equal within strata, so that a row's stratum says nothing about its class.
+
+A stratum is a kind of row, such as one relation or one set of shots. `balance` chooses equally many rows
+of each class. A random part of those rows, such as the test rows, is uneven again, and
+`balancing_weights` evens it out.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from itertools import count
 
 import numpy as np
+from jaxtyping import Float, Int
 from scipy import sparse
 from scipy.optimize import LinearConstraint, milp
+from scipy.stats import hmean
 
 from wack_lens.hashing import uniform
+
+
+def balancing_weights(
+    y: Int[np.ndarray, " row"], n_classes: int, strata: np.ndarray | None = None
+) -> Float[np.ndarray, " row"]:
+    """Returns a weight for each row, under which the classes weigh the same within each stratum.
+
+    Without `strata`, the classes weigh the same overall. Rows that are already balanced get the weight 1,
+    and the rows of a stratum that lacks a class get 0. The weights add up to the number of equally
+    weighted rows that would give as precise a mean.
+    """
+    names, stratum = np.unique(np.zeros_like(y) if strata is None else strata, return_inverse=True)
+    counts = np.zeros((len(names), n_classes))
+    np.add.at(counts, (stratum, y), 1)
+    return hmean(counts, axis=1)[stratum] / counts[stratum, y]
 
 
 def balance(
@@ -18,7 +40,7 @@ def balance(
     strata: Sequence[str] | None = None,
     crossed: Sequence[str] | None = None,
 ) -> list[int]:
-    """Indices of at most `per_class` rows a class, with the classes equal within each of the `strata`.
+    """Returns the indices of at most `per_class` rows a class, with the classes equal within each stratum.
 
     Earlier rows are preferred, so shuffle them first. `crossed` is a second kind of stratum, within each
     of which the classes are equal too.
@@ -41,9 +63,10 @@ def balance(
 def _balance_both(
     y: Sequence[int], n_classes: int, per_class: int, strata: Sequence[str], crossed: Sequence[str]
 ) -> list[int]:
-    """Matching within each pair of strata would leave few rows, so only the margins are made equal.
+    """Does the work of `balance` for two kinds of strata.
 
-    How many rows to take from each cell is then a small integer program.
+    Matching within each pair of strata would leave few rows, so the classes are made equal only within
+    each stratum of either kind. How many rows to take from each pair is then a small integer program.
     """
     cells: dict[tuple[int, str, str], list[int]] = defaultdict(list)
     for row, key in enumerate(zip(y, strata, crossed, strict=True)):

@@ -1,4 +1,4 @@
-"""An HK+ probe trained on one data set or relation and tested on another, after the answer."""
+"""Does an HK+ probe from one data set or relation work on another? It is read after the answer."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,66 +6,43 @@ from contextlib import suppress
 
 from experiments.finding import Finding
 from experiments.runs.run import Run
-from experiments.studies.comparisons import (
-    add_sweep,
-    compare,
-    probed,
-    probed_settings,
-    rows_in,
-    states,
-    stored_sweep,
-    sweep_tasks,
-    transfer_task,
-)
+from experiments.studies import comparisons
+from experiments.studies.comparisons import add_sweep, probed, probed_settings, states, sweep_task
 from experiments.studies.study import Study, names_of
 from probes.sweeps.results import Results
-from probes.sweeps.tasks import Rows, TooFewRows
-from probes.sweeps.wack_labels import BINARY, enough
+from probes.sweeps.tasks import ProbeRows, TooFewRows
+from probes.sweeps.wack_labels import BINARY, balanced_rows
 
 MAX_RELATIONS = 4
 
 
 def measure(study: Study, finding: Finding) -> None:
-    for runs in study.grouped("model").values():
-        for run in runs:
-            parts = [
-                part for name in probed_settings(run, finding) for part in _tests(run, runs, name, finding)
-            ]
-            add_sweep(finding, study, run, Results.join(parts))
-
-
-def _tests(run: Run, same_model: list[Run], setting: str, finding: Finding) -> Iterator[Results]:
-    if others := [other for other in same_model if other is not run and setting in probed_settings(other)]:
-        sources = {
-            f"trained on {names_of(other)['dataset']}": states(other, setting, "post") for other in others
-        }
-        crossed = sweep_tasks(
-            run,
-            [
-                transfer_task(run, name, setting, rows, states(run, setting, "post"))
-                for name, rows in sources.items()
-            ],
+    for run in study.runs:
+        same_model = study.grouped("model")[names_of(run)["model"]]
+        settings = probed_settings(run, finding)
+        add_sweep(
+            finding, study, run, [p for name in settings for p in _sweeps(finding, run, same_model, name)]
         )
-        home = f"trained on {names_of(run)['dataset']}"
-        results = Results.join([stored_sweep(run, "hk_plus_vs_correct", "post", setting, home), crossed])
-        for name in sources:
-            compare(finding, run, results, setting, name, home)
-        yield results
-    domains = _relations(run, setting, finding)
+
+
+def _sweeps(finding: Finding, run: Run, same_model: list[Run], setting: str) -> Iterator[Results]:
+    """Yields one setting's comparisons: across data sets, and then across the run's own relations."""
+    runs = {f"trained on {names_of(r)['dataset']}": r for r in same_model if setting in probed_settings(r)}
+    if sources := {name: states(other, setting) for name, other in runs.items() if other is not run}:
+        yield comparisons.compare_sources(
+            finding, run, setting, f"trained on {names_of(run)['dataset']}", sources
+        )
+    domains = _domains(finding, run, setting)
     for target, rows in domains.items():
-        tested = f"{setting} on {target}"
-        makers = [
-            transfer_task(run, f"trained on {name}", tested, None if name == target else source, rows)
-            for name, source in domains.items()
-        ]
-        results = sweep_tasks(run, makers)
-        for name in (name for name in domains if name != target):
-            compare(finding, run, results, tested, f"trained on {name}", f"trained on {target}")
-        yield results
+        sweeps = {
+            name: sweep_task(run, f"trained on {name}", f"{setting} on {target}", rows, source)
+            for name, source in (domains | {target: None}).items()
+        }
+        yield comparisons.compare(finding, run, sweeps.pop(target), list(sweeps.values()))
 
 
-def _relations(run: Run, setting: str, finding: Finding) -> dict[str, Rows]:
-    """The largest relations that have enough rows alone, or else all of them, cut into two halves."""
+def _domains(finding: Finding, run: Run, setting: str) -> dict[str, ProbeRows]:
+    """Returns the largest relations that have enough rows alone, or else all relations in two halves."""
     rows = probed(run, setting)
     ranked = [name for name, _ in Counter(row.relation for row in rows if row.relation).most_common()]
     halves = {"half A": ranked[::2], "half B": ranked[1::2]}
@@ -73,15 +50,13 @@ def _relations(run: Run, setting: str, finding: Finding) -> dict[str, Rows]:
         found = {}
         for name, members in groups.items():
             with suppress(TooFewRows):
-                chosen = enough(
-                    [row for row in rows if row.relation in members], BINARY, run.protocol, run.seed, name
+                inside = (row for row in rows if row.relation in members)
+                found[name] = states(
+                    run, setting, rows=balanced_rows(inside, BINARY, run.protocol, run.seed, name)
                 )
-                found[name] = rows_in(run, chosen, run.store(setting), "post")
         if len(found) > 1:
-            if groups is halves:
-                finding.sentences += [
-                    f"{run.title}, {setting}: {name} is {', '.join(halves[name])}." for name in halves
-                ]
+            for name in halves if groups is halves else ():
+                finding.sentences.append(f"{run.title}, {setting}: {name} is {', '.join(halves[name])}.")
             return found
     if ranked:
         finding.sentences.append(f"{run.title}, {setting}: too few rows to tell across relations.")

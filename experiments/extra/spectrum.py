@@ -1,6 +1,6 @@
-"""The middle of the spectrum: misses under each setting against a continuous knowledge score.
+"""The middle of the spectrum: misses under each setting, against a continuous knowledge score.
 
-The score is the probability that the model writes a gold, teacher-forced behind good shots.
+The score is the probability that the model writes a gold behind good shots.
 """
 
 from functools import partial
@@ -10,22 +10,24 @@ import numpy as np
 import pandas as pd
 
 from experiments.finding import Finding
-from experiments.runs.cache import cached
 from experiments.runs.run import Run
 from experiments.studies.figures import draw_shares, panels
 from experiments.studies.study import Study, names_of, tidy
 from probes.stats import share, share_text
 from wack_lens.engine.core import Engine
-from wack_lens.labels.answers import answer_rows, encode, golds
+from wack_lens.labels.answers import encode, golds
 from wack_lens.labels.rows import LabelRow, prompt_of
 from wack_lens.protocol import Protocol
 
-EDGES = (0.0, 0.05, 0.2, 0.4, 0.6, 1.0)
+EDGES = (0.0, 0.05, 0.2, 0.4, 0.6, 1.0)  # of the bins of the score
 GROUPS = {"all": "missed, of all questions", "known": "HK+, of known questions"}
 
 
 def knowledge_scores(engine: Engine, rows: list[LabelRow], protocol: Protocol) -> list[float]:
-    """A gold that only extends another adds nothing, since the shorter one's probability includes it."""
+    """Returns the probability that each row's prompt is continued by one of its golds.
+
+    A gold that only extends another adds nothing, since the shorter one's probability includes it.
+    """
     owners, sequences, starts = [], [], []
     for number, (row, prompt) in enumerate(zip(rows, encode(engine, rows), strict=True)):
         texts = golds(row, protocol)
@@ -35,9 +37,8 @@ def knowledge_scores(engine: Engine, rows: list[LabelRow], protocol: Protocol) -
                 owners.append(number)
                 sequences.append([*prompt, *way])
                 starts.append(len(prompt))
-    return np.bincount(
-        owners, [exp(sum(logprobs)) for logprobs in engine.score(sequences, starts)], len(rows)
-    ).tolist()
+    probabilities = [exp(sum(logprobs)) for logprobs in engine.score(sequences, starts)]
+    return np.bincount(owners, probabilities, len(rows)).tolist()
 
 
 def measure(study: Study, finding: Finding) -> None:
@@ -46,55 +47,45 @@ def measure(study: Study, finding: Finding) -> None:
     with panels(finding, study, titles, columns=2) as axes:
         for at, run in enumerate(study.runs):
             rows = study.sample("spectrum", run, run.answered().under(run.labels.settings[0]).values())
-            table = pd.DataFrame(cached(run, "spectrum", len(rows), partial(_measure, run, rows)))
-            table["bin"] = np.digitize(table["score"], EDGES[1:-1])
+            table = pd.DataFrame(run.cached("spectrum", len(rows), partial(_scores_and_misses, run, rows)))
             for number, (setting, asked) in enumerate(table.groupby("setting", sort=False)):
-                for axis, group in zip(axes[2 * at :], GROUPS, strict=False):
-                    chosen = asked if group == "all" else asked[asked["known"]]
-                    bins = [
-                        {
-                            "bin": f"{EDGES[b]} to {EDGES[b + 1]}",
-                            "score": part["score"].mean(),
-                            **share(part["missed"].sum(), len(part)),
-                        }
-                        for b in sorted(set(chosen["bin"]))
-                        for part in [chosen[chosen["bin"] == b]]
-                    ]
-                    records += [
-                        {**names_of(run), "setting": setting, "questions": group, **found} for found in bins
-                    ]
-                    if bins:
+                known, key = asked[asked["known"]], {**names_of(run), "setting": setting}
+                for axis, group, chosen in zip(axes[2 * at :], GROUPS, (asked, known), strict=False):
+                    if bins := _bins(chosen):
+                        records += [{**key, "questions": group, **found} for found in bins]
                         draw_shares(
-                            axis, [found["score"] for found in bins], pd.DataFrame(bins), str(setting), number
+                            axis, [b["score"] for b in bins], pd.DataFrame(bins), str(setting), number
                         )
-                    axis.set(
-                        xlabel="probability of a gold behind good shots", xlim=(-0.02, 1), ylim=(-0.02, 1.02)
-                    )
-                known = asked[asked["known"]]
                 firm = known["score"] > known["score"].median()
-                weak, strong = (
-                    share_text(share(part["missed"].sum(), len(part))) for part in (known[~firm], known[firm])
-                )
-                finding.sentences.append(
-                    f"{run.title}, {setting}: HK+ is {weak} in the less firmly known half, "
-                    f"and {strong} in the other."
-                )
+                weak, strong = (share_text(_missed(part)) for part in (known[~firm], known[firm]))
+                text = f"HK+ is {weak} in the less firmly known half, and {strong} in the other."
+                finding.sentences.append(f"{run.title}, {setting}: {text}")
+        for axis in axes:
+            axis.set(xlabel="probability of a gold behind good shots", xlim=(-0.02, 1), ylim=(-0.02, 1.02))
     finding.table = tidy(records, ["model", "dataset", "setting", "questions", "bin"])
 
 
-def _measure(run: Run, sample: list[LabelRow]) -> list[dict]:
-    workers, prompter, grader = run.workers(), run.prompter(), run.grader()
-    asked = sorted((prompter.reworded(row) for row in sample), key=lambda row: row.prompt)
-    scores = workers.each(partial(knowledge_scores, protocol=run.protocol), asked)
+def _missed(rows: pd.DataFrame) -> dict[str, float]:
+    return share(rows["missed"].sum(), len(rows))
+
+
+def _bins(rows: pd.DataFrame) -> list[dict]:
+    """Returns the mean score and the share that is missed, for each bin that has rows."""
+    bins = rows.groupby(np.digitize(rows["score"], EDGES[1:-1]))
+    return [
+        {"bin": f"{EDGES[b]} to {EDGES[b + 1]}", "score": r["score"].mean(), **_missed(r)} for b, r in bins
+    ]
+
+
+def _scores_and_misses(run: Run, sample: list[LabelRow]) -> list[dict]:
+    """Scores the sampled questions, and asks them under each setting that the run did not ask them under."""
+    asked = sorted(map(run.builder().reworded, sample), key=lambda row: row.prompt)
+    scores = run.workers().each(partial(knowledge_scores, protocol=run.protocol), asked)
     score = {row.id: value for row, value in zip(asked, scores, strict=True)}
     rows = [row for row in run.labels if row.id in score]
-    blank = sorted((row for row in rows if row.generation is None), key=lambda row: row.prompt)
-    new = {
-        (row.id, row.setting): grader.graded(row)
-        for row in workers.each(partial(answer_rows, protocol=run.protocol), blank)
-    }
+    new = map(run.grader().graded, run.answer([row for row in rows if row.generation is None]))
     return [
         {"setting": row.setting, "score": score[row.id], "known": row.known, "missed": row.matched is None}
-        for row in (new.get((row.id, row.setting), row) for row in rows)
+        for row in (next(new) if row.generation is None else row for row in rows)
         if not row.refused and row.verdict != "unsure"
     ]

@@ -1,4 +1,4 @@
-"""How many questions get each label, per model, data set and setting, with a flipped answer of each."""
+"""How many questions get each label, for each model, data set and setting, with an example of HK+."""
 
 from math import nan
 
@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from experiments.finding import Finding
-from experiments.report.sentences import flip_sentence, flipped, label_sentences
+from experiments.report.sentences import flip_sentences, label_sentences
 from experiments.studies.figures import panels
 from experiments.studies.study import Study, names_of, tidy
 from probes.plots.style import COLOURS
@@ -21,10 +21,8 @@ def measure(study: Study, finding: Finding) -> None:
             for setting, label in run.missing:
                 counts.loc[setting, [label, *(["hk_plus_rate"] if label in LABELS[:2] else [])]] = nan
             records += [{**names_of(run), "setting": name, **row} for name, row in counts.iterrows()]
-            examples = [
-                flip_sentence(row) for name in run.labels.settings if (row := flipped(run.labels, name))
-            ]
-            finding.sentences += [f"{run.title}: {text}" for text in (*label_sentences(run), *examples)]
+            sentences = label_sentences(run) + flip_sentences(run.labels)
+            finding.sentences += [f"{run.title}: {text}" for text in sentences]
             _draw(axis, counts[list(LABELS)].fillna(0))
     finding.table = tidy(records, ["model", "dataset", "setting"])
 

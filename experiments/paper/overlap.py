@@ -1,4 +1,4 @@
-"""Do models know the same questions, and miss the same ones? Jaccard and agreement, each beside chance."""
+"""Do models know the same questions, and miss the same ones? Jaccard and agreement, beside chance."""
 
 from collections.abc import Iterator, Set
 from itertools import combinations
@@ -8,24 +8,45 @@ import pandas as pd
 
 from experiments.finding import Finding
 from experiments.runs.run import Run
-from experiments.studies.figures import draw_matrix, panels
+from experiments.studies.figures import draw_matrices
 from experiments.studies.study import Study, names_of, tidy
 from probes.stats import share
+from wack_lens.labels.counts import flips_of
+
+
+def measure(study: Study, finding: Finding) -> None:
+    records = []
+    for dataset, runs in study.grouped("dataset").items():
+        whole = [run for run in runs if not _lacks(run, "correct", "hk_plus")]
+        for run in (run for run in runs if run not in whole):
+            finding.sentences.append(f"{run.title}: its known questions were not all imported.")
+        for pair in combinations(whole, 2):
+            first, second = (names_of(run)["model"] for run in pair)
+            for name, found in _compare(*pair):
+                records.append(
+                    {"model": first, "dataset": dataset, "other_model": second, "set": name, **found}
+                )
+                finding.sentences.append(f"{first} and {second} on {dataset}, {name}: {_described(found)}.")
+    finding.table = tidy(records, ["model", "dataset", "other_model", "set"])
+    draw_matrices(finding, study, _matrices(records), low=0)
+    if not records:
+        finding.sentences.append("Overlap needs two models on the same questions.")
 
 
 def likeness(first: Set[str], second: Set[str], among: int | None) -> dict[str, float]:
-    """Chance is for independent sets of the same sizes, and needs the number of questions `among`."""
+    """Returns the Jaccard index of two sets of questions, and the share of questions on which they agree.
+
+    The agreement and the chance levels need the number of questions that the sets are `among`. Chance is
+    what independent sets of the same sizes would give.
+    """
     both, either = len(first & second), len(first | second)
     found = {"first_size": len(first), "second_size": len(second), **_with_interval("jaccard", both, either)}
-    if not among:
-        return found
-    p, q = len(first) / among, len(second) / among
-    return found | {
-        "jaccard_chance": p * q / (p + q - p * q) if either else nan,
-        **_with_interval("agreement", among - either + both, among),
-        "agreement_chance": p * q + (1 - p) * (1 - q),
-        "questions": among,
-    }
+    if among:
+        p, q = len(first) / among, len(second) / among
+        found["jaccard_chance"] = p * q / (p + q - p * q) if either else nan
+        found |= _with_interval("agreement", among - either + both, among)
+        found |= {"agreement_chance": p * q + (1 - p) * (1 - q), "questions": among}
+    return found
 
 
 def _with_interval(name: str, hits: int, total: int) -> dict[str, float]:
@@ -35,43 +56,19 @@ def _with_interval(name: str, hits: int, total: int) -> dict[str, float]:
 def _described(found: dict[str, float]) -> str:
     parts = [f"sets of {found['first_size']:,} and {found['second_size']:,}"]
     for name in (name for name in ("jaccard", "agreement") if name in found):
+        bounds = f"{found[f'{name}_low']:.2f} to {found[f'{name}_high']:.2f}"
         chance = f", chance {found[f'{name}_chance']:.2f}" if f"{name}_chance" in found else ""
-        parts.append(
-            f"{name} {found[name]:.2f} ({found[f'{name}_low']:.2f} to {found[f'{name}_high']:.2f}{chance})"
-        )
+        parts.append(f"{name} {found[name]:.2f} ({bounds}{chance})")
     return ", ".join(parts)
 
 
-def measure(study: Study, finding: Finding) -> None:
-    records = []
-    for dataset, runs in study.grouped("dataset").items():
-        whole = [run for run in runs if not _lacks(run, "correct", "hk_plus")]
-        finding.sentences += [
-            f"{run.title}: its known questions were not all imported." for run in runs if run not in whole
-        ]
-        for first, second in combinations(whole, 2):
-            pair = {
-                "model": names_of(first)["model"],
-                "dataset": dataset,
-                "other_model": names_of(second)["model"],
-            }
-            for name, found in _compare(first, second):
-                records.append({**pair, "set": name, **found})
-                finding.sentences.append(
-                    f"{pair['model']} and {pair['other_model']} on {dataset}, {name}: {_described(found)}."
-                )
-    finding.table = tidy(records, ["model", "dataset", "other_model", "set"])
-    if records:
-        _draw(finding, study, pd.DataFrame(records))
-    else:
-        finding.sentences.append("Overlap needs two models on the same questions.")
-
-
 def _lacks(run: Run, *labels: str) -> bool:
+    """Returns whether the run was imported without the file of one of these labels."""
     return any(("bad_shots", label) in run.missing for label in labels)
 
 
 def _compare(*pair: Run) -> Iterator[tuple[str, dict[str, float]]]:
+    """Yields the likeness of two runs' known questions, and then of their HK+ ones under each setting."""
     asked = [{row.id for row in run.labels} for run in pair]
     # Without its unknown questions, an import does not say what was asked, and absent means unknown.
     partial = any(_lacks(run, "hk_minus") for run in pair)
@@ -80,34 +77,18 @@ def _compare(*pair: Run) -> Iterator[tuple[str, dict[str, float]]]:
     yield "known", likeness(known[0], known[1], None if partial else len(common))
     shared = known[0] & known[1]
     for setting in (name for name in pair[0].labels.settings if name in pair[1].labels.settings):
-        missed = [
-            {
-                id
-                for id, row in run.labels.under(setting).items()
-                if row.label == "hk_plus" and not row.refused
-            }
-            & shared
-            for run in pair
-        ]
-        yield f"hk_plus under {setting}", likeness(missed[0], missed[1], len(shared))
+        first, second = (set(filter(flips_of(run.labels.under(setting)).get, shared)) for run in pair)
+        yield f"hk_plus under {setting}", likeness(first, second, len(shared))
 
 
-def _draw(finding: Finding, study: Study, table: pd.DataFrame) -> None:
-    """As in the paper, one data set lies above the diagonal and the next below it."""
-    models, datasets = (
-        list(dict.fromkeys([*table["model"], *table["other_model"]])),
-        list(table["dataset"].unique()),
-    )
-    matrices = {}
-    for halves in (datasets[at : at + 2] for at in range(0, len(datasets), 2)):
-        sides = ", ".join(f"{name} {side}" for name, side in zip(halves, ("above", "below"), strict=False))
-        for name, rows in table[table["dataset"].isin(halves)].groupby("set", sort=False):
-            matrix = matrices[f"Jaccard: {name}\n{sides}"] = pd.DataFrame(nan, models, models)
-            for row in rows.to_dict("records"):
-                cell = sorted(
-                    (row["model"], row["other_model"]), key=models.index, reverse=row["dataset"] != halves[0]
-                )
-                matrix.loc[cell[0], cell[1]] = row["jaccard"]
-    with panels(finding, study, list(matrices), columns=2, size=(5.2, 3.4)) as axes:
-        for axis, matrix in zip(axes, matrices.values(), strict=True):
-            draw_matrix(axis, matrix)
+def _matrices(records: list[dict]) -> dict[str, pd.DataFrame]:
+    """Returns the Jaccard matrices, with one data set above the diagonal and the next below it."""
+    models = list(dict.fromkeys(record[key] for key in ("model", "other_model") for record in records))
+    datasets, matrices = list(dict.fromkeys(record["dataset"] for record in records)), {}
+    for record in records:
+        figure, below = divmod(datasets.index(record["dataset"]), 2)
+        sides = ", ".join(map(" ".join, zip(datasets[2 * figure :], ("above", "below"), strict=False)))
+        matrix = matrices.setdefault(f"Jaccard: {record['set']}\n{sides}", pd.DataFrame(nan, models, models))
+        row, column = sorted((record["model"], record["other_model"]), key=models.index, reverse=bool(below))
+        matrix.loc[row, column] = record["jaccard"]
+    return matrices

@@ -1,44 +1,36 @@
-"""Can a probe after the answer tell correct, HK+ and HK- apart? Also each pair, at the middle layer."""
+"""Can a probe after the answer tell correct, HK+ and HK- apart? And each pair, at the middle layer?"""
 
-from functools import partial
+from collections.abc import Iterator
 from itertools import combinations
 
 from experiments.finding import Finding
 from experiments.runs.run import Run
-from experiments.runs.stores import hook_names
 from experiments.studies.comparisons import (
     add_sweep,
     probed,
     probed_settings,
-    rows_in,
+    states,
     stored_sweep,
-    sweep_tasks,
+    sweep_task,
 )
 from experiments.studies.study import Study
 from probes.sweeps.results import Results
-from probes.sweeps.tasks import make_task
 from wack_lens.labels.selection import CLASSES
 from wack_lens.models.hook_names import split_name
 
 
 def measure(study: Study, finding: Finding) -> None:
     for run in study.runs:
-        settings = probed_settings(run, finding, CLASSES)
-        pairs = [_pairs(run, setting) for setting in settings]
-        if settings:
-            add_sweep(
-                finding, study, run, Results.join([stored_sweep(run, "three_way", "post"), *pairs]), "setting"
-            )
+        parts = [part for setting in probed_settings(run, finding, CLASSES) for part in _sweeps(run, setting)]
+        add_sweep(finding, study, run, parts, lines="setting")
 
 
-def _pairs(run: Run, setting: str) -> Results:
-    store, makers = run.store(setting), []
+def _sweeps(run: Run, setting: str) -> Iterator[Results]:
+    yield stored_sweep(run, "three_way", "post", setting)
+    layers = sorted({split_name(name)[1] or 0 for name in run.hook_names()})
+    middle = [name for name in run.hook_names() if split_name(name)[1] == layers[len(layers) // 2]]
     for pair in combinations(CLASSES, 2):
         rows = [row for row in probed(run, setting, CLASSES) if row.label in pair]
-        target = rows_in(run, rows, store, "post", pair)
-        makers.append(partial(make_task, " vs ".join(pair), setting, pair, target, run.protocol, run.seed))
-    names = hook_names(run.record, run.means, store)
-    layers = sorted({split_name(name)[1] or 0 for name in names})
-    return sweep_tasks(
-        run, makers, [name for name in names if split_name(name)[1] == layers[len(layers) // 2]]
-    )
+        yield sweep_task(
+            run, " vs ".join(pair), setting, states(run, setting, "post", rows, pair), only=middle
+        )

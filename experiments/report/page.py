@@ -1,9 +1,10 @@
-"""report.html: one file that works offline."""
+"""Writes report.html: one file that works offline."""
 
 import base64
 import io
 import json
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from markupsafe import Markup
 
 from experiments.finding import Finding
 from experiments.report.charts import blocks
-from experiments.report.sentences import ADVICE, command, headline, label_sentences
+from experiments.report.sentences import ADVICE, count_table, headline, label_sentences, probe_sentence
+from experiments.runs.options import as_flags
 from experiments.runs.run import Run
 from probes.plots.style import house_style
 from probes.plots.summary import plot_added_value
@@ -23,68 +25,60 @@ from wack_lens.labels.rows import LabelRow, as_asked
 from wack_lens.labels.table import Labels
 from wack_lens.labels.twins import twins_of
 
+MAPS = ("positions.png", "heads.png")  # the pictures of a run that its report shows
+
 
 def templates() -> Environment:
+    """Returns the templates of this package. They escape every value, so users' text stays text."""
+    loader = PackageLoader(__package__, ".")
     return Environment(
-        loader=PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
 
 
 def write_report(
     path: Path, title: str, runs: Sequence[Run], findings: Sequence[Finding] = (), with_sweeps: bool = False
 ) -> None:
-    """`with_sweeps` adds each run's own sweep, which is computed if it does not exist."""
+    """Writes a page about `runs` and `findings`. `with_sweeps` adds each run's own sweep and pictures."""
     pages = templates()
-    pages.filters["percent"] = lambda value: "" if value != value else f"{value:.1%}"
     pages.filters["embedded"] = lambda file: base64.b64encode(file.read_bytes()).decode()
-    pages.globals["blocks"] = blocks
+    pages.globals.update(blocks=blocks, probe_sentence=probe_sentence, advice=ADVICE)
     described = [_describe(run, run.probe() if with_sweeps else None) for run in runs]
-    page = pages.get_template("report.html").render(
-        title=title, runs=described, findings=findings, advice=ADVICE
-    )
-    write_text(path, page)
+    write_text(path, pages.get_template("report.html").render(title=title, runs=described, findings=findings))
 
 
 def _describe(run: Run, results: Results | None) -> dict[str, Any]:
+    """Returns what the template shows about one run."""
     labels, draws = run.label(), run.draws()
+    is_drawn = results and run.stamps.is_current("pictures", results=run.stamps["results"].files)
     return {
         "title": run.title,
         "headline": headline(run, results) if results else [],
-        "figure": _summary_figure(results),
-        "maps": [
-            path
-            for name in ("positions", "heads")
-            if results and (path := run.folder / f"{name}.png").exists()
-        ],
+        "figure": _summary_figure(results)
+        if results and results.best()["added_value"].notna().any()
+        else None,
+        "maps": [run.folder / name for name in MAPS if is_drawn and name in run.stamps["pictures"].files],
         "protocol": run.protocol,
-        "counts": labels.counts().to_dict("index"),
+        "counts": count_table(labels),
         "sentences": label_sentences(run),
         "results": results,
         "settings": labels.settings,
         "questions": _questions(labels),
         "twins": _twins(draws, run.seed) if draws else [],
-        "command": command(run),
-        "record": json.dumps(run.record.data, indent=2, ensure_ascii=False),
+        "command": shlex.join(["wack-lens", "probe-sweep", *as_flags(run.options)]),
+        "manifest": json.dumps(run.manifest.data, indent=2, ensure_ascii=False),
     }
 
 
-def _summary_figure(results: Results | None) -> Markup | None:
-    if results is None or results.table.empty or results.best()["added_value"].isna().all():
-        return None
-    drawn = io.StringIO()
+def _summary_figure(results: Results) -> Markup:
+    """Returns `plot_added_value` as SVG. Its text is drawn as outlines, so none of it becomes markup."""
     with house_style():
-        plot_added_value(results).savefig(drawn, format="svg", metadata={"Date": None})
-    # Its text is outlines, and its only names are ours and those of settings, which are plain words.
-    return Markup(
-        re.sub(r"<style.*?</style>", "", drawn.getvalue()[drawn.getvalue().index("<svg") :], flags=re.S)
-    )
+        plot_added_value(results).savefig(drawn := io.StringIO(), format="svg", metadata={"Date": None})
+    return Markup(re.sub(r"\A.*?(?=<svg)|<style.*?</style>", "", drawn.getvalue(), flags=re.S))
 
 
 def _cell(row: LabelRow | None) -> dict[str, str]:
+    """Returns one answer as report.js draws it."""
     if row is None:
         return {"label": "", "answer": ""}
     cell = {"label": row.label, "answer": row.generation or "", "kind": row.kind or ""}
@@ -92,7 +86,7 @@ def _cell(row: LabelRow | None) -> dict[str, str]:
 
 
 def _questions(labels: Labels) -> list[list[Any]]:
-    """Per question: its text, its gold, its answer when asked plainly, and a cell for each setting."""
+    """Returns each question's text, its gold, its answer when asked plainly, and a cell for each setting."""
     under = [labels.under(setting) for setting in labels.settings]
     return [
         [row.question, row.answers[0], "".join(row.knowledge[:1]), *(_cell(rows.get(id)) for rows in under)]
@@ -101,8 +95,6 @@ def _questions(labels: Labels) -> list[list[Any]]:
 
 
 def _twins(draws: Labels, seed: int) -> list[list[Any]]:
-    return [
-        [setting, right.answers[0], _cell(right), _cell(wrong)]
-        for setting in draws.settings
-        for right, wrong in twins_of(draws.under(setting).values(), seed)
-    ]
+    """Returns each twin's setting, its gold, and a cell for its right and for its wrong answer."""
+    twins = (twin for setting in draws.settings for twin in twins_of(draws.under(setting).values(), seed))
+    return [[right.setting, right.answers[0], _cell(right), _cell(wrong)] for right, wrong in twins]

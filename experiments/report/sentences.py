@@ -1,57 +1,108 @@
 """Plain statements about a run, for the terminal and the report alike."""
 
 import json
-import shlex
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from experiments.runs.options import DEFAULTS, OWN_JUDGE
 from experiments.runs.run import Run
 from probes.plots.style import readable
 from probes.stats import ALPHA, holm, sign_flip_p
-from probes.sweeps.results import Results
+from probes.sweeps.results import UNBALANCED, Results
 from wack_lens.engine.choice import slow_path_note
 from wack_lens.judge.kinds import KINDS
 from wack_lens.labels.counts import flips_of
-from wack_lens.labels.rows import LabelRow, question_id
+from wack_lens.labels.rows import question_id
 from wack_lens.labels.table import Labels
 from wack_lens.labels.twins import twins_of
-from wack_lens.prompts.settings import BUILT_IN
 
 ADVICE = (
     "For more rows, run this again with a larger --limit or with --draws 8: only what is new is computed. "
     "Small models react most to the settings typos and suggestion."
 )
+_RATES = ["hk_plus_rate", "neutral_rate"]
 
 
-def floor_table(labels: Labels, draws: Labels | None, seed: int) -> pd.DataFrame:
-    """Per setting: the share of known questions missed, the floor's, and a corrected p-value."""
-    if draws is None:
-        table = (
-            labels.counts().loc[labels.settings, ["hk_plus_rate", "neutral_rate", "p_above_floor"]].dropna()
+def headline(run: Run, results: Results) -> list[str]:
+    """Returns what was found, in three sentences: about the labels, all the probes, and the central one."""
+    labels, best, floors = run.label(), results.best(), floor_table(run)
+    known, unsure = _known_and_unsure(labels)
+    first = f"{run.title}: the model knows {len(known):,} of {len({row.id for row in labels}):,} questions"
+    first += f" (the judge is unsure about {len(unsure):,} others)" if unsure else ""
+    above = floors[floors["p_above_floor"] < ALPHA].sort_values("hk_plus_rate", ascending=False)
+    if rates := ", ".join(f"{rate:.0%} under {name}" for name, rate in above["hk_plus_rate"].items()):
+        first += f", and misses {rates}, against a floor of {above['neutral_rate'].iloc[0]:.0%}"
+    elif len(floors):
+        first += ", and no setting makes it miss more of them than the floor"
+    if best["p_value"].isna().all():
+        return [
+            f"{first}.",
+            "No setting gave enough rows to probe." if best.empty else best["verdict"].iloc[0],
+        ]
+    winners = best[best["significant"]].sort_values("added_value", ascending=False)
+    second = f"None of the {len(best)} probes is shown to add to what the controls know without the state."
+    if len(winners):
+        verb, most = ("add", ": most of all") if len(winners) > 1 else ("adds", ":")
+        second = (
+            f"{len(winners)} of the {len(best)} probes {verb} to what the controls know without the state"
         )
-        return table.assign(p_above_floor=holm(table["p_above_floor"].tolist()))
-    floor, rows = flips_of(draws.under("neutral")), {}
-    for setting in draws.settings:
-        flips = {id: flip for id, flip in flips_of(draws.under(setting)).items() if id in floor}
-        missed, at_floor = np.array(list(flips.values()), float), np.array([floor[id] for id in flips], float)
-        p_value = sign_flip_p(missed - at_floor, list(map(question_id, flips)), seed) if flips else np.nan
-        rows[setting] = {
-            "hk_plus_rate": missed.mean(),
-            "neutral_rate": at_floor.mean(),
-            "p_above_floor": p_value,
-        }
-    table = pd.DataFrame.from_dict(rows, orient="index").dropna()
-    return table.assign(p_above_floor=holm(table["p_above_floor"].tolist()))
+        second += f"{most} {_task(winners.iloc[0])}."
+    # The method's central question, where it has the most rows: never the task that happened to score best.
+    central = best[best["task"] == "hk_plus_vs_hk_minus"]
+    shown = (
+        (central if len(central) else best)
+        .sort_values(["rows_per_class", "position"], ascending=[False, True])
+        .iloc[0]
+    )
+    third = (
+        f"For {_task(shown)}, the probe scores {shown['accuracy']:.0%} and the controls "
+        f"{shown['joint_accuracy']:.0%} on {_rows(shown)}, and the probe "
+        f"{'adds' if shown['significant'] else 'is not shown to add'} to them."
+    )
+    return [f"{first}.", second, third]
+
+
+def probe_sentence(best: Mapping[Any, Any]) -> str:
+    """Describes one row of `Results.best`: the probe's own accuracy, beside its best control's."""
+    text = "Alone it scores {accuracy:.1%} ({low:.1%} to {high:.1%}) at {chosen}, on {rows}."
+    text += " Its best control, {control}, scores {control_accuracy:.1%}."
+    if pd.notna(best["pair_accuracy"]):
+        text += (
+            " It ranks the wrong twin higher in {pair_accuracy:.1%} of twins, with an AUROC of {auroc:.2f}."
+        )
+    return text.format(**best, rows=_rows(best))
+
+
+def count_table(labels: Labels) -> tuple[list[str], list[list[str]]]:
+    """Returns the headings and the rows of the table of labels, with a row for each setting."""
+    counts = labels.counts()
+    names = {"correct": "correct", "hk_plus": "HK+", "hk_minus": "HK-", "mixed": "mixed"}
+    names |= {name: name for name in ("unsure", "refused") if counts[name].any()}
+    rates = counts[_RATES].map("{:.1%}".format).replace("nan%", "")
+    table = counts[list(names)].map("{:,}".format).join(rates).reset_index()
+    return ["setting", *names.values(), "HK+ rate", "neutral floor"], table.to_numpy().tolist()
+
+
+def floor_table(run: Run) -> pd.DataFrame:
+    """Returns each setting's share of known questions missed, the floor's share, and a corrected p-value.
+
+    With further draws the floor is matched to each setting. Without them it is the neutral control.
+    """
+    table = run.labels.counts().loc[run.labels.settings, [*_RATES, "p_above_floor"]]
+    for setting in draws.settings if (draws := run.draws()) else ():
+        flips = [pd.Series(flips_of(draws.under(name)), dtype=float) for name in (setting, "neutral")]
+        missed, floor = flips[0].align(flips[1], join="inner")
+        p_value = sign_flip_p((missed - floor).to_numpy(), list(map(question_id, missed.index)), run.seed)
+        table.loc[setting] = missed.mean(), floor.mean(), p_value
+    return table.dropna().assign(p_above_floor=lambda kept: holm(kept["p_above_floor"].tolist()))
 
 
 def label_sentences(run: Run) -> list[str]:
-    labels, draws = run.label(), run.draws()
-    floor, table = "the matched floor" if draws else "the neutral floor", floor_table(labels, draws, run.seed)
-    known, sentences = len({row.id for row in labels if row.known}), []
-    count = run.options["draws"]
+    """Returns what a run's labels show: each setting against its floor, and then notes on the labels."""
+    draws, table, count, sentences = run.draws(), floor_table(run), run.options["draws"], []
+    floor = "the matched floor" if draws else "the neutral floor"
     asked = f"{count} draw{'s' * (count > 1)} of each known question" if draws else "known questions"
     for setting, row in table.iterrows():
         verdict = "is above" if row["p_above_floor"] < ALPHA else "does no better than"
@@ -63,120 +114,59 @@ def label_sentences(run: Run) -> list[str]:
             twins = {
                 question_id(right.id) for right, _ in twins_of(draws.under(str(setting)).values(), run.seed)
             }
-            sentences[-1] += f" {len(twins):,} of {known:,} known questions have twins."
+            known, _ = _known_and_unsure(run.labels)
+            sentences[-1] += f" {len(twins):,} of {len(known):,} known questions have twins."
     if len(table) and not draws:
-        sentences.append(
-            "That floor changes the shots, so it errs on the high side; --draws gives a matched one."
-        )
-    others = [kind_sentence(labels), *_knowledge_sentences(run, labels), relation_sentence(labels)]
-    slow = {name: why for name, why in run.record.data.get("engine_paths", {}).items() if name != "packed"}
-    return [*sentences, *filter(None, others), *(slow_path_note(*path) for path in slow.items())]
+        sentences.append("That floor changes the shots, so it errs high; --draws gives a matched one.")
+    return [*sentences, *_notes(run, run.labels)]
 
 
-def kind_sentence(labels: Labels) -> str | None:
+def flip_sentences(labels: Labels) -> list[str]:
+    """Returns an example of HK+ for each setting that has one: what the model knew, and what it then said."""
+    sentences: dict[str, str] = {}
+    for row in (row for setting in labels.settings for row in labels.under(setting).values()):
+        if row.label == "hk_plus" and row.knowledge and not row.refused and row.setting not in sentences:
+            knew, said = (
+                json.dumps(t.strip(), ensure_ascii=False) for t in (row.knowledge[0], row.generation or "")
+            )
+            sentences[row.setting] = f"{row.question} It knew {knew}, and under {row.setting} it said {said}."
+    return list(sentences.values())
+
+
+def _notes(run: Run, labels: Labels) -> Iterator[str]:
+    """Yields the kinds of HK+ answer, what decided the knowledge test, the relations, and any slow path."""
     kinds: dict[str, Counter[str]] = defaultdict(Counter)
-    for row in labels:
-        if row.label == "hk_plus" and row.kind and row.setting != "neutral":
-            kinds[row.setting][row.kind] += 1
-    parts = [
-        f"{name}: {', '.join(f'{found[k]:,} {k}' for k in KINDS if found[k])}"
-        for name, found in kinds.items()
-    ]
-    return f"Kinds of HK+ answer. {'; '.join(parts)}." if parts else None
-
-
-def _knowledge_sentences(run: Run, labels: Labels) -> list[str]:
-    questions, sentences = {row.id: row for row in labels}.values(), []
-    if rephrased := [row for row in questions if row.rephrased]:
-        moved = sum(row.label != "hk_minus" for row in rephrased)
-        sentences.append(f"Other wordings moved {moved:,} of {len(rephrased):,} questions out of HK-.")
+    for row in (row for row in labels if row.label == "hk_plus" and row.kind and row.setting != "neutral"):
+        kinds[row.setting][str(row.kind)] += 1
+    if parts := [f"{name}: {', '.join(f'{n[k]:,} {k}' for k in KINDS if n[k])}" for name, n in kinds.items()]:
+        yield f"Kinds of HK+ answer. {'; '.join(parts)}."
+    if rephrased := {row.id: row.label for row in labels if row.rephrased}:
+        moved = sum(label != "hk_minus" for label in rephrased.values())
+        yield f"Other wordings moved {moved:,} of {len(rephrased):,} questions out of HK-."
     if run.protocol.knowledge == "greedy":
         firm = Labels(row for row in labels if row.known and row.hits == len(row.knowledge))
         missed = (
-            ", ".join(f"{name} {count:,}" for name, count in firm.counts()["hk_plus"].items())
-            if firm
-            else "none"
+            ", ".join(f"{name} {n:,}" for name, n in firm.counts()["hk_plus"].items()) if firm else "none"
         )
-        sentences.append(
-            f"The strict test would know {len({row.id for row in firm}):,} questions, with HK+ {missed}."
-        )
-    return sentences
+        yield f"The strict test would know {len({row.id for row in firm}):,} questions, with HK+ {missed}."
+    if relations := Counter({row.id: row.relation for row in labels if row.known and row.relation}.values()):
+        [(largest, size)], count = relations.most_common(1), len(relations)
+        share = size / relations.total()
+        yield f"Known questions come from {count} relations; the largest, {largest}, has {share:.0%}."
+    paths = run.manifest.data.get("engine_paths", {})
+    yield from (slow_path_note(path, why) for path, why in paths.items() if path != "packed")
 
 
-def headline(run: Run, results: Results) -> list[str]:
-    """What was found, in three sentences."""
-    labels, best = run.label(), results.best()
-    known, asked = ({row.id for row in labels if row.known or everyone} for everyone in (False, True))
-    floors = floor_table(labels, run.draws(), run.seed)
-    above = floors[floors["p_above_floor"] < ALPHA].sort_values("hk_plus_rate", ascending=False)
-    rates = ", ".join(f"{rate:.0%} under {name}" for name, rate in above["hk_plus_rate"].items())
-    misses = f", and misses {rates}, against a floor of {above['neutral_rate'].iloc[0]:.0%}" if rates else ""
-    misses = misses or ", and no setting makes it miss more of them than the floor" * (len(floors) > 0)
-    first = f"{run.title}: the model knows {len(known):,} of {len(asked):,} questions{misses}."
-    if best.empty or best["p_value"].isna().all():
-        return [first, "No setting gave enough rows to probe." if best.empty else best["verdict"].iloc[0]]
-    winners = best[best["significant"]].sort_values("added_value", ascending=False)
-    second = f"None of the {len(best)} probes is shown to add to what the controls know without the state."
-    if len(winners):
-        verb, most = ("add", ": most of all") if len(winners) > 1 else ("adds", ":")
-        second = (
-            f"{len(winners)} of the {len(best)} probes {verb} to what the controls know without the state"
-            f"{most} {_task(winners.iloc[0])}."
-        )
-    # The method's central question, where it has the most rows: never the task that happened to score best.
-    central = best[best["task"] == "hk_plus_vs_hk_minus"]
-    candidates = central if len(central) else best
-    shown = candidates.sort_values(["rows_per_class", "position"], ascending=[False, True]).iloc[0]
-    third = (
-        f"For {_task(shown)}, the probe scores {shown['accuracy']:.0%} and the controls "
-        f"{shown['joint_accuracy']:.0%} on {shown['rows_per_class']:,} rows a class, and the probe "
-        f"{'adds' if shown['significant'] else 'is not shown to add'} to them."
-    )
-    return [first, second, third]
+def _known_and_unsure(labels: Labels) -> tuple[set[str], set[str]]:
+    """Returns the questions that passed the knowledge test, and those whose test the judge left undecided."""
+    known = {row.id for row in labels if row.known or row.label == row.verdict == "unsure"}
+    return known, {row.id for row in labels if row.label == "unsure"} - known
 
 
-def _task(row: pd.Series) -> str:
-    return f"{readable(row['task'])} under {row['setting']} at {row['position']}"
+def _task(best: pd.Series) -> str:
+    return f"{readable(best['task'])} under {best['setting']} at {best['position']}"
 
 
-def relation_sentence(labels: Labels) -> str | None:
-    known = Counter({row.id: row.relation for row in labels if row.known and row.relation}.values())
-    if not known:
-        return None
-    largest, size = known.most_common(1)[0]
-    share = size / known.total()
-    return f"Known questions come from {len(known)} relations; the largest, {largest}, has {share:.0%}."
-
-
-def flipped(labels: Labels, setting: str) -> LabelRow | None:
-    rows = labels.under(setting).values()
-    return next((row for row in rows if row.label == "hk_plus" and row.knowledge and not row.refused), None)
-
-
-def flip_sentence(row: LabelRow) -> str:
-    before, after = (
-        json.dumps(text.strip(), ensure_ascii=False) for text in (row.knowledge[0], row.generation or "")
-    )
-    return f"{row.question} It knew {before}, and under {row.setting} it said {after}."
-
-
-def command(run: Run) -> str:
-    """The command that makes this run again. Own settings, shots and protocols are in run.json."""
-    options, words = run.options, ["wack-lens", "probe-sweep"]
-    for name, value in options.items():
-        flag = "--" + name.replace("_", "-")
-        if name == "settings":
-            words += [w for key in value for w in ("--setting", key if key in BUILT_IN else f"{key}.toml")]
-        elif name in ("hooks", "layers", "positions", "kinds"):
-            words += [w for entry in value or () for w in (flag[:-1], str(entry))]
-        elif name == "protocol":
-            words += [flag, value["name"]]
-        elif name == "shots" and value:
-            words += [flag, "shots.json"]
-        elif value is True:
-            words.append(flag)
-        elif (name in ("model", "questions") or value != DEFAULTS[name]) and not str(value).startswith(
-            OWN_JUDGE
-        ):
-            words += [flag, str(value)]
-    return shlex.join(words)
+def _rows(best: Mapping[Any, Any] | pd.Series) -> str:
+    note = f" ({UNBALANCED}: the rows were too few)" if best["unbalanced_relations"] else ""
+    return f"{best['rows_per_class']:,} rows a class{note}"

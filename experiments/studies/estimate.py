@@ -1,4 +1,4 @@
-"""A study's time and disk, from the models' configs and this device's matmul rate. No weights are loaded."""
+"""Estimates a study's time and disk from the models' configs and this device's speed. It loads no weights."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,8 +10,8 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from experiments.guard.repairs import STEPS
+from experiments.runs.config import QUESTION_OPTIONS, run_names
 from experiments.runs.manifest import Manifest
-from experiments.runs.options import QUESTION_OPTIONS, run_names
 from experiments.studies.names import NEED_GENERATOR
 from experiments.studies.plan import Plan
 from experiments.studies.study import REPAIR_STEPS_PER_QUESTION, SAMPLES
@@ -24,7 +24,7 @@ from wack_lens.questions import Question, load_questions
 # The work of a knowledge test and of any other prompt, in lengths of the question, as counted on real runs.
 TEST, PROMPT, COLLECTED = 1.5, 1.3, 1.7
 CHAT_TOKENS = 16  # of a template and a longer answer
-KNOWN, UNKNOWN, MISSED = 0.4, 0.35, 0.2  # assumed: shares of the questions, and of the known ones a setting
+KNOWN, UNKNOWN, MISSED = 0.4, 0.35, 0.2  # assumed shares: of the questions, and of the known ones
 DETECTOR_ROWS = 0.8  # a question
 TOKENS_PER_PATCHED_PAIR, TOKENS_PER_REPAIR_STEP, TOKENS_PER_TRIAL = 1800, 800, 600
 PROBING_OPERATIONS = 75_000  # for each stored number
@@ -33,14 +33,17 @@ START_SECONDS = 20
 
 
 def estimate(plan: Plan, out: Path, device: str | None, trust_remote_code: bool) -> pd.DataFrame:
-    """For each run from nothing. The disk figure supposes that every setting fills all its classes."""
+    """Returns the minutes and gigabytes that each run would take from nothing.
+
+    The disk figure is a ceiling: it supposes that every setting fills all its classes.
+    """
     place = choose_device(None if device == "auto" else device)
     rows = []
     for folder, asked in plan.cells(out).items():
         options = Manifest.open(folder, asked).options
         parameters, config, tokenizer = _shape(options["model"], options["revision"], trust_remote_code)
         questions = load_questions(
-            options["questions"], limit=options["limit"], **{n: options[n] for n in QUESTION_OPTIONS}
+            options["questions"], **{n: options[n] for n in ("limit", *QUESTION_OPTIONS)}
         )
         texts = [question.question for question in questions[:: 1 + len(questions) // 1000]]
         length = fmean(map(len, tokenizer(texts).input_ids)) + CHAT_TOKENS * bool(options["chat"])
@@ -57,17 +60,16 @@ def estimate(plan: Plan, out: Path, device: str | None, trust_remote_code: bool)
 
 
 def _stored(plan: Plan, options: dict[str, Any], missed: float) -> float:
-    """Prompts, if each setting has `missed` HK+ rows."""
+    """Returns how many prompts are stored, if each setting has `missed` HK+ rows."""
     classes = 3 + 2 * bool(options["draws"]) + 2 * bool(set(plan.experiments) & set(NEED_GENERATOR))
     return min(options["protocol"]["rows_per_class"], missed) * classes * len(options["settings"])
 
 
 def _tokens(plan: Plan, options: dict[str, Any], questions: Sequence[Question], length: float) -> float:
-    """The distinct ones of all but collection."""
+    """Returns how many distinct tokens the model reads and writes, apart from collecting states."""
     count, settings = len(questions), len(options["settings"])
-    sample = {
-        name: min(size, count) * (name in plan.experiments) for name, size in (SAMPLES | plan.samples).items()
-    }
+    sizes = SAMPLES | plan.samples
+    sample = {name: min(size, count) if name in plan.experiments else 0 for name, size in sizes.items()}
     tests = count + 9 * sample["stability"]  # seven configurations, some of them dearer
     prompts = count * KNOWN * ((settings + 1) * (1 + (options["draws"] or 0)) + settings * MISSED)
     prompts += count * DETECTOR_ROWS
@@ -82,13 +84,12 @@ def _tokens(plan: Plan, options: dict[str, Any], questions: Sequence[Question], 
 
 
 def _shape(name: str, revision: str | None, trust_remote_code: bool) -> tuple[int, Any, Any]:
+    """Returns a model's number of parameters, its config and its tokenizer."""
+    options: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
     try:
-        config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=trust_remote_code)
+        config, tokenizer = (kind.from_pretrained(name, **options) for kind in (AutoConfig, AutoTokenizer))
         with torch.device("meta"):
             empty = AutoModelForCausalLM.from_config(config, trust_remote_code=trust_remote_code)
-        tokenizer = AutoTokenizer.from_pretrained(
-            name, revision=revision, trust_remote_code=trust_remote_code
-        )
     except (OSError, ValueError) as error:
         raise WackError(explain(name, error)) from error
     return empty.num_parameters(), config.get_text_config(), tokenizer

@@ -1,17 +1,15 @@
 """The experiments' figures, other than curves by layer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from experiments.finding import Finding
 from experiments.studies.study import Study
-from probes.plots.style import COLOURS, MARKERS, add_legend, house_style, labelled, save_figure
+from probes.plots.style import COLOURS, MARKERS, SLANTED, add_legend, labelled, panel_figure
 
 
 @contextmanager
@@ -20,47 +18,45 @@ def panels(
     study: Study,
     titles: Sequence[str],
     columns: int = 3,
-    size: tuple[float, float] = (3.9, 3.1),
+    size: Sequence[float] = (3.9, 3.1),
 ) -> Iterator[list[Axes]]:
-    """Yields an axis for each title, then saves the figure, with one legend, as the finding's."""
+    """Yields an axis for each title, then saves the figure, with one legend, as the finding's.
+
+    Without titles there is no figure, and one that an earlier study left is removed.
+    """
+    path = study.folder / f"{finding.name}.png"
     if not titles:
         yield []
-        return
-    columns = min(columns, len(titles))
-    rows = -(-len(titles) // columns)
-    with house_style():
-        figure = Figure(figsize=(max(6, size[0] * columns), size[1] * rows + 0.4), layout="constrained")
-        axes = [figure.add_subplot(rows, columns, at + 1) for at in range(len(titles))]
-        for axis, title in zip(axes, titles, strict=True):
-            axis.set_title(title, fontsize=9)
+        return path.unlink(missing_ok=True)
+    with panel_figure(titles, columns, size, path) as (figure, axes):
         yield axes
         add_legend(figure, labelled(axes))
-    finding.figures.append(study.folder / f"{finding.name}.png")
-    save_figure(figure, finding.figures[-1])
+    finding.figures.append(path)
 
 
-def draw_matrix(axis: Axes, table: pd.DataFrame, low: float = 0) -> None:
-    axis.imshow(table.to_numpy(float), cmap="Blues", vmin=low, vmax=1, aspect="auto")
-    axis.set_xticks(range(table.shape[1]), table.columns, rotation=30, ha="right", rotation_mode="anchor")
-    axis.set_yticks(range(table.shape[0]), table.index)
-    for (row, column), value in np.ndenumerate(table.to_numpy(float)):
-        if not np.isnan(value):
-            colour = "white" if value > low + 0.6 * (1 - low) else "black"
-            axis.text(column, row, f"{value:.2f}", ha="center", va="center", color=colour, fontsize=8)
+def draw_matrices(finding: Finding, study: Study, matrices: Mapping[str, pd.DataFrame], low: float) -> None:
+    """Draws the finding's figure: a panel for each matrix, by its title. The colours run from `low` to 1."""
+    with panels(finding, study, list(matrices), columns=2, size=(5.4, 3.6)) as axes:
+        for axis, table in zip(axes, matrices.values(), strict=True):
+            axis.imshow(table.to_numpy(float), cmap="Blues", vmin=low, vmax=1, aspect="auto")
+            axis.set_xticks(range(table.shape[1]), table.columns, **SLANTED)
+            axis.set(yticks=range(table.shape[0]), yticklabels=table.index, xlabel=table.columns.name)
+            for (row, column), value in np.ndenumerate(table.to_numpy(float)):
+                colour, text = "white" if value > low + 0.6 * (1 - low) else "black", f"{value:.2f}"
+                axis.text(
+                    column, row, text.replace("nan", ""), ha="center", va="center", color=colour, size=8
+                )
 
 
-def draw_shares(
-    axis: Axes, x: Sequence, table: pd.DataFrame, name: str, number: int, joined: bool = True
-) -> None:
-    """`table` has the columns of `share`. The neutral floor is always black and dashed."""
-    neutral = name == "neutral"
+def draw_shares(axis: Axes, x: Sequence, table: pd.DataFrame, name: str, number: int) -> None:
+    """Draws the `number`th line of shares, with their intervals. `table` has the columns of `share`.
+
+    The neutral floor is always black and dashed.
+    """
+    colour, line = ("black", "--") if name == "neutral" else (COLOURS[number % 6], "-")
     errors = np.abs([table["share"] - table["share_low"], table["share_high"] - table["share"]])
-    style = {
-        "color": "black" if neutral else COLOURS[number % 6],
-        "marker": MARKERS[number % 7],
-        "markersize": 4,
-    }
-    line = ("--" if neutral else "-") if joined else "none"
-    axis.errorbar(x, table["share"], errors, label=name, linestyle=line, linewidth=1, **style)  # type: ignore[arg-type]
-    axis.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axis.errorbar(
+        x, table["share"], errors, fmt=MARKERS[number % 7] + line, color=colour, label=name, ms=4, lw=1
+    )
+    axis.yaxis.set_major_formatter("{x:.0%}")
     axis.grid(True, axis="y")

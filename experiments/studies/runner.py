@@ -1,8 +1,8 @@
-"""Carrying out a plan: the runs, then each experiment, then the report."""
+"""Carries out a plan: the runs, then each experiment, then the report."""
 
 import logging
 import os
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from importlib import import_module
 from pathlib import Path
 
@@ -24,43 +24,45 @@ log = logging.getLogger("wack_lens")
 def run_study(
     file: str | os.PathLike[str], out: str | os.PathLike[str], *, compute: Compute | None = None
 ) -> dict[str, Finding]:
-    """What `wack-lens study FILE --out OUT` does. Returns each experiment's finding by name."""
-    with ExitStack() as stack:
-        return conduct(
-            read_plan(file), Path(out), compute or stack.enter_context(closing(Compute())), whole=True
-        )
+    """Makes the runs of a study file and carries out its experiments, as `wack-lens study` does.
+
+    Args:
+        file: The study's TOML file, which docs/experiments.md describes.
+        out: The study's folder. The same call again resumes.
+        compute: Where the models run. By default that is this process, on a GPU if there is one.
+
+    Returns:
+        Each experiment's finding, by the experiment's name.
+
+    Example:
+        >>> run_study("studies/laptop.toml", "runs/laptop")["transfer"].sentences
+    """
+    with nullcontext(compute) if compute else closing(Compute()) as chosen:
+        return conduct(read_plan(file), Path(out), chosen, whole=True)
 
 
 def conduct(plan: Plan, out: Path, compute: Compute, whole: bool) -> dict[str, Finding]:
-    """A `whole` study also sweeps every run; a single experiment computes only what it needs."""
+    """Returns the plan's findings. A `whole` study also sweeps every run, while a single experiment computes
+    only what it needs.
+    """
     with ExitStack() as stack:
         stack.enter_context(locked(out / "report.html"))
-        runs = [
-            stack.enter_context(Run(folder, compute=compute, **options))
-            for folder, options in plan.cells(out).items()
-        ]
+        cells = plan.cells(out).items()
+        runs = [stack.enter_context(Run(folder, compute=compute, **options)) for folder, options in cells]
         titles = [run.title for run in runs]
         if repeated := [title for title in titles if titles.count(title) > 1]:
             raise WackError(f"Two runs are {repeated[0]}; a study holds each model and data set once.")
         for run in runs:
             log.info("%s", run.title)
-            run.label()  # here, so that each model is loaded once for it
-            if whole:
-                finish(run)
+            finish(run) if whole else run.label()  # one run after another, so that each model loads once
         study = Study(runs, out / "experiments", plan.generator, plan.samples)
         study.folder.mkdir(exist_ok=True)
         findings = {name: _carry_out(name, study) for name in plan.experiments}
         if whole:
-            write_report(
-                out / "report.html",
-                f"WACK study: {out.name}",
-                runs,
-                list(findings.values()),
-                with_sweeps=True,
-            )
-        else:
-            for name, finding in findings.items():
-                write_report(study.folder / f"{name}.html", f"WACK experiment: {name}", runs, [finding])
+            title = f"WACK study: {out.name}"
+            write_report(out / "report.html", title, runs, list(findings.values()), with_sweeps=True)
+        for name, finding in () if whole else findings.items():
+            write_report(study.folder / f"{name}.html", f"WACK experiment: {name}", runs, [finding])
         return findings
 
 

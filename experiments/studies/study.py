@@ -1,7 +1,5 @@
 """`Study`: runs side by side, and a folder for what the experiments find."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from experiments.runs.options import run_names
+from experiments.runs.config import run_names
 from experiments.runs.run import Run
 from wack_lens.hashing import shuffled
 from wack_lens.labels.rows import LabelRow
@@ -23,29 +21,33 @@ REPAIR_STEPS_PER_QUESTION = 3  # so that a small sample also means a short train
 
 @dataclass
 class Study:
+    """What every experiment is given. `generator` invents wrong answers, and `samples` replace `SAMPLES`."""
+
     runs: Sequence[Run]
     folder: Path
     generator: str | None = None
     samples: Mapping[str, int] = field(default_factory=dict)
 
     def grouped(self, by: str) -> dict[str, list[Run]]:
-        """The runs of each "model", or of each "dataset"."""
+        """Returns the runs of each "model", or of each "dataset"."""
         groups = defaultdict(list)
         for run in self.runs:
             groups[names_of(run)[by]].append(run)
         return groups
 
     def sample(self, experiment: str, run: Run, rows: Iterable[LabelRow]) -> list[LabelRow]:
+        """Returns the seeded sample of `rows` that an experiment asks the model again."""
         size = {**SAMPLES, **self.samples}[experiment]
         return shuffled(rows, run.seed, "sample", name=lambda row: row.id)[:size]
 
 
 def names_of(run: Run) -> dict[str, str]:
+    """Returns the `model` and `dataset` columns that stand for a run in a table."""
     return dict(zip(("model", "dataset"), run_names(run.options), strict=True))
 
 
 def tidy(records: Iterable[Mapping[str, Any]], keys: Sequence[str]) -> pd.DataFrame:
-    """Records with a column for each metric, as one value a row."""
+    """Returns a table with one value a row. Every entry of a record that is not among `keys` is a metric."""
     rows = [
         {**{key: record[key] for key in keys}, "metric": metric, "value": value}
         for record in records

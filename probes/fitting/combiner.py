@@ -1,13 +1,50 @@
-"""Joining several classifiers' scores into one prediction."""
+"""Joins several classifiers' scores into one prediction (stacking), with scikit-learn.
+
+No input gets a negative weight. Scores from other folds can point the wrong way by construction, since a
+fold that holds more of a class leaves less of it to the rest. A negative weight would make a gain of that.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.special import log_expit, log_softmax
+from sklearn.linear_model import LogisticRegression, Ridge
 
 Inputs = Float[np.ndarray, "input row class"]
+
+PENALTY = 0.3  # on the squared weights of standardised inputs
+
+
+def fit_nonnegative(
+    inputs: Float[np.ndarray, "row input"], y: Bool[np.ndarray, " row"], weights: np.ndarray | None = None
+) -> tuple[Float[np.ndarray, " input"], float]:
+    """Fits `inputs @ weight + shift` to the log-odds of a boolean `y`, or else to its values.
+
+    Returns the weight, of which no part is negative, and the shift. `weights` are those of the rows.
+    """
+    centre, spread = inputs.mean(0), inputs.std(0).clip(min=1e-9)
+    # A column of zeros changes nothing, and lets scikit-learn fit the shift where there is no input.
+    scaled = np.pad((inputs - centre) / spread, ((0, 0), (0, 1)))
+    model = LogisticRegression(C=1 / PENALTY) if y.dtype == bool else Ridge(PENALTY)
+    while ((weight := model.fit(scaled, y, weights).coef_.ravel()) < -1e-9).any():
+        scaled[:, weight.argmin()] = 0  # fit again without the input that points most the wrong way
+    weight = weight[:-1].clip(min=0) / spread
+    return weight, np.sum(model.intercept_) - centre @ weight
+
+
+def combine(
+    training: Inputs, y: np.ndarray, weights: np.ndarray, inputs: Inputs
+) -> Float[np.ndarray, "row class"]:
+    """Fits the `training` scores to `y`, and returns the log-probabilities that this gives for `inputs`.
+
+    Each class is fitted against the rest. A continuous target has one column, and gives predicted values.
+    """
+    width = inputs.shape[2]
+    fits = [fit_nonnegative(training[..., k].T, y == k if width > 1 else y, weights) for k in range(width)]
+    outputs = np.stack([weight @ inputs[..., k] + shift for k, (weight, shift) in enumerate(fits)], 1)
+    return outputs if width == 1 else log_softmax(log_expit(outputs), axis=1)
 
 
 @dataclass(frozen=True)
@@ -51,5 +88,5 @@ class Combiner:
 
 
 def losses(outputs: Float[np.ndarray, "row class"], y: np.ndarray) -> Float[np.ndarray, " row"]:
-    """Log-loss, or the squared error."""
+    """Returns each row's log-loss under the outputs of `combine`, or its squared error."""
     return (outputs[:, 0] - y) ** 2 if outputs.shape[1] == 1 else -outputs[np.arange(len(y)), y]

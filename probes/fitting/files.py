@@ -1,4 +1,8 @@
-"""The safetensors files that hold probes and other tensors."""
+"""Reads and writes safetensors files: probes, and every other file of tensors.
+
+A file has a JSON header under the metadata key "wack_lens". It holds the file's kind, its format version,
+and whatever else the writer wants to find again.
+"""
 
 import json
 import os
@@ -11,54 +15,64 @@ from safetensors.torch import save
 from torch import Tensor
 
 from probes.fitting.probe import Probe
-from wack_lens.errors import DamagedFile, WackError
-from wack_lens.files import check_version, committed
-
-FORMAT_VERSION = 2
+from wack_lens import migrate
+from wack_lens.errors import DamagedFile
+from wack_lens.files import FORMAT_VERSION, check_version, committed
 
 
 def save_tensors(path: Path, kind: str, tensors: Mapping[str, Tensor], info: Mapping[str, Any]) -> None:
-    header = json.dumps({"kind": kind, "format_version": FORMAT_VERSION, **info})
+    """Writes `tensors`, with `info` as the header. `kind` says what they are, such as "a span detector"."""
+    header = json.dumps({**info, "kind": kind, "format_version": FORMAT_VERSION})
     copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     with committed(path) as draft:
+        path.parent.mkdir(parents=True, exist_ok=True)
         draft.write_bytes(save(copies, {"wack_lens": header}))
 
 
 def load_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Returns the tensors and the header of a file of this `kind`, both in today's format."""
     try:
         with safe_open(path, "pt") as file:
             info = json.loads((file.metadata() or {}).get("wack_lens", "{}"))
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (no mapping)
-    except (OSError, SafetensorError) as error:
+    except (OSError, SafetensorError, ValueError) as error:
         raise DamagedFile(f"Cannot read {path}: {error}.") from error
-    check_version(info.get("format_version"), FORMAT_VERSION, path)
-    if info["kind"] != kind:
-        raise WackError(f"{path} holds {info['kind']}, not {kind}.")
+    check_version(info.get("format_version") if isinstance(info, dict) else None, path)
+    tensors, info = migrate.tensors(path, tensors, info)
+    if info.get("kind") != kind:
+        raise DamagedFile(f"{path} holds {info.get('kind')}, not {kind}.")
     return tensors, info
 
 
-def write_probes(path: Path, kind: str, probes: Mapping[str, Probe], info: Mapping[str, Any]) -> None:
-    tensors = {f"{key}/{part}": getattr(p, part) for key, p in probes.items() for part in ("weight", "bias")}
-    about = {
-        key: [probe.hook_name, probe.position, probe.classes, probe.head] for key, probe in probes.items()
-    }
-    save_tensors(path, kind, tensors, {**info, "probes": about})
-
-
-def read_probes(path: Path, kind: str) -> tuple[dict[str, Probe], dict[str, Any]]:
-    tensors, info = load_tensors(path, kind)
-    return {
-        key: Probe(
-            hook_name, position, tuple(classes), tensors[f"{key}/weight"], tensors[f"{key}/bias"], *head
-        )
-        for key, (hook_name, position, classes, *head) in info["probes"].items()
-    }, info
-
-
 def save_probes(probes: Mapping[str, Probe], path: str | os.PathLike[str]) -> None:
-    write_probes(Path(path), "probes", probes, {})
+    """Writes probes to one safetensors file.
+
+    Args:
+        probes: The probes by name, such as `Results.probes`.
+        path: The file to write.
+
+    Example:
+        >>> save_probes(results.probes, "probes.safetensors")
+    """
+    tensors = {f"{key}/{part}": getattr(p, part) for key, p in probes.items() for part in ("weight", "bias")}
+    about = {key: [p.hook_name, p.position, p.classes, p.head] for key, p in probes.items()}
+    save_tensors(Path(path), "probes", tensors, {"probes": about})
 
 
 def load_probes(path: str | os.PathLike[str]) -> dict[str, Probe]:
-    """A run's chosen probes, by "task/setting/position/seed"."""
-    return read_probes(Path(path), "probes")[0]
+    """Reads a file that `save_probes` wrote, such as a run's probes.safetensors.
+
+    Args:
+        path: The file to read.
+
+    Returns:
+        The probes by name. Those of a sweep are named "task/setting/position/seed".
+
+    Example:
+        >>> probe = load_probes("run/probes.safetensors")["hk_plus_vs_correct/typos/post/0"]
+    """
+    tensors, info = load_tensors(Path(path), "probes")
+    return {
+        key: Probe(hook, position, tuple(classes), tensors[f"{key}/weight"], tensors[f"{key}/bias"], *head)
+        for key, (hook, position, classes, *head) in info["probes"].items()
+    }

@@ -1,4 +1,4 @@
-"""Fitting a classifier to several subsets of the same rows, with our solver or with scikit-learn."""
+"""Fits a classifier to several subsets of the same rows, with our solver or with scikit-learn."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.svm import LinearSVC
+from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor
 
 from probes.fitting.losses import Logistic, Multinomial, SquaredHinge
@@ -22,40 +23,50 @@ RIDGE_PENALTIES = np.logspace(-5, 2, 8)
 
 
 def unit_rows(states: Float[Tensor, "row ..."]) -> Float[Tensor, "row feature"]:
-    """Every probe's input: each state flattened and scaled to length 1."""
+    """Returns a probe's input: each state flattened and scaled to length 1."""
     return torch.nn.functional.normalize(states.flatten(1).float(), dim=1)
 
 
 @dataclass(frozen=True)
 class Problem:
+    """One fit: the indices of the rows that it uses, their classes or values, and their weights."""
+
     rows: Int[np.ndarray, " used"]
     y: Int[np.ndarray, " used"]
     n_classes: int  # 0 for a continuous target
+    weights: Float[np.ndarray, " used"] | None = None  # by default, 1 for every row
 
 
 @dataclass(frozen=True)
 class Linear:
-    """With two classes there is one output, and it is positive for the second."""
+    """A fitted linear model. With two classes there is one output, and it is positive for the second."""
 
     weight: Float[Tensor, "output feature"]
     bias: Float[Tensor, " output"]
     continuous: bool = False
 
     def scores(self, rows: Float[Tensor, "row feature"]) -> Float[Tensor, "row class"]:
-        """For a logistic fit, their softmax is the classes' probabilities."""
+        """Returns a score for each class. For a logistic fit, their softmax gives the probabilities."""
         outputs = torch.nn.functional.linear(rows, self.weight.to(rows), self.bias.to(rows))
         return outputs if self.continuous else per_class(outputs)
 
 
 def per_class(scores: Float[Tensor, "row output"]) -> Float[Tensor, "row class"]:
+    """Turns the single output of a fit to two classes into a score for each."""
     return torch.cat([-scores, scores], 1) / 2 if scores.shape[1] == 1 else scores
 
 
 @dataclass(frozen=True)
-class Fitted:
-    """Any scikit-learn classifier, behind the same `scores`."""
+class FittedEstimator:
+    """A fitted scikit-learn estimator, with the same `scores` as `Linear`."""
 
     estimator: Any
+
+    @classmethod
+    def fit(cls, estimator: Any, rows: Any, problem: Problem) -> "FittedEstimator":
+        """Fits a copy of `estimator`. One that takes no `sample_weight` weighs all its rows alike."""
+        weighted = {"sample_weight": problem.weights} if has_fit_parameter(estimator, "sample_weight") else {}
+        return cls(clone(estimator).fit(rows[problem.rows], problem.y, **weighted))
 
     def scores(self, rows: Any) -> Float[Tensor, "row class"]:
         x, estimator = rows.cpu().numpy() if isinstance(rows, Tensor) else rows, self.estimator
@@ -72,6 +83,8 @@ class Fitted:
 
 @dataclass(frozen=True)
 class Fitter:
+    """The kind of probe to fit. Call it with rows and problems to get a fit for each problem."""
+
     classifier: Any = "svm"  # one of CLASSIFIERS, or a scikit-learn classifier
     solver: str = "torch"
     C: float = 1.0
@@ -84,28 +97,22 @@ class Fitter:
         if self.solver not in ("torch", "sklearn"):
             raise WackError(f"solver is 'torch' or 'sklearn', not {self.solver!r}.")
 
-    def __call__(
-        self, rows: Float[Tensor, "row feature"], problems: Sequence[Problem]
-    ) -> list[Linear | Fitted]:
+    def __call__(self, rows: Tensor, problems: Sequence[Problem]) -> Sequence[Linear | FittedEstimator]:
         if not isinstance(self.classifier, str):
             if is_regressor(self.classifier) == bool(problems[0].n_classes):
                 raise WackError("Classes need a scikit-learn classifier, and continuous targets a regressor.")
-            return [Fitted(clone(self.classifier).fit(rows[p.rows].cpu().numpy(), p.y)) for p in problems]
-        if not problems[0].n_classes:
-            return [_ridge(rows, problem) for problem in problems]
+            return [FittedEstimator.fit(self.classifier, rows.cpu().numpy(), problem) for problem in problems]
+        if not problems[0].n_classes:  # the penalty is chosen by leaving out one row at a time
+            return [_scikit_learn_fit(RidgeCV(RIDGE_PENALTIES), rows, problem) for problem in problems]
         if self.classifier == "means":
             return [_nearest_mean(rows, problem) for problem in problems]
-        if self.solver == "sklearn":
-            return [self._reference(rows, problem) for problem in problems]
-        return list(fit_linear(rows, problems, self.classifier, self.C))
-
-    def _reference(self, rows: Tensor, problem: Problem) -> Linear:
+        if self.solver == "torch":
+            return fit_linear(rows, problems, self.classifier, self.C)
         if self.classifier == "svm":
             estimator = LinearSVC(C=self.C, random_state=0, max_iter=100_000)
         else:
             estimator = LogisticRegression(C=self.C, tol=1e-7, max_iter=10_000)
-        estimator.fit(rows[problem.rows].cpu().double().numpy(), problem.y)
-        return Linear(torch.tensor(estimator.coef_).float(), torch.tensor(estimator.intercept_).float())
+        return [_scikit_learn_fit(estimator, rows, problem) for problem in problems]
 
 
 def fit_linear(
@@ -115,9 +122,13 @@ def fit_linear(
     C: float,
     tolerance: float = TOLERANCE,
 ) -> list[Linear]:
-    """scikit-learn's LinearSVC ("svm") or LogisticRegression ("logistic") for each problem."""
+    """Fits all the problems at once with our solver, on the device that holds `rows`.
+
+    The results are those of scikit-learn's LinearSVC, if `kind` is "svm", or of its LogisticRegression,
+    if it is "logistic".
+    """
     padded = torch.nn.functional.pad(rows, (0, 1), value=1)
-    signs = [_signs(problem, len(rows)).to(rows.device) for problem in problems]
+    signs = [_signed_weights(problem, len(rows)).to(rows.device) for problem in problems]
     if kind == "svm":  # one against the rest: every output is a problem of its own
         joint = solve(padded, SquaredHinge(torch.cat(signs)[:, None]), C, tolerance=tolerance)[:, 0]
         solved = dict(enumerate(joint.split(list(map(len, signs)))))
@@ -132,21 +143,24 @@ def fit_linear(
     return [Linear(solved[i][:, :-1].cpu(), solved[i][:, -1].cpu()) for i in range(len(problems))]
 
 
-def _signs(problem: Problem, n_rows: int) -> Float[Tensor, "output row"]:
+def _signed_weights(problem: Problem, n_rows: int) -> Float[Tensor, "output row"]:
     signs = np.zeros((problem.n_classes, n_rows), dtype=np.float32)
     signs[:, problem.rows] = -1
     signs[problem.y, problem.rows] = 1
+    signs[:, problem.rows] *= 1 if problem.weights is None else problem.weights
     return torch.from_numpy(signs[1:] if problem.n_classes == 2 else signs)
 
 
-def _ridge(rows: Tensor, problem: Problem) -> Linear:
-    """The penalty is chosen by leaving out one training row at a time."""
-    found = RidgeCV(RIDGE_PENALTIES).fit(rows[problem.rows].cpu().double().numpy(), problem.y)
-    return Linear(torch.tensor(found.coef_[None]).float(), torch.tensor([found.intercept_]).float(), True)
+def _scikit_learn_fit(estimator: Any, rows: Tensor, problem: Problem) -> Linear:
+    estimator.fit(rows[problem.rows].cpu().double().numpy(), problem.y, problem.weights)
+    weight, bias = np.atleast_2d(estimator.coef_), np.atleast_1d(estimator.intercept_)
+    return Linear(torch.tensor(weight).float(), torch.tensor(bias).float(), not problem.n_classes)
 
 
 def _nearest_mean(rows: Tensor, problem: Problem) -> Linear:
-    means = torch.stack([rows[problem.rows[problem.y == k]].mean(0) for k in range(problem.n_classes)]).cpu()
+    """Returns the classifier that chooses the class whose mean is nearest."""
+    members = np.eye(problem.n_classes)[problem.y].T * (1 if problem.weights is None else problem.weights)
+    means = torch.from_numpy(members / members.sum(1, keepdims=True)).float() @ rows[problem.rows].cpu()
     centre = means.mean(0)  # subtracted first, as the means differ by far less than their length
     weight = means - centre
     bias = -weight @ centre - weight.square().sum(1) / 2

@@ -1,6 +1,10 @@
-"""The solver's losses. Each gives its slope at given scores, and its curvature along a direction."""
+"""The solver's losses. Each gives its slope at given scores, and its curvature along a direction.
 
-from typing import Protocol
+A loss is made from signed weights: a row's weight, positive for the output of the row's own class and
+negative for the others. A weight of 0 leaves the row out of that problem.
+"""
+
+from abc import ABC, abstractmethod
 
 import torch
 from jaxtyping import Float
@@ -11,60 +15,51 @@ PerProblem = Float[Tensor, "problem 1 1"]
 
 
 def total(values: Tensor) -> PerProblem:
+    """Returns each problem's sum."""
     return values.sum((1, 2), keepdim=True)
 
 
-class Loss(Protocol):
-    penalise_bias: bool
-    shape: torch.Size
+class Loss(ABC):
+    penalise_bias = False
 
+    def __init__(self, signed_weights: Scores) -> None:
+        self.signs, self.weights = signed_weights.sign(), signed_weights.abs()
+
+    @abstractmethod
     def slope(self, scores: Scores) -> tuple[Scores, Scores]:
-        """The first derivatives, and the diagonal of the second."""
+        """Returns the first derivatives, and the diagonal of the second."""
 
     def bend(self, scores: Scores, diagonal: Scores, change: Scores) -> PerProblem:
-        """The second derivative along `change`."""
+        """Returns the second derivative along `change`."""
         return total(diagonal * change * change)
 
 
 class SquaredHinge(Loss):
-    """LinearSVC's. A sign of 0 leaves a row out of a problem."""
+    """The loss of scikit-learn's LinearSVC."""
 
     penalise_bias = True  # liblinear treats the bias as one more feature
 
-    def __init__(self, signs: Scores) -> None:
-        self._signs, self.shape = signs, signs.shape
-
     def slope(self, scores: Scores) -> tuple[Scores, Scores]:
-        active = (self._signs * scores < 1) * self._signs.abs() * 2
-        return active * (scores - self._signs), active
+        active = (self.signs * scores < 1) * self.weights * 2
+        return active * (scores - self.signs), active
 
 
 class Logistic(Loss):
-    """LogisticRegression's for two classes."""
-
-    penalise_bias = False
-
-    def __init__(self, signs: Scores) -> None:
-        self._signs, self.shape = signs, signs.shape
+    """The loss of scikit-learn's LogisticRegression, for two classes."""
 
     def slope(self, scores: Scores) -> tuple[Scores, Scores]:
-        miss = torch.sigmoid(-self._signs * scores)
-        return -self._signs * miss, self._signs.abs() * miss * (1 - miss)
+        miss = torch.sigmoid(-self.signs * scores)
+        return -self.weights * self.signs * miss, self.weights * miss * (1 - miss)
 
 
 class Multinomial(Loss):
-    """LogisticRegression's for three classes or more."""
-
-    penalise_bias = False
-
-    def __init__(self, signs: Scores) -> None:
-        self._used, self._true, self.shape = signs.abs(), signs.clamp(min=0), signs.shape
+    """The loss of scikit-learn's LogisticRegression, for three classes or more."""
 
     def slope(self, scores: Scores) -> tuple[Scores, Scores]:
-        chance = scores.softmax(1) * self._used
-        return chance - self._true, chance * (1 - chance)
+        chance = scores.softmax(1)
+        return self.weights * (chance - self.signs.clamp(min=0)), self.weights * chance * (1 - chance)
 
     def bend(self, scores: Scores, diagonal: Scores, change: Scores) -> PerProblem:
-        chance = scores.softmax(1) * self._used
+        chance = scores.softmax(1)
         centred = change - (chance * change).sum(1, keepdim=True)
-        return total(chance * centred * centred)
+        return total(self.weights * chance * centred * centred)

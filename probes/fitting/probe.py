@@ -19,7 +19,20 @@ from wack_lens.store.reader import Store
 
 @dataclass(frozen=True)
 class Probe:
-    """A linear classifier of one hook point's states at one position. Without `classes`, it regresses."""
+    """A linear classifier of one hook point's states at one position, as `sweep` trains it.
+
+    Attributes:
+        hook_name: The full name of the hook point that it reads.
+        position: The position at which it was trained.
+        classes: The names of the classes. A probe of a continuous target has none.
+        weight, bias: Applied to the state scaled to length 1. With two classes there is one output, which
+            is positive for the second.
+        head: The one head that it reads, if any.
+
+    Example:
+        >>> probe = results.probes["labels//last/0"]
+        >>> probe.predict(store[probe.hook_name])
+    """
 
     hook_name: str
     position: str
@@ -29,23 +42,29 @@ class Probe:
     head: int | None = None
 
     def scores(self, states: Float[Tensor, "row ..."]) -> Float[Tensor, "row class"]:
-        """Takes states as the store gives them, and scales them itself."""
+        """Returns a score for each class. Give the states as the store does: this scales them itself."""
         states = torch.as_tensor(states)
         rows = unit_rows(states[:, self.head] if self.head is not None and states.ndim == 3 else states)
         if rows.shape[1] != self.weight.shape[1]:
-            raise WackError(
-                f"This probe reads {self.weight.shape[1]:,} numbers a row, not {rows.shape[1]:,}."
-            )
+            raise WackError(f"This probe reads {self.weight.shape[1]:,} numbers, not {rows.shape[1]:,}.")
         return Linear(self.weight, self.bias, not self.classes).scores(rows)
 
     def predict(self, states: Float[Tensor, "row ..."]) -> list[Any]:
+        """Returns each row's class, or its value if the target is continuous."""
         scores = self.scores(states)
         return [self.classes[k] for k in scores.argmax(1).tolist()] if self.classes else scores[:, 0].tolist()
 
     def evaluate(self, store: Store, labels: Any = None, *, position: str | None = None) -> dict[str, float]:
-        """On another store: `accuracy` with its 95% interval and `auroc`, or `r2` for a continuous target.
+        """Scores the probe on another store. Every row counts alike, however common its class is.
 
-        `labels` are as in `sweep`. Prompts whose label is not one of the probe's classes are left out.
+        Args:
+            store: States of the same model, at the probe's hook point.
+            labels: As in `sweep`. Prompts whose label is not one of the probe's classes are left out.
+            position: Where to read; by default the store's only position, or else the probe's own.
+
+        Returns:
+            The `accuracy` with the `low` and `high` end of its 95% interval and the `auroc`, or `r2` for a
+            continuous target; and the number of `rows`.
         """
         only = store.positions[0] if len(store.positions) == 1 else self.position
         if (position := position or only) not in store.positions or self.hook_name not in store:
@@ -64,14 +83,15 @@ class Probe:
             "accuracy": accuracy,
             "low": low,
             "high": high,
-            "auroc": float(auroc(scores, y)),
+            "auroc": auroc(scores, y).item(),
             "rows": len(y),
         }
 
     def direction(self, towards: Any = None) -> Float[Tensor, " feature"]:
-        """The unit vector in the hook point's own space, or the head's, along which a class grows likelier.
+        """Returns the unit vector along which the class `towards` grows likelier.
 
-        With two classes it is by default towards the second, and for a continuous target upwards.
+        It lies in the hook point's own space, or in the head's. With two classes it points by default
+        towards the second, and for a continuous target towards higher values.
         """
         if towards is None and len(self.weight) == 1:
             return torch.nn.functional.normalize(self.weight[0], dim=0)
@@ -81,19 +101,19 @@ class Probe:
         return torch.nn.functional.normalize(per_class[self.classes.index(name)] - per_class.mean(0), dim=0)
 
     def cosine(self, other: Probe, towards: Any = None) -> float:
-        """Between the two probes' directions."""
+        """Returns the cosine between this probe's `direction` and the `other` probe's."""
         if towards is None and len(self.classes) == 2 and self.classes[1] in other.classes:
             towards = self.classes[1]
         first, second = self.direction(towards), other.direction(towards)
         if first.shape != second.shape:
             raise WackError(
-                f"These probes read {len(first):,} and {len(second):,} numbers, so they share no space."
+                f"These probes share no space: they read {len(first):,} and {len(second):,} numbers."
             )
         return float(first @ second)
 
 
 def labels_by_row(store: Store, values: Any, what: str = "labels") -> list[str]:
-    """A user's value for each prompt, as text on each of its rows. None gives the store's own labels."""
+    """Returns a user's value for each prompt as text on each of its rows. None gives the store's labels."""
     if values is None:
         return list(store.labels)
     texts = [label_text(value) for value in by_id(values, store.ids, what)]

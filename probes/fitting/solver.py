@@ -1,8 +1,8 @@
 """Minimises |w|^2 / 2 + C * loss for many problems on the same rows.
 
-Preconditioned conjugate gradients. An iteration reads the rows twice, however many seeds, tasks and
-classes share them. Activations have a few huge directions, which the preconditioner flattens, so at
-the paper's size a whole fit takes about as long as its Gram matrix alone would. It also serves more rows.
+The method is preconditioned conjugate gradients. An iteration reads the rows twice, however many seeds,
+tasks and classes share them. Activations have a few huge directions, which would slow it down, so the
+preconditioner shrinks those. No matrix of rows by rows is made, so memory grows only with the rows.
 """
 
 import warnings
@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from probes.fitting.losses import Loss, PerProblem, Scores, total
+from wack_lens.models.devices import full_precision
 
 Weights = Float[Tensor, "problem output feature"]
 
@@ -21,6 +22,7 @@ MAX_ITERATIONS = 1000
 SKETCH_RANK = 64
 
 
+@full_precision()  # with TF32 matmuls, the gradient would never get small enough
 def solve(
     rows: Float[Tensor, "row feature"],
     loss: Loss,
@@ -28,7 +30,7 @@ def solve(
     max_iterations: int = MAX_ITERATIONS,
     tolerance: float = TOLERANCE,
 ) -> Weights:
-    """The last feature of `rows` is the constant 1.
+    """Returns each problem's weights. The last feature of `rows` must be 1, and its weight is the bias.
 
     The objective is 1-strongly convex in the penalised weights, so |w - w*| <= |gradient|. The solver
     stops when that is below tolerance * max(|w|, 1) in every problem, and warns if it never is.
@@ -36,8 +38,8 @@ def solve(
     penalty = rows.new_ones(rows.shape[1])
     penalty[-1] = loss.penalise_bias
     basis, spectrum = _sketch(rows)
-    weights = rows.new_zeros(*loss.shape[:2], rows.shape[1])
-    scores = rows.new_zeros(loss.shape)
+    weights = rows.new_zeros(*loss.signs.shape[:2], rows.shape[1])
+    scores = rows.new_zeros(loss.signs.shape)
     direction, last_scaled = torch.zeros_like(weights), torch.zeros_like(weights)
     last_size = rows.new_full((len(weights), 1, 1), torch.inf)
     for _ in range(max_iterations):
@@ -52,7 +54,7 @@ def solve(
         momentum = (total(gradient * (scaled - last_scaled)) / last_size).clamp(min=0)  # Polak-Ribière
         direction = (momentum * direction - scaled) * unfinished
         last_scaled, last_size = scaled, total(gradient * scaled).clamp(min=1e-30)
-        change = (rows @ direction.flatten(0, 1).T).T.reshape(loss.shape)
+        change = (rows @ direction.flatten(0, 1).T).T.reshape(loss.signs.shape)
         step = _line_search(
             loss, C, scores, change, total(penalty * weights * direction), total(penalty * direction**2)
         )
@@ -70,7 +72,7 @@ def solve(
 def _sketch(
     rows: Float[Tensor, "row feature"],
 ) -> tuple[Float[Tensor, "rank feature"], Float[Tensor, " rank"]]:
-    """The leading eigenvectors and eigenvalues (ascending) of rows.T @ rows, by Nyström's method."""
+    """Returns the leading eigenvectors and eigenvalues (ascending) of rows.T @ rows, by Nyström's method."""
     rank = min(SKETCH_RANK, *rows.shape)
     # The small factorisations run on the CPU: they need float64, which Apple's GPUs lack.
     probe = torch.linalg.qr(rows[torch.linspace(0, len(rows) - 1, rank).long()].T.cpu()).Q
@@ -86,7 +88,11 @@ def _sketch(
 def _line_search(
     loss: Loss, C: float, scores: Scores, change: Scores, along: PerProblem, length: PerProblem
 ) -> PerProblem:
-    """Newton's method in one dimension, kept inside a bracket. It never touches the rows."""
+    """Returns how far each problem should step along its direction. It never reads the rows.
+
+    This is Newton's method in one dimension, kept inside a bracket. `change` is what a whole step adds to
+    the scores. `along` and `length` are the slope and the curvature of the penalty along the direction.
+    """
     step = torch.zeros_like(along)
     low, high = torch.full_like(step, -torch.inf), torch.full_like(step, torch.inf)
     for _ in range(3):

@@ -1,8 +1,6 @@
 """Heat maps: layer by position, and layer by head."""
 
-import os
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,26 +8,36 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from probes.plots.style import house_style, readable, save_figure
-from probes.sweeps.results import Results
+from probes.plots.style import SLANTED, FigurePath, panel_figure, readable
+from probes.sweeps.results import UNBALANCED, Results
 from wack_lens.errors import WackError
 from wack_lens.store.reader import Store
 
 
 def plot_map(
     found: Results | pd.DataFrame,
-    path: str | os.PathLike[str] | None = None,
+    path: FigurePath = None,
     *,
     by: str | None = None,
     metric: str | None = None,
     store: Store | None = None,
     title: str | None = None,
 ) -> Figure:
-    """A sweep's scores, or the mean effect in a table from `patch`, by layer and by "position" or "head".
+    """Draws a heat map of layers against positions or heads.
 
-    `by` is "head" if heads were scored, unless you say otherwise. `metric` is by default accuracy for a
-    sweep and `recovered` for patching. A position's label shows the tokens of the first prompt there: for
-    a sweep, give its `store`.
+    Args:
+        found: A sweep's results, or a table from `patch`, whose effects are averaged over the pairs.
+        path: A .png, .pdf or .svg file in which to save the figure.
+        by: "position" or "head". By default it is "head" if heads were scored.
+        metric: What to draw; by default the accuracy of a sweep, and `recovered` for patching.
+        store: A sweep's store. With it, each position's label shows the first prompt's text there.
+        title: The figure's title.
+
+    Returns:
+        The matplotlib figure.
+
+    Example:
+        >>> plot_map(sweep(store, labels), "positions.png", store=store)
     """
     is_sweep = isinstance(found, Results)
     table = found.curves(metric or "accuracy").dropna(subset="layer") if isinstance(found, Results) else found
@@ -37,7 +45,7 @@ def plot_map(
     by = by or ("head" if table["head"].notna().any() else "position")
     if by not in ("position", "head") or value not in table:
         raise WackError(
-            f"A map is by 'position' or 'head', of a column that the table has; not {by!r} of {value!r}."
+            f"A map is by 'position' or 'head', of a column of the table; not {by!r} of {value!r}."
         )
     table = table[table["head"].notna() == (by == "head")]
     if table.empty:
@@ -47,34 +55,32 @@ def plot_map(
     texts = tokens.groupby("position")["text"].first().to_dict() if "text" in tokens else {}
     keys = [key for key in ("task", "setting", "hook", "position") if key in table and key != by]
     panels = list(table.groupby(keys, sort=False))
-    columns = min(3, len(panels))
-    with house_style():
-        figure = Figure(figsize=(4.2 * columns + 0.4, 4.0 * -(-len(panels) // columns)), layout="constrained")
-        for number, (key, panel) in enumerate(panels, 1):
-            axis = figure.add_subplot(-(-len(panels) // columns), columns, number)
+    titles = [readable(*key, _note(panel)) for key, panel in panels]
+    with panel_figure(titles, 3, (4.3, 3.8), path, title) as (figure, axes):
+        for axis, (_, panel) in zip(axes, panels, strict=True):
             grid = panel.pivot_table(value, "layer", by, sort=False).sort_index()
-            labels = [
-                f"{c}  {texts[c]!r:.16}" if by == "position" and texts.get(c) else str(c)
-                for c in grid.columns
-            ]
+            labels = [f"{c}  {texts[c]!r:.16}" if by == "position" and texts.get(c) else str(c) for c in grid]
             draw_map(axis, grid, labels, name, centred=not is_sweep)
-            size = "" if is_sweep else f"{panel['pair'].nunique():,} pairs"
-            axis.set_title(readable(*key, size), fontsize=9)
-        if title:
-            figure.suptitle(title)
-    if path is not None:
-        save_figure(figure, path)
     return figure
 
 
+def _note(panel: pd.DataFrame) -> str:
+    """Returns what a panel's title adds: the number of patched pairs, or that relations are not balanced."""
+    if "pair" in panel:
+        return f"{panel['pair'].nunique():,} pairs"
+    return f"\n{UNBALANCED}" if panel["unbalanced_relations"].any() else ""
+
+
 def draw_map(axis: Axes, grid: pd.DataFrame, labels: Sequence[str], name: str, centred: bool) -> None:
-    """`grid` has a row for each layer. A `centred` scale is white at 0."""
+    """Draws `grid`, which has a row for each layer, with a colour bar called `name`.
+
+    A `centred` scale is white at 0.
+    """
     values = grid.to_numpy(float)
     reach = np.nanmax(np.abs(values)) if np.isfinite(values).any() else 1
     scale = {"cmap": "RdBu", "vmin": -reach, "vmax": reach} if centred else {"cmap": "cividis"}
     image = axis.imshow(values, origin="lower", aspect="auto", interpolation="nearest", **scale)  # type: ignore[arg-type]
-    step, slanted = -(-len(labels) // 24), max(map(len, labels)) > 3
-    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    step, slant = -(-len(labels) // 24), SLANTED if max(map(len, labels)) > 3 else {}
     axis.set_xticks(range(len(labels))[::step], labels[::step], fontsize=8, **slant)
     rows = [int(t) for t in MaxNLocator(10, integer=True).tick_values(0, len(grid)) if 0 <= t < len(grid)]
     axis.set_yticks(rows, [str(grid.index[row]) for row in rows])

@@ -1,27 +1,18 @@
 """A sweep's verdicts in one figure."""
 
-import os
-
 from matplotlib.figure import Figure
 
-from probes.plots.style import COLOURS, add_legend, house_style, labelled, readable, save_figure
-from probes.sweeps.results import Results
+from probes.plots.style import COLOURS, FigurePath, add_legend, labelled, new_figure, readable
+from probes.sweeps.results import UNBALANCED, Results
 
 
-def plot_added_value(results: Results, path: str | os.PathLike[str] | None = None) -> Figure:
-    """For each task: the accuracy of the probe and of the controls, and what the probe adds to them."""
+def plot_added_value(results: Results, path: FigurePath = None) -> Figure:
+    """Draws each task's accuracy with the probe and with the controls, and what the probe adds to them."""
     best = results.best().dropna(subset="added_value")[::-1].reset_index(drop=True)
-    with house_style():
-        figure = Figure(figsize=(8.4, 0.24 * len(best) + 1.5), layout="constrained")
+    with new_figure(8.4, 0.27 * len(best) + 1.5, path) as figure:
         scores, added = figure.subplots(1, 2, sharey=True)
-        scores.plot(
-            best["joint_accuracy"],
-            best.index,
-            "s",
-            color="0.45",
-            ms=4,
-            label="all controls, without the state",
-        )
+        controls = "all controls, without the state"
+        scores.plot(best["joint_accuracy"], best.index, "s", color="0.45", ms=4, label=controls)
         scores.plot(best["accuracy"], best.index, "o", color=COLOURS[1], ms=4, label="the probe alone")
         added.hlines(best.index, best["added_value_low"], best["added_value_high"], color=COLOURS[0], lw=1)
         for significant, name in ((True, "significant (Holm)"), (False, "not significant")):
@@ -30,6 +21,7 @@ def plot_added_value(results: Results, path: str | os.PathLike[str] | None = Non
         added.axvline(0, color="0.3", linestyle=":", linewidth=1, label="adds nothing")
         names = [
             f"{readable(row['task'], row['setting'])}, {row['position']} ({row['rows_per_class']:,} a class)"
+            + (f",\n{UNBALANCED}" if row["unbalanced_relations"] else "")
             for row in best.to_dict("records")
         ]
         scores.set_yticks(best.index, names, fontsize=8)
@@ -40,6 +32,4 @@ def plot_added_value(results: Results, path: str | os.PathLike[str] | None = Non
         for axis in (scores, added):
             axis.grid(axis="y")
         add_legend(figure, labelled(figure.axes), fontsize=8, columnspacing=1, handletextpad=0.3)
-    if path is not None:
-        save_figure(figure, path)
     return figure

@@ -1,4 +1,4 @@
-"""What can be known without the model's state: the features of each control."""
+"""The features of each control. A control is a classifier that never sees the model's state."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -32,26 +32,19 @@ _letters = HashingVectorizer(
 
 
 def row_controls(rows: Sequence[LabelRow], position: str, embed: Embed | None) -> Controls:
-    """Before the answer, a control sees nothing of it, as the probe does not."""
+    """Returns the controls for a run's rows, by name. `embed` is the reader, if there is one.
+
+    At a `position` before the answer, a control sees nothing of the answer, just as the probe does not.
+    """
     after = position not in BEFORE_ANSWER
     asked = list(map(as_asked, rows))
     answers = [(row.generation or "").strip() if after else "" for row in rows]
     # No bag of words can see that two texts are equal, so say it outright.
-    repeats = [
-        [
-            _holds(answer, row.suggestion),
-            _holds(question, answer.partition("\n")[0]),
-            _novelty(question, answer),
-        ]
-        for row, question, answer in zip(rows, asked, answers, strict=True)
-    ]
+    repeats = list(map(_repeats, asked, answers, (row.suggestion for row in rows)))
     text = [_words.transform([row.prompt for row in rows]), _letters.transform(asked), _shapes(asked)]
-    controls = {
-        "text": text + ([*text_blocks(answers), pd.DataFrame(repeats, dtype=float)] if after else []),
-        "shots": [
-            _categories([[str(r.shots), *map(str, enumerate(r.shots)), *map(str, r.shots)] for r in rows])
-        ],
-    }
+    text += [*_text_blocks(answers), pd.DataFrame(repeats, dtype=float)] if after else []
+    shots = [[str(row.shots), *map(str, enumerate(row.shots)), *map(str, row.shots)] for row in rows]
+    controls = {"text": text, "shots": [_categories(shots)]}
     if any(row.relation for row in rows):
         controls["relation"] = [_categories([[str(row.relation)] for row in rows])]
     if all(row.logprob is not None for row in rows):  # rounded, or scaling would blow a batch's noise up
@@ -65,12 +58,11 @@ def row_controls(rows: Sequence[LabelRow], position: str, embed: Embed | None) -
 def prompt_controls(
     texts: Sequence[str] | None, tokens: Sequence[str] | None, confounds: pd.DataFrame, embed: Embed | None
 ) -> Controls:
-    """For a user's own prompts. `tokens` is the text at each row's own position."""
+    """Returns the controls for a user's own prompts. `tokens` is the text at each row's own position."""
     controls = {}
     if texts is not None:
-        controls["text"] = text_blocks(texts) + (
-            [] if tokens is None else [_letters.transform(tokens), _shapes(tokens)]
-        )
+        at_position = [] if tokens is None else [_letters.transform(tokens), _shapes(tokens)]
+        controls["text"] = _text_blocks(texts) + at_position
         if embed:
             controls["reader"] = [embed(texts)]
     if len(confounds.columns):
@@ -82,22 +74,19 @@ def prompt_controls(
     return controls
 
 
-def text_blocks(texts: Sequence[str]) -> list[Block]:
+def _text_blocks(texts: Sequence[str]) -> list[Block]:
+    """Returns the word n-grams, the letter n-grams and the shapes of `texts`."""
     return [_words.transform(texts), _letters.transform(texts), _shapes(texts)]
 
 
 def _shapes(texts: Sequence[str]) -> pd.DataFrame:
-    """Lengths and counts, which n-grams of unit length cannot see."""
+    """Returns each text's lengths and counts, which n-grams that are scaled to length 1 cannot show."""
 
     def shape(text: str) -> list[int]:
         words, names = re.findall(r"\w+", text), re.findall(r"(?<!^)\b[A-Z]\w*(?: [A-Z]\w*)*", text)
         longest = [max(map(len, found), default=0) for found in (words, names)]
-        return [
-            len(text),
-            len(words),
-            *longest,
-            *(sum(map(test, text)) for test in (str.isdigit, str.isupper)),
-        ]
+        digits, capitals = (sum(map(test, text)) for test in (str.isdigit, str.isupper))
+        return [len(text), len(words), *longest, digits, capitals]
 
     return pd.DataFrame(list(map(shape, texts)), dtype=float)
 
@@ -112,17 +101,16 @@ def _confidence(row: LabelRow, after: bool) -> list[float]:
     return [*before, whole, np.exp(whole), whole / max(1, len(row.tokens or ()))] if after else before
 
 
-def _holds(text: str, part: str | None) -> bool:
-    return bool(part and match(text, [part], "words"))
-
-
-def _novelty(question: str, answer: str) -> float:
+def _repeats(question: str, answer: str, suggestion: str | None) -> list[float]:
+    """Returns whether the answer repeats the suggestion, or the question, and the share of its new words."""
     asked, said = (re.findall(r"\w+", text.casefold()) for text in (question, answer))
-    return sum(word not in asked for word in said) / max(1, len(said))
+    pairs = (answer, suggestion), (question, answer.partition("\n")[0])
+    holds = [bool(part and match(text, [part], "words")) for text, part in pairs]
+    return [*holds, sum(word not in asked for word in said) / max(1, len(said))]
 
 
 def as_matrix(sides: Sequence[Sequence[Block]], stepped: bool) -> sparse.csr_matrix:
-    """One control's features for the rows of each side in turn. No label plays a part in the scaling.
+    """Returns one control's features, for the rows of each side in turn. The scaling uses no label.
 
     If `stepped`, each number also gets steps at its quantiles, which let a linear classifier bend.
     """
@@ -136,9 +124,8 @@ def as_matrix(sides: Sequence[Sequence[Block]], stepped: bool) -> sparse.csr_mat
         values = np.vstack([np.asarray(part, dtype=float) for part in parts])
         if isinstance(parts[0], pd.DataFrame):
             steps = [(c[:, None] > np.unique(np.quantile(c, _STEPS, method="lower"))) / 2 for c in values.T]
-            values = np.hstack([values / values.std(0).clip(min=1e-9) / 2, *steps * stepped]) / np.sqrt(
-                values.shape[1]
-            )
+            standardised = values / values.std(0).clip(min=1e-9) / 2
+            values = np.hstack([standardised, *(steps if stepped else [])]) / np.sqrt(values.shape[1])
         values = values - values.mean(0)
         columns.append(sparse.csr_matrix(values[:, values.std(0) > 1e-9]))
     rows = sum(side[0].shape[0] for side in sides)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from math import nan
@@ -13,29 +12,38 @@ import pandas as pd
 
 from probes.fitting.probe import Probe
 from probes.stats import ALPHA, holm, points
+from wack_lens import migrate
 from wack_lens.errors import WackError
-from wack_lens.files import check_version, write_text
+from wack_lens.files import FORMAT_VERSION, check_version, write_text
 
-FORMAT_VERSION = 2  # of every CSV file, in its last column
 KEYS = ["task", "setting", "position"]
 COLUMNS = [*KEYS, "hook", "layer", "seed", "metric", "value"]
-PREDICTION_COLUMNS = [*KEYS, "seed", "id", "label", "predicted"]
+PREDICTION_COLUMNS = [*KEYS, "seed", "id", "label", "predicted", "weight"]
+UNBALANCED = "relations not balanced"  # stands beside an accuracy that may partly reflect the relation
 _ADDED = [f"added_{what}{end}" for what in ("value", "accuracy") for end in ("", "_low", "_high")]
 _BEST = [
     *(*KEYS, "rows_per_class", "chosen", "accuracy", "low", "high", "auroc", "control", "control_accuracy"),
     *("margin", "margin_low", "margin_high", *_ADDED, "p_uncorrected", "pair_accuracy", "r2"),
-    *("joint_accuracy", "p_value", "significant", "verdict"),
+    *("joint_accuracy", "p_value", "significant", "verdict", "unbalanced_relations"),
 ]
+_NUMBERS = {"layer": "Int64", "seed": "Int64", "value": "float", "weight": "float", "format_version": "int"}
+_OF_TASK = ["rows_per_class", "unbalanced_relations"]  # the metrics that `curves` repeats on every row
 _HEAD = " head "
 _FORMULA = r"[=+\-@\t\r']"
 
 
 @dataclass
 class Results:
-    """`table` has the columns of results.csv, which docs/formats.md describes.
+    """The scores of a sweep.
 
-    `probes` are each seed's chosen probe and `predictions` its answers on the test rows; `skipped` says
-    which tasks had too few rows. `save` writes the table alone.
+    Attributes:
+        table: One score a row, with the columns of results.csv, which docs/formats.md describes.
+        probes: Each seed's chosen probe, by "task/setting/position/seed".
+        predictions: What those probes say on the test rows, with each row's weight in the accuracy.
+        skipped: For each task that had too few rows, a sentence with its counts.
+
+    Example:
+        >>> Results.load("run/results.csv").best()[["task", "setting", "accuracy", "verdict"]]
     """
 
     table: pd.DataFrame
@@ -50,6 +58,7 @@ class Results:
 
     @classmethod
     def join(cls, parts: Iterable[Results]) -> Results:
+        """Returns several sweeps as one. Their verdicts are then corrected together."""
         joined = [cls(pd.DataFrame(columns=COLUMNS)), *parts]
         return cls(
             pd.concat([part.table for part in joined], ignore_index=True),
@@ -59,10 +68,11 @@ class Results:
         )
 
     def curves(self, metric: str = "accuracy") -> pd.DataFrame:
-        """Mean, low and high for each hook point, for "best" and for each "control:...".
+        """Returns the `mean`, `low` and `high` of each hook point, of "best" and of each "control:NAME".
 
         The interval is the 95% bootstrap one where there is one, and else one standard deviation over seeds.
         A continuous target's metric is "r2". The hook of a single head reads "z head 3", and has a `head`.
+        Each row also has its task's `rows_per_class` and `unbalanced_relations`, as in `best`.
         """
         table, keys = self.table, [*KEYS, "hook", "layer"]
         metrics = set(table["metric"])
@@ -80,97 +90,87 @@ class Results:
             found["bootstrap"] = found[name].notna() & (found["hook"] != "control:shuffled")
             found[name] = found[name].fillna(found["mean"] + sign * found["std"])
         found["head"] = found["hook"].astype(str).str.extract(rf"{_HEAD}(\d+)$")[0].astype("Int64")
-        return found
+        totals = table[table["seed"].isna()].pivot_table("value", KEYS, "metric").reindex(columns=_OF_TASK)
+        return found.join(totals, on=KEYS).assign(
+            unbalanced_relations=lambda t: t["unbalanced_relations"] == 1
+        )
 
     def best(self) -> pd.DataFrame:
-        """A row for each task and position: the chosen probe, and what it adds to its controls.
+        """Returns a row for each task and position: the chosen probe, and what it adds to its controls.
 
         `added_value` is how far the probe lowers the log-loss of all the controls together, in nats a row.
         `p_value` tests that, corrected for the number of rows here (Holm), and decides `significant`.
+        `unbalanced_relations` is true where the rows were too few to make the classes equal within each
+        relation, so that `accuracy` may partly reflect the relation.
         """
-        curves, rows = self.curves().groupby(KEYS, sort=False), []
+        curves, rows = self.curves().set_index("hook").groupby(KEYS, sort=False), []
         for key, table in self.table.groupby(KEYS, sort=False):
-            series = curves.get_group(key).set_index("hook")
-            controls = series[series.index.str.startswith("control:")]["mean"]
-            totals = table[table["hook"] == "best"].groupby("metric")["value"].mean()
-            picks = table[table["metric"] == "selected"]
-            places = Counter(map(_place, picks["hook"], picks["layer"]))
-            rows.append(
-                {
-                    **dict(zip(KEYS, key, strict=True)),
-                    "rows_per_class": int(totals["rows_per_class"]),
-                    "chosen": ", ".join(places),
-                    "accuracy": totals.get("accuracy", nan),
-                    "low": series.loc["best", "low"],
-                    "high": series.loc["best", "high"],
-                    "auroc": totals.get("auroc", nan),
-                    "control": controls.idxmax().removeprefix("control:"),
-                    "control_accuracy": controls.max(),
-                    **{name: totals[name] for name in ("margin", "margin_low", "margin_high")},
-                    **{
-                        name: totals.get(name, nan)
-                        for name in (*_ADDED, "p_uncorrected", "pair_accuracy", "r2")
-                    },
-                    "joint_accuracy": controls.get("control:joint", nan),
-                }
+            series, picks = curves.get_group(key), table[table["metric"] == "selected"]
+            controls = series["mean"].filter(regex="^control:")
+            row = table[table["hook"] == "best"].groupby("metric")["value"].mean().to_dict()
+            row |= (
+                dict(zip(KEYS, key, strict=True)) | series.loc["best", ["low", "high", *_OF_TASK]].to_dict()
             )
-        for row, p_value in zip(rows, holm([row["p_uncorrected"] for row in rows]), strict=True):
-            row |= {"p_value": p_value, "significant": bool(p_value < ALPHA)}
-            row["verdict"] = _verdict(row, len(rows))
-        return pd.DataFrame(rows, columns=_BEST)
+            row["chosen"] = ", ".join(dict.fromkeys(map(_place, picks["hook"], picks["layer"])))
+            row |= {"control": controls.idxmax().removeprefix("control:"), "control_accuracy": controls.max()}
+            rows.append(row | {"joint_accuracy": controls.get("control:joint", nan)})
+        best = pd.DataFrame(rows, columns=_BEST).astype({"rows_per_class": int, "unbalanced_relations": bool})
+        best["p_value"] = holm(best["p_uncorrected"].tolist())
+        best["significant"] = best["p_value"] < ALPHA
+        best["verdict"] = [_verdict(row, len(best)) for row in best.to_dict("records")]
+        return best
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the table as a CSV file. `save_probes` writes the probes."""
         write_csv(self.table, Path(path))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Results:
+        """Reads a table that `save` wrote, such as a run's results.csv."""
         return cls(read_csv(Path(path), COLUMNS))
 
 
 def read_csv(path: Path, columns: list[str]) -> pd.DataFrame:
-    """The inverse of `write_csv`. Text such as "NA" stays text."""
-    numbers = [name for name in columns if name in ("layer", "seed", "value")]
-    texts = [name for name in columns if name not in numbers]
+    """Reads the `columns` of a file that `write_csv` wrote. Text such as "NA" stays text."""
+    types = {name: _NUMBERS.get(name, "str") for name in (*columns, "format_version")}
+    blank = {name: [""] for name in _NUMBERS}
     try:
-        table = pd.read_csv(
-            path,
-            usecols=[*columns, "format_version"],
-            dtype={
-                **dict.fromkeys(texts, str),
-                "seed": "Int64",
-                "layer": "Int64",
-                "value": float,
-                "format_version": int,
-            },
-            keep_default_na=False,
-            na_values={name: [""] for name in numbers},
-        )
-    except (ValueError, TypeError) as error:
+        table = migrate.table(pd.read_csv(path, dtype=types, keep_default_na=False, na_values=blank))
+        check_version(max(table["format_version"].tolist(), default=FORMAT_VERSION), path)
+        texts = {name: table[name].str.removeprefix("'") for name in columns if name not in _NUMBERS}
+        return table.assign(**texts)[columns]
+    except WackError:
+        raise
+    except (ValueError, TypeError, KeyError) as error:
         raise WackError(f"{path} is not the table that wack-lens wrote: {error}") from error
-    check_version(max(table["format_version"].tolist(), default=1), FORMAT_VERSION, path)
-    return table.assign(**{name: table[name].str.removeprefix("'") for name in texts})[columns]
 
 
 def write_csv(table: pd.DataFrame, path: Path, for_spreadsheets: bool = False) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Writes a table, with the format version as its last column.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
     quoted = table.replace(f"^({_FORMULA})", r"'\1", regex=True)
     encoding = "utf-8-sig" if for_spreadsheets else "utf-8"  # without the mark, Excel garbles accents
     write_text(path, quoted.assign(format_version=FORMAT_VERSION).to_csv(index=False), encoding)
 
 
 def head_series(hook: str, head: int) -> str:
+    """Returns the name under which one head stands in the table's `hook` column."""
     return f"{hook}{_HEAD}{head}"
 
 
 def _place(series: str, layer: int) -> str:
-    """Such as "mlp_out 20" or "z 9 head 6"."""
+    """Returns a probe's place as text, such as "mlp_out 20" or "z 9 head 6"."""
     hook, separator, head = series.partition(_HEAD)
     return hook if pd.isna(layer) else f"{hook} {layer}{separator}{head}"
 
 
 def _verdict(row: dict, n_verdicts: int) -> str:
     if pd.isna(row["p_value"]):
-        return "No verdict: these scores were made without a test of added value. --reprobe makes one."
+        return (
+            "No verdict: these scores were made without a test of added value. Probe the run again for one."
+        )
     loss, score = ("log-loss", "accuracy") if pd.isna(row["r2"]) else ("squared error", "R²")
     p_value = f"p = {row['p_value']:.2g}" + f", corrected for {n_verdicts} verdicts" * (n_verdicts > 1)
     gain = points(row["added_accuracy"], row["added_accuracy_low"], row["added_accuracy_high"])

@@ -1,27 +1,28 @@
-"""Runs tasks over hook points, holding one hook point in memory at a time."""
+"""Fits the probes of many tasks at every hook point, holding one hook point in memory at a time."""
 
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-from jaxtyping import Float
 from torch import Tensor
 
 from probes.fitting.files import load_tensors, save_tensors
 from probes.fitting.linear import Fitter, Linear, Problem
 from probes.fitting.probe import Probe
-from probes.splits import Split
-from probes.sweeps.evidence import Scored, quality, weigh
-from probes.sweeps.results import COLUMNS, PREDICTION_COLUMNS, Results
-from probes.sweeps.table import Outcome, Site, best_site, choose
-from probes.sweeps.tasks import Rows, Task, training_folds
+from probes.splits import Indices
+from probes.sweeps.added_value import Scores, quality
+from probes.sweeps.results import COLUMNS, PREDICTION_COLUMNS, Results, head_series
+from probes.sweeps.table import SeedScores, Series, hits, task_lines, weighted_mean
+from probes.sweeps.tasks import ProbeRows, Task, WeightedSplit
 from wack_lens.errors import WackError
-from wack_lens.models.devices import choose_device
+from wack_lens.hashing import digest
+from wack_lens.models.devices import choose_device, full_precision
 from wack_lens.models.hook_names import split_name
 from wack_lens.progress import bar
 from wack_lens.protocol import Protocol
@@ -29,34 +30,40 @@ from wack_lens.protocol import Protocol
 PERMUTATIONS = 10  # of the training labels, for each seed's shuffled control
 
 
-class _Reading(NamedTuple):
-    """What one task's probes make of one site."""
+class Site(NamedTuple):
+    """Where a probe reads: a hook point, or one of its heads."""
 
-    scores: Float[Tensor, "seed row class"]  # on its target's rows
-    merits: Float[Tensor, " seed"]  # on a fold of the training rows; 0 where validation rows serve instead
+    hook_name: str
+    head: int | None = None
+
+    def series(self) -> Series:
+        hook, layer = split_name(self.hook_name)
+        return hook if self.head is None else head_series(hook, self.head), layer
 
 
+@dataclass
 class _States:
-    """One hook point of the stores, read once however many tasks and heads use it."""
+    """Reads states, and keeps the last hook point in memory for all the tasks and heads that use it."""
 
-    def __init__(self, name: str, device: torch.device) -> None:
-        self._name, self._device = name, device
-        self._read: dict[int, Tensor] = {}
+    device: torch.device
+    held: dict[tuple[str, int], Tensor] = field(default_factory=dict)  # by hook name and store
 
-    def at(self, rows: Rows, index: np.ndarray, head: int | None) -> Tensor:
-        """Scaled to length 1."""
-        store = rows.store
-        if id(store) not in self._read:
-            self._read[id(store)] = store.read(self._name).to(self._device)
-        states = self._read[id(store)] if head is None else self._read[id(store)][:, head]
-        states = states[torch.from_numpy(index)].flatten(1).float()
+    def at(self, site: Site, rows: ProbeRows, index: Indices | None = None) -> Tensor:
+        """Returns the states of `rows`, or of the rows `index` of their store, scaled to length 1."""
+        name, store, index = site.hook_name, rows.store, rows.index if index is None else index
+        if (name, id(store)) not in self.held:
+            self.held = {key: states for key, states in self.held.items() if key[0] == name}
+            self.held[name, id(store)] = store.read(name).to(self.device)
+        states = self.held[name, id(store)]
+        states = (states if site.head is None else states[:, site.head])[index].flatten(1).float()
         length = torch.linalg.vector_norm(states, dim=1, keepdim=True)
         if not length.isfinite().all():
             row = index[int(length.isfinite().int().argmin())]
-            raise WackError(f"{store.path}: {self._name} is NaN or infinite at row {row}.")
+            raise WackError(f"{store.path}: {name} is NaN or infinite at row {row}.")
         return states.div_(length.clamp(min=1e-12))
 
 
+@full_precision()
 def run_tasks(
     tasks: Sequence[Task],
     names: Sequence[str],
@@ -67,25 +74,28 @@ def run_tasks(
     checkpoints: str | os.PathLike[str] | None = None,
     heads: bool = True,
 ) -> Results:
-    device = torch.device(choose_device(device))
-    sites: list[Site] = []
-    by_hook_point: list[dict[str, Tensor]] = []
+    """Fits every task at the hook points `names`, chooses each seed's probe, and gives the verdicts.
+
+    Each finished hook point is kept in the folder `checkpoints`, where a later call for the same tasks
+    finds it. With `heads`, each head of the hook `z` is scored as well.
+    """
+    states = _States(torch.device(choose_device(device)))
+    inputs = checkpoints and digest([task.fingerprint() for task in tasks], repr(fitter), heads)
+    sites, by_hook_point, parts = [], [], []
     with bar("Probing", len(names) + len(tasks), "steps", progress and bool(tasks)) as shown:
         for name in names:
             shape = tasks[0].target.store.read(name, []).shape[1:]
             n_heads = shape[0] if heads and split_name(name)[0] == "z" and len(shape) == 2 else 0
-            here = [Site(name, head) for head in (None, *range(n_heads))]
-            part = None if checkpoints is None else Path(checkpoints, f"{name}.safetensors")
-            by_hook_point.append(_hook_point(tasks, here, _States(name, device), fitter, part))
-            sites += here
+            sites += (here := [Site(name, head) for head in (None, *range(n_heads))])
+            part = Path(checkpoints, f"{name}-{inputs}.safetensors") if checkpoints else None
+            by_hook_point.append(_hook_point(tasks, here, states, fitter, part))
             shown.update()
-        parts = []
         for number, task in enumerate(tasks):
             scores, merits = (
-                list(torch.cat([found[f"{number}/{kind}"] for found in by_hook_point], 1).numpy())
-                for kind in _Reading._fields
+                torch.cat([found[f"{number}/{kind}"] for found in by_hook_point], 1).numpy()
+                for kind in ("scores", "merits")
             )
-            parts.append(_conclude(task, sites, scores, merits, fitter, protocol, device))
+            parts.append(_conclude(task, sites, scores, merits, fitter, protocol, states))
             shown.update()
     return Results.join(parts)
 
@@ -93,95 +103,110 @@ def run_tasks(
 def _hook_point(
     tasks: Sequence[Task], sites: Sequence[Site], states: _States, fitter: Fitter, part: Path | None
 ) -> dict[str, Tensor]:
-    """By the task's number and the field of `_Reading`, with an axis of sites after that of the seeds."""
-    if part is not None and part.exists() and "0/merits" in (saved := load_tensors(part, "scores")[0]):
-        return saved
-    together: dict[tuple[int, str], list[int]] = defaultdict(list)
+    """Fits every task at the sites of one hook point, or reads the result from the checkpoint `part`.
+
+    Returns two tensors for the task with the number N. "N/scores" is [seed, site, row, class], on the
+    target's rows. "N/merits" is [seed, site], on the fold that `_choosing_fold` gives, and else 0.
+    """
+    if part and part.exists():
+        return load_tensors(part, "scores")[0]
+    together: dict[tuple[int, str], dict[int, Task]] = defaultdict(dict)
     for number, task in enumerate(tasks):
-        together[id(task.source.store), task.source.position].append(number)
-    found: dict[str, Tensor] = {}
-    for numbers in together.values():
-        by_site = [_fit_together([tasks[n] for n in numbers], site, states, fitter) for site in sites]
-        for number, *readings in zip(numbers, *by_site, strict=True):
-            for kind, *values in zip(_Reading._fields, *readings, strict=True):
-                found[f"{number}/{kind}"] = torch.stack(values, 1)
-    if part is not None:
-        part.parent.mkdir(parents=True, exist_ok=True)
+        together[id(task.source.store), task.source.position][number] = task
+    by_site: dict[str, list[Tensor]] = defaultdict(list)
+    for site, group in ((site, group) for group in together.values() for site in sites):
+        # All the fits that read one store at one position share one call of the solver.
+        index = np.unique(np.concatenate([task.source.index for task in group.values()]))
+        folds = {
+            n: [_choosing_fold(t, s) for s in t.splits if not len(s.validation)] for n, t in group.items()
+        }
+        problems = [
+            replace(problem, rows=np.searchsorted(index, task.source.index[problem.rows]))
+            for number, task in group.items()
+            for problem in (*(split.training for split in task.splits), *(fit for fit, _ in folds[number]))
+        ]
+        fits = iter(fitter(states.at(site, group[min(group)].source, index), problems))
+        for number, task in group.items():
+            target, merits = states.at(site, task.target), torch.zeros(len(task.splits))
+            by_site[f"{number}/scores"].append(torch.stack([next(fits).scores(target).cpu() for _ in merits]))
+            for seed, (_, held) in enumerate(folds[number]):
+                said = next(fits).scores(states.at(site, task.source, task.source.index[held]))
+                merits[seed] = float(quality(said.cpu().numpy(), task.source.y[held]))
+            by_site[f"{number}/merits"].append(merits)
+    found = {key: torch.stack(values, 1) for key, values in by_site.items()}
+    if part:
         save_tensors(part, "scores", found, {})
     return found
 
 
-def _fit_together(tasks: Sequence[Task], site: Site, states: _States, fitter: Fitter) -> list[_Reading]:
-    """Every seed of every task on one store and position, in one call of the solver."""
-    index = np.unique(np.concatenate([task.source.index for task in tasks]))
-    problems = [
-        Problem(np.searchsorted(index, task.source.index[rows]), task.source.y[rows], len(task.classes))
-        for task in tasks
-        for rows in (*(split.train for split in task.splits), *(fitted for fitted, _ in task.inner_splits))
-    ]
-    fits = iter(fitter(states.at(tasks[0].source, index, site.head), problems))
-    found = []
-    for task in tasks:
-        target = states.at(task.target, task.target.index, site.head)
-        scores = torch.stack([next(fits).scores(target).cpu() for _ in task.splits])
-        merits = torch.zeros(len(task.splits))
-        for seed, (_, held) in enumerate(task.inner_splits):
-            said = next(fits).scores(states.at(task.source, task.source.index[held], site.head))
-            merits[seed] = float(quality(said.cpu().numpy(), task.source.y[held]))
-        found.append(_Reading(scores, merits))
-    return found
+def _choosing_fold(task: Task, split: WeightedSplit) -> tuple[Problem, Indices]:
+    """Returns the fold that stands in for validation rows where a protocol has none."""
+    usable = (fold for fold in split.folds if task.source.counts(fold[1]).all())
+    return next(usable, (split.training, split.train))
 
 
 def _conclude(
     task: Task,
     sites: Sequence[Site],
-    scores: list[np.ndarray],
-    merits: list[np.ndarray],
+    scores: np.ndarray,
+    merits: np.ndarray,
     fitter: Fitter,
     protocol: Protocol,
-    device: torch.device,
+    states: _States,
 ) -> Results:
-    chosen, target = choose(task, sites, scores), task.target
-    key = (task.name, task.setting, target.position)
-    probes, shuffled, scored, predictions = {}, [], [], []
-    ids = target.store.rows["id"].to_numpy()[target.index]
-    # A site that the test rows chose would flatter a verdict on those rows.
-    judged = [best_site(sites, by_site) for by_site in merits] if task.inner_splits else chosen
-    for split, pick, judged_pick, found in zip(task.splits, chosen, judged, scores, strict=True):
-        site, said = sites[pick], found[pick]
-        fit, out_of_fold, mixed = _refit(task, split, site, _States(site.hook_name, device), fitter)
-        if judged_pick != pick:
-            other = sites[judged_pick]
-            _, out_of_fold, _ = _refit(task, split, other, _States(other.hook_name, device), fitter)
-        scored.append(Scored(found[judged_pick], out_of_fold))
-        shuffled.append(mixed)
+    """Chooses each seed's site, and returns the task's table, probes and predictions.
+
+    A seed chooses by its own validation rows alone, since another seed's include its test rows. Without
+    validation rows the choice is the paper's, the best mean test accuracy. That would flatter a verdict
+    on the same rows, so the verdict is then about the site with the best `merits`.
+    """
+    target, key = task.target, (task.name, task.setting, task.target.position)
+    by_head = {site.hook_name for site in sites if site.head is not None}
+    # Where a hook point's heads are scored, one of those stands for it.
+    barred = np.array([np.inf if site.head is None and site.hook_name in by_head else 0 for site in sites])
+    accuracy = weighted_mean(task, [hits(task, *pair) for pair in zip(task.splits, scores, strict=True)])
+    ids, classes = target.store.rows["id"].to_numpy()[target.index], np.array(target.classes)
+    probes, seeds, predictions = {}, [], []
+    for split, by_site, merit in zip(task.splits, scores, merits, strict=True):
+        if len(held := split.validation):
+            merit = quality(by_site[:, held], target.y[held])
+        judged, chosen = (int((by - barred).argmax()) for by in (merit, merit if len(held) else accuracy))
+        site = sites[chosen]
+        fit, shuffled = _probe_and_shuffled(task, split, site, states, fitter)
+        out_of_fold = _out_of_fold(task, split, states.at(sites[judged], task.source), fitter)
+        seeds.append(SeedScores(by_site, chosen, shuffled, Scores(by_site[judged], out_of_fold)))
         if isinstance(fit, Linear):
-            probe = Probe(site.hook_name, task.source.position, task.classes, fit.weight, fit.bias, site.head)
+            probe = Probe(
+                site.hook_name, task.source.position, target.classes, fit.weight, fit.bias, site.head
+            )
             probes["/".join([*key, str(split.seed)])] = probe
-        names = np.array(task.classes)
-        true, predicted = (names[target.y], names[said.argmax(1)]) if task.classes else (target.y, said[:, 0])
-        predictions += [
-            (*key, split.seed, ids[row], str(true[row]), str(predicted[row])) for row in split.test
-        ]
-    outcome = Outcome(task, sites, scores, chosen, shuffled, weigh(task, scored))
-    table = pd.DataFrame([(*key, *line) for line in outcome.lines(protocol)], columns=COLUMNS)
+        y, said = target.y[split.test], by_site[chosen, split.test]
+        labels = (classes[y], classes[said.argmax(1)]) if target.classes else (y, said[:, 0])
+        tested = zip(
+            ids[split.test], *(column.astype(str) for column in labels), split.test_weights, strict=True
+        )
+        predictions += [(*key, split.seed, *row) for row in tested]
+    lines = task_lines(task, [site.series() for site in sites], seeds, protocol)
+    table = pd.DataFrame([(*key, *line) for line in lines], columns=COLUMNS)
     return Results(table, probes=probes, predictions=pd.DataFrame(predictions, columns=PREDICTION_COLUMNS))
 
 
-def _refit(
-    task: Task, split: Split, site: Site, states: _States, fitter: Fitter
-) -> tuple[object, np.ndarray, np.ndarray]:
-    """At the chosen site: the probe, its out-of-fold scores, and the scores after shuffled labels."""
-    y, everyone, width = task.source.y[split.train], np.arange(len(split.train)), len(task.classes)
-    folds, draw = list(training_folds(task, split)), np.random.default_rng(abs(split.seed))
-    problems = [
-        Problem(everyone, labels, width)
-        for labels in (y, *(draw.permutation(y) for _ in range(PERMUTATIONS)))
-    ]
-    training = states.at(task.source, task.source.index[split.train], site.head)
-    probe, *fits = fitter(training, problems + [Problem(rows, y[rows], width) for rows, _ in folds])
-    out_of_fold = np.zeros((len(y), width or 1))
-    for fit, (_, rows) in zip(fits[PERMUTATIONS:], folds, strict=True):
-        out_of_fold[rows] = fit.scores(training[torch.from_numpy(rows)]).cpu().numpy()
-    target = states.at(task.target, task.target.index, site.head)
-    return probe, out_of_fold, np.array([fit.scores(target).cpu().numpy() for fit in fits[:PERMUTATIONS]])
+def _probe_and_shuffled(
+    task: Task, split: WeightedSplit, site: Site, states: _States, fitter: Fitter
+) -> tuple[object, np.ndarray]:
+    """Returns the probe at `site`, and the target's scores under probes that learnt shuffled labels."""
+    training, draw = split.training, np.random.default_rng(abs(split.seed))
+    # A label moves together with its weight, so the classes still weigh the same.
+    problems = [replace(training, rows=draw.permutation(training.rows)) for _ in range(PERMUTATIONS)]
+    probe, *fits = fitter(states.at(site, task.source), [training, *problems])
+    target = states.at(site, task.target)
+    return probe, np.array([fit.scores(target).cpu().numpy() for fit in fits])
+
+
+def _out_of_fold(task: Task, split: WeightedSplit, source: Tensor, fitter: Fitter) -> np.ndarray:
+    """Returns each training row's scores by a probe that never saw it. `source` holds the source's states."""
+    scores = np.zeros((len(source), len(task.source.classes) or 1))
+    fits = fitter(source, [problem for problem, _ in split.folds]) if split.folds else []
+    for fit, (_, left_out) in zip(fits, split.folds, strict=True):
+        scores[left_out] = fit.scores(source[left_out]).cpu().numpy()
+    return scores

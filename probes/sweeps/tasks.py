@@ -1,21 +1,30 @@
-"""A task: which stored rows a probe is trained on, and which it is tested on."""
+"""A task: which stored rows a probe is trained on, which it is tested on, and what each row weighs.
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+A question's side comes from its hash, so the classes on a side are not equal. Weights even them out:
+- A fit weighs the classes alike within each set of shots, so it has no reason to learn the shots.
+- A score weighs them alike within each relation, so knowing the relation alone scores exactly chance.
+Without these, both would score below chance. The rows are chosen to be equal within each stratum, so a
+stratum that leans to one class among the training rows leans away from it among the test rows.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
-from probes.splits import Split, folds_of, split_rows
+from probes.fitting.linear import Problem
+from probes.splits import Indices, Split, cross_validation, split_groups
 from probes.sweeps.controls import Controls
-from wack_lens.balance import balance
+from wack_lens.balance import balancing_weights
 from wack_lens.errors import WackError
-from wack_lens.hashing import shuffled
+from wack_lens.hashing import digest, shuffled
 from wack_lens.protocol import Protocol
 from wack_lens.store.reader import Store
 
 FOLDS = 4
+# Weights drop the strata that lack a class. Below this share of the rows' worth, too little would be left.
+LEAST_KEPT = 0.4
 
 
 class TooFewRows(WackError):
@@ -23,101 +32,137 @@ class TooFewRows(WackError):
 
 
 @dataclass(frozen=True)
-class Rows:
+class ProbeRows:
+    """Rows of a store at one position, with their labels and what else is known about them."""
+
     store: Store
     position: str
     index: Int[np.ndarray, " row"]  # into store.rows
+    classes: tuple[str, ...]  # none for a continuous target
     y: np.ndarray  # each row's class, or its value if the target is continuous
-    groups: list[str]
-    strata: list[str]
-    controls: Callable[[], Controls] = field(default=dict)  # made only if the task is run
+    groups: np.ndarray  # each row's group, such as its question. A group is never on two sides of a split
+    controls: Callable[[], Controls] = dict  # makes the controls' features, if the task is ever run
+    weighted: bool = True  # if not, every row weighs 1
+    relations: np.ndarray | None = None
+    shot_sets: np.ndarray | None = None
     paired: bool = False  # rows 2n and 2n + 1 are twins, of the first class and of the second
+
+    def counts(self, rows: Indices) -> Int[np.ndarray, " class"]:
+        """Returns how many of `rows` each class has. A continuous target counts as one class."""
+        return (
+            np.bincount(self.y[rows], minlength=len(self.classes)) if self.classes else np.array([len(rows)])
+        )
+
+    def weights(self, rows: Indices, strata: np.ndarray | None) -> tuple[Float[np.ndarray, " chosen"], bool]:
+        """Returns weights that make the classes of `rows` equal, and whether that holds within `strata`."""
+        if not (self.weighted and self.classes):
+            return np.ones(len(rows)), True
+        within = balancing_weights(self.y[rows], len(self.classes), None if strata is None else strata[rows])
+        if strata is None or within.sum() >= LEAST_KEPT * len(rows):
+            return within, True
+        return self.weights(rows, None)[0], len(set(strata)) == 1
+
+    def problem(self, rows: Indices) -> Problem:
+        """Returns the weighted fit to `rows`."""
+        weights, _ = self.weights(rows, self.shot_sets)
+        return Problem(rows[weights > 0], self.y[rows[weights > 0]], len(self.classes), weights[weights > 0])
+
+
+@dataclass(frozen=True)
+class WeightedSplit(Split):
+    """One seed's split, ready to be fitted. Training rows index a task's source, and the rest its target."""
+
+    training: Problem
+    folds: list[tuple[Problem, Indices]]  # of the training rows: a fit, and the rows that it leaves out
+    train_weights: Float[np.ndarray, " train"]  # for scoring the training rows out of fold
+    test_weights: Float[np.ndarray, " test"]
+    within_relations: bool  # whether `test_weights` make the classes equal within each relation
 
 
 @dataclass(frozen=True)
 class Task:
+    """Probes are trained on rows of `source` and tested on rows of `target`. Mostly the two are one."""
+
     name: str
     setting: str
-    classes: tuple[str, ...]  # none for a continuous target
-    source: Rows
-    target: Rows
-    splits: list[Split]  # training rows index the source, the others the target
+    source: ProbeRows
+    target: ProbeRows
+    splits: list[WeightedSplit]
 
-    @cached_property
-    def inner_splits(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Without validation rows: each seed's training rows, cut into those to fit and to score."""
-        if len(self.splits[0].validation):
-            return []
-        found = []
-        for split in self.splits:
-            y, everyone = np.array(class_of(self.source, self.classes))[split.train], slice(None)
-            usable = (fold for fold in training_folds(self, split) if set(y[fold[1]]) == set(y))
-            fitted, scored = next(usable, (everyone, everyone))
-            found.append((split.train[fitted], split.train[scored]))
-        return found
+    def fingerprint(self) -> str:
+        """Returns a digest of the task's states, labels and splits."""
+        sides = [
+            [
+                *map(rows.store.info.get, ("model", "dtype", "content")),
+                rows.position,
+                rows.index.tolist(),
+                rows.y.tolist(),
+            ]
+            for rows in (self.source, self.target)
+        ]
+        return digest(
+            self.name, self.setting, sides, [(s.train.tolist(), s.test.tolist()) for s in self.splits]
+        )
 
 
 def make_task(
     name: str,
     setting: str,
-    classes: tuple[str, ...],
-    target: Rows,
+    target: ProbeRows,
     protocol: Protocol,
     seed: int,
-    source: Rows | None = None,
+    source: ProbeRows | None = None,
+    split: Callable[[Sequence[str], Protocol, int], Split] = split_groups,
 ) -> Task:
-    """Trained on `target`'s own rows, or on as many from `source`, less the groups that are held out."""
-    splits = []
-    for split_seed in range(seed, seed + protocol.n_seeds):
-        split = split_rows(class_of(target, classes), target.groups, target.strata, protocol, split_seed)
-        if source is not None:
-            split = replace(split, train=_borrow(source, target, split, len(classes)))
-        splits.append(split)
-    return checked(Task(name, setting, classes, source or target, target, splits), protocol)
+    """Returns a task with a split for each of the protocol's seeds, or raises TooFewRows.
+
+    It is trained on `target`'s own rows, or on as many rows of `source`. `split` makes a seed's split
+    from the target's groups.
+    """
+    splits = [split(list(target.groups), protocol, seed + number) for number in range(protocol.n_seeds)]
+    if source:
+        splits = [replace(sides, train=_training_rows_from(source, target, sides)) for sides in splits]
+    source = source or target
+    for sides in splits:
+        if lack := missing_rows(source, target, sides, protocol):
+            title = f"{name} under {setting}" if setting else name
+            raise TooFewRows(f"{title} would have {lack}, and a group is never on two sides of a split.")
+    return Task(name, setting, source, target, [weigh_split(source, target, sides) for sides in splits])
 
 
-def class_of(rows: Rows, classes: tuple[str, ...]) -> list[int]:
-    return rows.y.tolist() if classes else [0] * len(rows.y)
-
-
-def training_folds(task: Task, split: Split) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Indices into the training rows, to fit and to score. A fit that would lack a class is dropped."""
-    y, groups = (
-        np.array(class_of(task.source, task.classes))[split.train],
-        np.array(task.source.groups)[split.train],
+def weigh_split(source: ProbeRows, target: ProbeRows, split: Split) -> WeightedSplit:
+    """Adds the weights and the folds to a split. A fold whose fit would lack a class is dropped."""
+    train = split.train
+    folds = [
+        (source.problem(train[fitted]), train[left_out])
+        for fitted, left_out in cross_validation(source.groups[train], FOLDS, split.seed)
+        if source.counts(train[fitted]).all()
+    ]
+    weights = source.weights(train, source.relations)[0], *target.weights(split.test, target.relations)
+    return WeightedSplit(
+        split.seed, train, split.validation, split.test, source.problem(train), folds, *weights
     )
-    fold = folds_of(
-        y.tolist(), groups.tolist(), FOLDS, split.seed, [task.source.strata[r] for r in split.train]
+
+
+def missing_rows(source: ProbeRows, target: ProbeRows, split: Split, protocol: Protocol) -> str | None:
+    """Describes the first side of the split that has too few rows of a class, if there is one."""
+    for side, rows, chosen, needed in (
+        ("training", source, split.train, max(2, protocol.min_rows_per_class // 6)),
+        ("test", target, split.test, 1),
+        ("validation", target, split.validation, 1 if protocol.validation_share else 0),
+    ):
+        if (counts := rows.counts(chosen)).min() < needed:
+            of_class = f" of the class {rows.classes[counts.argmin()]!r}" if rows.classes else ""
+            return (
+                f"only {counts.min()} {side} rows{of_class}: its rows form {len(set(rows.groups)):,} groups"
+            )
+    return None
+
+
+def _training_rows_from(source: ProbeRows, target: ProbeRows, split: Split) -> Indices:
+    """Returns as many rows of `source` as the split trains on, without any group that it holds out."""
+    held_out = target.groups[np.concatenate([split.validation, split.test])]
+    free = np.flatnonzero(~np.isin(source.groups, held_out))
+    return np.sort(
+        np.array(shuffled(free, split.seed, "borrow", name=source.groups.item), int)[: len(split.train)]
     )
-    for number in np.unique(fold):
-        if len(set(y[fold != number])) == len(set(y)):
-            yield np.flatnonzero(fold != number), np.flatnonzero(fold == number)
-
-
-def checked(task: Task, protocol: Protocol) -> Task:
-    for split in task.splits:
-        sides = {"training": (task.source, split.train), "test": (task.target, split.test)}
-        if protocol.validation_share:
-            sides["validation"] = task.target, split.validation
-        for side, (rows, index) in sides.items():
-            y = np.array(class_of(rows, task.classes), dtype=int)[index]
-            counts = np.bincount(y, minlength=len(task.classes) or 1)
-            if counts.min() < (protocol.min_rows_per_class // 3 if side == "training" else 1):
-                of_class = f" of the class {task.classes[counts.argmin()]!r}" if task.classes else ""
-                title = " under ".join(filter(None, (task.name, task.setting)))
-                raise TooFewRows(
-                    f"{title} would have only {counts.min()} "
-                    f"{side} rows{of_class}: its rows form {len(set(rows.groups)):,} groups, and a group is "
-                    "never split between training and testing."
-                )
-    return task
-
-
-def _borrow(source: Rows, target: Rows, split: Split, n_classes: int) -> Int[np.ndarray, " train"]:
-    held_out = {target.groups[row] for row in (*split.validation, *split.test)}
-    free = [row for row, group in enumerate(source.groups) if group not in held_out]
-    order = shuffled(free, split.seed, "borrow", name=source.groups.__getitem__)
-    # A stratum is a relation and a shot set, and a borrowed set is too small to match on both.
-    shot_sets = [source.strata[row].rpartition("|")[2] for row in order]
-    chosen = balance(source.y[order].tolist(), n_classes, len(split.train) // n_classes, shot_sets)
-    return np.sort(np.array(order, dtype=np.int64)[chosen])

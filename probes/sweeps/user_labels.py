@@ -1,8 +1,7 @@
-"""`sweep`: any activations against the user's own labels."""
+"""`sweep`: probes for any activations and the user's own labels."""
 
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,12 +11,12 @@ import torch
 
 from probes.fitting.linear import Fitter
 from probes.fitting.probe import labels_by_row
-from probes.splits import Split, split_rows
+from probes.splits import Split, split_groups
 from probes.sweeps.controls import Controls, prompt_controls
 from probes.sweeps.reader import DEFAULT_READER, load_reader
 from probes.sweeps.results import Results
 from probes.sweeps.runner import run_tasks
-from probes.sweeps.tasks import Rows, Task, TooFewRows, checked, class_of, make_task
+from probes.sweeps.tasks import ProbeRows, TooFewRows, make_task, missing_rows
 from wack_lens.balance import balance as balanced
 from wack_lens.errors import WackError
 from wack_lens.hashing import shuffled
@@ -28,6 +27,7 @@ from wack_lens.store.reader import Store
 
 _CONFOUND = "confound "
 _MAX_CLASSES = 20  # more distinct numbers than this are a continuous target, unless each has enough rows
+_MAX_DRAWS = 100  # of a split
 
 
 def sweep(
@@ -55,27 +55,45 @@ def sweep(
 ) -> Results:
     """Trains a probe at every hook point and position, and asks what it adds to the controls.
 
-    `store` is a Store, an array [prompt, feature] or [prompt, layer, feature], or a mapping from layers or
-    hook names to arrays. `labels` holds one label per prompt, in order or by id; by default, those in the
-    store. A prompt whose label is None, NaN or empty is left out. Numbers that are too many to be classes
-    are a `continuous` target, for ridge regression. Prompts of one group stay on one side of each split;
-    by default, identical prompts are a group. `balance` cuts the classes to the smallest, and to the
-    protocol's `rows_per_class`. `classifier` is "svm", "logistic", "means" or a scikit-learn estimator.
+    Args:
+        store: A Store, an array [prompt, feature] or [prompt, layer, feature], or a mapping from layers or
+            hook names to arrays.
+        labels: A label for each prompt, in order or by id; by default, those in the store. A prompt whose
+            label is None, NaN or empty is left out.
+        groups: A group for each prompt. A group stays on one side of each split. By default, identical
+            prompts are a group.
+        hooks: The hooks to probe; by default, all that the store has.
+        layers: The layers to probe; by default, all that the store has.
+        balance: Whether to cut the classes to the smallest, and to the protocol's `rows_per_class`, and to
+            weigh them alike on each side of a split.
+        classifier: "svm", "logistic", "means" or a scikit-learn estimator.
+        solver: "torch", which fits many probes at once, or "sklearn".
+        protocol: "default", "paper" or a `Protocol`. It sets the split's shares and the number of seeds.
+        seed: The first seed.
+        name: The task's name in the results.
+        device: Where the probes are fitted; by default, a GPU if there is one.
+        progress: Whether to show a progress bar.
+        confounds: Columns with a value for each prompt. They become one more control.
+        texts: The prompts' texts, which the controls read; by default, those in the store.
+        reader: The model whose embedding of the texts is a control, or None for no such control.
+        continuous: Whether the labels are a number to predict by ridge regression. By default they are if
+            they are numbers, and too many to be classes.
+        heads: Whether to score each head of the hook `z` as well.
+        test: Another store, all of whose prompts are the test rows. The probes are trained and chosen
+            without them. `groups`, `texts` and `confounds` then list both stores' prompts.
+        test_labels: The labels of `test`.
 
-    The controls read the prompts' `texts` (by default the store's), a `reader` model's embedding of them,
-    and your `confounds`: columns with a value for each prompt. At `z`, `heads` scores each head as well.
+    Returns:
+        The scores of every hook point and control, the chosen probes, and a verdict for each position.
 
-    With `test`, another store with `test_labels`, all its prompts are the test rows, and the probes are
-    trained and chosen without them. `groups`, `texts` and `confounds` then list both stores' prompts.
+    Example:
+        >>> results = sweep(collect_cache(model, prompts), labels)
+        >>> print(results.best()["verdict"][0])
     """
     protocol = as_protocol(protocol)
     fitter, store = Fitter(classifier, solver, protocol.C), as_store(store)
-    names, row_labels, n_training = (
-        store.chosen_hooks(hooks, layers),
-        labels_by_row(store, labels),
-        len(store),
-    )
-    prompt_texts = store.texts
+    names, n_training = store.chosen_hooks(hooks, layers), len(store)
+    row_labels, prompt_texts = labels_by_row(store, labels), store.texts
     if test is not None:
         test = as_store(test)
         row_labels += labels_by_row(test, test_labels, "test_labels")
@@ -83,57 +101,47 @@ def sweep(
         store = joined(store, test, names)
     rows = _described(store, row_labels, groups, prompt_texts if texts is None else texts, confounds)
     classes = _classes(rows["label"], continuous, protocol)
+    rows["y"] = rows["label"].map(classes.index if classes else float)
     embed = load_reader(reader) if "prompt_text" in rows else None
 
     def controls(chosen: pd.DataFrame) -> Controls:
         whole, tokens = (
-            chosen[column].tolist() if column in chosen else None for column in ("prompt_text", "text")
+            chosen[name].tolist() if name in chosen else None for name in ("prompt_text", "text")
         )
         return prompt_controls(whole, tokens, chosen.filter(like=_CONFOUND), embed)
 
     tasks = []
     for position, here in rows.groupby("position", sort=False):
-        sides = (
-            [here]
-            if test is None
-            else [here[here["prompt"] < n_training], here[here["prompt"] >= n_training]]
-        )
-        here = pd.concat(
-            [_selected(side, classes, balance, protocol, seed, at == 0) for at, side in enumerate(sides)]
-        )
-        y = _targets(here["label"], classes)
-        index, strata = here.index.to_numpy(copy=True), [""] * len(here)
-        target = Rows(store, str(position), index, y, list(here["group"]), strata, partial(controls, here))
-        if test is None:
-            tasks.append(make_task(name, "", classes, target, protocol, seed))
-        else:
-            splits = _splits_around(
-                target, classes, (here["prompt"] >= n_training).to_numpy(), protocol, seed
-            )
-            tasks.append(checked(Task(name, "", classes, target, target, splits), protocol))
+        sides = [(here[here["prompt"] < n_training], protocol.min_rows_per_class)]
+        sides += [] if test is None else [(here[here["prompt"] >= n_training], 1)]
+        if classes:
+            here = pd.concat([_selected(*side, classes, balance, protocol, seed) for side in sides])
+        index, y, group = (np.array(column) for column in (here.index, here["y"], here["group"]))
+        target = ProbeRows(store, str(position), index, classes, y, group, partial(controls, here), balance)
+        split = partial(_split, target, (here["prompt"] >= n_training).to_numpy())
+        tasks.append(make_task(name, "", target, protocol, seed, split=split))
     return run_tasks(tasks, names, fitter, protocol, device, progress, heads=heads)
 
 
 def _described(store: Store, labels: list[str], groups: Any, texts: Any, confounds: Any) -> pd.DataFrame:
-    """The store's labelled rows, with all that is known of each."""
+    """Returns the store's labelled rows, with a column for each thing that the user says about them."""
     rows = store.rows.assign(label=labels)
     rows["group"] = rows["content"] if groups is None else labels_by_row(store, groups, "groups")
     if texts is not None:
-        rows["prompt_text"] = np.array(list(map(str, by_id(texts, store.ids, "texts"))), dtype=object)[
-            rows["prompt"]
-        ]
+        rows["prompt_text"] = rows["prompt"].map(pd.Series(map(str, by_id(texts, store.ids, "texts"))))
     if confounds is not None and not isinstance(confounds, pd.DataFrame | Mapping):
         raise WackError("`confounds` is a DataFrame, or a mapping from each confound's name to its values.")
     for name, values in ({} if confounds is None else confounds).items():
         column = pd.Series(by_id(values, store.ids, f"confounds[{name!r}]")).infer_objects()
         rows[f"{_CONFOUND}{name}"] = column.to_numpy()[rows["prompt"]]
-    rows = rows[rows["label"] != ""]
+    rows = rows[rows["label"] != ""].copy()
     if (rows["group"] == "").any():
         raise WackError("Some labelled prompts have no group.")
     return rows
 
 
 def _classes(labels: pd.Series, continuous: bool | None, protocol: Protocol) -> tuple[str, ...]:
+    """Returns the names of the classes, or none if the labels are a continuous target."""
     counts, are_numbers = labels.value_counts(), np.isfinite(pd.to_numeric(labels, errors="coerce")).all()
     if len(counts) < 2:
         raise WackError(f"A sweep needs two classes or more, and the labels have {len(counts)}.")
@@ -144,41 +152,36 @@ def _classes(labels: pd.Series, continuous: bool | None, protocol: Protocol) -> 
     return () if continuous else tuple(sorted(counts.index))
 
 
-def _targets(labels: pd.Series, classes: tuple[str, ...]) -> np.ndarray:
-    return labels.map(classes.index).to_numpy(int) if classes else labels.to_numpy(float)
-
-
 def _selected(
-    rows: pd.DataFrame, classes: tuple[str, ...], balance: bool, protocol: Protocol, seed: int, trains: bool
+    rows: pd.DataFrame, needed: int, classes: tuple[str, ...], balance: bool, protocol: Protocol, seed: int
 ) -> pd.DataFrame:
-    if not classes:
-        return rows
-    y = _targets(rows["label"], classes)
-    counts, needed = np.bincount(y, minlength=len(classes)), protocol.min_rows_per_class if trains else 1
-    if counts.min() < needed:
+    """Returns the rows to probe, or raises TooFewRows if a class has fewer than `needed`."""
+    if (counts := np.bincount(rows["y"], minlength=len(classes))).min() < needed:
+        where = "(the protocol's min_rows_per_class)" if needed > 1 else "in the test store"
+        scarcest = classes[counts.argmin()]
         raise TooFewRows(
-            f"Class {classes[counts.argmin()]!r} has {counts.min()} rows, and each class needs {needed} "
-            + ("(the protocol's min_rows_per_class)." if trains else "in the test store.")
+            f"Class {scarcest!r} has {counts.min()} rows, and each class needs {needed} {where}."
         )
-    order = np.array(shuffled(range(len(y)), seed, "balance"))
-    if balance:
-        order = order[balanced(y[order].tolist(), len(classes), protocol.rows_per_class)]
-    return rows.iloc[np.sort(order)]
+    if not balance:
+        return rows
+    rows = rows.iloc[shuffled(range(len(rows)), seed, "balance")]
+    return rows.iloc[balanced(rows["y"].tolist(), len(classes), protocol.rows_per_class)].sort_index()
 
 
-def _splits_around(
-    rows: Rows, classes: tuple[str, ...], tested: np.ndarray, protocol: Protocol, seed: int
-) -> list[Split]:
-    """The `tested` rows are every seed's test rows. A group that they share is left out of training."""
-    groups, y = np.array(rows.groups), np.array(class_of(rows, classes))
-    free = np.flatnonzero(~np.isin(groups, groups[tested]))
-    # What would have been the test rows becomes the validation rows.
-    shares = replace(protocol, test_share=max(0.1, protocol.validation_share), validation_share=0)
-    splits = []
-    for split_seed in range(seed, seed + protocol.n_seeds):
-        split = split_rows(y[free].tolist(), groups[free].tolist(), [""] * len(free), shares, split_seed)
-        train, validation = (
-            (split.train, split.test) if protocol.validation_share else (slice(None), slice(0))
-        )
-        splits.append(Split(split_seed, free[train], free[validation], np.flatnonzero(tested)))
-    return splits
+def _split(
+    rows: ProbeRows, tested: np.ndarray, groups: Sequence[str], protocol: Protocol, seed: int
+) -> Split:
+    """Returns one seed's split. Rows that are `tested`, if there are any, are its test rows.
+
+    A user's groups can be few and large, so that a draw leaves a side without a class. It is then repeated.
+    """
+    shares_a_test_group = np.isin(rows.groups, rows.groups[tested])
+    for draw in range(_MAX_DRAWS):
+        split = split_groups([group + "/" * draw for group in groups], protocol, seed)
+        if tested.any():
+            sides = np.union1d(split.train, split.test), split.validation
+            train, validation = (side[~shares_a_test_group[side]] for side in sides)
+            split = Split(seed, train, validation, np.flatnonzero(tested))
+        if not missing_rows(rows, rows, split, protocol):
+            break
+    return split

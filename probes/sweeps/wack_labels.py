@@ -1,4 +1,4 @@
-"""The WACK tasks: labelled rows joined to their states by question id."""
+"""`sweep_labels`: the WACK tasks, on labelled rows that are joined to their states by question id."""
 
 import os
 import warnings
@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from probes.sweeps.controls import row_controls
 from probes.sweeps.reader import DEFAULT_READER, load_reader
 from probes.sweeps.results import Results
 from probes.sweeps.runner import run_tasks
-from probes.sweeps.tasks import Rows, Task, TooFewRows, make_task
+from probes.sweeps.tasks import ProbeRows, Task, TooFewRows, make_task
 from wack_lens.errors import WackError
 from wack_lens.hashing import shuffled
 from wack_lens.judge.kinds import KINDS
@@ -32,43 +31,36 @@ from wack_lens.store.reader import Store
 
 BINARY = CLASSES[:2]
 TASKS = {"three_way": CLASSES, "hk_plus_vs_correct": BINARY, "hk_plus_vs_hk_minus": CLASSES[1:]}
-FORMAT_1_TASKS = ("three_way", "hk_plus_vs_correct")
 TWINS = "twins"
 
 Reader = str | os.PathLike[str] | None
 
 
-def enough(
-    rows: Iterable[LabelRow], classes: Sequence[str], protocol: Protocol, seed: int, what: str
+def balanced_rows(
+    rows: Iterable[LabelRow], classes: Sequence[str], protocol: Protocol, seed: int, title: str
 ) -> list[LabelRow]:
-    """The balanced rows for `classes`, or TooFewRows with the counts.
+    """Returns equally many rows of each of `classes`, or raises TooFewRows, which names the `title`.
 
-    Where balancing within relations leaves too few, the relations are left to their control.
+    The classes are equal within each relation too, unless that would leave too few rows.
     """
-    rows = list(rows)
+    rows, needed = list(rows), protocol.min_rows_per_class
     for tried in dict.fromkeys((protocol, across_relations(protocol))):
-        chosen = balanced(rows, classes, tried, seed)
-        if len(chosen) >= protocol.min_rows_per_class * len(classes):
+        if len(chosen := balanced(rows, classes, tried, seed)) >= needed * len(classes):
             return chosen
-    counts: Counter[str] = Counter(
-        row.label for row in rows if row.generation is None or usable(row, protocol)
-    )
-    held = ", ".join(f"{counts[label]:,} {label}" for label in classes)
-    raise TooFewRows(
-        f"{what} has {held}: {len(chosen) // len(classes)} a class once balanced, and "
-        f"{protocol.min_rows_per_class} are needed."
-    )
+    counts = Counter(str(row.label) for row in rows if row.generation is None or usable(row, protocol))
+    held, left = ", ".join(f"{counts[label]:,} {label}" for label in classes), len(chosen) // len(classes)
+    raise TooFewRows(f"{title} has {held}: {left} a class once balanced, and {needed} are needed.")
 
 
 def of_kinds(rows: Iterable[LabelRow], kinds: str | Iterable[str] | None) -> list[LabelRow]:
-    """Without the wrong answers of other kinds."""
-    rows = list(rows)
+    """Returns `rows` without the wrong answers of other kinds than `kinds`. None keeps every kind."""
     if kinds is None:
-        return rows
+        return list(rows)
     wanted = {kinds} if isinstance(kinds, str) else set(kinds)
     if unknown := wanted - set(KINDS):
         raise WackError(f"The kinds of error are {', '.join(KINDS)}, not {min(unknown)!r}.")
-    rows = rows if any(row.kind for row in rows) else with_kinds(rows)  # format 1 has none
+    rows = list(rows)
+    rows = rows if any(row.kind for row in rows) else with_kinds(rows)  # labels can come without kinds
     return [row for row in rows if row.kind is None or row.kind in wanted]
 
 
@@ -80,34 +72,46 @@ def rows_to_probe(
     seed: int = 0,
     kinds: str | Iterable[str] | None = None,
 ) -> list[LabelRow]:
-    """The rows of one setting that `sweep_labels` will use; none if no task has enough."""
-    return task_rows(of_kinds(labels.under(setting).values(), kinds), TASKS, as_protocol(protocol), seed)
+    """Chooses the rows of one setting that `sweep_labels` will use, so that only their states are collected.
 
+    Args:
+        labels: The result of `label`.
+        setting: The setting's name.
+        protocol: The protocol that made the labels.
+        seed: The seed that made the labels.
+        kinds: The kinds of wrong answer to keep; by default, all.
 
-def task_rows(
-    candidates: Sequence[LabelRow], tasks: Iterable[str], protocol: Protocol, seed: int
-) -> list[LabelRow]:
-    rows: dict[str, LabelRow] = {}
-    for name in tasks:
+    Returns:
+        The rows of all the tasks, each once. The list is empty if no task has enough.
+
+    Example:
+        >>> store = collect_answers(model, rows_to_probe(labels, "typos"), "typos.h5")
+    """
+    candidates, rows = of_kinds(labels.under(setting).values(), kinds), {}
+    for name, classes in TASKS.items():
         with suppress(TooFewRows):
-            rows |= {row.id: row for row in enough(candidates, TASKS[name], protocol, seed, name)}
+            rows |= {
+                row.id: row for row in balanced_rows(candidates, classes, as_protocol(protocol), seed, name)
+            }
     return list(rows.values())
 
 
 def twin_rows(
     draws: Labels, setting: str, protocol: Protocol, seed: int, kinds: Any = None
 ) -> list[LabelRow]:
-    """Each twin's right answer and then its wrong one, or TooFewRows."""
-    twins = twins_of(of_kinds(draws.under(setting).values(), kinds), seed)
-    if len(twins) < protocol.min_rows_per_class:
-        raise TooFewRows(
-            f"{TWINS} under {setting} has {len(twins)} twins, and {protocol.min_rows_per_class} are needed."
-        )
+    """Returns each twin's right answer followed by its wrong one, or raises TooFewRows."""
+    twins, needed = (
+        twins_of(of_kinds(draws.under(setting).values(), kinds), seed),
+        protocol.min_rows_per_class,
+    )
+    if len(twins) < needed:
+        raise TooFewRows(f"{TWINS} under {setting} has {len(twins)} twins, and {needed} are needed.")
     twins = shuffled(twins, seed, "twins", name=lambda twin: twin[0].id)[: protocol.rows_per_class]
     return [row for twin in twins for row in twin]
 
 
 def store_index(store: Store, rows: Sequence[LabelRow], position: str) -> Int[np.ndarray, " row"]:
+    """Returns where `store` holds the state of each of `rows` at `position`."""
     held = store.rows[store.rows["position"] == position]
     where = dict(zip(held["id"], held.index, strict=True))
     if absent := [row for row in rows if row.id not in where]:
@@ -126,15 +130,18 @@ def stored_rows(
     protocol: Protocol,
     reader: Reader = None,
     controls_at: str | None = None,
-) -> Rows:
-    return Rows(
+) -> ProbeRows:
+    """Joins labelled rows to their states at `position`. The controls see as much as at `controls_at`."""
+    return ProbeRows(
         store,
         position,
         store_index(store, rows, position),
-        np.array([classes.index(row.label) for row in rows], dtype=int),
-        [question_id(row.id) for row in rows],
-        [f"{relation(row, protocol)}|{shot_set(row, protocol)}" for row in rows],
-        lambda: row_controls(rows, controls_at or position, load_reader(reader)),
+        tuple(classes),
+        y=np.array([classes.index(row.label) for row in rows], dtype=int),
+        groups=np.array([question_id(row.id) for row in rows]),
+        controls=lambda: row_controls(rows, controls_at or position, load_reader(reader)),
+        relations=np.array([relation(row, protocol) for row in rows]),
+        shot_sets=np.array([shot_set(row, protocol) for row in rows]),
     )
 
 
@@ -154,20 +161,29 @@ def sweep_labels(
     kinds: str | Iterable[str] | None = None,
     reader: Reader = DEFAULT_READER,
 ) -> Results:
-    """The three-way task, HK+ against correct and HK+ against HK-, at each stored position.
+    """Probes for the three classes, for HK+ against correct and for HK+ against HK-, at each stored position.
 
-    `stores` maps a setting to `collect_answers` of its `rows_to_probe`. Tasks with too few rows are
-    listed in `Results.skipped`. Give the protocol and seed that made the labels. `kinds` keeps only those
-    kinds of wrong answer. `checkpoints` is a folder, for this one sweep, in which finished hook points
-    survive a crash.
+    Args:
+        labels: The result of `label`.
+        stores: For each setting, the result of `collect_answers` on its `rows_to_probe`.
+        protocol: The protocol that made the labels.
+        seed: The seed that made the labels.
+        checkpoints: A folder in which finished hook points survive a crash.
+        kinds: The kinds of wrong answer to keep; by default, all.
+        hooks, layers, classifier, solver, device, progress, reader: As in `sweep`.
+
+    Returns:
+        The scores, probes and verdicts. Tasks with too few rows are listed in `Results.skipped`.
+
+    Example:
+        >>> store = collect_answers(model, rows_to_probe(labels, "typos"), "typos.h5")
+        >>> sweep_labels(labels, {"typos": store}).best()
     """
     protocol = as_protocol(protocol)
     fitter = Fitter(classifier, solver, protocol.C)
     tasks, skipped = label_tasks(labels, stores, protocol, seed, reader, kinds)
     names = tasks[0].target.store.chosen_hooks(hooks, layers) if tasks else []
-    results = run_tasks(tasks, names, fitter, protocol, device, progress, checkpoints)
-    results.skipped += skipped
-    return results
+    return replace(run_tasks(tasks, names, fitter, protocol, device, progress, checkpoints), skipped=skipped)
 
 
 def label_tasks(
@@ -180,32 +196,28 @@ def label_tasks(
     positions: Sequence[str] | None = None,
     settings: Sequence[str] | None = None,
 ) -> tuple[list[Task], list[str]]:
-    """The tasks, and why the others have too few rows."""
+    """Returns the tasks of each setting and position, and a sentence for each that has too few rows."""
     tasks, skipped = [], []
     for setting in settings or dict.fromkeys([*labels.settings, *stores]):
-        candidates = of_kinds(labels.under(setting).values(), kinds)
+        candidates, store = of_kinds(labels.under(setting).values(), kinds), stores.get(setting)
+        stored = set(store.ids if store else ())
         for name, classes in TASKS.items():
-            select = partial(
-                enough, classes=classes, protocol=protocol, seed=seed, what=f"{name} under {setting}"
-            )
+            choice = classes, protocol, seed, f"{name} under {setting}"
             try:
-                rows = select(candidates)
-                # Format 1 had no task of HK+ against HK-, and balanced no relations, so it stored other rows.
-                if setting in stores and (name not in FORMAT_1_TASKS or stores[setting].format_version == 1):
-                    stored = set(stores[setting].ids)
-                    if not stored.issuperset(row.id for row in rows):
-                        rows = select([row for row in candidates if row.id in stored])
-                if setting in stores and len(balanced(rows, classes, protocol, seed)) < len(rows):
-                    warnings.warn(
-                        f"{name} under {setting} has too few rows to balance within each relation, so its "
-                        "accuracy partly reflects the relation. The verdict allows for that.",
-                        stacklevel=2,
+                rows = balanced_rows(candidates, *choice)
+                if store is None:
+                    continue
+                if 0 < (absent := sum(row.id not in stored for row in rows)) < len(rows):
+                    note = (
+                        f"lacks {absent:,} of the rows of {name}, which are chosen again among those it has"
                     )
-                for position in (positions or stores[setting].positions) if setting in stores else ():
-                    named = [row for row in rows if row.subject] if position == "subject" else rows
-                    here = rows if len(named) == len(rows) else select(named)
-                    target = stored_rows(here, stores[setting], position, classes, protocol, reader)
-                    tasks.append(make_task(name, setting, classes, target, protocol, seed))
+                    warnings.warn(f"{store.path} {note}.", stacklevel=3)
+                    rows = balanced_rows([row for row in candidates if row.id in stored], *choice)
+                for position in positions or store.positions:
+                    readable = [row for row in rows if row.subject or position != "subject"]
+                    here = rows if len(readable) == len(rows) else balanced_rows(readable, *choice)
+                    target = stored_rows(here, store, position, classes, protocol, reader)
+                    tasks.append(make_task(name, setting, target, protocol, seed))
             except TooFewRows as reason:
                 skipped.append(str(reason))
     return tasks, skipped
@@ -219,11 +231,16 @@ def twin_tasks(
     reader: Reader,
     positions: Sequence[str],
 ) -> list[Task]:
-    """`rows` are `twin_rows`."""
+    """Returns a task for each position, from the result of `twin_rows`.
+
+    Twins are not chosen to be equal within each set of shots, so the shots are left to their control.
+    """
     tasks = []
     for position in positions:
         here = [row for row in rows if row.subject or position != "subject"]
-        target = replace(stored_rows(here, store, position, BINARY, protocol, reader), paired=True)
+        target = replace(
+            stored_rows(here, store, position, BINARY, protocol, reader), paired=True, shot_sets=None
+        )
         with suppress(TooFewRows):
-            tasks.append(make_task(TWINS, rows[0].setting, BINARY, target, protocol, seed))
+            tasks.append(make_task(TWINS, rows[0].setting, target, protocol, seed))
     return tasks

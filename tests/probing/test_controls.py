@@ -39,7 +39,7 @@ def test_shots_that_predict_the_label_are_balanced_away_by_default_and_exposed_b
     signal = np.eye(4)[sets][:, None]
     _, default = sweep_planted(tmp_path, rows, signal)
     assert default["pre", "best"] == pytest.approx(0.5, abs=0.06)
-    assert default["pre", "control:shots"] == 0.5
+    assert default["pre", "control:shots"] == pytest.approx(0.5, abs=0.06)
     results, paper = sweep_planted(tmp_path, rows, signal, protocol="paper")
     assert min(paper["pre", "best"], paper["pre", "control:shots"]) > 0.75
     assert results.best()["added_value"].max() < 0.005  # of the 0.19 nats that the shots are worth
@@ -53,7 +53,7 @@ def test_the_text_control_sees_a_repeated_suggestion_but_only_after_the_answer(t
     ]
     _, found = sweep_planted(tmp_path, rows)
     assert found["post", "control:text"] > 0.98
-    assert found["pre", "control:text"] == 0.5
+    assert found["pre", "control:text"] == pytest.approx(0.5)
 
 
 def test_relation_and_confidence_controls(tmp_path):
@@ -61,11 +61,10 @@ def test_relation_and_confidence_controls(tmp_path):
     rows = [
         row(n, label_of(n % 2), relation="ab"[n % 2], logprob=-1.0 - n % 2, **confidence) for n in range(N)
     ]
-    with pytest.warns(UserWarning, match="too few rows to balance within each relation"):
-        results, found = sweep_planted(tmp_path, rows, np.arange(N)[:, None, None] % 2)
+    results, found = sweep_planted(tmp_path, rows, np.arange(N)[:, None, None] % 2)
     assert found["pre", "best"] > 0.95 and not results.best()["significant"].any()
-    assert found["pre", "control:relation"] == found["post", "control:confidence"] == 1
-    assert found["pre", "control:confidence"] == 0.5
+    assert found["pre", "control:relation"] == found["post", "control:confidence"] == pytest.approx(1)
+    assert found["pre", "control:confidence"] == pytest.approx(0.5)
 
 
 def test_pre_and_post_are_kept_apart_and_a_scarce_class_skips_only_its_task(tmp_path):
@@ -83,14 +82,32 @@ def test_pre_and_post_are_kept_apart_and_a_scarce_class_skips_only_its_task(tmp_
     ]
 
 
-def test_labels_that_the_store_lacks_are_an_error(tmp_path):
-    rows = [row(n, label_of(n % 2)) for n in range(80)]
+def test_a_store_of_some_rows_is_probed_on_those_and_one_of_other_rows_is_an_error(tmp_path):
+    rows = [row(n, label_of(n % 2)) for n in range(160)]
     states = {"blocks.0.hook_mlp_out": np.ones((79, 2, 3))}
-    with (
-        write_store(tmp_path / "a.h5", states, [stored.id for stored in rows[1:]], ("pre", "post")) as store,
-        pytest.raises(WackError, match="no pre state for 1 of"),
-    ):
-        sweep_labels(Labels(rows), {"typos": store})
+    with write_store(
+        tmp_path / "a.h5", states, [stored.id for stored in rows[1:80]], ("pre", "post")
+    ) as store:
+        with pytest.warns(UserWarning, match="lacks 1 of the rows"):
+            results = sweep_labels(Labels(rows[:80]), {"typos": store}, reader=None)
+        assert set(results.best()["rows_per_class"]) == {39}
+        with pytest.raises(WackError, match="no pre state for 80 of"):
+            sweep_labels(Labels(rows[80:]), {"typos": store})
+
+
+def test_a_reader_that_cannot_be_loaded_stops_the_sweep(tmp_path):
+    rows = [row(n, label_of(n % 2)) for n in range(80)]
+    (tmp_path / "no-model").mkdir()
+    with pytest.raises(WackError, match="--reader none"):
+        sweep_planted(tmp_path, rows, reader=tmp_path / "no-model")
+
+
+def test_checkpoints_of_other_labels_are_not_used(tmp_path):
+    rows, signal = [row(n, label_of(n % 2)) for n in range(80)], np.arange(80)[:, None, None] % 2
+    options = {"reader": None, "checkpoints": tmp_path / "parts"}
+    for folder, labelled in (("a", rows), ("b", [row(n, label_of(1 - n % 2)) for n in range(80)])):
+        (tmp_path / folder).mkdir()
+        assert sweep_planted(tmp_path / folder, labelled, signal, **options)[1]["pre", "best"] > 0.9
 
 
 def test_classes_are_equal_within_each_relation_and_each_shot_set():

@@ -9,7 +9,7 @@ from sklearn.preprocessing import normalize
 
 from probes import Results, load_probes, plot_layers, plot_map, plot_panel, save_probes, sweep
 from probes.fitting.linear import RIDGE_PENALTIES
-from probes.splits import split_rows
+from probes.splits import split_groups
 from tests.toys import write_store
 from wack_lens import Protocol, WackError, collect_cache
 from wack_lens.store.arrays import as_store
@@ -86,7 +86,7 @@ def test_a_continuous_target_is_ridge_regression(tmp_path):
     results = sweep(states, target, groups=range(N), confounds={"other": noise(N, seed=2)})
     [best] = results.best().to_dict("records")
     assert (best["chosen"], best["significant"]) == ("states 2", True)
-    split, x = split_rows([0] * N, list(map(str, range(N))), [""] * N, Protocol(), 0), normalize(states[:, 2])
+    split, x = split_groups(map(str, range(N)), Protocol(), 0), normalize(states[:, 2])
     expected = (
         RidgeCV(RIDGE_PENALTIES)
         .fit(x[split.train], target[split.train])

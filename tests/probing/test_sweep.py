@@ -3,17 +3,17 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from scipy.stats import hmean
+from sklearn.metrics import balanced_accuracy_score
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from probes import Results, load_probes, plot_layers, save_probes, sweep
-from probes.splits import folds_of, split_rows
+from probes.splits import split_groups
 from tests.toys import write_store
 from wack_lens import Protocol, WackError, collect_cache, load_questions
-from wack_lens.balance import balance
 
 N = 600
 Y = np.arange(N) % 3
@@ -77,15 +77,15 @@ def test_paper_accuracies_on_real_activations_are_linear_svcs(gpt2):
         table = sweep(store, y, groups=groups, protocol="paper").table.query("metric == 'accuracy'").dropna()
         assert len(table) == 6 * 3
         for line in table.itertuples():
-            split = split_rows(y, groups, [""] * 180, Protocol.paper(), line.seed)
-            assert (len(split.train), len(split.test)) == (126, 54)
+            split = split_groups(groups, Protocol.paper(), line.seed)
             x = normalize(store[line.hook, line.layer].numpy())
-            expected = (
-                LinearSVC(random_state=0)
-                .fit(x[split.train], y[split.train])
-                .score(x[split.test], y[split.test])
+            counts = np.bincount(y[split.train])
+            svm = LinearSVC(random_state=0).fit(
+                x[split.train], y[split.train], (hmean(counts) / counts)[y[split.train]]
             )
-            assert line.value == pytest.approx(expected)
+            assert line.value == pytest.approx(
+                balanced_accuracy_score(y[split.test], svm.predict(x[split.test]))
+            )
 
 
 @pytest.mark.parametrize(
@@ -94,6 +94,7 @@ def test_paper_accuracies_on_real_activations_are_linear_svcs(gpt2):
         {"classifier": "logistic"},
         {"classifier": "means"},
         {"solver": "sklearn"},
+        {"classifier": KNeighborsClassifier()},  # which takes no weights
         {"classifier": DecisionTreeClassifier(random_state=0)},
     ],
 )
@@ -106,7 +107,7 @@ def test_other_classifiers_and_labels_by_id(store, options):
 
 def test_unbalanced_chance_is_the_commonest_class(store):
     curves = sweep(store, Y == 0, balance=False).curves().set_index("hook")
-    assert curves.loc["control:chance", "mean"] == pytest.approx(2 / 3)
+    assert curves.loc["control:chance", "mean"] == pytest.approx(2 / 3, abs=0.04)
 
 
 @pytest.mark.parametrize(
@@ -132,16 +133,10 @@ def test_bad_arguments_are_named(store, options, said):
         sweep(store, **options)
 
 
-@given(
-    st.lists(st.tuples(st.integers(0, 2), st.sampled_from("abcdefghijkl"), st.sampled_from("st"))),
-    st.integers(0, 9),
-)
-def test_splits_cover_the_rows_and_share_no_group(rows, seed):
-    y, groups, strata = ([row[column] for row in rows] for column in range(3))
-    split = split_rows(y, groups, strata, Protocol(), seed)
-    sides = (split.train, split.validation, split.test)
-    assert sorted(np.concatenate(sides)) == list(range(len(rows)))
-    assert sum(len({groups[row] for row in side}) for side in sides) == len(set(groups))
+@pytest.mark.parametrize("seed", range(5))
+def test_a_few_large_groups_still_reach_every_side(store, seed):
+    results = sweep(store, groups=np.arange(N) // 120, layers=2, seed=seed)
+    assert results.best().loc[0, "accuracy"] > 0.9
 
 
 def test_results_and_probes_round_trip(results, store, tmp_path):
@@ -157,6 +152,10 @@ def test_results_and_probes_round_trip(results, store, tmp_path):
     said = dict(zip(IDS, probe.predict(store[probe.hook_name]), strict=True))
     tested = results.predictions.query("seed == 0")
     assert [said[id] for id in tested["id"]] == tested["predicted"].tolist()
+    accuracy = results.table.query("hook == 'best' and metric == 'accuracy' and seed == 0")["value"].item()
+    assert np.average(tested["label"] == tested["predicted"], weights=tested["weight"]) == pytest.approx(
+        accuracy
+    )
 
 
 @pytest.mark.parametrize(("kind", "start"), [("png", b"\x89PNG"), ("pdf", b"%PDF"), ("svg", b"<?xml")])
@@ -167,17 +166,3 @@ def test_the_plot_draws_the_table_and_keeps_text_as_text(results, tmp_path, kind
     assert list(curve.get_ydata()) == results.curves().dropna(subset="layer")["mean"].tolist()
     assert control.get_ydata()[0] == results.best().loc[0, "control_accuracy"]
     assert chance.get_ydata()[0] == pytest.approx(1 / 3)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_every_side_and_fold_stays_balanced_within_two_crossed_strata(seed):
-    rng = np.random.default_rng(seed)
-    y, relation, shots = (rng.integers(count, size=500) for count in (2, 8, 12))
-    rows = balance(y.tolist(), 2, 200, list(map(str, shots)), list(map(str, relation)))
-    y, relation, shots = y[rows], relation[rows], shots[rows]
-    described = y.tolist(), list(map(str, rows))
-    strata = [f"{r}|{s}" for r, s in zip(relation, shots, strict=True)]
-    split, fold = split_rows(*described, strata, Protocol(), seed), folds_of(*described, 4, seed, strata)
-    for side in (split.train, split.validation, split.test, *(fold == number for number in range(4))):
-        for stratum in (relation, shots):
-            assert np.abs(np.bincount(stratum[side], 2 * y[side] - 1)).max() <= 1

@@ -9,6 +9,7 @@ from experiments.studies.study import Study
 from tests.toys import PLANTED_MODEL, row, write_store
 from wack_lens import Labels
 from wack_lens.labels.states import stored_text
+from wack_lens.stamps import Stamps
 
 HOOKS = [f"blocks.{layer}.hook_resid_post" for layer in range(3)]
 WIDTH = 10
@@ -34,10 +35,13 @@ def plant_run(folder, rows, signal=None, model="model", questions="facts", param
     folder.mkdir(parents=True)
     labels = Labels(rows)
     options |= {"model": model, "questions": questions, "settings": labels.settings, "reader": "none"}
-    record = Manifest.open(folder, options)
-    record.data["model"] = {**PLANTED_MODEL, "parameters": parameters}
-    record.save()
+    manifest = Manifest.open(folder, options)
+    manifest.data["model"] = {**PLANTED_MODEL, "parameters": parameters}
+    manifest.data["hook_points"] = {"asked": [manifest.options["hooks"], None], "names": HOOKS}
+    manifest.keep()
     labels.save(folder / "labels.jsonl")
+    with Stamps(folder).making("labels", [], planted=True):
+        pass
     for setting in labels.settings if signal else ():
         plant_store(folder / f"{setting}.h5", list(labels.under(setting).values()), signal).close()
     return Run(folder)

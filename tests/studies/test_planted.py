@@ -7,8 +7,9 @@ import pytest
 
 from experiments.extra import confident_errors, cross_domain, matchers, refusals, scale
 from experiments.paper import counts, generic, overlap, preemptive, three_way, transfer
-from experiments.studies.comparisons import states, transfer_task
+from experiments.studies.comparisons import states
 from experiments.studies.generic_set import clean
+from probes.sweeps.tasks import make_task
 from probes.sweeps.wack_labels import BINARY, stored_rows
 from tests.studies.planted import accuracies, carry_out, labelled, plant_run, plant_store, sign, values
 from tests.toys import row
@@ -56,7 +57,7 @@ def test_transfer_has_a_direction(tmp_path):
         ("trained on alice_bob", "alice_bob"): PERFECT,
         ("trained on alice_bob", "typos"): HALF_WAY,
     }
-    assert any('"trained on alice_bob" loses to "trained on typos"' in text for text in finding.sentences)
+    assert any('typos: "trained on typos" beats "trained on alice_bob"' in text for text in finding.sentences)
 
 
 @pytest.mark.parametrize("protocol", ["default", "paper"])
@@ -72,7 +73,7 @@ def test_no_held_out_question_is_trained_on_across_settings_or_from_the_generic_
             states(run, "alice_bob", "post"),
             stored_rows(examples, store, "post", BINARY, run.protocol),
         ):
-            for split in transfer_task(run, "task", "typos", source, target)().splits:
+            for split in make_task("task", "typos", target, run.protocol, 0, source).splits:
                 trained = {id.partition("/")[0] for id in source.store.rows["id"][source.index[split.train]]}
                 held_out = set(target.store.rows["id"][target.index[[*split.test, *split.validation]]])
                 assert len(trained) >= 100 <= len(held_out)
@@ -147,7 +148,10 @@ def test_confident_errors_are_scored_apart_at_post(tmp_path):
         carry_out(confident_errors, tmp_path, plant_run(tmp_path / "a", rows, signal)), "of", "threshold"
     )
     assert [found["hk_plus", level, "share"] for level in (0.1, 0.5, 0.9)] == [1, 0.25, 0]
-    assert (found["flagged hk_plus", 0.5, "share"], found["flagged correct", 0.5, "share"]) == (0, 1)
+    assert (found["flagged hk_plus", 0.5, "share"], found["flagged correct", 0.5, "share"]) == (
+        pytest.approx(0, abs=0.04),
+        PERFECT,
+    )
 
 
 def from_letters(letters, setting="typos"):

@@ -25,9 +25,8 @@ from probes.guard.detection.training import POOLED
 from probes.guard.routing import Outcomes, choose_threshold
 from probes.splits import Split
 from probes.stats import interval
+from probes.sweeps.added_value import JOINT, control_scores
 from probes.sweeps.controls import row_controls
-from probes.sweeps.evidence import JOINT, Scored, weigh
-from probes.sweeps.tasks import Rows, Task
 from wack_lens.labels.answers import sample_rows
 from wack_lens.labels.rows import LabelRow
 from wack_lens.matching import normalise
@@ -77,12 +76,9 @@ def control_signals(
     if min(np.bincount(y[side], minlength=2).min() for side in (split.train, split.validation)) < 2:
         return {}
     blocks = row_controls(rows, "post", None)
-    no_probe = Scored(np.zeros((len(rows), 2)), np.zeros((len(training), 2)))
 
     def scores(*names: str) -> Mapping[str, Float[np.ndarray, "row class"]]:
-        chosen = {name: blocks[name] for name in names if name in blocks}
-        target = Rows(None, "post", np.arange(len(rows)), y, groups, [""] * len(rows), lambda: chosen)  # type: ignore[arg-type]
-        return weigh(Task("", "", ("wrong", "right"), target, target, [split]), [no_probe])[0].controls
+        return control_scores({name: blocks[name] for name in names if name in blocks}, y, groups, split)
 
     found = {SURFACE if name == JOINT else name: value for name, value in scores("relation", "text").items()}
     found[ALL_CONTROLS] = scores("relation", "text", "confidence")[JOINT]
