@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Unpack
 
+from experiments.guard.guard import update_guard
 from experiments.report.page import write_report
 from experiments.runs.compute import Compute
 from experiments.runs.config import RunConfig
@@ -43,7 +44,7 @@ def finish(run: Run, figure: str = "png", panels: bool = False, reprobe: bool = 
         run.store(setting)
     if run.is_read_only:
         return results
-    # SHIM update_guard(run)
+    update_guard(run)
     pictures = _pictures(run, results, figure, panels) if len(results.table) else {}
     # Pictures of the same results stay, such as those in another file format. Any others are removed.
     inputs = {"results": run.stamps["results"].files}

@@ -160,6 +160,6 @@ def assert_same_table(found, expected):
     if "hook" in one:
         tipped = one["hook"].isin(["control:confidence", "control:joint"])
         tipped |= one["metric"].str.match("added_|margin|p_uncorrected")
-        assert (one["value"] - other["value"])[tipped].abs().median() < 0.01
+        assert not tipped.any() or (one["value"] - other["value"])[tipped].abs().median() < 0.01
         one, other = one[~tipped], other[~tipped]
     pd.testing.assert_frame_equal(one, other, rtol=1e-3, atol=1e-3)

@@ -1,3 +1,6 @@
+from .diagnosis.logs import read_log
+from .diagnosis.result import Diagnosis
+from .diagnosis.run import diagnose
 from .engine.interventions import Intervention
 from .errors import WackError
 from .generation import Generation, generate
@@ -18,6 +21,7 @@ from .store.reader import Store
 from .workers import start_workers
 
 __all__ = [
+    "Diagnosis",
     "Generation",
     "Intervention",
     "LabelRow",
@@ -30,12 +34,14 @@ __all__ = [
     "WackError",
     "collect_answers",
     "collect_cache",
+    "diagnose",
     "generate",
     "judge_answers",
     "label",
     "load_model",
     "load_questions",
     "patch",
+    "read_log",
     "score_answers",
     "start_workers",
 ]

@@ -114,9 +114,8 @@ def drop_journal(path: Path) -> None:
     shutil.rmtree(parts_folder(path), ignore_errors=True)
 
 
-def check_version(found: object, *rest: object) -> None:
+def check_version(found: object, source: object, *_: object) -> None:
     """Raises unless this release can read the format version `found`, which `source` has."""
-    source = rest[-1]
     if not isinstance(found, int):
         raise WackError(f"{source} has no format version, so wack-lens did not write it.")
     if found > FORMAT_VERSION:
@@ -125,7 +124,7 @@ def check_version(found: object, *rest: object) -> None:
         )
 
 
-def read_json(path: Path, *_: object) -> dict[str, Any] | None:
+def read_json(path: Path) -> dict[str, Any] | None:
     """Returns the content of one of our own JSON files, or None if it does not exist."""
     if not path.exists():
         return None

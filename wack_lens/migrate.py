@@ -313,6 +313,8 @@ def tensors(path: Path, tensors: Json, info: Json) -> tuple[Json, Json]:
             "good_shots": framing["show_good_shots"],
             "shot_sets": info["questioner"]["shot_sets"],
         }
+    elif info["kind"] == "a span detector":  # the first ones all read states, and did not say so
+        info = {"backend": "states", "window": None, "scope": {}, "rules": {}} | info
     elif info["kind"] == "a steering" and "questions" not in info:
         from wack_lens.questions.question import text_id
 

@@ -129,6 +129,4 @@ def _shown(value: Any, other: Any) -> str:
     return "unset" if value is None else repr(value)
 
 
-from experiments.runs.config import DEFAULT_MODEL, QUESTION_OPTIONS, run_names, short_name  # noqa: F401, E402 SHIM
-
-DEFAULTS = {name: option.default for name, option in OPTIONS.items()}  # SHIM
+from experiments.runs.config import DEFAULT_MODEL  # noqa: F401, E402 SHIM

@@ -170,13 +170,13 @@ class Run(RunContext):
         is_labelled = (
             "labels" in self._made or "fixed_prompts" in self.manifest.data or labels_are_current(self)
         )
-        if "subject" in self.options["positions"]:
-            asked = self.label() if is_labelled else self.questions.asked
-            if not any(question.subject for question in asked):
-                raise WackError("These questions have no subjects; give them a `subject` column.")
+        asked = self.label() if is_labelled else self.questions.asked
+        if "subject" in self.options["positions"] and not any(question.subject for question in asked):
+            raise WackError("These questions have no subjects; give them a `subject` column.")
         if probing and not (is_labelled and results_are_current(self)):
             load_reader(self.options["reader"])
         self._must_check_space = True
+        self.hook_names()
 
     def workers(self) -> Workers:
         workers = super().workers()
@@ -198,11 +198,6 @@ class Run(RunContext):
     def cached(self, name: str, inputs: Any, compute: Callable[[], Any]) -> Any:
         """Returns `compute()`, which must give JSON, and computes it once for these labels and `inputs`."""
         return self.stamps.cached(name, [self.labels_stamp(), inputs], compute)
-
-    record = property(lambda self: self.manifest)  # SHIM
-    means = property(lambda self: self.compute)  # SHIM
-    prompter = RunContext.builder  # SHIM
-    labels_fingerprint = labels_stamp  # SHIM
 
     def _once(self, name: str, make: Callable[[], Any]) -> Any:
         if name not in self._made:

@@ -120,7 +120,3 @@ def _table(rows: Sequence[LabelRow], positions: Sequence[str], sources: Sequence
     known = pd.concat([source.rows for source in sources]).drop_duplicates(["id", "position"])
     known = known.reindex(columns=["id", "position", "token", "content", "text"]).fillna({"text": ""})
     return wanted.merge(known.astype({"text": str}), on=["id", "position"], how="left")
-
-
-def hook_names(*_):  # SHIM
-    raise NotImplementedError("use run.hook_names()")

@@ -21,7 +21,7 @@ from wack_lens.labels.rows import read_rows
 
 COMMANDS = ("label", "collect", "probe-sweep", "study", "spans train", "growth")
 # Batches and stages. What else a command writes is a summary that takes seconds.
-WORK = re.compile(r"part-|\.h5$|\.jsonl$|kept/|blocks\..*safetensors$|detector\.safetensors$")
+WORK = re.compile(r"part-|\.h5$|\.jsonl$|kept/|features/|blocks\..*safetensors$|detector\.safetensors$")
 
 
 def pytest_generate_tests(metafunc):

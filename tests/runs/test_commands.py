@@ -180,7 +180,7 @@ def test_every_option_is_a_flag_a_study_key_and_a_typed_keyword():
     names = set(RunConfig.__annotations__)
     assert names <= {parameter.name for parameter in cli.main.commands["probe-sweep"].params}
     for function in (Run, probe_sweep):
-        assert "Unpack[" in str(inspect.signature(function).parameters["options"].annotation)
+        assert "RunConfig" in str(inspect.signature(function).parameters["options"].annotation)
     plan = make_plan({"limit": 5, "runs": [{"model": "m", "layers": [1]}], "experiments": ["counts"]}, "plan")
     assert list(plan.cells(Path()).values()) == [
         {"model": "m", "questions": "builtin", "limit": 5, "layers": [1]}

@@ -185,10 +185,9 @@ def test_a_resumed_run_loads_the_commit_that_it_began_with(toy, toy_questions, t
         return toy
 
     monkeypatch.setattr("experiments.runs.compute.load_model", load)
+    monkeypatch.setattr(toy, "wack_lens_revision", "0ld")  # the commit that the Hub's model had then
     with Run(tmp_path, model="hub/toy", questions=toy_questions, limit=5, settings="typos") as run:
         run.label()
-        run.manifest.data["model"]["revision"] = "0ld"  # as the Hub's would be
-        run.manifest.keep()
     for limit, revision in ((6, None), (7, "a-tag")):
         with Run(tmp_path, limit=limit, revision=revision) as run:
             assert len(run.labels) == 2 * limit

@@ -119,7 +119,7 @@ def test_values_that_do_not_fit_are_named(toy, factor, dtype, said):
 def test_free_space_is_checked_first(toy, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
     monkeypatch.setattr(collection, "_compute", None)
-    with pytest.raises(WackError, match=r"needs 35\.3 kB .* has 1\.0 kB free"):
+    with pytest.raises(WackError, match=r"needs 35\.3 kB, .* has 1\.0 kB free"):
         collect_cache(toy, PROMPTS)
 
 
@@ -203,7 +203,7 @@ def test_patterns_are_sized_by_their_real_rows(toy, monkeypatch):
 
     monkeypatch.setattr(collection, "BATCH_BYTES", 400_000)
     monkeypatch.setattr(collection, "_compute", measured)
-    monkeypatch.setattr(collection, "_check_space", lambda _, size: needed.append(size))
+    monkeypatch.setattr(collection, "check_space", lambda _, size, what: needed.append(size / 2))
     with collect_cache(toy, prompts, hooks="pattern", positions="all") as store:
         assert needed == [sum(store[name].nbytes for name in store)]
     assert len(sizes) > 2

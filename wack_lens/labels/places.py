@@ -11,6 +11,7 @@ from wack_lens.errors import WackError
 from wack_lens.labels.rows import LabelRow, prompt_of
 from wack_lens.models.tokens import Tokens
 from wack_lens.prompts.prompt import Range
+from wack_lens.replies import final_answer
 
 DEFAULT_POSITIONS = ("pre", "post")
 BEFORE_ANSWER = ("subject", "question_end", "pre")
@@ -19,6 +20,7 @@ _WORD = re.compile(r"\w+(?:[-'’.,]\w+)*")
 
 
 def as_row_positions(positions: str | Sequence[str]) -> list[str]:
+    """Returns the named positions in the order of the text, or raises for an unknown one."""
     listed = [positions] if isinstance(positions, str) else list(positions)
     if not listed or set(listed) - set(POSITIONS):
         raise WackError(f"A labelled row has the positions {', '.join(POSITIONS)}, not {listed!r:.60}.")
@@ -26,7 +28,7 @@ def as_row_positions(positions: str | Sequence[str]) -> list[str]:
 
 
 def locate_rows(tokens: Tokens, rows: Sequence[LabelRow]) -> list[Located]:
-    """The rows' prompts, which resolve `pre`, `question`, `question_end` and, if they have one, `subject`."""
+    """Returns the rows' tokenised prompts, with the places `pre`, `question`, `question_end` and `subject`."""
     prompts = [tokens.as_prompt(prompt_of(row)) for row in rows]
     located = []
     for row, prompt, ids in zip(rows, prompts, tokens.encode(prompts), strict=True):
@@ -47,7 +49,7 @@ def _subject_start(question: str, subject: str) -> int:
 
 
 def token_at(position: str, row: LabelRow, prompt: Located) -> int:
-    """An index into the prompt and its answer. A place of several tokens is read at its last."""
+    """Returns a position's index into the prompt and its answer. Several tokens are read at the last."""
     answer, last = row.tokens or (), len(prompt.tokens) - 1
     if position == "subject" and not row.subject:
         position = "question_end"  # keeps the store rectangular; sweeps leave these rows out at `subject`
@@ -63,15 +65,16 @@ def token_at(position: str, row: LabelRow, prompt: Located) -> int:
 
 
 def claim(question: str, answer: str) -> Range:
-    """The words that carry an answer inside a sentence: its first name or number that the question lacks.
+    """Returns where a reply gives its answer: the first asserted name or number that the question lacks.
 
     It never looks at the gold, or the position itself would tell right answers from wrong ones.
     """
     asked = {word.casefold() for word in _WORD.findall(question)}
-    words = list(_WORD.finditer(answer))
+    asserted = {word.casefold() for word in _WORD.findall(final_answer(answer, question) or answer)}
+    words = list(_WORD.finditer(answer, answer.rfind("</think>") + 1))
 
     def is_new(word: re.Match[str]) -> bool:
-        return word[0].casefold() not in asked and word[0].casefold() not in ENGLISH_STOP_WORDS
+        return word[0].casefold() in asserted - asked - ENGLISH_STOP_WORDS
 
     def is_name(word: re.Match[str]) -> bool:
         return is_new(word) and not word[0].islower()
@@ -82,7 +85,7 @@ def claim(question: str, answer: str) -> Range:
                 first, *rest = run
                 end = first.end()
                 for word in rest:
-                    if answer[end : word.start()].strip():  # punctuation ends a name
+                    if answer[end : word.start()].strip(" "):  # punctuation or a new line ends a name
                         break
                     end = word.end()
                 return first.start(), end

@@ -74,10 +74,6 @@ def prompt_of(row: LabelRow) -> Prompt | tuple[Message, ...]:
     return Prompt(row.prompt, row.messages, row.question_span)
 
 
-def question_span(row: LabelRow) -> Range | None:
-    return row.question_span
-
-
 def as_asked(row: LabelRow) -> str:
     """Returns the question as the setting worded it, and whatever follows it in the prompt."""
     start, _ = row.question_span or (0, 0)

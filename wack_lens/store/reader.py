@@ -43,8 +43,6 @@ class Store:
         self.info: dict[str, Any] = migrate.store_info(self._version, json.loads(file.attrs["info"]))
         self.hook_names: list[str] = self.info["hooks"]
 
-    format_version = 3  # SHIM
-
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Store:
         path = Path(path)

@@ -1,2 +1,0 @@
-def cached(run, *rest):  # SHIM
-    return run.cached(*rest)
