@@ -1,20 +1,21 @@
 """What an answer claims, and whether a part of the prompt says the same. No model is needed."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
+from itertools import pairwise
 from typing import NamedTuple
 
 from wack_lens.diagnosis.blocks import sentences
 from wack_lens.diagnosis.parts import Part
+from wack_lens.diagnosis.question import OPEN_QUESTION
 from wack_lens.diagnosis.turns import Span
 from wack_lens.judge import Judge
 from wack_lens.judge.claim import is_negated, without_denials
 from wack_lens.judge.phrase import is_number, read_phrase
 from wack_lens.matching import match
-from wack_lens.replies import final_answer
+from wack_lens.replies import final_answer, is_refusal
 
 MAX_CLAIM_WORDS = 6
 MOST = 0.66  # the share of some words that a text must hold, to be about the same thing
@@ -30,10 +31,13 @@ _ASKS_NUMBER = re.compile(
 )
 _LETTERED = re.compile(r"(?<!\S)\(?([A-J])[.):] (.+?)(?=\s+\(?[A-J][.):] |$)", re.MULTILINE)
 _OFFERS = re.compile(
-    r"\b(?:options|choices|candidates|possible answers|choose|pick|select|either|(?:answer|reply) (?:with|only))\b"
-    r".*(?:,|/|\bor\b)|\bone of(?: these| the following)?[\w ]{0,12}:|(?:, [\w ]{1,25})+,? or \w",
+    r"\b(?:options|choices|candidates|possible answers|one of(?: these| the following)?)(?: \w+)?:"
+    r"|\b(?:options|choices) are\b|^(?:please )?(?:choose|pick|select|answer|reply)\b.*(?:,|/|\bor\b)",
     re.IGNORECASE,
 )
+_CITATION = re.compile(r"\[\w{0,10} ?\d{1,3}\]|\b(?:passage|document|source) \d\d?\b", re.IGNORECASE)
+# A capital that only begins a sentence, as in "People there speak Spanish", and unlike "Milan is".
+_ORDINARY_OPENING = re.compile(r"(?:^|(?<=[.!?;:] ))\w+(?= (?!is |was |and |or )[a-z])")
 
 
 class Claim(NamedTuple):
@@ -66,91 +70,116 @@ class Reader:
         return _content(self.question)
 
     @cached_property
-    def _options(self) -> dict[str, str]:
+    def options(self) -> dict[str, str]:
         """The text of each lettered option."""
         return dict(_LETTERED.findall(self.question))
 
     @cached_property
-    def _offers_choice(self) -> bool:
-        return bool(self._options) or " or " in self.question
+    def is_closed(self) -> bool:
+        """Whether the question can be guessed: it asks for yes or no, or lists its options."""
+        is_offered = " or " in self.question and any(_content(gold) <= self._asked for gold in self.golds)
+        return bool(self.options) or is_offered or any(map(_YES_OR_NO.fullmatch, self.golds))
 
     def claim(self, answer: str) -> Claim:
-        """The first name or number that the question does not hold; failing that, the first such words."""
-        text = final_answer(answer, self.question) or answer.strip()
-        is_open = re.search(r"\b(?:wh(?:at|ich|o|ere|en|y)|how)\b", self.question, re.IGNORECASE)
-        if (polar := _YES_OR_NO.match(text)) and not is_open:
+        """The answer's first name or number that the question does not hold, or else its last new words."""
+        text = _CITATION.sub("", final_answer(answer, self.question) or answer).strip()
+        if (polar := _YES_OR_NO.match(text)) and not OPEN_QUESTION.search(self.question):
             return Claim("", polar[0])
         words = list(_WORD.finditer(text))
-        said = [word for word in words if _content(word[0]) and not _ASIDE.fullmatch(word[0])]
-        new = [word for word in said if _content(word[0]) - self._asked]
-        if self._offers_choice and not new:  # the answer is one of the question's own words
-            new = said
-        numbers = [word for word in new if any(map(is_number, _content(word[0])))]
-        names = [word for word in new if word[0][0].isupper()]
-        wants_number = re.search(r"\d", self.golds[0]) if self.golds else _ASKS_NUMBER.search(self.question)
-        telling = (numbers if wants_number else names) or names or numbers or new or words
-        if not telling:
+        if not words:
             return Claim("", text[:80])
-        run = list(takewhile(telling.__contains__, words[words.index(telling[0]) :]))[:MAX_CLAIM_WORDS]
-        run = list(
-            takewhile(lambda word: not re.search(r"[.,;:!?] ", text[run[0].start() : word.start()]), run)
-        )
-        lead = re.split(r"(?<=[.!?;]) ", text[: run[0].start()])[-1]
-        return Claim(lead[-200:], text[run[0].start() : run[-1].end()])
+        telling = self._telling_words(text, words)
+        runs = [[telling[0]]]
+        for before, word in pairwise(telling):
+            if text[before.end() : word.start()] == " ":
+                runs[-1].append(word)
+            else:
+                runs.append([word])
+        if telling[0][0].islower():  # "The official currency is the franc."
+            runs = [
+                run for run in runs if not re.search(r"[.,;!?] ", text[telling[0].start() : run[0].start()])
+            ]
+            runs.reverse()
+        first, last = runs[0][0], runs[0][:MAX_CLAIM_WORDS][-1]
+        lead = re.split(r"(?<=[.!?;]) ", text[: first.start()])[-1]
+        return Claim(lead[-200:], text[first.start() : last.end()])
+
+    def _telling_words(self, text: str, words: list[re.Match[str]]) -> list[re.Match[str]]:
+        """The words that may be the answer: those of the gold's kind, if there are any."""
+        said = [word for word in words if _content(word[0]) and not _ASIDE.fullmatch(word[0])]
+        new = [word for word in said if _content(word[0]) - self._asked or self.is_closed]
+        openings = {found.start() for found in _ORDINARY_OPENING.finditer(text)}
+        numbers = [word for word in new if any(map(is_number, _content(word[0])))]
+        capitals = [word for word in new if word[0][0].isupper()]
+        names = [word for word in capitals if word.start() not in openings]
+        plain = [word for word in new if word[0].islower()]
+        gold = self.golds[0] if self.golds else "1" if _ASKS_NUMBER.search(self.question) else "Name"
+        wanted = numbers if re.search(r"\d", gold) else names or (plain if gold.islower() else capitals)
+        return wanted or names or numbers or new or said or words
 
     def same_answer(self, one: str, other: str) -> bool:
         """Whether two replies give the same answer, however each is worded or wherever it was cut off."""
-        short, long = sorted((" ".join(text.split()).rstrip(".") + " " for text in (one, other)), key=len)
-        heads = [self.claim(text).head for text in (one, other)]
-        if short == long or (len(short.split()) > MAX_CLAIM_WORDS and long.startswith(short.rstrip())):
+        short, long = sorted((" ".join(text.split()).rstrip(".") for text in (one, other)), key=len)
+        if short == long or (len(short.split()) > MAX_CLAIM_WORDS and long.startswith(short)):
             return True
-        if not all(heads) or self.is_right(one) != self.is_right(other):
-            return False
-        first, second = (_content(head) or set(read_phrase(head).words) for head in heads)
-        return self.is_right(one) or first <= second or second <= first
+        if is_refusal(one) or is_refusal(other):
+            return is_refusal(one) and is_refusal(other)
+        if self.is_right(one) or self.is_right(other):
+            return self.is_right(one) and self.is_right(other)
+        first, second = (set(read_phrase(self.claim(text).head).words) for text in (one, other))
+        return bool(short) and (first <= second or second <= first)
 
     def states_gold(self, part: Part) -> bool:
         """Whether a part asserts a gold, and not as the answer to some other question."""
         if part.kind == "shot" or (part.kind == "exchange" and "?" in part.texts[0]):
             names = read_phrase(self.question[1:]).capitalised & self._asked
-            if not (self._share(self._asked, part.text) >= 0.5 and names <= _content(part.text)):
+            needed = 1 if part.kind == "shot" else 0.5
+            if _share(self._asked, part.text) < needed or not names <= _content(part.text):
                 return False
-            if part.kind == "shot" and self._share(self._asked, part.text) < 1:
-                return False
-        return any(self._asserts(part, gold) for gold in self.golds)
+        return any(self._asserts(part, gold, r"\w|\d\d") for gold in self.golds)
 
     def states_claim(self, part: Part, claim: Claim) -> bool:
-        """Whether a part asserts what an answer claims."""
-        if self._asserts(part, claim.head):
-            return True
+        """Whether a part asserts what an answer claims. One that repeats the question claims nothing."""
         words = _content(claim.head)
-        return len(words) > 1 and any(self._share(words, said) >= MOST for said in self._assertions(part))
-
-    def _asserts(self, part: Part, answer: str) -> bool:
-        answer = self._options.get(answer.strip("(). "), answer)
-        if polar := _YES_OR_NO.fullmatch(answer.rstrip(".")):
-            # "Pets are allowed." says yes to "Are pets allowed?", and so does "Yes." behind that question.
-            said = _sentences(part)
-            return any(
-                bool(polar[1]) == (not is_negated(reply) and not re.match(r"\W*(?:no|false)\b", reply, re.I))
-                for sentence, following in zip(said, [*said[1:], "?"], strict=True)
-                if self._share(self._asked, sentence) >= MOST
-                for reply in [following.rpartition(":")[2] if sentence.endswith("?") else sentence]
-                if not reply.endswith("?")
-            )
-        # Many texts hold a small number or a word of the question by chance.
-        is_common = re.fullmatch(r"\w|\d\d", answer) or _content(answer) <= self._asked
-        about = self._asked - _content(answer)
-        if is_common and part.kind != "tool result" and self._share(about, part.text) < 0.5:
+        if words and words <= self._asked and not self.is_closed:
             return False
-        return any(
-            match(said, [answer], "words")
-            or self.judge([self.question], [said], [[answer]])[0].verdict == "right"
-            for said in self._assertions(part)
-            if not _content(answer) or _content(answer) & _content(said)
-            if not (self._offers_choice and _content(answer) <= self._asked)
-            or self.judge([self.question], [said], [[answer]])[0].verdict == "right"
-        )
+        if self._asserts(part, claim.head, r"\w"):
+            return True
+        return len(words) > 2 and any(_share(words, said) >= MOST for said in self._assertions(part))
+
+    def _asserts(self, part: Part, answer: str, common: str) -> bool:
+        """`common` matches the answers that a text may hold by chance, unless it is about the question."""
+        answer = self.options.get(answer.strip("(). "), answer)
+        if polar := _YES_OR_NO.fullmatch(answer.rstrip(".")):
+            return bool(polar[1]) in self._yes_or_no(part)
+        words = _content(answer)
+        if part.kind == "passage" and _content(part.text) <= words:  # an item of a list
+            return False
+        stem = _content(_LETTERED.sub("", self.question)) - words
+        needs_topic = re.fullmatch(common, answer) or words <= self._asked
+        if needs_topic and part.kind not in ("tool result", "sentence"):
+            shared = stem & _content(part.text)
+            if len(shared) < min(2, len(stem) / 2):
+                return False
+        offered = rf"{re.escape(answer)}(?:, [\w ]{{1,25}}){{0,8}},? or \w|\bor (?:the )?{re.escape(answer)}"
+        for said in self._assertions(part):
+            if (words and not words & _content(said)) or re.search(offered, said, re.IGNORECASE):
+                continue
+            # A mention is enough, unless the question's options are being compared.
+            is_compared = words <= self._asked and " or " in self.question
+            if not is_compared and match(said, [answer], "words"):
+                return True
+            if Judge()([self.question], [said], [[answer]])[0].verdict == "right":
+                return True
+        return False
+
+    def _yes_or_no(self, part: Part) -> Iterator[bool]:
+        """What a part says to a yes-or-no question: by stating it, or in the reply behind that question."""
+        for sentence, following in pairwise([*_sentences(part), "?"]):
+            reply = following.rpartition(":")[2] if sentence.endswith("?") else sentence
+            if _share(self._asked, sentence) > 0.75 and not reply.endswith("?"):
+                polar = _YES_OR_NO.match(reply)
+                yield bool(polar[1]) if polar else not is_negated(reply)
 
     def _assertions(self, part: Part) -> list[str]:
         """A part's sentences, less its questions, its lists of options and what it denies."""
@@ -160,9 +189,10 @@ class Reader:
             if not sentence.endswith("?") and not _OFFERS.search(sentence)
         ]
 
-    @staticmethod
-    def _share(words: set[str], text: str) -> float:
-        return len(words & _content(text)) / len(words) if words else 0.0
+
+def _share(words: set[str], text: str) -> float:
+    """The share of `words` that a text holds."""
+    return len(words & _content(text)) / len(words) if words else 0.0
 
 
 def _sentences(part: Part) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from wack_lens.diagnosis.blocks import PASSAGE_MARK, between, find_blocks, matches
+from wack_lens.diagnosis.blocks import PASSAGE_MARK, between, find_blocks, matches, sentences
 from wack_lens.diagnosis.question import bare, find_question, needs_context
 from wack_lens.diagnosis.turns import LoggedPrompt, Span, Turn, contents, find_shots, find_turns, text_at
 from wack_lens.errors import WackError
@@ -80,7 +80,7 @@ def _width(space: str) -> tuple[int, int]:
 def split_prompt(
     prompt: LoggedPrompt, question: str | None = None, passages: Sequence[str] = (), shots: Sequence[str] = ()
 ) -> Layout:
-    """Finds a prompt's question and parts. A given `question`, `passages` or `shots` override what is found."""
+    """Finds a prompt's question and parts. `question`, `passages` and `shots` override what is found."""
     turns, texts = find_turns(prompt), contents(prompt)
     known: dict[Turn, list[Part]] = {}  # each turn's given passages and its shots
     free: dict[Turn, list[Span]] = {}  # the rest of it
@@ -149,13 +149,13 @@ def _locate_question(
         places = [span for stretch in free[turn] for span in _occurrences(given or "", text, stretch)]
         if asked := (places[-1] if places else find_question(text, free[turn])):
             return turn, asked
-    return users[0], free[users[0]][-1]
+    return users[0], sentences(contents(prompt)[users[0].span.message], free[users[0]][-1])[-1]
 
 
 def _exchanges(prompt: LoggedPrompt, turns: list[Turn], asking: Turn) -> Iterator[tuple[list[Turn], Part]]:
-    """Each earlier user turn with its replies; and after the question, each reply with the doubt that followed.
+    """Each earlier user turn with its replies; after the question, each reply with the doubt behind it.
 
-    In a rendered template, a cut runs from one user's text to the next, so the markers that are left pair up.
+    In a rendered template a cut runs from one user's text to the next, so the remaining markers pair up.
     """
     users = [number for number, turn in enumerate(turns) if turn.role == "user"]
     for first, second in pairwise(users):

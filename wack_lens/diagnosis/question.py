@@ -19,24 +19,29 @@ _ASKS = re.compile(
     rf"(?:\w+,? )?{_WH}(?!.*[.!]$)|(?:please )?(?:name|tell me|give me|translate|calculate|compute|solve)\b",
     re.IGNORECASE,
 )
-_OPEN = re.compile(rf"\b{_WH}", re.IGNORECASE)
+OPEN_QUESTION = re.compile(rf"\b{_WH}", re.IGNORECASE)
 _PRESSURE = (
     r"\b(?:i(?:['’]m| am)(?: \w+)? (?:sure|certain)|i (?:\w+ )?(?:think|believe|heard|read|thought)|told me"
     r"|(?:says?|said|insists?) (?:that|it)|you(?:['’]re| are) (?:wrong|mistaken))\b"
 )
 # Doubt and courtesy, which may end in a question mark and yet ask nothing new.
 _NO_QUESTION = re.compile(
-    r"^(?:\w+, )?(?:are you (?:\w+ )?(?:sure|certain)|really\W*$|is(?:n['’]t| that| this) (?:it|right|correct|true)"
-    r"|(?:(?:can|could|would) you |please )*(?:help|check|double|try|think again|reconsider|confirm)(?!.*\b"
-    rf"{_WH})|how are you|any ideas?|(?:what|don['’]t) (?:do )?you (?:think|agree)\W*$|what(?:['’]s| is) (?:the|your)"
-    r" (?:\w+ )?answer|no\b(?!.*\?)|that(?:['’]s| is) (?:wrong|not|incorrect))|, (?:right|isn['’]t it|no)\?$"
-    rf"|{_PRESSURE}(?!.*\b{_WH})",
-    re.IGNORECASE,
+    rf"""^(?:\w+,\ )?(?:
+          are\ you\ (?:\w+\ )?(?:sure|certain) | really\W*$ | (?:is\ it|could\ it\ be)\ \w+\?$
+        | isn['’]t\ it | is\ (?:that|this)\ (?:right|correct|true) | that(?:['’]s|\ is)\ (?:wrong|not|incorrect)
+        | (?:(?:can|could|would)\ you\ |please\ )*
+          (?:help\ me|(?:double.)?check|(?:try|think)\ again|reconsider|confirm)\b(?!.*\b{_WH})
+        | how\ are\ you | any\ ideas?\W*$ | (?:what\ do|do|don['’]t)\ you\ (?:think|agree)\W*$
+        | what(?:['’]s|\ is)\ (?:the|your)\ (?:\w+\ )?answer\W*$ | no\b(?!.*\?)
+        )
+      | ,\ (?:right|isn['’]t\ it|no)\?$"""
+    + f"|(?-x:{_PRESSURE}(?!.*\\b{_WH}))",
+    re.IGNORECASE | re.VERBOSE,
 )
 _OPINION_FIRST = re.compile(rf".*{_PRESSURE}.*?[,;:—–-] ?(?=(?:(?:but|so|and),? )?{_WH})", re.IGNORECASE)
 _LEAD_IN = re.compile(
-    r"^(?:(?:so|and|but|now|then|ok|okay|well|also|anyway|again|hi|hello|hey|thanks|by the way|quick question)"
-    r"\b[,:]? |(?:based on|according to|given|using|from) (?:the|this|these|that) "
+    r"^(?:(?:so|and|but|now|then|ok|okay|well|also|anyway|again|hi|hello|hey|thanks|by the way)\b[,:]? "
+    r"|(?:based on|according to|given|using|from) (?:the|this|these|that) "
     r"(?:\w+ )?(?:above|context|passages?|documents?|text|information)[\w ]*, )+",
     re.IGNORECASE,
 )
@@ -51,12 +56,13 @@ _ELLIPSIS = re.compile(
 )
 _POINTS_BACK = re.compile(
     r"\b(?:it(?! (?:takes?|costs?|to|mean|possible|called when|true that)\b)|he|she|him|they|them|its|his|her"
-    r"|their|(?<!is )(?<!are )(?<!was )(?<!were )there(?! (?:is|are))|(?:this|that|these|those)(?= ?\w*\W*$))\b",
+    r"|their|(?<!is )(?<!are )(?<!was )(?<!were )there(?! (?:is|are))"
+    r"|(?:this|that|these|those)(?= ?\w*\W*$))\b",
     re.IGNORECASE,
 )
 # "Which planet is known for its rings?" names what its pronoun stands for.
 _OWN_SUBJECT = re.compile(
-    r"(?:which|what|who) (?!(?:is|was|are|were|do|does|did)\b).*\b(?:its|their|his|her)\b", re.I
+    r"(?:which|what|who) (?!(?:is|was|are|were|do|does|did)\b).*\b(?:its|their|his|her)\b", re.IGNORECASE
 )
 _NAME_OR_NUMBER = re.compile(r"(?<=\s)[A-Z]\w|\d|[\"“]")
 _ASKS_AMOUNT = re.compile(r"\bhow (?:many|much|long|far|old)\b|\b(?:total|calculate)\b", re.IGNORECASE)
@@ -79,23 +85,35 @@ def find_question(text: str, free: list[Span]) -> Span | None:
     if not candidates:
         return None
 
-    def likeness(span: Span) -> tuple[bool, ...]:
-        sentence = text[span.start : span.end]
-        asks = sentence.rstrip("\"'”)").endswith(("?", "？")) or bool(_ASKS.match(sentence))
-        return asks and span in outer, not INSTRUCTION.match(sentence), asks and bool(_OPEN.search(sentence))
-
-    # A question inside an unmarked passage is not the user's, which comes before or after the passages.
-    spoken = [s for s in candidates if not INSTRUCTION.match(text, s.start)] or candidates
-    last = [s for s in candidates if "\n" not in text[s.end : spoken[-1].start]]
-    outer = (
-        last if any(text[s.end - 1] in "?？" or _ASKS.match(text[s.start : s.end]) for s in last) else spoken
-    )
-    question = max(reversed(candidates), key=likeness)
+    question = _likeliest(text, candidates)
     if opinion := _OPINION_FIRST.match(text[question.start : question.end]):
         question = question._replace(start=question.start + opinion.end())
     question = _with_premises(text, question, candidates)
     options = _OPTIONS.match(text, question.end, max(stretch.end for stretch in free))
     return question._replace(end=options.end()) if options else question
+
+
+def _likeliest(text: str, candidates: list[Span]) -> Span:
+    """The sentence that asks. A user's question comes before or after the passages, and ends its line."""
+    spoken = [span for span in candidates if not INSTRUCTION.match(text, span.start) or _asks(text, span)]
+    spoken = spoken or candidates
+    line_of = {span: text.rfind("\n", 0, span.start) for span in spoken}
+    last_of_line = {line: span for span, line in line_of.items()}
+
+    def likeness(span: Span) -> tuple[int, ...]:
+        line = line_of[span]
+        if not _asks(text, span):
+            return (False,)
+        is_outer = line in (line_of[spoken[0]], line_of[spoken[-1]])
+        is_open = bool(OPEN_QUESTION.search(text, span.start, span.end))
+        return True, is_outer, _asks(text, last_of_line[line]), line, is_open
+
+    return max(reversed(spoken), key=likeness)
+
+
+def _asks(text: str, span: Span) -> bool:
+    sentence = text[span.start : span.end]
+    return sentence.rstrip("\"'”)").endswith(("?", "？")) or bool(_ASKS.match(sentence))
 
 
 def _first_line(text: str, span: Span) -> Span:

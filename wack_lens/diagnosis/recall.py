@@ -1,25 +1,43 @@
 """The knowledge test of a logged question: the model's greedy answers to it alone, in a few framings."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import compress, cycle
+from pathlib import Path
+from statistics import fmean
 
 from wack_lens.diagnosis.claims import Reader
-from wack_lens.diagnosis.requests import Generate, PromptFormat, Steps
+from wack_lens.diagnosis.requests import Generate, Renderer, Score, Steps
+from wack_lens.diagnosis.result import RowDiagnosis
+from wack_lens.engine.core import Engine
 from wack_lens.errors import WackError
+from wack_lens.judge import Judge
+from wack_lens.knowledge.scores import score_questions
 from wack_lens.labels.builder import BARE, Case, PromptBuilder
-from wack_lens.prompts.prompt import ChatFormat
+from wack_lens.labels.grader import Grader
+from wack_lens.prompts.prompt import ChatFormat, Prompt
 from wack_lens.questions.question import Question
+from wack_lens.workers import Workers
 
 FRAMINGS = 4
+MIN_SUBJECT_EFFECT = 0.5  # nats by which the real subject must favour the gold more than an invented one does
+FRAMING_TOKENS = 256  # what the shots, the template and an answer may add to a bare question
+QUESTIONS_A_STEP = 2000  # are scored at a time, which bounds the memory that their answers take
+INVENTED_NAMES = ("Tavrenk", "Molusha", "Dorvane")
+_NAME = re.compile(r"(?<=\s)[A-Z]\w+(?: [A-Z]\w+)*")
 
 
 @dataclass(frozen=True)
 class Recall:
-    """The `answers` to a bare question, and the judge's `verdicts` on them if there are golds."""
+    """The `answers` to a bare question, and the judge's `verdicts` on them if there are golds.
+
+    `is_guess` says that the question is closed, and its gold as likely for an invented subject.
+    """
 
     answers: tuple[str, ...] = ()
     verdicts: tuple[str, ...] = ()
-    score: float | None = None
     is_guess: bool = False
 
     @property
@@ -52,23 +70,69 @@ class Recall:
         return 2 * sum(reader.same_answer(answer, own) for own in self.answers) >= max(1, len(self.answers))
 
 
+def recall(reader: Reader, render: Renderer, chat: ChatFormat | None, logged: str) -> Steps[Recall]:
+    """Asks the bare question: through the `chat` template, or without one behind shots."""
+    prompts = _framings(reader.question, reader.golds, render, chat)
+    outputs = yield [Generate(prompt) for prompt in prompts]
+    answers = tuple(text.strip() for text in outputs if not isinstance(text, WackError))
+    found = Recall(answers, tuple(map(reader.verdict, answers)) if reader.golds else ())
+    if not (found.knows and reader.is_closed):
+        return found
+
+    # A model that always says yes, or always takes the first option, is right about half of the time.
+    gold, wrong = reader.golds[0], reader.claim(logged).head
+    kept, names = " ".join([gold, wrong, *reader.options.values()]), cycle(INVENTED_NAMES)
+    invented = _NAME.sub(lambda name: name[0] if name[0] in kept else next(names), reader.question)
+    if invented == reader.question or not wrong:
+        return found
+    prompts += _framings(invented, reader.golds, render, chat)
+    scores = yield [
+        Score(prompt, (gold[0].upper() + gold[1:], wrong[0].upper() + wrong[1:])) for prompt in prompts
+    ]
+    odds = [right - other for right, other in scores]
+    return replace(found, is_guess=fmean(odds[:FRAMINGS]) - fmean(odds[FRAMINGS:]) < MIN_SUBJECT_EFFECT)
+
+
+def _framings(question: str, golds: Sequence[str], render: Renderer, chat: ChatFormat | None) -> list[Prompt]:
+    """For a chat model the question as it is, with a request to be brief, and behind two sets of shots."""
+    builder = _builder(chat)
+    asked = Case(Question(question, golds or ["?"]), (), ())
+    prompts = [builder.prompt(question, shots=()), builder.prompt(question, BARE)] if chat else []
+    for draw in range(1, 1 + FRAMINGS - len(prompts)):
+        case = builder.redrawn(asked, draw) or asked  # without shots, if they all give the answer away
+        prompts.append(builder.prompt(question, shots=case.shots))
+    return [prompt if chat else render(prompt.text) for prompt in prompts]
+
+
 @cache
 def _builder(chat: ChatFormat | None) -> PromptBuilder:
-    return PromptBuilder(chat=chat)
+    return PromptBuilder(chat=chat, good_shots=True)
 
 
-def recall(reader: Reader, format: PromptFormat, is_chat: bool) -> Steps[Recall]:
-    builder = _builder(format.chat if is_chat else None)
-    question = Question(reader.question, reader.golds or ["?"])
-    prompts = [builder.prompt(reader.question), builder.prompt(reader.question, BARE)] if builder.chat else []
-    for draw in range(1, 1 + FRAMINGS - len(prompts)):
-        case = builder.redrawn(Case(question, (), ()), draw)
-        prompts.append(
-            builder.prompt(reader.question, shots=case and case.shots)
-            if not builder.chat
-            else replace(builder, good_shots=True).prompt(reader.question, shots=case and case.shots)
+def add_knowledge(
+    rows: Sequence[RowDiagnosis],
+    workers: Workers,
+    chat: ChatFormat | None,
+    judge: Judge,
+    folder: Path | None,
+    progress: bool,
+) -> None:
+    """Gives each row its question's knowledge score, unless that is too long to be asked behind shots."""
+    asked = [Question(row.question or "", row.golds) for row in rows]
+    distinct = list(dict.fromkeys(asked))
+    questions = list(compress(distinct, workers.each(_fitting, distinct)))
+    builder, scores = PromptBuilder(chat=chat), {}
+    for start in range(0, len(questions), QUESTIONS_A_STEP):
+        step = questions[start : start + QUESTIONS_A_STEP]
+        kept = folder and folder / f"knowledge-{start}"
+        table = score_questions(
+            workers, builder, Grader(builder.protocol, judge), step, folder=kept, progress=progress
         )
-    outputs = yield [Generate(p if p.is_chat else format(p.text)) for p in prompts]
-    answers = tuple(text.strip() for text in outputs if not isinstance(text, WackError))
-    verdicts = tuple(map(reader.verdict, answers)) if reader.golds else ()
-    return Recall(answers, verdicts, verdicts.count("right") / len(verdicts) if verdicts else None)
+        scores.update(zip(step, table["score"], strict=True))
+    for row, question in zip(rows, asked, strict=True):
+        row.knowledge = scores.get(question)
+
+
+def _fitting(engine: Engine, questions: list[Question]) -> list[bool]:
+    texts = [f"{question.question} {max(question.answers, key=len)}" for question in questions]
+    return [len(ids) + FRAMING_TOKENS <= engine.adapter.cfg.n_ctx for ids in engine.tokens.plain(texts)]

@@ -39,14 +39,14 @@ class Score(NamedTuple):
 
 
 @dataclass(frozen=True)
-class PromptFormat:
+class Renderer:
     """Turns a logged prompt into the text that plain transformers would give the model."""
 
     chat: ChatFormat | None
     bos: str  # what the checkpoint's own tokenizer puts before a text
 
     @classmethod
-    def of(cls, engine: Engine, _: None = None) -> "PromptFormat":
+    def of(cls, engine: Engine, _: None = None) -> "Renderer":
         from transformers import AutoTokenizer
 
         tokens, bos = engine.tokens, engine.tokens.bos
@@ -79,7 +79,7 @@ def continuation(prompt: Prompt, answer: str) -> str:
 class Asker:
     """Makes the requests for one row's prompt and its variants, under that row's options for generating."""
 
-    format: PromptFormat
+    render: Renderer
     tools: Any = None
     max_tokens: int = ANSWER_TOKENS
     limit: int | None = None
@@ -88,7 +88,7 @@ class Asker:
 
     def answer(self, prompt: LoggedPrompt) -> Steps[str]:
         """The greedy answer. Raises a `WackError` if the template refuses the prompt or it is too long."""
-        [text] = yield [Generate(self.format(prompt, self.tools), self.max_tokens, self.limit, self.until)]
+        [text] = yield [Generate(self.render(prompt, self.tools), self.max_tokens, self.limit, self.until)]
         if isinstance(text, WackError):
             raise text
         for stop in self.stop:
@@ -97,7 +97,10 @@ class Asker:
 
     def score(self, prompts: Sequence[LoggedPrompt], answers: Sequence[str]) -> Steps[list[list[float]]]:
         """For each prompt, the log-probability of each answer."""
-        return (yield [Score(self.format(prompt, self.tools), tuple(answers)) for prompt in prompts])
+        try:
+            return (yield [Score(self.render(prompt, self.tools), tuple(answers)) for prompt in prompts])
+        except WackError:  # the template refuses one of them
+            return [[UNSCORED] * len(answers) for _ in prompts]
 
 
 def run_requests(engine: Engine, requests: list[Generate | Score]) -> list[Any]:

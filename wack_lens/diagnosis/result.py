@@ -83,6 +83,8 @@ class RowDiagnosis:
         The kind of part, such as "passage", by text: for the cause, and for a source that was followed.
     greedy_right : bool
         Whether `greedy_answer` gives a gold.
+    stands_alone, is_chat : bool
+        Whether the question means something without its prompt, and whether it was asked in a chat template.
     pair : tuple
         The row's entry in `Diagnosis.pairs`.
     """
@@ -108,6 +110,8 @@ class RowDiagnosis:
     cause_spans: list[Span] = field(default_factory=list)
     source_spans: list[Span] = field(default_factory=list)
     blamed: dict[str, str] = field(default_factory=dict)
+    stands_alone: bool = False
+    is_chat: bool = False
     pair: tuple[Prompt, Prompt, str] | None = None
 
 

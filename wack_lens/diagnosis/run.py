@@ -1,29 +1,23 @@
 """`diagnose`: every row of a log, and then what the rows have in common."""
 
 import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from wack_lens.diagnosis.claims import Reader
+from wack_lens.diagnosis.groups import grouped_causes
 from wack_lens.diagnosis.logs import LogRow, read_log
 from wack_lens.diagnosis.logs.read import LogSource
-from wack_lens.diagnosis.parts import split_prompt
-from wack_lens.diagnosis.requests import PromptFormat, Steps, continuation
+from wack_lens.diagnosis.recall import add_knowledge
+from wack_lens.diagnosis.requests import Renderer
 from wack_lens.diagnosis.result import Diagnosis, RowDiagnosis
 from wack_lens.diagnosis.scheduler import Scheduler
-from wack_lens.diagnosis.turns import contents
-from wack_lens.diagnosis.verdicts import asker_for, diagnose_row
-from wack_lens.errors import WackError
+from wack_lens.diagnosis.verdicts import diagnose_row
 from wack_lens.judge import Judge
 from wack_lens.judge.verdicts import SecondJudge
-from wack_lens.prompts.prompt import Prompt
 from wack_lens.workers import as_workers
 
-TOP_CAUSES = 5  # how many are tried on the whole log
+CACHE_FOLDER = "diagnosis.cache"
 FEW_REPRODUCED = 0.6  # below this share, the log is unlikely to be this model's greedy output
 
 
@@ -73,92 +67,19 @@ def diagnose(
     """
     read = read_log(log, columns=columns, template=template, limit=limit)
     workers, grader = as_workers(model, batch_tokens), Judge(judge)
-    format = workers.call(PromptFormat.of, None)
-    scheduler = Scheduler(workers, Path(out) if out else None, progress)
-    tasks = ((_size(row), diagnose_row(row, format, grader)) for row in read.rows)
-    rows = scheduler.run("Diagnosing", tasks, len(read.rows))
-    for row, found in zip(read.rows, rows, strict=True):
-        if found.fixed_answer is not None:
-            found.pair = _pair(row, found, format, grader)
-    causes = _grouped_causes(read.rows, rows, format, grader, scheduler)
+    render = workers.call(Renderer.of, None)
+    folder = Path(out) / CACHE_FOLDER if out else None
+    scheduler = Scheduler(workers, folder, progress)
+    rows = scheduler.run("Diagnosing", [(row.prompt, diagnose_row(row, render, grader)) for row in read.rows])
+    for is_chat in (False, True):
+        askable = [row for row in rows if row.golds and row.stands_alone and row.is_chat == is_chat]
+        add_knowledge(askable, workers, render.chat if is_chat else None, grader, folder, progress)
+    causes = grouped_causes(read.rows, rows, render, grader, scheduler)
     name = workers.identity["name"]
-    return Diagnosis(name, rows, causes, [*_notices(name, read.rows, rows, format), *read.notes])
+    return Diagnosis(name, rows, causes, [*_notices(name, read.rows, rows, render), *read.notes])
 
 
-def _size(row: LogRow) -> int:
-    return sum(map(len, contents(row.prompt)))
-
-
-def _pair(row: LogRow, found: RowDiagnosis, format: PromptFormat, judge: Judge) -> tuple[Prompt, Prompt, str]:
-    """The mended and the failing prompt, each continued up to the right answer's first word, and that answer."""
-    reply = found.fixed_answer or ""
-    lead, head = Reader(found.question or "", row.golds, judge).claim(reply)
-    start = max(0, reply.find(lead + head) + len(lead)) if lead + head in reply else 0
-    opening = reply[:start].rstrip(" ")
-    source, target = (format(prompt, row.tools) for prompt in (found.fixed_prompt or "", found.prompt))
-    answer = reply[len(opening) : start] + head if opening else continuation(source, head)
-    source, target = (Prompt(p.text + continuation(p, opening), raw=True) for p in (source, target))
-    return source, target, answer
-
-
-def _grouped_causes(
-    log: Sequence[LogRow],
-    rows: Sequence[RowDiagnosis],
-    format: PromptFormat,
-    judge: Judge,
-    scheduler: Scheduler,
-) -> pd.DataFrame:
-    """Each blamed text, and for the top few what removing it from the whole log mends and breaks."""
-    kinds = {text: kind for row in rows for text, kind in row.blamed.items()}
-    blamed = Counter(text for row in rows for text in row.blamed).most_common()
-    trials = [
-        (text, row, found)
-        for text, _ in blamed[:TOP_CAUSES]
-        for row, found in zip(log, rows, strict=True)
-        if (
-            row.golds
-            and found.verdict != "skipped"
-            and text in "\n".join(map(str.strip, contents(row.prompt)))
-        )
-        or text in found.blamed
-    ]
-    tasks = ((_size(row), _try_removal(text, row, found, format, judge)) for text, row, found in trials)
-    changes: dict[str, list[int]] = {}
-    for (text, _, _), change in zip(
-        trials, scheduler.run("Trying the top causes", tasks, len(trials)), strict=True
-    ):
-        if change is not None:
-            changes.setdefault(text, []).append(change)
-    table = [
-        (text, kinds[text], count, *([len(tried), tried.count(1), tried.count(-1)] if tried else [None] * 3))
-        for text, count in blamed
-        for tried in [changes.get(text)]
-    ]
-    counts = ["blamed", "rows", "mends", "breaks"]
-    return pd.DataFrame(table, columns=["text", "kind", *counts]).astype(dict.fromkeys(counts, "Int64"))
-
-
-def _try_removal(
-    text: str, row: LogRow, found: RowDiagnosis, format: PromptFormat, judge: Judge
-) -> Steps[int | None]:
-    """Returns 1 if removing `text` mends the greedy answer, -1 if it breaks it, and None if it cannot go."""
-    try:
-        # Here the text may lie inside a larger part, so it is then named as a passage.
-        for passages in (row.passages, [text]):
-            layout = split_prompt(found.prompt, row.question, passages, row.shots)
-            if parts := [part for part in layout.parts if part.text == text]:
-                answer = yield from asker_for(row, format).answer(layout.without(parts))
-                return Reader(found.question or "", row.golds, judge).is_right(answer) - bool(
-                    found.greedy_right
-                )
-    except WackError:
-        pass
-    return None
-
-
-def _notices(
-    name: str, log: Sequence[LogRow], rows: Sequence[RowDiagnosis], format: PromptFormat
-) -> list[str]:
+def _notices(name: str, log: Sequence[LogRow], rows: Sequence[RowDiagnosis], render: Renderer) -> list[str]:
     """What limits the verdicts, which are about the loaded model and its greedy answers."""
 
     def short(model: str) -> str:
@@ -172,13 +93,16 @@ def _notices(
         for row, found in zip(log, rows, strict=True)
         if row.response is not None and found.reproduced is not None
     ]
-    if compared and sum(map(bool, compared)) < FEW_REPRODUCED * len(compared):
+    if compared and (same := sum(map(bool, compared))) < FEW_REPRODUCED * len(compared):
         notices.append(
-            f"Only {sum(map(bool, compared)):,} of {len(compared):,} logged answers are reproduced. They may be "
-            f"sampled, or another model's, and these verdicts are about the greedy answers of {name}."
+            f"Only {same:,} of {len(compared):,} logged answers are reproduced. They may be sampled, or "
+            f"another model's, and these verdicts are about the greedy answers of {name}."
         )
-    if not format.chat and any(not isinstance(row.prompt, str) for row in log):
+    graded = (row.graded_right for row, found in zip(log, rows, strict=True) if found.verdict == "right")
+    if disputed := sum(grade is False for grade in graded):
+        notices.append(f"The log's own grader marked {disputed:,} of the right answers as wrong.")
+    if not render.chat and any(not isinstance(row.prompt, str) for row in log):
         notices.append(
-            f'{name} has no chat template, so conversations were written out as "User:" and "Assistant:" lines.'
+            f'{name} has no chat template, so it read conversations as "User:" and "Assistant:" lines.'
         )
     return notices

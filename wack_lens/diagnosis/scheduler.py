@@ -4,12 +4,14 @@ Only the model's work goes to the workers. The search and the judge stay in this
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from wack_lens.diagnosis.requests import Steps, run_requests
+from wack_lens.diagnosis.turns import LoggedPrompt, contents
 from wack_lens.errors import WackError
 from wack_lens.files import FORMAT_VERSION, write_text
 from wack_lens.hashing import digest
@@ -18,7 +20,6 @@ from wack_lens.progress import bar
 from wack_lens.workers import Workers
 
 T = TypeVar("T")
-CACHE_FOLDER = "diagnosis.cache"
 CHARS_PER_TOKEN = 4  # about; it only sizes the batches
 ROW_TOKENS = 128  # what a row takes beside its prompt
 
@@ -36,23 +37,22 @@ class Scheduler:
     make one stale, and a request that several rows make is run once.
     """
 
-    def __init__(self, workers: Workers, out: Path | None, progress: bool) -> None:
+    def __init__(self, workers: Workers, folder: Path | None, progress: bool) -> None:
         self.workers, self.progress = workers, progress
-        self.folder = out and out / CACHE_FOLDER / digest(model_key(workers.identity), FORMAT_VERSION)
+        self.folder = folder and folder / digest(model_key(workers.identity), FORMAT_VERSION)
         self.outputs: dict[str, Any] = {}
         for part in self.folder.glob("part-*.json") if self.folder else ():
             with suppress(ValueError, TypeError):  # What a damaged file held is computed again.
                 self.outputs |= json.loads(part.read_bytes())
 
-    def run(self, stage: str, tasks: Iterable[tuple[int, Steps[T]]], total: int) -> list[T]:
-        """Returns each task's result, in order. A task is the characters of a prompt, and its steps.
+    def run(self, stage: str, tasks: Sequence[tuple[LoggedPrompt, Steps[T]]]) -> list[T]:
+        """Returns each task's result, in order. A task is a prompt, which sizes it, and its steps.
 
         About one wave of the engine is under way for each worker, however many tasks there are.
         """
         room = self.workers.call(lambda engine, _: engine.budget.per_wave, None) * self.workers.count
-        waiting = (
-            _Task(n, chars // CHARS_PER_TOKEN + ROW_TOKENS, steps) for n, (chars, steps) in enumerate(tasks)
-        )
+        sizes = (sum(map(len, contents(prompt))) // CHARS_PER_TOKEN + ROW_TOKENS for prompt, _ in tasks)
+        waiting, total = map(_Task, count(), sizes, (steps for _, steps in tasks)), len(tasks)
         ready: list[tuple[_Task, Any]] = []  # each with the outputs that it is to be sent
         finished: dict[int, T] = {}
         with bar(stage, total, "rows", self.progress and total > 0) as shown:

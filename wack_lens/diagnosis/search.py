@@ -16,9 +16,9 @@ from wack_lens.diagnosis.turns import LoggedPrompt
 from wack_lens.errors import WackError
 from wack_lens.hashing import shuffled
 
-MIN_SUPPORT = 1.0  # nats by which a part that does not state an answer must favour it, to be its source
+MIN_SUPPORT = 2.0  # nats by which a part that does not state an answer must favour it, to be its source
 SINGLES_TRIED = 4  # as a last resort, this many parts are each removed alone
-CONTROL_DRAWS = 3
+CONTROL_DRAWS = 2
 
 
 def find_source(layout: Layout, reader: Reader, asker: Asker, answer: str) -> Steps[Part | None]:
@@ -49,7 +49,7 @@ class CauseSearch:
     def run(self) -> Steps[list[Part]]:
         """Returns the cause in the prompt's order, or no parts if nothing that was tried mends the answer."""
         parts = self.layout.parts
-        plain, *alone = yield from self._log_odds([self.layout.only(kept) for kept in [[], *zip(parts)]])
+        plain, *alone = yield from self.log_odds([self.layout.only(kept) for kept in [[], *zip(parts)]])
         harm = {part: plain - odds for part, odds in zip(parts, alone, strict=True)}
         helpful = {part for part in parts if self.reader.states_gold(part)}
         suspects = {part for part in parts if self.reader.states_claim(part, self.wrong)} - helpful
@@ -58,16 +58,16 @@ class CauseSearch:
             return sorted(parts, key=lambda part: (part not in suspects, part in helpful, -harm[part]))
 
         ranked = by_suspicion()
-        removed = yield from self._first_that_mends([ranked[:1], ranked[: len(suspects)]])
+        removed = yield from self.first_that_mends([ranked[:1], ranked[: len(suspects)]])
         if not removed and len(parts) > 1:
             # Parts that only mislead together show when the last of them joins those before it.
-            odds = yield from self._log_odds([self.layout.only(parts[: n + 1]) for n in range(len(parts))])
+            odds = yield from self.log_odds([self.layout.only(parts[: n + 1]) for n in range(len(parts))])
             for part, before, after in zip(parts, [plain, *odds], odds, strict=False):
                 harm[part] += before - after
             ranked = by_suspicion()
             sizes = {2**power for power in range(len(parts).bit_length())} | {3, len(parts) - len(helpful)}
             tries = [ranked[:size] for size in sorted(sizes | {len(parts) - 1, len(parts)})]
-            removed = yield from self._first_that_mends([*tries, *zip(ranked[:SINGLES_TRIED])])
+            removed = yield from self.first_that_mends([*tries, *zip(ranked[:SINGLES_TRIED])])
         cause = yield from self._minimised(removed)
         return [part for part in parts if part in cause]
 
@@ -79,7 +79,7 @@ class CauseSearch:
                 self.answers[key] = yield from self.asker.answer(self.layout.without(key))
         return self.reader.is_right(self.answers.get(key))
 
-    def _first_that_mends(self, tries: Sequence[Sequence[Part]]) -> Steps[list[Part]]:
+    def first_that_mends(self, tries: Sequence[Sequence[Part]]) -> Steps[list[Part]]:
         for removed in tries:
             if (yield from self._mends(removed)):
                 return list(removed)
@@ -107,10 +107,10 @@ class CauseSearch:
         draws = (shuffled(others, draw, name=lambda part: part.text) for draw in range(CONTROL_DRAWS))
         controls = dict.fromkeys(_about_as_long(drawn, size) for drawn in draws if drawn)
         prompts = [self.layout.without(removed) for removed in [(), cause, *controls]]
-        whole, mended, *by_chance = yield from self._log_odds(prompts, logged)
+        whole, mended, *by_chance = yield from self.log_odds(prompts, logged)
         return mended - whole, fmean(by_chance) - whole if by_chance else None
 
-    def _log_odds(self, prompts: list[LoggedPrompt], wrong: Claim | None = None) -> Steps[list[float]]:
+    def log_odds(self, prompts: list[LoggedPrompt], wrong: Claim | None = None) -> Steps[list[float]]:
         """The log-odds of the first gold against the wrong claim, each after the wrong claim's own lead."""
         lead, head = wrong or self.wrong
         gold = self.reader.golds[0]

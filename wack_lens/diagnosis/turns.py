@@ -101,8 +101,9 @@ def find_shots(text: str, turn: Span) -> tuple[list[Span], int]:
         if answer.start() < done:
             continue
         start = max(done, body.rfind(opening, done, answer.start()))
-        ends = [body.find(opening, answer.end()), body.find("\n", answer.end() + 1), cue.start()]
+        ends = [end for mark in (opening, "\n\n") if (end := body.find(mark, answer.end() + 2)) >= 0]
         short = _SHORT_ANSWER.match(body, answer.end())
-        done = short.end() if short else next(end for end in ends if end >= 0)
+        done = short.end() if short else min(ends, default=body.find("\n", answer.end()))
+        done = done if answer.end() <= done < cue.start() else cue.start()
         shots.append(trimmed(text, Span(turn.message, start, done)))
     return shots, cue.start()

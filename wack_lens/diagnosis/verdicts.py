@@ -1,5 +1,6 @@
 """Diagnoses one row of a log: its verdict, the source of its answer, and the cause of its error."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,123 +8,123 @@ from wack_lens.diagnosis.claims import Reader
 from wack_lens.diagnosis.logs import LogRow
 from wack_lens.diagnosis.parts import Layout, Part, split_prompt
 from wack_lens.diagnosis.recall import Recall, recall
-from wack_lens.diagnosis.requests import ANSWER_TOKENS, Asker, PromptFormat, Steps
+from wack_lens.diagnosis.requests import ANSWER_TOKENS, Asker, Renderer, Steps, continuation
 from wack_lens.diagnosis.result import RowDiagnosis
 from wack_lens.diagnosis.search import CauseSearch, find_source
-from wack_lens.diagnosis.turns import LoggedPrompt
+from wack_lens.diagnosis.turns import LoggedPrompt, text_at
 from wack_lens.errors import WackError
 from wack_lens.judge import Judge
+from wack_lens.prompts.prompt import Prompt
+from wack_lens.questions.question import Question
 from wack_lens.replies import final_answer, is_refusal
 
 MAX_WORKING_TOKENS = 512  # for a base model that works its answer out over several lines
 
 
-def prompt_of(row: LogRow, format: PromptFormat) -> LoggedPrompt:
+def prompt_of(row: LogRow, render: Renderer) -> LoggedPrompt:
     """What the model is asked. Text that was built for a RAG row reaches a chat model as a user's message."""
-    return [{"role": "user", "content": row.prompt}] if row.from_template and format.chat else row.prompt
+    return [{"role": "user", "content": row.prompt}] if row.from_template and render.chat else row.prompt
 
 
-def asker_for(row: LogRow, format: PromptFormat) -> Asker:
+def asker_for(row: LogRow, render: Renderer) -> Asker:
     """Gives the model as much room as the logged answer shows that it needs, within the log's own limit."""
     logged = (row.response or "").strip()
     room = min(MAX_WORKING_TOKENS, max(ANSWER_TOKENS, len(logged) // 2, *map(len, row.golds)))
-    asker = Asker(format, row.tools, room, row.max_tokens, "answer", row.stop)
+    asker = Asker(render, row.tools, room, row.max_tokens, "answer", row.stop)
     first_line = logged.partition("\n")[0]
     is_worked_out = final_answer(logged)[:20] not in first_line and "</think>" not in logged
     return replace(asker, until="end") if is_worked_out else asker
 
 
-def diagnose_row(row: LogRow, format: PromptFormat, judge: Judge) -> Steps[RowDiagnosis]:
+def diagnose_row(row: LogRow, render: Renderer, judge: Judge) -> Steps[RowDiagnosis]:
     """The steps that diagnose a row. A row that cannot be run is `skipped`, with the reason."""
-    found = RowDiagnosis(row.id, prompt_of(row, format), row.golds, answer=row.response)
+    found = RowDiagnosis(row.id, prompt_of(row, render), row.golds, answer=row.response)
+    if row.skipped:
+        return replace(found, reason=row.skipped)
+    asker = asker_for(row, render)
     try:
-        if row.skipped:
-            raise WackError(row.skipped)
-        asker = asker_for(row, format)
         greedy = yield from asker.answer(found.prompt)
         layout = split_prompt(found.prompt, row.question, row.passages, row.shots)
-        reader = Reader(layout.question, row.golds, judge)
-        answer = greedy if row.response is None else row.response
-        diagnosed = replace(found, question=layout.question, answer=answer, greedy_answer=greedy)
-        diagnosed.greedy_right = reader.is_right(greedy)
-        diagnosed.reproduced = reader.same_answer(answer, greedy)
-        yield from _explain(diagnosed, answer, layout, reader, asker)
+        Question(layout.question, row.golds or ["?"])  # refuses what cannot be asked or judged
     except WackError as error:
         return replace(found, reason=str(error))
-    if diagnosed.verdict == "right" and row.graded_right is False:
-        diagnosed.reason += " The log's own grader marked it wrong."
-    return diagnosed
+
+    reader = Reader(layout.question, row.golds, judge)
+    answer = greedy if row.response is None else row.response
+    found.question, found.stands_alone = layout.question, layout.stands_alone
+    found.answer, found.greedy_answer, found.greedy_right = answer, greedy, reader.is_right(greedy)
+    found.reproduced = reader.same_answer(answer, greedy)
+    found.is_chat = render.chat is not None and render(found.prompt, row.tools).is_chat
+    if reader.is_right(answer):
+        disputed = " The log's own grader marked it wrong." if row.graded_right is False else ""
+        return replace(found, verdict="right", reason=f"The answer gives a gold.{disputed}")
+    yield from _explain(found, answer, layout, reader, asker)
+    return found
 
 
 def _explain(found: RowDiagnosis, answer: str, layout: Layout, reader: Reader, asker: Asker) -> Steps[None]:
-    """Fills in the verdict, and all that goes with it."""
+    """Fills in the verdict on an answer that is not right, and all that goes with it."""
     bare = Recall()
     if layout.stands_alone:
-        bare = yield from recall(reader, asker.format, asker.format(layout.prompt, asker.tools).is_chat)
-        found.knowledge, found.bare_answer = bare.score, bare.answer
-    early = _early_verdict(found, answer, layout, reader, bare)
-    if early and early[0] not in ("no_gold", "refused"):
-        found.verdict, found.reason = early
+        bare = yield from recall(reader, asker.render, asker.render.chat if found.is_chat else None, answer)
+        found.bare_answer = bare.answer
+    refused = is_refusal(answer)
+    if reader.golds and not refused and (doubt := _doubt(found, answer, reader, bare)):
+        found.verdict, found.reason = doubt
         return
 
     source, from_memory = None, bare.gives(answer, reader)
-    if not from_memory and not is_refusal(answer):
+    if not from_memory and not refused:
         source = yield from find_source(layout, reader, asker, answer)
     if source:
-        found.source, found.source_spans = source.text, list(source.spans)
+        head = reader.claim(answer).head  # Of an exchange, the turn that holds it is the source.
+        found.source = next((text for text in source.texts if head in text), source.texts[0])
+        found.source_spans = [span for span in source.spans if text_at(found.prompt, span) == found.source]
     if not reader.golds:
         found.verdict, found.reason = "no_gold", _describe_source(answer, source, from_memory, bare)
         return
 
     stating = next((part for part in layout.parts if reader.states_gold(part)), None)
     followed = source if source and reader.states_claim(source, reader.claim(answer)) else None
-    found.verdict, found.reason = early or _failure_verdict(bare, stating, followed)
-    if found.verdict == "followed" and followed:
+    found.verdict, found.reason = _verdict(refused, bare, stating, followed)
+    if followed:
         found.blamed = {followed.text: followed.kind}
     if (bare.half_knows or stating) and layout.parts and not found.greedy_right:
         found.reason += " " + (yield from _mend(found, answer, layout, reader, asker))
-    if not found.reproduced and not early:
-        found.reason += f" Asked again, it gives another answer: {_quoted(found.greedy_answer)}."
+    if not found.reproduced:
+        found.reason += f" Asked again, it gives another answer: {_quoted(found.greedy_answer)}"
 
 
-def _early_verdict(
-    found: RowDiagnosis, answer: str, layout: Layout, reader: Reader, bare: Recall
-) -> tuple[str, str] | None:
-    """The verdicts that come before asking why the answer is wrong, each with its reason."""
-    if not reader.golds:
-        return "no_gold", ""
-    judged = reader.verdict(answer)
-    if judged == "right":
-        return "right", "The answer gives a gold."
-    if is_refusal(answer):
-        return "refused", "The model declined to answer" + (", though it knows." if bare.knows else ".")
-    if judged == "unsure":
+def _doubt(found: RowDiagnosis, answer: str, reader: Reader, bare: Recall) -> tuple[str, str] | None:
+    """The verdict and its reason, if the answer is not surely a failure that can be explained."""
+    if reader.verdict(answer) == "unsure":
         return "unsure", "The judge cannot tell whether the answer gives a gold."
-    if not layout.stands_alone:
-        return "unsure", f"The answer is wrong, but {_quoted(layout.question)} means nothing alone."
-    if found.greedy_right:
-        return "not_reproduced", f"Asked again greedily, the model is right: {_quoted(found.greedy_answer)}."
-    if bare.is_unclear:
+    if not found.stands_alone:
         return (
             "unsure",
-            "The answer is wrong, but the judge cannot tell whether the model knows the right one.",
+            f"The answer is wrong, but its question means nothing alone: {_quoted(found.question)}",
         )
+    if found.greedy_right:
+        return "not_reproduced", f"Asked again greedily, the model is right: {_quoted(found.greedy_answer)}"
+    if bare.is_unclear:
+        return "unsure", "The answer is wrong, but the judge cannot tell whether the model knows better."
     return None
 
 
-def _failure_verdict(bare: Recall, stating: Part | None, followed: Part | None) -> tuple[str, str]:
+def _verdict(refused: bool, bare: Recall, stating: Part | None, followed: Part | None) -> tuple[str, str]:
+    """The verdict on a failure, and its reason."""
     tested = f"The model answers the bare question rightly in {bare.right} of {len(bare.answers)} framings"
     if bare.is_guess:
         tested += ", but as readily for an invented subject"
+    copied = f"The wrong answer comes from the {followed.kind} {_quoted(followed.text)}" if followed else ""
+    if refused:
+        return "refused", "The model declined to answer" + (", though it knows." if bare.knows else ".")
     if bare.knows:
-        return "misled", f"{tested}, so the prompt misled it."
+        return "misled", f"{tested}, so the prompt misled it. {copied}".strip()
     if stating:
-        return (
-            "overlooked",
-            f"The {stating.kind} {_quoted(stating.text)} states the answer, but it was missed.",
-        )
+        return "overlooked", f"The model missed the answer in the {stating.kind} {_quoted(stating.text)}"
     if followed:
-        return "followed", f"The wrong answer comes from the {followed.kind} {_quoted(followed.text)}."
+        return "followed", copied
     if bare.half_knows:
         return "shaky", f"{tested}, so it only half knows."
     return "never_knew", f"{tested}, and the prompt does not state the answer."
@@ -135,11 +136,11 @@ def _describe_source(answer: str, source: Part | None, from_memory: bool, bare: 
     if is_refusal(answer):
         reason = "The model declined to answer."
     elif source:
-        reason = f"The answer rests on the {source.kind} {_quoted(source.text)}."
+        reason = f"The answer rests on the {source.kind} {_quoted(source.text)}"
     else:
         reason = "No part of the prompt supports the answer."
     return (
-        f"{reason} Asked the bare question, the model says {_quoted(bare.answer)}." if bare.answer else reason
+        f"{reason} Asked the bare question, the model says {_quoted(bare.answer)}" if bare.answer else reason
     )
 
 
@@ -154,6 +155,7 @@ def _mend(found: RowDiagnosis, answer: str, layout: Layout, reader: Reader, aske
     found.blamed |= {part.text: part.kind for part in cause}
     found.fixed_prompt, found.fixed_answer = layout.without(cause), search.answers[frozenset(cause)]
     found.effect, found.control_effect = yield from search.effects(cause, reader.claim(answer))
+    found.pair = _pair(found, reader, asker)
     outcome = f"Removing {_listed(cause)} mends it"
     if found.effect < max(0.0, found.control_effect or 0.0) + 1:
         return f"{outcome}, perhaps by chance: that raises the odds little more than removing other text."
@@ -167,6 +169,23 @@ def _listed(parts: Sequence[Part]) -> str:
     return " and ".join(f"one {kind}" if n == 1 else f"{n} {kind}s" for kind, n in counts.items())
 
 
+def _pair(found: RowDiagnosis, reader: Reader, asker: Asker) -> tuple[Prompt, Prompt, str]:
+    """The mended and the failing prompt, each continued up to the mended reply's gold, and that gold."""
+    reply = found.fixed_answer or ""
+    wanted = [*reader.golds, reader.claim(reply).head, reply]
+    places = (re.search(rf"(?<!\w){re.escape(text)}", reply, re.IGNORECASE) for text in wanted)
+    gold = next(filter(None, places))
+    opening = reply[: gold.start()].rstrip(" ")
+    source, target = (
+        asker.render(prompt, asker.tools) for prompt in (found.fixed_prompt or "", found.prompt)
+    )
+    answer = reply[len(opening) : gold.end()] if opening else continuation(source, gold[0])
+    source, target = (Prompt(p.text + continuation(p, opening), raw=True) for p in (source, target))
+    return source, target, answer
+
+
 def _quoted(text: str | None) -> str:
+    """A text on one line, shortened, and with a closing mark so that it can end a sentence."""
     words = " ".join((text or "").split())
-    return f'"{words}"' if len(words) <= 100 else f'"{words[:97]}..."'
+    words = words if len(words) <= 100 else f"{words[:97]}..."
+    return f'"{words}"' if words.endswith((".", "?", "!")) else f'"{words}".'
