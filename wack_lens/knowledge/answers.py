@@ -137,7 +137,7 @@ class AnswerLister:
 
 
 def _key(row: LabelRow) -> str:
-    """Names a prompt in the cache. The golds count, since they set the answer's length and guide the search."""
+    """Returns a prompt's key. It includes the golds, which set the answer's length and guide the search."""
     return digest(row.prompt, row.answers)
 
 

@@ -1,6 +1,7 @@
 """`measure_knowledge`: the probability that a model answers each question rightly."""
 
 import os
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,14 +13,15 @@ import numpy as np
 import pandas as pd
 
 from wack_lens.errors import WackError
-from wack_lens.hashing import uniform
 from wack_lens.judge import Judge
 from wack_lens.knowledge.answers import AnswerLister, LikelyAnswer
-from wack_lens.labels.builder import Case, PromptBuilder
+from wack_lens.knowledge.framings import knowledge_rows
+from wack_lens.labels.builder import PromptBuilder
 from wack_lens.labels.grader import Grader
 from wack_lens.labels.rows import LabelRow
 from wack_lens.models.loading import load_model
 from wack_lens.prompts.shots import Shot, load_shots
+from wack_lens.protocol import Protocol
 from wack_lens.questions import Question, as_questions
 from wack_lens.workers import Workers, as_workers
 
@@ -28,7 +30,6 @@ SETTLED = 0.02  # a score this close to 0 or 1 hardly depends on the shots, and 
 # The variance of a score p between shot sets is about this share of p (1 - p), measured on SmolLM2-135M.
 # It counts as one more observation, so that a few prompts that happen to agree do not look certain.
 TYPICAL_VARIANCE = 0.14
-FIRST_SHOT_SETS = 6  # the first prompts are spread over these, so that no one set moves all the scores
 
 ShotsLike = Sequence[Shot] | str | os.PathLike[str] | None
 
@@ -48,7 +49,7 @@ def measure_knowledge(
     """Scores how well a model knows each fact.
 
     The score is the probability of a right answer at temperature 0.5, averaged over the question's wordings
-    and over several sets of shots.
+    and over several framings: sets of shots for a base model, and instructions to be brief for a chat model.
 
     Parameters
     ----------
@@ -57,13 +58,13 @@ def measure_knowledge(
     questions
         `Question`s, records, or (question, answers) pairs.
     seed
-        Chooses the shots.
+        Chooses the framings.
     chat
         Whether to ask through the chat template. By default, a model that has one is asked through it.
     system
         A system prompt, for a chat model.
     shots
-        Your own shots, or their file.
+        Your own shots, or their file. A chat model then gets them too, as earlier turns.
     judge
         Decides unsure answers, as in `judge_answers`.
     n_prompts
@@ -75,7 +76,7 @@ def measure_knowledge(
     Returns
     -------
     A row for each question, in order and with any repeats. `score` runs from 0 to 1, and `uncertainty` is
-    its standard error over shots and wordings. For the prompts that were asked, the exact probability lies
+    its standard error over framings and wordings. For the prompts that were asked, the exact probability lies
     between `low` and `high`. `unsure` is the probability of an answer that the judge cannot decide, and
     `answer` is the likeliest one.
 
@@ -85,10 +86,9 @@ def measure_knowledge(
     >>> table[["question", "score", "answer"]]
     """
     asked = each_question(questions)
-    builder = PromptBuilder(seed=seed, shots=as_shots(shots))
-    grader = Grader(builder.protocol, Judge(judge))
+    shots, grader = read_shots(shots), Grader(Protocol(), Judge(judge))
     workers = as_workers(load_model(model) if isinstance(model, str | os.PathLike) else model)
-    builder = builder_for(workers, builder, chat, system)
+    builder = builder_for(workers, seed, chat, system, shots)
     return score_questions(workers, builder, grader, asked, n_prompts=n_prompts, progress=progress)
 
 
@@ -97,19 +97,26 @@ def each_question(items: Iterable[Any]) -> list[Question]:
     return as_questions(items) if isinstance(items, str) else [as_questions([item])[0] for item in items]
 
 
-def as_shots(shots: ShotsLike) -> Sequence[Shot]:
-    """Returns the given shots, those of a file, or the built-in ones."""
-    return load_shots(shots) if shots is None or isinstance(shots, str | os.PathLike) else shots
+def read_shots(shots: ShotsLike) -> Sequence[Shot] | None:
+    """Returns the shots of a file, if a file is given."""
+    return load_shots(shots) if isinstance(shots, str | os.PathLike) else shots
 
 
 def builder_for(
-    workers: Workers, builder: PromptBuilder, chat: bool | None = None, system: str | None = None
+    workers: Workers,
+    seed: int = 0,
+    chat: bool | None = None,
+    system: str | None = None,
+    shots: Sequence[Shot] | None = None,
 ) -> PromptBuilder:
-    """Returns `builder` with the model's chat template: if `chat` is set, or is None and there is one."""
+    """Returns the builder of a model's prompts. The arguments are those of `measure_knowledge`."""
     if chat is None:
         chat = workers.call(lambda engine, _: engine.tokens.has_chat_template, None)
     template = workers.call(lambda engine, _: engine.tokens.chat, None) if chat else None
-    return replace(builder, chat=template, system=system, instruction=None, good_shots=None)
+    if system is not None and not chat:
+        warnings.warn("This model is asked as a base model, so it gets no system prompt.", stacklevel=3)
+    builder = PromptBuilder(seed=seed, chat=template, system=system if chat else None)
+    return builder if shots is None else replace(builder, shots=shots, good_shots=True)
 
 
 def score_questions(
@@ -122,14 +129,18 @@ def score_questions(
     folder: Path | None = None,
     progress: bool = False,
 ) -> pd.DataFrame:
-    """Returns the table of `measure_knowledge`. Answers are kept in `folder`, so that a later call resumes."""
+    """Returns the table of `measure_knowledge`. With a `folder`, answers are kept, and a call resumes."""
     if not isinstance(n_prompts, Integral) or n_prompts < 1:
         raise WackError(f"n_prompts is a whole number from 1 up, not {n_prompts!r}.")
     lister = AnswerLister(workers, builder.protocol, folder, progress)
     facts = {question: _Fact(question) for question in questions}
 
     def ask(chosen: Iterable[_Fact], count: int, stage: str) -> None:
-        wanted = [(fact, row) for fact in chosen for row in fact.further_rows(builder, count)]
+        wanted = [
+            (fact, row)
+            for fact in chosen
+            for row in knowledge_rows(builder, fact.question, count, done=len(fact.prompts))
+        ]
         for (fact, row), answers in zip(wanted, lister([row for _, row in wanted], stage), strict=True):
             fact.add(row, answers, grader)
 
@@ -185,22 +196,6 @@ class _Fact:
     @property
     def is_settled(self) -> bool:
         return not SETTLED < np.mean([prompt.score for prompt in self.prompts]) < 1 - SETTLED
-
-    def further_rows(self, builder: PromptBuilder, count: int) -> list[LabelRow]:
-        """Returns the rows that bring the prompts up to `count` or more, with each wording equally often."""
-        question, done = self.question, len(self.prompts)
-        wordings = (question.question, *(question.paraphrases if builder.protocol.paraphrases else ()))
-        first_set = int(uniform("knowledge", question.question) * FIRST_SHOT_SETS)
-        rows = []
-        for number in range(done, -(-count // len(wordings)) * len(wordings)):
-            # Few questions get further prompts, so those share their shots, which are then computed once.
-            is_first = not done and number < FIRST_SHOT_SETS
-            draw = 1 + ((first_set + number) % FIRST_SHOT_SETS if is_first else FIRST_SHOT_SETS + number)
-            bare = Case(question, (), (), draw)
-            case = builder.redrawn(bare, draw) or bare  # without shots, if all of them give the answer away
-            wording = Question(wordings[number % len(wordings)], question.answers, question.id)
-            rows.append(builder.row(replace(case, question=wording)))
-        return rows
 
     def add(self, row: LabelRow, answers: Sequence[LikelyAnswer], grader: Grader) -> None:
         """Judges the answers to one more prompt."""

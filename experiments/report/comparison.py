@@ -1,0 +1,75 @@
+"""A comparison of two models' knowledge, in the terminal and as a page that works offline."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from experiments.report.page import templates
+from wack_lens.files import write_text
+from wack_lens.knowledge.comparison import SMALLEST_CHANGE
+from wack_lens.terminal import say, show_table
+
+CHANGES = ("lost", "gained", "same")
+WORST_LOSSES = 5  # shown in the terminal
+
+
+def headline(table: pd.DataFrame) -> str:
+    """Returns the counts and the mean scores, as two sentences."""
+    lost, gained, same = ((table["change"] == change).sum() for change in CHANGES)
+    return (
+        f"Of {len(table):,} facts: {lost:,} lost ({lost / len(table):.1%}), {gained:,} gained "
+        f"({gained / len(table):.1%}), {same:,} the same. "
+        f"The mean score went from {table['score_before'].mean():.2f} to {table['score_after'].mean():.2f}."
+    )
+
+
+def show_comparison(table: pd.DataFrame, names: Sequence[str]) -> None:
+    """Prints the counts and the worst losses. `names` describe the two models."""
+    say(f"Before: {names[0]}", f"After:  {names[1]}", headline(table))
+    worst = table[table["change"] == "lost"].nsmallest(WORST_LOSSES, "difference")
+    rows = [
+        [
+            *(_brief(fact[name]) for name in ("question", "gold", "answer_before", "answer_after")),
+            f"{fact['score_before']:.2f} → {fact['score_after']:.2f}",
+        ]
+        for fact in worst.to_dict("records")
+    ]
+    if rows:
+        show_table(["worst losses", "gold", "answer before", "answer after", "score"], rows, text_columns=4)
+
+
+def _brief(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= 100 else f"{text[:99]}…"
+
+
+def write_comparison(path: Path, table: pd.DataFrame, names: Sequence[str], seed: int) -> None:
+    """Writes the page: the scores plotted against each other, the counts by relation, and every fact."""
+    table = table.assign(relation=table["relation"].fillna(""), size=table["difference"].abs())
+    table["change"] = pd.Categorical(table["change"], CHANGES)
+    facts = table.sort_values(["change", "size"], ascending=[True, False]).to_dict("records")
+    rows = [
+        {
+            "group": fact["change"],
+            "cells": [
+                *(fact[name] for name in ("change", "question", "gold")),
+                *(f"{fact['score_before']:.2f}", fact["answer_before"]),
+                *(f"{fact['score_after']:.2f}", fact["answer_after"]),
+                fact["relation"],
+            ],
+        }
+        for fact in facts
+    ]
+    page = templates().get_template("comparison.html")
+    shown = {"facts": facts, "rows": rows, "relations": _by_relation(table), "headline": headline(table)}
+    write_text(path, page.render(names=names, seed=seed, smallest_change=SMALLEST_CHANGE, **shown))
+
+
+def _by_relation(table: pd.DataFrame) -> list[dict]:
+    """The counts and mean scores of each relation, the one with the most losses first."""
+    counts = pd.crosstab(table["relation"], table["change"], dropna=False)
+    means = table.groupby("relation")[["score_before", "score_after"]].mean()
+    return (
+        means.join(counts).sort_values(["lost", "gained"], ascending=False).reset_index().to_dict("records")
+    )
