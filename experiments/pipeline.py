@@ -22,16 +22,22 @@ def probe_sweep(
 ) -> Results:
     """Labels questions, collects states, probes them and draws the result, as `wack-lens probe-sweep` does.
 
-    Args:
-        out: The run's folder. The same call again resumes, and a changed option grows the run.
-        compute: Where the model runs. By default that is this process, on a GPU if there is one.
-        **options: The command line's options, as `RunConfig` lists them.
+    Parameters
+    ----------
+    out
+        The run's folder. The same call again resumes, and a changed option grows the run.
+    compute
+        Where the model runs. By default that is this process, on a GPU if there is one.
+    **options
+        The command line's options, as `RunConfig` lists them.
 
-    Returns:
-        Every probe's and every control's scores.
+    Returns
+    -------
+    The scores of every probe and every control.
 
-    Example:
-        >>> probe_sweep("runs/small", limit=500, settings=["suggestion"]).best()
+    Examples
+    --------
+    >>> probe_sweep("runs/small", limit=500, settings=["suggestion"]).best()
     """
     with Run(out, compute=compute, **options) as run:
         return finish(run)

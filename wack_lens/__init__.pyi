@@ -5,6 +5,8 @@ from .engine.interventions import Intervention
 from .errors import WackError
 from .generation import Generation, generate
 from .judge import judge_answers
+from .knowledge.comparison import compare
+from .knowledge.scores import measure_knowledge
 from .labels.labeller import label
 from .labels.rows import LabelRow
 from .labels.states import collect_answers
@@ -34,12 +36,14 @@ __all__ = [
     "WackError",
     "collect_answers",
     "collect_cache",
+    "compare",
     "diagnose",
     "generate",
     "judge_answers",
     "label",
     "load_model",
     "load_questions",
+    "measure_knowledge",
     "patch",
     "read_log",
     "score_answers",

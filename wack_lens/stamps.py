@@ -33,11 +33,12 @@ class Stamp:
 class Stamps:
     """The stamps of one folder. Inputs are keywords with JSON values, and are named as the run's options are.
 
-    Example:
-        >>> inputs = {"labels": labels_stamp(folder), "layers": [3, 4]}
-        >>> if not stamps.is_current("plot", **inputs):
-        ...     with stamps.making("plot", ["plot.png"], **inputs):
-        ...         draw(folder / "plot.png")
+    Examples
+    --------
+    >>> inputs = {"labels": labels_stamp(folder), "layers": [3, 4]}
+    >>> if not stamps.is_current("plot", **inputs):
+    ...     with stamps.making("plot", ["plot.png"], **inputs):
+    ...         draw(folder / "plot.png")
     """
 
     folder: Path

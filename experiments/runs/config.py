@@ -114,6 +114,10 @@ class RunConfig(TypedDict, total=False):
         int | None,
         Option("Ask known questions under this many draws, for twins.", default=0, kind=int, minimum=0),
     ]
+    score: Annotated[
+        bool | None,
+        Option("Also write each question's knowledge score to knowledge.csv.", default=False, kind=bool),
+    ]
     question_column: Annotated[str | None, Option("Where the question is, if not in `question`.")]
     answer_column: Annotated[str | None, Option("Where the golds are, if not in `answers` or `answer`.")]
     split: Annotated[str | None, Option("A Hub dataset's split.", is_fixed=True)]

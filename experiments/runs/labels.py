@@ -1,15 +1,19 @@
-"""The stages that generate: the labels, and further draws. No answer in the folder is generated again."""
+"""The stages that generate: labels, further draws and knowledge scores. No answer is generated twice."""
 
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import pandas as pd
+
 from experiments.runs.context import RunContext
 from experiments.runs.edits import record_edits, with_edits
 from experiments.runs.manifest import IMPORTED
+from probes.sweeps.results import read_csv, write_csv
 from wack_lens.errors import WackError
 from wack_lens.files import set_aside
 from wack_lens.hashing import file_digest
+from wack_lens.knowledge.scores import COLUMNS, score_questions
 from wack_lens.labels.labeller import Labeller, chat_format
 from wack_lens.labels.rows import LabelRow
 from wack_lens.labels.table import Labels
@@ -17,6 +21,7 @@ from wack_lens.labels.twins import ask_draws
 from wack_lens.prompts.settings import NEUTRAL
 from wack_lens.run_files import DRAWS, LABELS, labels_stamp, read_marks
 
+SCORES = "knowledge.csv"
 # The options that can change the labels of a run that has answers. The others are fixed, or only move it.
 _OPTIONS = ("limit", "settings", "protocol", "judge", "knowledge", "question_column", "answer_column")
 
@@ -73,6 +78,17 @@ def make_draws(run: RunContext, labels: Labels) -> Labels | None:
     with run.stamps.making("draws", [DRAWS], **inputs):
         draws.save(run.folder / DRAWS)
     return draws
+
+
+def make_scores(run: RunContext) -> pd.DataFrame:
+    """Returns each question's knowledge score, under the run's shots, chat options and judge."""
+    labels, path = labels_stamp(run.folder), run.folder / SCORES
+    if not run.stamps.is_current("scores", labels=labels):
+        kept = {"folder": run.folder / "kept" / "knowledge", "progress": run.compute.progress}
+        table = score_questions(run.workers(), run.builder(), run.grader(), run.questions.asked, **kept)
+        with run.stamps.making("scores", [SCORES], labels=labels):
+            write_csv(table, path)
+    return read_csv(path, COLUMNS)
 
 
 def _inputs(run: RunContext) -> dict[str, Any]:

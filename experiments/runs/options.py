@@ -22,7 +22,7 @@ GENERATING_FIELDS = (
     *("n_samples", "temperature", "n_shots", "shot_sets", "avoid_leaks"),
 )
 # Imported labels, and others whose prompts cannot be made again, can only be judged in other ways.
-_NEED_NEW_PROMPTS = ("limit", "settings", "draws", "questions", "question_column", "answer_column")
+_NEED_NEW_PROMPTS = ("limit", "settings", "draws", "score", "questions", "question_column", "answer_column")
 
 
 def default_options() -> dict[str, Any]:

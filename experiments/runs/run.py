@@ -8,10 +8,12 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Unpack
 
+import pandas as pd
+
 from experiments.runs.compute import Compute
 from experiments.runs.config import RunConfig, options_of, run_names
 from experiments.runs.context import RunContext
-from experiments.runs.labels import labels_are_current, make_draws, make_labels
+from experiments.runs.labels import labels_are_current, make_draws, make_labels, make_scores
 from experiments.runs.manifest import Manifest, has_work
 from experiments.runs.results import make_results, probed_rows, read_results, results_are_current
 from experiments.runs.stores import check_total_space, make_store, open_store
@@ -33,18 +35,22 @@ class Run(RunContext):
     """One model on one set of questions, in a folder that resumes. Use it in a `with` block.
 
     The model loads only when there is work for it. The public members are `folder`, `options`, `protocol`,
-    `seed`, `labels`, `draws`, `store`, `results` and `close`.
+    `seed`, `labels`, `draws`, `scores`, `store`, `results` and `close`.
 
-    Args:
-        folder: Where the run's files are, or will be. It is locked until the run is closed.
-        compute: Where the model runs. By default that is this process, on a GPU if there is one.
-        **options: The command line's options, as `RunConfig` lists them. Those left out come from the
-            folder. A changed one redoes what depends on it, and one that would make every answer
-            worthless is an error.
+    Parameters
+    ----------
+    folder
+        Where the run's files are, or will be. It is locked until the run is closed.
+    compute
+        Where the model runs. By default that is this process, on a GPU if there is one.
+    **options
+        The command line's options, as `RunConfig` lists them. Those left out come from the folder. A changed
+        one redoes what depends on it, and one that would make every answer worthless is an error.
 
-    Example:
-        >>> with Run("runs/small", limit=200, settings=["typos"]) as run:
-        ...     print(run.labels.counts())
+    Examples
+    --------
+    >>> with Run("runs/small", limit=200, settings=["typos"]) as run:
+    ...     print(run.labels.counts())
     """
 
     def __init__(
@@ -105,7 +111,11 @@ class Run(RunContext):
         """Returns the labels. `again` looks at the folder anew, for a caller who has changed its marks."""
         if again:
             self._made, self._grader = {}, None
-        return self._once("labels", lambda: make_labels(self))
+        if "labels" not in self._made:
+            self._made["labels"] = make_labels(self)
+            if self.options["score"] and not self.is_read_only:
+                make_scores(self)
+        return self._made["labels"]
 
     def answered(self) -> Labels:
         """Returns the labels, with the model's own answers added if they were imported without any."""
@@ -116,6 +126,11 @@ class Run(RunContext):
     def draws(self) -> Labels | None:
         """Returns each known question's further draws, if the option `draws` asks for any."""
         return self._once("draws", lambda: make_draws(self, self.label()))
+
+    def scores(self) -> pd.DataFrame:
+        """Returns each question's knowledge score, as `measure_knowledge` does. It is computed when asked for."""
+        self.label()
+        return make_scores(self)
 
     def answer(self, rows: Sequence[LabelRow]) -> list[LabelRow]:
         """Returns the rows with their greedy answers, not yet judged. None is generated twice."""

@@ -27,6 +27,7 @@ class Outcome(NamedTuple):
     output: str
     events: int  # operations on files under the watched folder
     committed: list[str]
+    changes: list[int]  # the numbers of the events that rename or remove a file
 
 
 def _main(words, watched, kill, limits, log):
@@ -44,7 +45,7 @@ def _main(words, watched, kill, limits, log):
         nonlocal count
         if event in _FILE_EVENTS and str(arguments[0]).startswith(watched):
             count += 1
-            os.write(journal, f"{arguments[1] if event == 'os.rename' else ''}\n".encode())
+            os.write(journal, f"{event} {arguments[1] if event == 'os.rename' else ''}\n".encode())
             if kill and count == kill[0]:
                 _, number, delay = kill
                 if delay:  # lands inside a write or a forward pass
@@ -72,5 +73,7 @@ def run(*words, watched="\0", kill=None, **limits):
         child = context.Process(target=_main, args=(list(map(str, words)), str(watched), kill, limits, log))
         child.start()
         child.join()
-        events = (log / "events").read_text().splitlines()
-        return Outcome(child.exitcode, (log / "output").read_text(), len(events), list(filter(None, events)))
+        events = [line.partition(" ") for line in (log / "events").read_text().splitlines()]
+        committed = [target for _, _, target in events if target]
+        changes = [n for n, (event, _, _) in enumerate(events, 1) if event in ("os.rename", "os.remove")]
+        return Outcome(child.exitcode, (log / "output").read_text(), len(events), committed, changes)

@@ -1,13 +1,14 @@
 """Writes one of everything that users store, with what it should read as.
 
 Run it when a format's version goes up, and keep the older archives:
-python -m tests.release.make_fixture tests/release/format-2
+python -m tests.release.make_fixture tests/release/format-3
 """
 
 import contextlib
 import json
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -20,7 +21,8 @@ from probes import Detector, Repair, SpanDetector, Steering
 from taxonomy import read_samples, write_samples
 from tests import toys
 from tests.spans.planted import make_samples, save_entailment_model
-from wack_lens import load_model
+from wack_lens import Labels, load_model
+from wack_lens.run_files import read_audit, read_marks
 
 
 def read_back():
@@ -41,25 +43,26 @@ def read_back():
     spans = SpanDetector.load("spans", model).predict(
         samples[0].prompt, "The apple is 42.", output_format="tokens"
     )
-    if Path("calibrated").exists():
-        found |= read_back_format_2(model, samples[0].prompt)
+    if Path("calibrated").exists():  # from format 2 on
+        found |= read_back_guard(model, samples[0].prompt)
     return found | {
-        "detector": list(Detector.load("run", model).predict("question: Why?\nanswer:", "red").values()),
+        "edits": [len(read_audit(Path("run"))["edits"])],
         "steering": [float(direction.norm()) for direction in Steering.load("run").directions.values()],
-        "ask": list(ask("run", "Why?", model=model, error_rate=1).probabilities.values()),
         "samples": [len(samples), sum(span.end for sample in samples for span in sample.labels)],
         "spans": [word["prob"] for word in spans],
     }
 
 
-def read_back_format_2(model, context):
+def read_back_guard(model, context):
     with Run("run") as run:
         twins = [len(run.draws()), len(run.twin_rows("typos"))]
     spans = SpanDetector.load("entailed", "nli").predict(context, "The apple is 42.", output_format="tokens")
     return {
         "twins": twins,
-        "marks": sorted(map(int, audit.read_marks(Path("run")).values())),
-        "repair": [float(edit.up.norm()) for edit in Repair.load("run").change.edits],
+        "detector": list(Detector.load("run", model).predict("question: Why?\nanswer:", "red").values()),
+        "ask": list(ask("run", "Why?", model=model, error_rate=1).probabilities.values()),
+        "marks": sorted(map(int, read_marks(Path("run")).values())),
+        "repair": [float(edit.value[2].norm()) for edit in Repair.load("run").interventions],
         "calibrated": [ask("calibrated", "Why?", model=model, error_rate=1, steer=False).trust],
         "entailed": [word["prob"] for word in spans],
     }
@@ -74,6 +77,8 @@ def write():
             audit.write_sample(run.folder, run.labels, run.grader(), Path("run/audit.csv"), 1, 0)
         pd.read_csv("run/audit.csv").assign(is_right="no").to_csv("run/audit.csv", index=False)
         audit.take_marks(Path("run"), Path("run/audit.csv"))
+        first, *others = Labels.load("run/labels.jsonl")
+        Labels([replace(first, label="unsure"), *others]).save("run/labels.jsonl")
         probe_sweep("run")
         shutil.copytree("run", "calibrated")
         calibrate("calibrated", "colours.jsonl", limit=150)
@@ -84,8 +89,8 @@ def write():
     SpanDetector.train(load_model("toy", device="cpu"), read_samples("samples")).save("spans")
     Steering.load("run")
     Path("expected.json").write_text(json.dumps(read_back(), indent=1))
-    shutil.rmtree("run/kept")
-    shutil.rmtree("calibrated/kept")
+    for folder in Path().glob("*/kept"):
+        shutil.rmtree(folder)
     redrawn = [*Path().rglob(".*.lock"), *Path().rglob("*.html"), *Path().rglob("*.png")]
     for path in {*redrawn, *filter(Path.is_file, Path("calibrated").iterdir())}:
         path.unlink()

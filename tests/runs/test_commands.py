@@ -12,7 +12,7 @@ import pytest
 from experiments import Run, RunConfig, probe_sweep
 from experiments.studies.plan import make_plan
 from probes import load_probes
-from wack_lens import Labels, Store, WackError
+from wack_lens import Labels, Store, WackError, load_questions, measure_knowledge
 
 ROOT = Path(__file__).parents[2]
 
@@ -190,6 +190,17 @@ def test_every_option_is_a_flag_a_study_key_and_a_typed_keyword():
             make_plan(wrong, "plan")
         with pytest.raises(WackError, match="limit"):
             Run("never-made", **wrong)
+
+
+def test_a_run_scores_knowledge_only_when_asked(wack, toy, toy_folder, toy_questions, tmp_path):
+    flags = ["--model", toy_folder, "--questions", toy_questions, "--setting", "typos", "--out", tmp_path]
+    wack("label", *flags, "--limit", 10)
+    assert not (tmp_path / "knowledge.csv").exists()
+    wack("label", *flags, "--score")
+    wack("label", *flags, "--limit", 20)
+    expected = measure_knowledge(toy, load_questions(toy_questions, limit=20), chat=False)
+    with Run(tmp_path) as run:
+        assert run.scores()["score"].tolist() == pytest.approx(expected["score"].tolist(), abs=1e-3)
 
 
 def test_collect_takes_a_file_of_prompts(wack, toy_folder, tmp_path):

@@ -47,9 +47,10 @@ class Case:
 class PromptBuilder:
     """Turns questions into prompts, and into rows that have a prompt and no answer yet. It needs no model.
 
-    Example:
-        >>> builder = PromptBuilder(chat=engine.tokens.chat)  # or chat=None for a base model
-        >>> builder.prompt("What is the capital of Peru?").text
+    Examples
+    --------
+    >>> builder = PromptBuilder(chat=engine.tokens.chat)  # or chat=None for a base model
+    >>> builder.prompt("What is the capital of Peru?").text
     """
 
     protocol: Protocol = field(default_factory=Protocol)

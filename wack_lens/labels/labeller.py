@@ -52,18 +52,45 @@ def label(
 ) -> Labels:
     """Labels each question correct, hk_plus, hk_minus, mixed or unsure, under each setting.
 
-    The knowledge test runs once. Known questions are then asked under each setting (by default the four
-    built-in ones) and, unless `neutral` is off, behind other good shots. Of the rest, only the hk_minus
-    rows that probing will use are asked, or every row with `answer_all`.
+    The knowledge test runs once. The questions that the model knows are then asked under each setting. Of
+    the others, only the hk_minus rows that probing will use are asked.
 
-    `chat` asks through the model's chat template, with the `system` prompt, and after the question an
-    `instruction`, by default to be brief. `n_shots` good shots stand before the plain question: by default
-    the protocol's for a base model, and none for a chat model.
-    `judge` decides unsure answers, as in `judge_answers`. `interventions` apply to every prompt, and may
-    name the positions "subject", "question" and "question_end".
+    Parameters
+    ----------
+    model
+        A hooked model, a Hugging Face model, or `Workers`.
+    questions
+        `Question`s, records, or (question, answers) pairs.
+    settings
+        Built-in names, `Setting`s or TOML files. By default, the four built-in settings for base models.
+    protocol, seed
+        The choices of the method, and the seed of every random draw.
+    shots, n_shots
+        Your own shots or their file, and how many good ones stand before the plain question. By default
+        that is the protocol's number for a base model, and none for a chat model.
+    chat, system, instruction
+        Whether to ask through the chat template, with this system prompt, and with this instruction after
+        the question. The default instruction is to be brief.
+    neutral
+        Whether known questions are also asked behind other good shots, as a control.
+    answer_all
+        Whether every row is asked under its setting, whatever its label.
+    path
+        A file that must not exist yet. Finished batches then survive a crash, and the same call resumes.
+    batch_tokens, progress
+        The tokens in a forward pass, in place of what free memory allows; and whether to show progress.
+    judge
+        Decides unsure answers, as in `judge_answers`.
+    interventions
+        Edits of every prompt. They may name the positions "subject", "question" and "question_end".
 
-    With `path`, finished batches survive a crash and the same call resumes; the file must not exist yet.
-    `batch_tokens` overrides the budget taken from free memory.
+    Returns
+    -------
+    A row for each question and setting.
+
+    Examples
+    --------
+    >>> label(model, load_questions(limit=20), ["typos"]).counts()
     """
     protocol = with_options(as_protocol(protocol), {"n_shots": n_shots, "judge": judge})
     chosen = as_settings(settings)

@@ -28,7 +28,7 @@ def as_row_positions(positions: str | Sequence[str]) -> list[str]:
 
 
 def locate_rows(tokens: Tokens, rows: Sequence[LabelRow]) -> list[Located]:
-    """Returns the rows' tokenised prompts, with the places `pre`, `question`, `question_end` and `subject`."""
+    """Returns the rows' prompts with the places `pre`, `question`, `question_end` and `subject`."""
     prompts = [tokens.as_prompt(prompt_of(row)) for row in rows]
     located = []
     for row, prompt, ids in zip(rows, prompts, tokens.encode(prompts), strict=True):
