@@ -9,7 +9,6 @@ from experiments.commands import options as shared
 from experiments.runs.config import OPTIONS, QUESTION_OPTIONS, short_name
 
 FAILED = 3  # the exit status of --fail-above: 1 is an error, and 2 a wrong flag
-BUILTIN_LIMIT = 1500
 
 
 @click.command()
@@ -68,6 +67,7 @@ def compare(before: str, after: str, fail_above: float | None, out: Path | None,
 
 def _compared(before: str, after: str, folder: Path, options: dict[str, Any]) -> tuple[Any, list[str]]:
     """Scores one model and then the other. Returns the comparison, and how each model was asked."""
+    from experiments.runs.options import BUILT_IN_LIMIT
     from wack_lens.files import locked
     from wack_lens.judge import Judge
     from wack_lens.knowledge.comparison import N_PROMPTS, compare_scores
@@ -78,7 +78,7 @@ def _compared(before: str, after: str, folder: Path, options: dict[str, Any]) ->
     from wack_lens.terminal import say
 
     source, seed = options["questions"] or "builtin", options["seed"] or 0
-    limit = options["limit"] or (BUILTIN_LIMIT if source == "builtin" else None)
+    limit = options["limit"] or (BUILT_IN_LIMIT if source == "builtin" else None)
     questions = load_questions(source, limit=limit, seed=seed, **{n: options[n] for n in QUESTION_OPTIONS})
     shots, grader = read_shots(options["shots"]), Grader(Protocol(), Judge(options["judge"]))
     models = {
