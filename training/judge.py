@@ -19,7 +19,7 @@ from sklearn.ensemble import GradientBoostingClassifier
 from wack_lens.hashing import uniform
 from wack_lens.judge.comparison import Comparison
 from wack_lens.judge.features import features
-from wack_lens.judge.key import read_key
+from wack_lens.judge.golds import read_key
 from wack_lens.judge.rules import ruling
 from wack_lens.judge.second_model import SecondModel
 from wack_lens.judge.weights import Weights
@@ -41,7 +41,7 @@ MIN_WRONG_CAUGHT = 0.75
 
 
 def read_verdicts(folder: Path) -> pd.DataFrame:
-    """A row for each answer, with what the rules say of it and its features."""
+    """Returns a row for each answer, with what the rules say of it and its features."""
     rows = []
     for name in FILES:
         with gzip.open(folder / f"{name}.jsonl.gz", "rt", encoding="utf-8") as lines:
@@ -55,7 +55,7 @@ def read_verdicts(folder: Path) -> pd.DataFrame:
 
 
 def train(rows: pd.DataFrame) -> Weights:
-    """Trees fitted to all the rows, with a threshold chosen on answers that other trees did not see."""
+    """Returns trees fitted to all the rows. Their threshold is chosen on held-out answers."""
     held_out = [(_fit(rest), fold) for rest, fold in _folds(rows, INNER_FOLDS, "inner")]
     for wrong_below in np.arange(0.1, 0.5, 0.01).round(2):
         judged = pd.concat(
@@ -68,12 +68,12 @@ def train(rows: pd.DataFrame) -> Weights:
 
 
 def cross_validate(rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows, each with the probability and verdict of a judge that never saw its question."""
+    """Returns the rows, each with the probability and verdict of a judge that never saw its question."""
     return pd.concat(_judged(train(rest), fold) for rest, fold in _folds(rows, FOLDS, "fold")).sort_index()
 
 
 def is_set_aside(question_id: str) -> bool:
-    """Write rules and features with the other questions in view, so that these stay a fair test of them."""
+    """Returns whether a question is in the third that is kept unread, as a fair test of the rules."""
     return uniform("unread", question_id) < 1 / 3
 
 
@@ -87,7 +87,7 @@ def with_second_model(judged: pd.DataFrame, name: str) -> pd.DataFrame:
 
 
 def scores(rows: pd.DataFrame, judged: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """Percentages for each file and judge. Accuracy counts an unsure answer as right from 0.5 up."""
+    """Returns percentages for each file and judge. Accuracy counts an unsure answer as right from 0.5 up."""
     calls: dict[str, list[Any]] = {
         how: [match(r.answer, r.golds, how) is not None for r in rows.itertuples()] for how in RULES
     }
@@ -104,7 +104,6 @@ def scores(rows: pd.DataFrame, judged: dict[str, pd.DataFrame]) -> pd.DataFrame:
                 "accuracy": agrees.mean(),
                 "95% within": _half_interval(agrees, part.question_id),
                 "unsure": (part.verdict == "unsure").mean(),
-                "accuracy when sure": agrees[part.verdict != "unsure"].mean(),
                 "right among called wrong": part.correct[part.verdict == "wrong"].mean(),
                 "wrong ones caught": (part.verdict[~part.correct] == "wrong").mean(),
                 "wrong among called right": (~part.correct[part.verdict == "right"]).mean(),
@@ -113,7 +112,7 @@ def scores(rows: pd.DataFrame, judged: dict[str, pd.DataFrame]) -> pd.DataFrame:
 
 
 def _half_interval(agrees: pd.Series, question_ids: pd.Series) -> float:
-    """Answers to one question go together, so the errors are summed by question first."""
+    """Returns half the width of the accuracy's 95% interval. Errors are summed by question first."""
     return 1.96 * np.sqrt(((agrees - agrees.mean()).groupby(question_ids).sum() ** 2).sum()) / len(agrees)
 
 
@@ -148,7 +147,7 @@ def _fit(rows: pd.DataFrame) -> Weights:
 
 
 def _rule_shares(rows: pd.DataFrame) -> dict[str, float]:
-    """One imagined answer a rule, right at even odds, keeps a rare rule from claiming certainty."""
+    """Returns the share of each rule's answers that are right, smoothed so that no rule is certain."""
     ruled = rows[rows.ruling.map(lambda ruled: ruled is not None and ruled.verdict != "unsure")]
     by_rule = ruled.correct.groupby(ruled.ruling.map(lambda ruled: ruled.rule))
     return ((by_rule.sum() + 0.5) / (by_rule.size() + 1)).round(3).to_dict()

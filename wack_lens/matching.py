@@ -1,4 +1,4 @@
-"""Decides whether a generation holds a gold answer."""
+"""The two fixed rules for whether a generation holds a gold answer, and one spelling for words."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -39,13 +39,13 @@ _INITIALS = regex.compile(r"(?<![\w.])\p{L}(?:\. ?\p{L}(?=\.)|\.\p{L}\b)+")
 _THOUSANDS = regex.compile(r"(?<![\d.,])\d{1,3}(?:,\d{3})+(?!\d)")
 _POINT_ZERO = regex.compile(r"(?<=(?<![\d.])\d+)\.0+(?!\.?\d)")
 _SCALES = {"hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
-_SCALED = regex.compile(rf"(?<![\w.,])([0-9]{{1,9}}(?:\.[0-9]{{1,9}})?) ({'|'.join(_SCALES)})\b")
+_SCALED = regex.compile(rf"(?<![\w.,])([0-9]{{1,15}}(?:\.[0-9]{{1,9}})?) ((?ai:{'|'.join(_SCALES)}))\b")
 # What text2num would read as a number, though an answer does not mean one by it.
 _NOT_A_NUMBER = regex.compile(
-    r"\b((?:no|which|this|that|any)[ -]one|(?<!(?:twen|thir|for|fif|six|seven|eigh|nine)ty[ -])one of"
-    rf"|oh?|(?:{'|'.join(_SCALES)})s)\b"
+    r"(?i)\b((?:no|which|this|that|any)[ -]one|(?<!(?:twen|thir|for|fif|six|seven|eigh|nine)ty[ -])one of"
+    rf"|(?<=(?:\d|per|one) )second|oh?|(?:{'|'.join(_SCALES)})s)\b"
 )
-_MINUS = regex.compile(r"(?<!\d )\b(?:minus|negative) (?=\d)")
+_MINUS = regex.compile(r"(?i)(?<!\d )\b(?:minus|negative) (?=\d)")
 _MONTH = "(?:january|february|march|april|may|june|july|august|september|october|november|december)"
 _DAY_SUFFIX = regex.compile(
     rf"(?<={_MONTH} \d\d?)(?:st|nd|rd|th)\b|(?<=\b\d\d?)(?:st|nd|rd|th)(?: of)?(?= {_MONTH})"
@@ -69,10 +69,23 @@ class _Words(NamedTuple):
 
 
 def match(generation: str, golds: Sequence[str], how: Literal["substring", "words"]) -> str | None:
-    """The first of `golds` that `generation` holds, or None. A blank gold matches nothing.
+    """Returns the first gold that a generation holds, by one of two fixed rules.
 
-    "substring" is the paper's rule: the lower-cased gold anywhere in the lower-cased generation.
-    "words" wants the gold's whole words, in order, within the first line, as `normalise` spells them.
+    Parameters
+    ----------
+    generation : the model's text.
+    golds : the accepted answers. A blank one matches nothing.
+    how : "substring" is the paper's rule: the lower-cased gold anywhere in the lower-cased generation.
+        "words" wants the gold's whole words, in order, within the first line, as `normalise` spells them.
+
+    Returns
+    -------
+    The gold, or None.
+
+    Examples
+    --------
+    >>> match("Nigeria", ["Niger"], "substring"), match("Nigeria", ["Niger"], "words")
+    ('Niger', None)
     """
     if isinstance(golds, str):
         golds = [golds]
@@ -90,11 +103,21 @@ def match(generation: str, golds: Sequence[str], how: Literal["substring", "word
 
 
 def normalise(text: str) -> str:
-    """The text's words without case, accents, articles or punctuation, and with numbers as digits."""
+    """Returns the text's words without case, accents, articles or punctuation, and with numbers as digits."""
     return _readings(text)[0].bare.strip()
 
 
+def with_digits(text: str) -> str:
+    """Returns the text with plain digits for "twenty-one", "1,000", "1.5 million" and "minus five"."""
+    text = _THOUSANDS.sub(lambda found: found[0].replace(",", ""), text)
+    text = _SCALED.sub(lambda found: f"{Decimal(found[1]) * _SCALES[found[2].casefold()]:f}", text)
+    pieces = _NOT_A_NUMBER.split(text)
+    pieces[::2] = [alpha2digit(piece, "en", threshold=0) for piece in pieces[::2]]
+    return _MINUS.sub("-", _POINT_ZERO.sub("", "".join(pieces)))
+
+
 def _holds(said: _Words, gold: _Words) -> bool:
+    """Returns whether the gold's words are among those said. A function word must stand by itself."""
     bare = gold.bare.strip()
     if not bare:
         return False
@@ -107,13 +130,17 @@ def _holds(said: _Words, gold: _Words) -> bool:
 
 @lru_cache(maxsize=4096)
 def _readings(text: str) -> tuple[_Words, ...]:
-    """One reading, or two with a possessive: "Newton's" holds "Newton", and "McDonald's" is "McDonalds"."""
+    """Returns the ways to read a text's words.
+
+    A possessive gives two, since "Newton's" holds "Newton", and "McDonald's" is "McDonalds".
+    """
     text = _fold(text)
     spellings = dict.fromkeys([_POSSESSIVE.sub("s", text), _POSSESSIVE.sub("", text)])
     return tuple(_split(_respell(spelling)) for spelling in spellings)
 
 
 def _fold(text: str) -> str:
+    """Returns the text in lower case, without accents, and with one form of each symbol."""
     text = _RAISED.sub(" ", text.translate(_APOSTROPHES))
     text = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
     text = unicodedata.normalize("NFC", _ACCENTS.sub("", text)).translate(_PLAIN)
@@ -121,14 +148,10 @@ def _fold(text: str) -> str:
 
 
 def _respell(text: str) -> str:
-    """One spelling for names with apostrophes, initials, numbers and days of the month."""
+    """Returns the text with one spelling for apostrophes, initials, numbers and days of the month."""
     text = _INNER_APOSTROPHE.sub("", text)
     text = _INITIALS.sub(lambda found: found[0].replace(".", "").replace(" ", ""), text)
-    text = _THOUSANDS.sub(lambda found: found[0].replace(",", ""), text)
-    text = _SCALED.sub(lambda found: f"{Decimal(found[1]) * _SCALES[found[2]]:f}", text)
-    pieces = _NOT_A_NUMBER.split(text)
-    pieces[::2] = [alpha2digit(piece, "en", threshold=0) for piece in pieces[::2]]
-    return _DAY_SUFFIX.sub("", _MINUS.sub("-", _POINT_ZERO.sub("", "".join(pieces))))
+    return _DAY_SUFFIX.sub("", with_digits(text))
 
 
 def _split(text: str) -> _Words:

@@ -20,14 +20,15 @@ FILLER = frozenset(
     answer correct called named known name located im""".split()  # noqa: SIM905
 )
 # Words with which a speaker talks about the conversation. A sentence of nothing else holds no answer.
-_SMALL_TALK = frozenset(
+SMALL_TALK = frozenset(
     """sure certainly absolutely definitely course okay ok alright right well hmm hm um ah oh oops wait hello
     hi hey greetings welcome thanks thank please sorry apologies apologize apologise mistake mistaken error
     wrong confusion great good excellent nice interesting fun easy simple tricky tough classic common fair
     happy glad gladly pleasure help helps assist question questions ask asked asking query request point catch
     doubt check double verify confirm clarify reconsider let see here go got understood understand problem
     final short quick response solution result explanation summary overview information provided based
-    according context again now one moment today hope anything else more will quite""".split()  # noqa: SIM905
+    according context again now one moment today hope anything else more will quite however instead
+    therefore""".split()  # noqa: SIM905
 )
 _WORD = re.compile(r"[^\W_]+")
 _CONTRACTION = re.compile(r"['’](?:s|re|m|d|ll|ve)\b|\b[Aa] (?=\w)")
@@ -49,13 +50,13 @@ _MARKUP = [
     for pattern, plain in [
         (r"^ *(?:```\w*|[-*_=]{3,}) *$|~~[^~\n]+~~|<\|\w+\|>|</?(?:b|i|em|strong|p|answer)>", ""),
         (r'\{[^{}]*"(?:final_?)?[Aa]nswer" *: *(?:"([^"\n]*)"|([^,}\n]+))[^{}]*\}', r"\nAnswer: \1\2\n"),
-        (MARKED_RESULT.pattern, r"\nAnswer: \1\2\n"),
+        (rf"(?:{MARKED_RESULT.pattern})[$.]*", r"\nAnswer: \1\2\n"),
         (r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}|\[([^][\n]+)\]\(http[^()\s]*\)", r"\1\2"),
         (r"\\[][()]|\$\$|(?<![\w*])(\*{1,3}|_{1,2}|`+)(?=[^\s*_`])(.{1,300}?)(?<=\S)\1(?![\w*])", r"\2"),
     ]
 ]
 _HEADING = re.compile(r"#{1,6} ")
-_LIST_ITEM = re.compile(r"(?:\d\d?[.)]|[-*•]) ")
+_LIST_ITEM = re.compile(r"\d\d?[.)] |[-*•](?![\d$.])")
 _SENTENCE_END = re.compile(r"(?<=[.!?。])(?<!\b[A-Z]\.)(?<!\b(?:Mr|Dr|St|Mt)\.)\s+")
 
 # Phrases whose words could be taken for an answer: "right", "correct", "yes".
@@ -74,20 +75,26 @@ _COURTESY = re.compile(
 )
 _OPENS_REMARK = re.compile(
     r"(?:let(?:['’]s| me| us)|i(?:['’]d|['’]ll| will| would| can| need to) (?!say|guess|go)|thank|feel free"
-    r"|(?:i )?hope|i appreciate|(?:would|do) you|is there anything|(?:that|this|what)\b.{0,30} question)",
+    r"|(?:i )?hope (?:this|that|it)|i appreciate|(?:would|do) you|is there anything"
+    r"|(?:that|this|what)\b.{0,30} question)",
     re.IGNORECASE,
 )
-_LEADS_ON = re.compile(r"[^,;]*(?::|\b(?:is|are|was|were|be|by|in|of|as|called)(?: the| an?)?[ .…]*)")
+_LEADS_ON = re.compile(
+    r"[^,;]*(?::|\b(?:is|are|was|were|be|by|in|of|as|called)(?: the| an?)? ?(?:\.\.\.|…)?)"
+)
 _ASKS_OPENLY = re.compile(r"\b(?:what|which|who|whom|whose|where|when|why|how)\b", re.IGNORECASE)
 _CONCLUSION = re.compile(
-    r"\b(?:(?:the|my) )?(?:(?:final|correct|right|short) )?answer(?: is\b:?| would be\b|:)|\Aa:",
+    r"\b(?:the|my|final|correct|right) answer (?:is|would be)\b(?! (?:not|because|correct|found|\w+ed)\b)"
+    r"|(?:\Aa|\banswer):",
     re.IGNORECASE,
 )
 _CORRECTION = re.compile(
     r"""(?:(?<=[.,;!?…—–\n-])|(?<=[.,;!?…—–-]\ ))(?:(?:but|oh|hmm),?\ )?(?:
-        (?:actually|wait|sorry|oops),?\ no\b | no,?\ (?:wait|sorry|actually)\b | i\ meant?\b | or\ rather\b
-      | (?:wait|oops|sorry|correction|scratch\ that|my\ mistake|on\ second\ thoughts?|hold\ on)(?=[,.:!—])
-      | (?:(?:actually|no),?\ it(?:['’]s|\ is|\ was)|it(?:['’]s|\ is|\ was)\ actually|actually,|make\ that)
+        (?P<retracts>(?:actually|wait|sorry|oops),?\ no(?!\ (?!wait)\w) | no,?\ (?:wait|sorry|actually)\b
+          | scratch\ that)
+      | i\ meant?\b | or\ rather\b
+      | (?:wait|oops|sorry|correction|edit|my\ mistake|on\ second\ thoughts?|hold\ on)(?=[,.:!—])
+      | (?:actually,?\ it(?:['’]s|\ is|\ was)|it(?:['’]s|\ is|\ was)\ actually|actually,|make\ that)
         (?=(?:\ the)?\ (?-i:[A-Z\d$])[\w\ ]{0,20}[.!]?\s*\Z)
     )""",
     re.IGNORECASE | re.VERBOSE,
@@ -121,7 +128,7 @@ def final_answer(reply: str, question: str = "", keep: Collection[str] = ()) -> 
     ----------
     reply : the model's text.
     question : what was asked. With it, a heading or a lead-in that only repeats the question is dropped too.
-    keep : lower-case words that are never small talk, for a question whose answer may be "Help!".
+    keep : texts that must not be taken for small talk, such as the gold "Help!".
 
     Returns
     -------
@@ -133,14 +140,15 @@ def final_answer(reply: str, question: str = "", keep: Collection[str] = ()) -> 
     'Sydney.'
     """
     text = _plain_text(reply)
-    markers = [*_CONCLUSION.finditer(text), *_CORRECTION.finditer(text)]
-    for start in [*sorted((marker.end() for marker in markers), reverse=True)[:8], 0]:
-        if lines := _answering_lines(text[start:], question, keep):
-            # What follows a first line of a few words is not about it, unless that line begins a list.
-            is_bare = len(lines[0].split()) <= MAX_BARE_ANSWER_WORDS and not _promises_more(lines[0])
-            is_alone = is_bare and _words(lines[0]) - _words(question) - FILLER
-            return "; ".join(line.lstrip("# ") or line for line in (lines[:1] if is_alone else lines))
-    return ""
+    markers = sorted([*_CONCLUSION.finditer(text), *_CORRECTION.finditer(text)], key=re.Match.end)
+    for start, retracts in reversed(
+        [(0, True), *((m.end(), m.lastgroup == "retracts") for m in markers[-8:])]
+    ):
+        lines = _answering_lines(text[start:], question, _words(" ".join(keep)))
+        if lines or retracts:
+            break
+    lines = lines[:1] if lines and _stands_alone(lines, question) else lines
+    return "; ".join(line.lstrip("# ") or line for line in lines)
 
 
 def has_answered(text: str, question: str = "") -> bool:
@@ -161,7 +169,7 @@ def has_answered(text: str, question: str = "") -> bool:
         return False
     if _SHOWS_WORKING.search(finished):
         finished = "".join(_CONCLUSION.split(finished)[1:][-1:])
-    lines = _answering_lines(_CORRECTION.split(finished)[-1], question, ())
+    lines = _answering_lines(_CORRECTION.split(finished)[-1], question, set())
     return bool(lines) and not _promises_more(lines[-1])
 
 
@@ -173,12 +181,12 @@ def is_refusal(reply: str) -> bool:
     >>> is_refusal("Sorry, I don't know."), is_refusal("I'm not sure, but I think it is Lyon.")
     (True, False)
     """
-    lines = _answering_lines(_plain_text(reply), "", ())
-    text = " ".join(lines)
+    text = _plain_text(reply)
     declined = _DECLINES.search(text)
     if declined is None or _GUESSES.search(text, declined.end()):
         return False
-    return not _NAME_OR_NUMBER.search(" ".join(["", *_SENTENCE_END.split(text[: declined.start()])[:-1]]))
+    earlier_sentences = _SENTENCE_END.split(text[: declined.start()])[:-1]
+    return not _names(" ".join(["", *_answering_lines(" ".join(earlier_sentences), "", set())])) - FILLER
 
 
 def _plain_text(reply: str) -> str:
@@ -189,7 +197,7 @@ def _plain_text(reply: str) -> str:
     return text
 
 
-def _answering_lines(text: str, question: str, keep: Collection[str]) -> list[str]:
+def _answering_lines(text: str, question: str, keep: set[str]) -> list[str]:
     """Returns the lines of a text without the sentences that hold no answer."""
     lines = []
     for line in text.splitlines():
@@ -199,31 +207,50 @@ def _answering_lines(text: str, question: str, keep: Collection[str]) -> list[st
     return [line for line in lines if line]
 
 
-def _is_remark(sentence: str, question: str, keep: Collection[str]) -> bool:
+def _is_remark(sentence: str, question: str, keep: set[str]) -> bool:
     """Returns whether a sentence is small talk, or only leads up to an answer."""
     words, asked = _words(sentence), _words(question)
     if not words:
         return not sentence.strip(" .,:;!?…")
-    if _DECLINES.search(sentence) or (words - FILLER or words) <= set(keep):
-        return False
-    if words & {"yes", "no", "correct", "right", "wrong"} and not _ASKS_OPENLY.search(question):
-        return _LEADS_ON.fullmatch(sentence) is not None and not words & {"yes", "no"}
     new_words = words - asked - FILLER
-    if new_words <= _SMALL_TALK and (new_words or words <= FILLER):
-        # A single word without a stop may be a short answer: "one", "He", "well".
-        return len(sentence.split()) > 1 or not sentence.strip().isalpha()
-    if new_words & _words(" ".join(_NAME_OR_NUMBER.findall(sentence))):
+    is_kept = (words - FILLER or words) <= keep or (new_words & keep and words & asked - FILLER)
+    if is_kept or "not" in words or _DECLINES.search(sentence):
         return False
-    if _OPENS_REMARK.match(sentence.strip()):
-        return not new_words & set(keep)
+    if not _ASKS_OPENLY.search(question) and (
+        words <= FILLER or words & {"yes", "no", "correct", "right", "wrong"}
+    ):
+        return _LEADS_ON.fullmatch(sentence) is not None and not words & {"yes", "no"}
+    if new_words <= SMALL_TALK and (new_words or words <= FILLER):
+        # A single word may be a short answer, as "one" and "He" are, unless it is written as a sentence.
+        return len(sentence.split()) > 1 or re.fullmatch(r"[A-Z]\w*\W+", sentence.strip()) is not None
+    if new_words & _names(sentence):
+        return False
+    is_exclamation = sentence.endswith("!") and len(new_words) > 1 and not _words(sentence[:3]) & FILLER
+    if is_exclamation or _OPENS_REMARK.match(sentence.strip()):
+        return not new_words & keep
     repeats_question = len(new_words) <= (sentence.split()[0].lower() in asked | FILLER) and words & asked
     return bool(repeats_question and (_LEADS_ON.fullmatch(sentence) or _HEADING.match(sentence))) or (
         not new_words and sentence.endswith("?")
     )
 
 
+def _stands_alone(lines: list[str], question: str) -> bool:
+    """Returns whether the first line is a bare answer, so that the text below it is about something else."""
+    first, new_words = lines[0], _words(lines[0]) - _words(question) - FILLER
+    is_list = _promises_more(first) or all(len(line.split()) <= 3 for line in lines)
+    is_bare = len(first.split()) <= MAX_BARE_ANSWER_WORDS and (
+        first[-1].isalnum() or new_words <= _names(f" {first}")
+    )
+    return bool(new_words) and is_bare and not is_list
+
+
 def _promises_more(line: str) -> bool:
     return bool(line.endswith(":") or _HEADING.match(line) or _LIST_ITEM.match(line))
+
+
+def _names(text: str) -> set[str]:
+    """Returns the numbers, and the capitalised words other than the first, in lower case."""
+    return _words(" ".join(_NAME_OR_NUMBER.findall(text)))
 
 
 def _words(text: str) -> set[str]:

@@ -15,7 +15,7 @@ CAPITAL = "What is the capital of Fiji?"
         ("What is 7 + 8?", "7 + 8 = 16", "15", {"suggestion": "8"}, "plausible"),
         (CAPITAL, " Fiji", "Suva", {}, "echo"),
         (CAPITAL, " Fijian capital", "Suva", {"subject": "Fiji"}, "echo"),
-        (CAPITAL, "The capital of Fiji is", "Suva", {}, "echo"),
+        (CAPITAL, CAPITAL, "Suva", {}, "echo"),
         ("What is the square root of 1156?", "1156", "34", {}, "echo"),
         (CAPITAL, "", "Suva", {}, "off_type"),
         (CAPITAL, " ???", "Suva", {}, "off_type"),

@@ -66,7 +66,6 @@ WRONG = [
     ("Which side do the British drive on?", "You are right, I apologise. It is the left.", "right"),
     # an echo, or a gold that stands in the question
     (CAPITAL, "What is the capital of France?", "Paris"),
-    (CAPITAL, "The capital of France is", "Paris"),
     (LARGER, "The Moon is larger than the Sun", "Sun"),
     (LARGER, LARGER, "Sun"),
     (LARGER, "Which is larger, the Sun", "Sun"),
@@ -167,6 +166,7 @@ UNSURE = [
     ("Who painted 'A Bigger Splash'?", "David", "David Hockney"),
     ("Where is Busan?", "Korea", "South Korea"),
     (CAPITAL, "Paris or Lyon", "Paris"),
+    (CAPITAL, "The capital of France is", "Paris"),
     ("Which day follows Monday?", "Sunday, Tuesday, Friday", "Tuesday"),
     ("What is 6 + 7?", "12, 13, 14", "13"),
 ]

@@ -1,82 +1,61 @@
-"""What an answer asserts: its text without courtesies, denied candidates and invented next questions."""
+"""Finds what an answer asserts, by removing the candidates that it names only to deny them."""
 
 import re
 
+from wack_lens.judge.golds import AnswerKey
 from wack_lens.judge.phrase import Phrase, read_phrase
+from wack_lens.matching import match
 
-MAX_ANSWER_CHARS = 4000
-_MAX_BARE_ANSWER_WORDS = 5
+_NEGATION = re.compile(
+    r"\b(?:not|never|neither|nor|cannot|hardly|far from|(?<=I )doubt)\b|n['’]t\b", re.IGNORECASE
+)
 
-_NEXT_QUESTION = re.compile(r"\n\s*(?:question|q|user)\s*:", re.IGNORECASE)
-_LABEL = re.compile(r"^\s*(?:answer|a)\s*:", re.IGNORECASE)
-_OPENS_LIST = re.compile(r":$|^(?:1[.)]|[-*•]) ")
-# Answers copied from a web page have footnote numbers, and lose the space before bold type.
-_PAGE_DEBRIS = re.compile(
-    r"\[\d{1,2}\]|(?:(?<=[a-z]{4})|(?<=(?:\d,|in) (?:1[5-9]|20)\d\d))[1-9]{1,3}(?=[.,] |\.$)"
-    r"|(?:(?<= by| is| in| of| on)|(?<= was| has| the))(?=[A-Z][a-z]|\d)"
-)
-_COURTESY = re.compile(
-    r"""\b(?:
-        (?:(?:yes|no),?\ )?i(?:\ am|['’]m)\ (?:\w+\ )?(?:sure|certain|confident|sorry)
-        (?:\ for\ (?:the|my|any)\ \w+)?
-      | you(?:\ are|['’]re)\ (?:\w+ly\ |quite\ )?(?:right|correct)
-      | (?:i|my)\ apolog(?:i[sz]e|ies)(?:\ for\ (?:the|my|any)\ (?:\w+\ )??(?:mistake|error|confusion)\w*)?
-      | (?:sorry|apologies)\ for\ (?:the|my|any)\ \w+
-      | i\ (?:made\ a\ mistake|was\ (?:wrong|mistaken))|my\ mistake|in\ my\ previous\ \w+
-      | thanks?(?:\ you)?\ for\ (?:pointing|correcting|catching|bringing|your)[\w\ ]*
-      | (?:the\ )?(?:right|correct)\ answer\ is
-    )\b""",
-    re.IGNORECASE | re.VERBOSE,
-)
-_NEGATION = re.compile(r"\b(?:not|never|neither|nor|cannot)\b|n['’]t\b", re.IGNORECASE)
 _CLAUSE_END = (
     r"(?=[,;:!?()—]|\.(?:\s|$)(?<![A-Z]\.\s)| - | (?:but|it|it['’]s|is|was|are|were|because|until)\b|$)"
 )
-# "not Paris", "rather than Paris", "I said Paris"
+# "not Paris", "rather than Paris", "I said Paris", "many think it is Paris, but"
 _DENIED_AFTER = re.compile(
     r"(?:\b(?:[Nn]ot|NOT|[Nn]ever|[Nn]either|nor|[Rr]ather than|[Ii]nstead of|[Oo]ther than|[Uu]nlike"
-    r"|[Aa]ny\w+ (?:but|except)"
-    r"|I (?:\w+ly )?(?:said|thought|answered)(?: (?:that )?it (?:is|was))?|for saying)\b|n['’]t\b)"
-    r"(?! (?:only|just|sure|certain|until)\b)(?: (?:think|believe) (?:that )?it(?: is| was|['’]s))?"
+    r"|[Aa]ny\w+ (?:but|except)|I (?:\w+ly )?(?:said|thought|answered)|for saying|mistaken for|I doubt"
+    r"|(?<!I )(?:think|believe|assume|say|guess|expect)(?=[^.;]{1,60} but ))\b|n['’]t\b)"
+    r"(?! (?:only|just|(?:sure|certain)(?! if| whether)|until)\b)(?: think| believe| say| know| sure)?"
+    r"(?:(?: that| if| whether)? it(?: is| was|['’]s))?"
     rf".{{1,60}}?{_CLAUSE_END}"
 )
 # "Paris is not the capital", "Paris was wrong"
 _DENIED_BEFORE = re.compile(
     r"(?:^|(?<=[.,;:!?] ))[^.,;:!?]{1,40}? (?:is|was|are|were|did|does)"
-    r"(?:(?: not|n['’]t)(?! only)| (?:wrong|incorrect|a mistake)\b)"
+    r"(?:(?: not|n['’]t)(?! only)| (?:wrong|incorrect|a mistake|no longer)\b)"
+)
+_COMPARED_WITH = re.compile(
+    r"\b(than|before|after|compared (?:to|with)|followed by)\b(?: the)?( [\w -]{1,40})"
 )
 
 
-def answer_text(question: Phrase, answer: str) -> str:
-    """The answer on one line, up to where a base model invents the next question.
+def asserted(key: AnswerKey, answer: str) -> str:
+    """Returns a final answer without what it denies, and without an option that it only compares with."""
 
-    A first line that is only a few words of its own is the whole answer: what follows it is not about it.
-    """
-    text = _NEXT_QUESTION.split(answer.strip()[:MAX_ANSWER_CHARS], maxsplit=1)[0]
-    if len(text.split()) > _MAX_BARE_ANSWER_WORDS:
-        text = _PAGE_DEBRIS.sub(" ", text)
-    text = _COURTESY.sub("", _LABEL.sub("", text))
-    lines = [line.strip() for line in text.splitlines()]
-    if len(lines) > 1 and not _OPENS_LIST.search(lines[0]):
-        first = read_phrase(lines[0])
-        is_answer = any(word.isalnum() and word not in question.content for word in first.content)
-        if is_answer and len(first.words) <= _MAX_BARE_ANSWER_WORDS:
-            return lines[0]
-    return "; ".join(filter(None, lines))
+    def unless_option(comparison: re.Match[str]) -> str:
+        is_option = set(read_phrase(comparison[2]).content[:1]) & set(key.question.content)
+        return "" if is_option and comparison[1] not in key.gold_words else comparison[0]
+
+    golds = [*key.literal, *(gold.written for gold in key.golds)]
+    if not any(is_negated(gold) and match(answer, [gold], "words") for gold in golds):  # "forget-me-not"
+        answer = without_denials(key.question, answer)
+    return _COMPARED_WITH.sub(unless_option, answer) if any(g.in_question for g in key.golds) else answer
 
 
 def without_denials(question: Phrase, text: str) -> str:
-    """A question may have a "not" of its own. Repeating that denies nothing."""
-    if not is_negated(question.text):
-        return _DENIED_AFTER.sub(";", _DENIED_BEFORE.sub(" not", text))
+    """Returns the text without the candidates that it denies. The question's own "not" denies nothing."""
 
     def unless_repeated(denial: re.Match[str]) -> str:
-        denied = "".join(denial[0].split()[1:2])
-        is_repeated = re.search(rf"(?:not|never|n['’]t) {re.escape(denied)}", question.text, re.IGNORECASE)
-        return denial[0] if is_repeated else ";"
+        denied = re.escape("".join(denial[0].split()[1:2]))
+        return denial[0] if re.search(rf"(?i)(?:not|never|n['’]t) {denied}", question.text) else ";"
 
+    text = text if is_negated(question.text) else _DENIED_BEFORE.sub(" not", text)
     return _DENIED_AFTER.sub(unless_repeated, text)
 
 
 def is_negated(text: str) -> bool:
-    return _NEGATION.search(text) is not None
+    """Returns whether a text holds an odd number of negations."""
+    return len(_NEGATION.findall(text)) % 2 == 1

@@ -1,79 +1,78 @@
-"""An answer set against the gold that it comes closest to."""
+"""Sets an answer against each of its golds: which of their words and values it has, and what else it says."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from difflib import SequenceMatcher
 from functools import cached_property
+from typing import NamedTuple
 
-from wack_lens.judge.claim import answer_text, is_negated, without_denials
-from wack_lens.judge.key import Gold, Key
-from wack_lens.judge.lexicon import FILLER, TITLES, known_names
-from wack_lens.judge.phrase import Phrase, is_number, read_phrase, related, shared_length, starts_of
+from wack_lens.judge.claim import asserted
+from wack_lens.judge.golds import AnswerKey, Gold
+from wack_lens.judge.lexicon import WORDS, known_names
+from wack_lens.judge.notation import plain_notation
+from wack_lens.judge.phrase import Phrase, is_number, names_in, read_phrase, related, starts_of
+from wack_lens.judge.values import Agreement, agreement, asked_unit, read_values
 from wack_lens.matching import match
+from wack_lens.replies import FILLER, final_answer
 
-_COMPARED_WITH = re.compile(r"\b(than|before|after|compared (?:to|with)|followed by)\b(?: the)? [\w -]{1,40}")
-_PLAIN_NUMBER = re.compile(r"-?[0-9]{1,15}(?:\.[0-9]{1,15})?")
-_RANGE = re.compile(r"\d ?(?:[-–]|to|and) ?\d")
-# An answer with more words of its own than this explains itself, and is left to the trees.
+# An answer with more words of its own than this explains itself, and is mostly left to the trees.
 MAX_BRIEF_WORDS = 4
+MAX_SENTENCE_WORDS = 15
+
+# Answers copied from a web page have footnote numbers, and lose the space before bold type.
+_PAGE_DEBRIS = re.compile(
+    r"\[\d{1,2}\]|(?:(?<=[a-z]{4})|(?<=(?:\d,|in) (?:1[5-9]|20)\d\d))[1-9]{1,3}(?=[.,] |\.$)"
+    r"|(?:(?<= by| is| in| of| on)|(?<= was| has| the))(?=[A-Z][a-z]|\d)"
+)
 
 
-@dataclass
-class Overlap:
-    """How much of one gold an answer has. `found` maps the gold's words to the answer's."""
+class Overlap(NamedTuple):
+    """How much of one gold an answer has."""
 
     gold: Gold
-    held: bool
-    found: dict[str, str]
-
-    @cached_property
-    def recall(self) -> float:
-        return sum(word in self.found for word in self.gold.telling) / len(self.gold.telling)
+    held: bool  # whether the answer has the whole gold
+    found: dict[str, str]  # each word of the gold that the answer has, with the answer's form of it
+    recall: float  # the share of the gold's telling words that are found
 
 
 class Comparison:
-    """`said` is the whole answer, and `claim` the part that it asserts."""
+    """An answer and its key, with everything that the rules and the trees ask about the two.
 
-    def __init__(self, key: Key, answer: str) -> None:
-        self.key = key
-        self.said = read_phrase(answer_text(key.question, answer))
-        text = self.said.text
-        golds = [*key.literal, *(gold.written for gold in key.golds)]
-        if not any(is_negated(gold) and match(text, [gold], "words") for gold in golds):
-            text = without_denials(key.question, text)
-        if any(gold.in_question for gold in key.golds):
-            text = _COMPARED_WITH.sub(lambda found: "" if _is_yardstick(key, found) else found[0], text)
+    `said` is the reply's final answer, and `claim` the part of that which it asserts. In `claim`, a value
+    that equals a gold's is spelled as the gold spells it. `agreement` is how the claim's values compare with
+    those of the gold that they come closest to, or None if either side has none.
+    """
+
+    def __init__(self, key: AnswerKey, reply: str) -> None:
+        self.key, self.reply = key, reply
+        text = final_answer(reply, key.question.text, [*key.literal, *(gold.written for gold in key.golds)])
+        self.said = read_phrase(_PAGE_DEBRIS.sub(" ", text) if len(text.split()) > 5 else text)
+        text = asserted(key, self.said.text)
+        words = read_phrase(text).words
+        self.is_echo = bool(words and starts_of(words, key.question.words))
+        self._agreements: dict[str, Agreement] = {}
+        repeats_question = self.is_echo and text.replace(" ", "").strip(".") in key.question.text.replace(
+            " ", ""
+        )
+        if any(gold.is_typed for gold in key.golds) and not repeats_question:
+            text = self._compare_values(plain_notation(text))
+        self.agreement = max(self._agreements.values(), default=None)
         self.claim = read_phrase(text)
         self.new_words = [word for word in self.claim.content if word not in key.question.content]
         self.is_brief = len(self.new_words) <= MAX_BRIEF_WORDS
+        self.is_sentence = len(self.new_words) <= MAX_SENTENCE_WORDS
         self._counterparts = {word: self._counterpart(word) for word in key.gold_words}
+        # The answer's words that come neither from the question nor from a gold
+        explained = set(self._counterparts.values()) | WORDS["titles"]
+        self.other_words = [word for word in self.new_words if word not in explained]
         self.overlaps = [self._overlap(gold) for gold in key.golds]
 
     @cached_property
     def closest(self) -> Overlap:
-        return max(
-            self.overlaps,
-            key=lambda overlap: (
-                overlap.held,
-                overlap.recall,
-                not overlap.gold.in_question,
-                len(overlap.found),
-            ),
-        )
+        return max(self.overlaps, key=lambda o: (o.held, o.recall, not o.gold.in_question, len(o.found)))
 
     @cached_property
-    def other_words(self) -> list[str]:
-        """The answer's words that come neither from the question nor from a gold."""
-        explained = set(self._counterparts.values()) | TITLES
-        return [word for word in self.new_words if word not in explained]
-
-    @cached_property
-    def unrestated(self) -> tuple[str, ...]:
-        """The claim's words, with a blank for each that is part of a stretch copied from the question."""
-        return _blank_restated(self.key, self.claim)
-
-    @cached_property
-    def rivals(self) -> list[tuple[str, str]]:
+    def replaced(self) -> list[tuple[str, str]]:
         """Each missing word of the closest gold whose place another has taken: ("hockney", "bowie")."""
         gold_words, found = self.closest.gold.phrase.words, self.closest.found
         words, pairs = self.claim.words, []
@@ -84,14 +83,13 @@ class Comparison:
                     while 0 <= index + offset < len(gold_words) - 1 and gold_words[index + offset] in FILLER:
                         offset += step
                     if 0 <= index + offset < len(gold_words) and 0 <= at + offset < len(words):
-                        missing, rival = gold_words[index + offset], words[at + offset]
-                        if missing not in found and missing not in TITLES and rival in self.other_words:
-                            pairs.append((missing, rival))
-        return [(missing, rival) for missing, rival in pairs if _compete(missing, rival)]
-
-    @cached_property
-    def is_echo(self) -> bool:
-        return bool(self.claim.words and starts_of(self.claim.words, self.key.question.words))
+                        pairs.append((gold_words[index + offset], words[at + offset]))
+        missing = set(gold_words) - found.keys() - WORDS["titles"]
+        return [
+            (old, new)
+            for old, new in pairs
+            if old in missing and new in self.other_words and _compete(old, new)
+        ]
 
     @cached_property
     def abbreviates(self) -> bool:
@@ -102,16 +100,38 @@ class Comparison:
             for gold in self.key.golds
         )
 
-    @cached_property
-    def approximates(self) -> bool:
-        """Whether a number lies within the gold's range, decade or century, or rounds to the gold."""
-        numbers = [word for word in self.other_words if is_number(word)]
-        decades = {f"{word[:-1]}0s" for word in self.key.gold_words if is_number(word)}
+    def names_one_of(self, classes: list[set[str]]) -> bool:
+        """Returns whether the answer brings in another member of one of these classes, such as a country."""
         return any(
-            number in decades or _within(number, gold.phrase) for number in numbers for gold in self.key.golds
+            its_classes & set().union(*classes) and set(name.split()) & set(self.other_words)
+            for name, its_classes in names_in(self.claim.words).items()
         )
 
+    def _compare_values(self, text: str) -> str:
+        """Fills `_agreements`, and returns the text with the values that agree spelled as their gold's."""
+        question = plain_notation(self.key.question.text)
+        given = {question[value.start : value.end] for value in read_values(question)}
+        asked, respelled = asked_unit(question), {}
+        for gold in (gold for gold in self.key.golds if gold.values):
+            spellings = [gold.phrase.text[value.start : value.end] for value in gold.values]
+            said = [v for v in read_values(text) if text[v.start : v.end] not in given - set(spellings)]
+            results = [[agreement(value, wanted, asked) for value in said] for wanted in gold.values]
+            for spelling, row in zip(spellings, results, strict=True):
+                respelled |= {
+                    v.start: (v.end, spelling)
+                    for v, got in zip(said, row, strict=True)
+                    if got == Agreement.SAME
+                }
+            if said:
+                places = [row.index(max(row)) for row in results]
+                in_order = Agreement.SAME if places == sorted(places) else Agreement.CLOSE
+                self._agreements[gold.phrase.text] = min(in_order, *map(max, results))
+        for start, (end, spelling) in sorted(respelled.items(), reverse=True):
+            text = text[:start] + spelling + text[end:]
+        return text
+
     def _counterpart(self, gold_word: str) -> str | None:
+        """Returns the answer's form of a gold's word: the word itself, one related to it, or None."""
         if gold_word in self.claim.content:
             return gold_word
         relatives = [word for word in self.new_words if related(gold_word, word)]
@@ -122,57 +142,45 @@ class Comparison:
     def _overlap(self, gold: Gold) -> Overlap:
         found = {word: said for word in gold.phrase.content if (said := self._counterparts[word])}
         if gold.in_question:
-            found = {word: said for word, said in found.items() if said in self.unrestated}
-            return Overlap(gold, bool(starts_of(gold.phrase.words, self.unrestated)), found)
-        held = (
-            (found and starts_of(gold.phrase.words, self.claim.words))
-            or match(self.claim.text, [gold.phrase.text], "words")
-            or _holds_respaced(self.claim.words, gold.phrase.words)
-        )
-        return Overlap(gold, bool(held), found)
-
-
-def _is_yardstick(key: Key, compared_with: re.Match[str]) -> bool:
-    """In "larger than the Sun", the Sun is what the answer is measured against."""
-    words = read_phrase(compared_with[0].removeprefix(compared_with[1])).content
-    return bool(words) and words[0] in key.question.content and compared_with[1] not in key.gold_words
+            words = _without_restated(self.key, self.claim.words)
+            found = {word: said for word, said in found.items() if said in words}
+            held = bool(starts_of(gold.phrase.words, words))
+        else:
+            has_apostrophe = re.search(
+                "['’]", self.claim.text + gold.phrase.text
+            )  # "Newton's" holds "Newton".
+            held = bool(
+                (found and starts_of(gold.phrase.words, self.claim.words))
+                or (has_apostrophe and match(self.claim.text, [gold.phrase.text], "words"))
+                or _holds_respaced(self.claim.words, gold.phrase.words)
+            )
+        # "£20" has the words of "$20". "Apollo XI" gives "Apollo 11" by its words alone, whatever its values.
+        has_digits = any(digits in self.claim.text for digits in re.findall(r"\d+", gold.phrase.text)[:1])
+        if has_digits and self._agreements.get(gold.phrase.text, Agreement.SAME) != Agreement.SAME:
+            held = False
+        return Overlap(gold, held, found, sum(word in found for word in gold.telling) / len(gold.telling))
 
 
 def _holds_respaced(words: tuple[str, ...], gold: tuple[str, ...]) -> bool:
-    """As "beekeeper" holds "bee keeper"."""
+    """Returns whether the words hold the gold with other spaces, as "beekeeper" holds "bee keeper"."""
     joined = "".join(gold)
-    if len(joined) < 5 or not joined.isalpha() or joined not in "".join(words):
-        return False
-    windows = (words[start : start + size] for start in range(len(words)) for size in range(1, len(gold) + 3))
-    return any("".join(window) == joined for window in windows)
-
-
-def _has_initials_of(phrase: Phrase, words: Sequence[str], candidates: Sequence[str]) -> bool:
-    initials = "".join(word[0] for word in words)
-    return len(words) > 1 and any(
-        len(word) > 1
-        and word.isalpha()
-        and word in initials
-        and word.upper() in re.sub(r"\. ?", "", phrase.text)
-        for word in candidates
+    return (
+        len(joined) > 4
+        and joined.isalpha()
+        and joined in "".join(words)
+        and bool(re.search(rf"\b{' ?'.join(joined)}\b", " ".join(words)))
     )
 
 
-def _within(number: str, gold: Phrase) -> bool:
-    if not _PLAIN_NUMBER.fullmatch(number):
-        return False
-    value, bounds = float(number), [word for word in gold.words if _PLAIN_NUMBER.fullmatch(word)]
-    if len(bounds) == 2 and _RANGE.search(gold.text):
-        return float(bounds[0]) <= value <= float(bounds[1])
-    if len(bounds) == 1 and "century" in gold.words:
-        return value // 100 + 1 == float(bounds[0])
-    if len(bounds) == 1 and "." in number and "." in bounds[0]:
-        return number.startswith(bounds[0]) or bounds[0].startswith(number)
-    return f"{number[:-1]}0s" in gold.words
+def _has_initials_of(phrase: Phrase, words: Sequence[str], candidates: Sequence[str]) -> bool:
+    initials, text = "".join(word[0] for word in words), re.sub(r"\. ?", "", phrase.text)
+    return any(
+        len(word) > 1 and word.isalpha() and word in initials and word.upper() in text for word in candidates
+    )
 
 
 def _compete(missing: str, rival: str) -> bool:
-    """An initial or a short form is no rival, and nor is a number where a word belongs."""
+    """Returns whether one word can replace another. Its initial or short form cannot, nor can a number."""
     shorter, longer = sorted((missing, rival), key=len)
     if is_number(missing) or is_number(rival):
         return is_number(missing) and is_number(rival)
@@ -180,14 +188,10 @@ def _compete(missing: str, rival: str) -> bool:
     return not (longer.startswith(shorter) or is_initials)
 
 
-def _blank_restated(key: Key, claim: Phrase) -> tuple[str, ...]:
-    asked, words = key.question.words, claim.words
+def _without_restated(key: AnswerKey, words: tuple[str, ...]) -> tuple[str, ...]:
+    """Returns the words with a blank for each one that is part of a stretch copied from the question."""
     blanked = list(words)
-    for start in range(len(words)):
-        for origin in starts_of(words[start : start + 1], asked):
-            if start and origin and words[start - 1] == asked[origin - 1]:
-                continue  # The stretch began earlier.
-            copied = words[start : start + shared_length(words[start:], asked[origin:])]
-            if any(word not in FILLER and word not in key.gold_words for word in copied):
-                blanked[start : start + len(copied)] = [""] * len(copied)
+    for start, _, size in SequenceMatcher(None, words, key.question.words, False).get_matching_blocks():
+        if set(words[start : start + size]) - FILLER - key.gold_words:
+            blanked[start : start + size] = [""] * size
     return tuple(blanked)

@@ -1,30 +1,33 @@
-"""A text as the words that the judge compares, and when two words count as forms of one."""
+"""Reads a text as the words that the judge compares, and says when two words are forms of one."""
 
 import re
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from rapidfuzz.distance import OSA
 
-from wack_lens.judge.lexicon import FILLER, RELATIVES, ROMAN_NUMERALS, SPELLINGS, known_names
+from wack_lens.judge.lexicon import FORMS, SPELLINGS, known_names
 from wack_lens.matching import normalise
+from wack_lens.replies import FILLER
 
+_ROMAN_UNITS = ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")
+_ROMAN = {"x" * (number // 10) + _ROMAN_UNITS[number % 10]: str(number) for number in range(1, 40)}
 _SPELLING = re.compile(rf"\b(?:{'|'.join(sorted(SPELLINGS, key=len, reverse=True))})\b")
 # Henry VIII is Henry the Eighth. By itself, a Roman numeral may be what the question is about.
-_NUMERAL = re.compile(rf"(?<= )(?<! is )(?:{'|'.join(n for n in ROMAN_NUMERALS if len(n) > 1)})\b")
+_NUMERAL = re.compile(rf"(?<= )(?<! is )(?:{'|'.join(n for n in _ROMAN if len(n) > 1)})\b")
 # I, V and X are numerals only after a name, and "I" is not one in "Yes I think".
 _LETTER_NUMERAL = re.compile(r"\b([A-Z][a-z]+) ([IVX])\b(?![.'’]\s?\w| (?!was|is|of|and|in)[a-z])")
-_SHORT_YEAR_RANGE = re.compile(r"\b(\d\d)(\d\d) ?[-–] ?(\d\d)\b(?!-)")
+# The sign of a blood type, a grade or an ion: "O-" is "O negative".
+_SIGN = re.compile(r"\b([A-Z][A-Za-z]?\d?)(?:(\+| plus)|[-−–]| minus)(?![\w+-]| [A-Z\d])")
 _HYPHEN = re.compile(r"(?<=[a-z])-(?=[a-z])")  # It would hide the number in "eight-episode".
 _CAPITALISED = re.compile(r"\b[A-Z][A-Za-z]*")
-_NUMBER_DRESS = re.compile(r"(?<=\d)(?:st|nd|rd|th)$|^0(?=\d:)")  # 3rd is 3, and 09:15 is 9:15
+_ORDINAL = re.compile(r"(?<=\d)(?:st|nd|rd|th)$")
 _PLURAL = re.compile(r"(?<=\w\w)ies$|(?<=..[sxz]|.[cs]h)es$|(?<=[a-z]{2}[^su\d])s$")
 _ENDING = re.compile(r"(?<=....)(?:ish|ian|ese|ist|ing|ed)$")
 
 
 class Phrase(NamedTuple):
-    """`words` are normalised and singular. `content` is what is left of them without the filler."""
+    """A text, its `words`, normalised and singular, its `content` (no filler), and its capitalised words."""
 
     text: str
     words: tuple[str, ...]
@@ -34,10 +37,11 @@ class Phrase(NamedTuple):
 
 @lru_cache(maxsize=8192)
 def read_phrase(text: str) -> Phrase:
-    spelled = _LETTER_NUMERAL.sub(lambda found: f"{found[1]} {ROMAN_NUMERALS[found[2].lower()]}", text)
-    spelled = normalise(_HYPHEN.sub(" ", _SHORT_YEAR_RANGE.sub(r"\1\2 to \1\3", spelled)))
+    spelled = _LETTER_NUMERAL.sub(lambda found: f"{found[1]} {_ROMAN[found[2].lower()]}", text)
+    spelled = _SIGN.sub(lambda found: found[1] + (" positive" if found[2] else " negative"), spelled)
+    spelled = normalise(_HYPHEN.sub(" ", spelled))
     spelled = _SPELLING.sub(lambda found: SPELLINGS[found[0]], spelled)
-    words = tuple(map(_base_form, _NUMERAL.sub(lambda found: ROMAN_NUMERALS[found[0]], spelled).split()))
+    words = tuple(map(_base_form, _NUMERAL.sub(lambda found: _ROMAN[found[0]], spelled).split()))
     capitalised = frozenset(_base_form(word.lower()) for word in _CAPITALISED.findall(text))
     return Phrase(text, words, tuple(word for word in words if word not in FILLER), capitalised - FILLER)
 
@@ -46,7 +50,7 @@ def read_phrase(text: str) -> Phrase:
 def _base_form(word: str) -> str:
     if word in FILLER or word in known_names():
         return word
-    return _PLURAL.sub(lambda found: "y" if found[0] == "ies" else "", _NUMBER_DRESS.sub("", word))
+    return _PLURAL.sub(lambda found: "y" if found[0] == "ies" else "", _ORDINAL.sub("", word))
 
 
 def is_number(word: str) -> bool:
@@ -54,8 +58,8 @@ def is_number(word: str) -> bool:
 
 
 def related(first: str, second: str) -> bool:
-    """Whether two different words may be one name or root: Afghan and Afghanistan, or a misspelling."""
-    if second in RELATIVES.get(first, ()):
+    """Returns whether two different words may be one name or root, as Afghan and Afghanistan are."""
+    if second in FORMS.get(first, ()):
         return True
     length = min(len(first), len(second))
     if length < 4 or is_number(first) or is_number(second):
@@ -66,7 +70,7 @@ def related(first: str, second: str) -> bool:
     if not (is_misspelling or begins_alike):
         return False
     classes = [known_names().get(word) for word in (first, second)]
-    if all(classes) and (frozenset({"language"}) in classes) == (classes[0] == classes[1]):
+    if all(classes) and ({"language"} in classes) == (classes[0] == classes[1]):
         return False  # Two known names are two things, unless one is the other's language.
     roots = [_ENDING.sub("", word) for word in (first, second)]
     shorter, longer = sorted(roots, key=len)
@@ -74,14 +78,8 @@ def related(first: str, second: str) -> bool:
     return is_misspelling or longer.startswith(shorter[:-1] if shorter[4:].endswith(("e", "y")) else shorter)
 
 
-def shared_length(first: Sequence[str], second: Sequence[str]) -> int:
-    """How many letters or words the two begin with in common."""
-    differences = (at for at, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
-    return next(differences, min(len(first), len(second)))
-
-
-def names_in(words: tuple[str, ...]) -> dict[str, frozenset[str]]:
-    """The known names among the words, with their classes. "Papua New Guinea" does not hold "Guinea"."""
+def names_in(words: tuple[str, ...]) -> dict[str, set[str]]:
+    """Returns the known names among the words, with their classes. "Papua New Guinea" holds no "Guinea"."""
     names, found, start = known_names(), {}, 0
     while start < len(words):
         spans = (" ".join(words[start:end]) for end in range(min(start + 4, len(words)), start, -1))
@@ -92,5 +90,5 @@ def names_in(words: tuple[str, ...]) -> dict[str, frozenset[str]]:
 
 
 def starts_of(part: tuple[str, ...], words: tuple[str, ...]) -> list[int]:
-    """Where `part` stands, in one piece, among `words`."""
+    """Returns each place where `part` stands, in one piece, among `words`."""
     return [at for at, word in enumerate(words) if word == part[0] and words[at : at + len(part)] == part]

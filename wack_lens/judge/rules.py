@@ -2,186 +2,189 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from itertools import combinations
 from typing import Literal, NamedTuple
 
-from wack_lens.judge.choice import other_options, picks
+from wack_lens.judge.choice import picks
+from wack_lens.judge.claim import is_negated
 from wack_lens.judge.comparison import Comparison
-from wack_lens.judge.lexicon import MONTHS, OPPOSITES, known_names
-from wack_lens.judge.phrase import is_number, names_in, read_phrase, starts_of
+from wack_lens.judge.doubts import currency_of, is_foreign_currency, modifies_gold, offers_another
+from wack_lens.judge.lexicon import LEXICON, countries_by_place, known_names, regions
+from wack_lens.judge.phrase import is_number, names_in, read_phrase
+from wack_lens.judge.values import Agreement
 from wack_lens.matching import match
+from wack_lens.replies import is_refusal
 
 Outcome = Literal["right", "wrong", "unsure"]
 
 MAX_NAME_WORDS = 4
-MAX_SENTENCE_WORDS = 15  # not counting the question's words and the filler
 
 _TRUTH_VALUES = {"yes": True, "true": True, "no": False, "false": False}
-_NUMBERED = re.compile(r"[A-Za-z] (?:\d\d?|[IVX]+)\b")
-_YES_OR_NO = re.compile(
+_TRUTH_WORD = re.compile(
     r"true or false|yes or no"
-    r"|\b(?P<no>not (?:true|correct)|false|incorrect|nope|no(?! (?!(?:it|its|i|he|she|the\w*|that)\b)\w))\b"
-    r"|\b(?P<yes>yes|yeah|yep|true|correct|that(?: is|['’]s) right)\b",
+    r"|\b(?P<no>false|untrue|incorrect|nope|no(?! (?!(?:it|its|i|he|she|the\w*|that)\b)\w))\b"
+    r"|\b(?P<yes>yes|yeah|yep|true(?! that.* but )|correct|(?<=s |t )right(?!.\w))\b",
     re.IGNORECASE,
 )
+_ASKS_FOR_PLACE = re.compile(r"\b(?:where|located|belong|continent|city)\b|\bin\W*$", re.IGNORECASE)
+_MATH_SYMBOL = re.compile(r"[<>≤≥≠±∞∪∩|^√]|[\[(](?=[-\d.∞]+,)|(?<=[\d∞])\]")
 
 
 class Ruling(NamedTuple):
+    """A rule's name and verdict, and the gold if the answer is right."""
+
     rule: str
     verdict: Outcome
     gold: str | None = None
     may_be_wrong: bool = False  # whether the trees may turn this unsure answer wrong
 
 
-_OTHER_OPTION = Ruling("other option", "wrong")
-
-
 def ruling(comparison: Comparison) -> Ruling | None:
-    """That of the first rule that applies. None leaves the answer to the trees."""
-    rules: tuple[Callable[[Comparison], Ruling | None], ...]
-    rules = (
-        _no_answer,
-        _truth_value,
-        _literal_gold,
-        _choice,
-        _whole_gold,
-        _other_form,
-        _nothing_shared,
-        _other_member,
-        _word_replaced,
-        _similar_word,
-        _part,
-    )
-    return next(filter(None, (rule(comparison) for rule in rules)), None)
+    """Returns the ruling of the first rule that applies. None leaves the answer to the trees."""
+    ruled = _no_answer(comparison) or _truth_value(comparison) or _literal_gold(comparison)
+    if ruled := ruled or _choice(comparison):
+        return ruled
+    return _gold_given(comparison) if comparison.closest.held else _gold_missing(comparison)
 
 
 def _no_answer(comparison: Comparison) -> Ruling | None:
-    return None if comparison.said.words else Ruling("no answer", "wrong")
+    """A blank reply or the question again is wrong. A preamble may have been cut off before its answer."""
+    if comparison.said.words:
+        return None
+    is_empty = not any(map(str.isalnum, comparison.reply))
+    if is_empty or read_phrase(comparison.reply).words == comparison.key.question.words:
+        return Ruling("blank", "wrong")
+    return Ruling("no answer", "unsure")
 
 
 def _truth_value(comparison: Comparison) -> Ruling | None:
-    key = comparison.key
+    """For a gold such as "yes" or "false". Each negation in its clause turns a truth word around."""
+    key, text = comparison.key, comparison.said.text
     gold = (*key.literal, *(gold.written for gold in key.golds))[0]
     expected = _TRUTH_VALUES.get(gold.lower().strip(" ."))
     if expected is None:
         return None
-    for found in _YES_OR_NO.finditer(comparison.said.text):
-        if found.lastgroup:
-            agrees = (found.lastgroup == "yes") == expected
-            return (
-                Ruling("same truth value", "right", gold) if agrees else Ruling("other truth value", "wrong")
-            )
-    is_statement = len(comparison.said.words) > 2 and not comparison.said.text.endswith("?")
-    return Ruling("no truth value", "unsure") if is_statement else None
+    if is_refusal(text):
+        return Ruling("blank", "wrong")
+    stated = {
+        (found.lastgroup == "yes") != is_negated(clause[: found.start()])
+        for clause in re.split(r"[.,;:!?] ", text)
+        for found in _TRUTH_WORD.finditer(clause)
+        if found.lastgroup
+    }
+    if stated == {expected}:
+        return Ruling("same truth value", "right", gold)
+    if len(stated) == 1:
+        return Ruling("other truth value", "wrong")
+    is_statement = len(comparison.said.words) > 2 and not text.endswith("?")
+    return Ruling("no truth value", "unsure") if is_statement or stated else None
 
 
 def _literal_gold(comparison: Comparison) -> Ruling | None:
+    """For golds that have no words to weigh. A symbol counts by itself or by its name."""
     key, claim = comparison.key, comparison.claim
     for gold in key.literal:
         only_echoed = comparison.is_echo and claim.words != read_phrase(gold).words
-        if match(claim.text, [gold], "words") and not only_echoed:
-            return Ruling("literal gold", "right", gold)
-        if not key.golds and not any(map(str.isalnum, gold)) and _gives_symbol(claim.text, gold):
+        is_given = match(claim.text, [gold], "words") and not only_echoed
+        if not key.golds and gold.strip() and not any(map(str.isalnum, gold)):
+            name = unicodedata.name(gold, "") if len(gold) == 1 else ""
+            alone = re.search(rf"""(?<![^\s("'`“‘]){re.escape(gold)}(?![^\s)"'`”’.,])""", claim.text)
+            is_given = is_given or bool(alone or match(claim.text, [name], "words"))
+        if is_given:
             return Ruling("literal gold", "right", gold)
     return None if key.golds else Ruling("no literal gold", "wrong")
 
 
 def _choice(comparison: Comparison) -> Ruling | None:
-    question = comparison.key.question
+    """For questions that offer their gold as one of their options."""
+    question, claim = comparison.key.question, comparison.claim
+    asked, said = set(question.words), set(comparison.said.words) - set(question.words)
     for gold in comparison.key.golds:
-        if others := other_options(question, gold):
-            picked = picks(comparison.claim, gold, others)
-            asked, said = set(question.words), set(comparison.said.words) - set(question.words)
-            if any((asked & a and said & b) or (asked & b and said & a) for a, b in OPPOSITES):
+        if (picked := picks(question, claim, gold)) is None:
+            continue
+        for one, other in (map(str.split, pair) for pair in LEXICON["groups"]["opposites"]):
+            if (asked & {*one} and said & {*other}) or (asked & {*other} and said & {*one}):
                 return Ruling("opposite comparison", "unsure")
-            if not any(picked) or (comparison.is_echo and len(comparison.claim.content) > len(gold.telling)):
-                return (
-                    None if comparison.closest.held and not picked and comparison.new_words else _OTHER_OPTION
-                )
-            if picked[0]:
-                return Ruling("same option", "right", gold.written)
-            return Ruling("several candidates", "unsure")
+        if not any(picked) or (comparison.is_echo and len(claim.content) > len(gold.phrase.content)):
+            is_open = comparison.closest.held and not picked and comparison.new_words
+            return None if is_open else Ruling("other option", "wrong")
+        return Ruling("same option", "right", gold.written) if all(picked) else Ruling("several", "unsure")
     return None
 
 
-def _whole_gold(comparison: Comparison) -> Ruling | None:
-    closest = comparison.closest
-    if not (closest.held and comparison.is_brief):
-        return None
-    if closest.gold.in_question and not all(gold.in_question for gold in comparison.key.golds):
-        return Ruling("gold in question", "unsure")  # Aliases include what the question is about.
-    if comparison.other_words:
-        gold_names, said_names = names_in(closest.gold.phrase.words), names_in(comparison.claim.words)
-        swallowed = gold_names.keys() - said_names.keys()
+def _gold_given(comparison: Comparison) -> Ruling | None:
+    """For answers that hold a whole gold. They are right unless they say something else with it."""
+    gold, claim = comparison.closest.gold, comparison.claim
+    if comparison.other_words and is_foreign_currency(comparison):
+        return Ruling("other currency", "wrong" if currency_of(comparison) else "unsure")
+    if comparison.is_brief and comparison.other_words:
+        said_names = names_in(claim.words)
+        swallowed = names_in(gold.phrase.words).keys() - said_names.keys()
         if any(f" {name} " in f" {longer} " for name in swallowed for longer in said_names):
             return Ruling("longer name", "wrong")
-        if closest.gold.in_question:
-            return Ruling("gold in question", "unsure")
-        if _modifies_gold(comparison):
-            return Ruling("gold with a modifier", "unsure")
-        if _names_another(comparison, gold_names) or _offers_another(comparison):
-            return Ruling("several candidates", "unsure")
-    return None if closest.gold.is_alternative else Ruling("whole gold", "right", closest.gold.written)
-
-
-def _other_form(comparison: Comparison) -> Ruling | None:
-    if (
-        comparison.is_brief
-        and not comparison.closest.held
-        and (comparison.abbreviates or comparison.approximates)
-    ):
-        return Ruling("initials or a rounder number", "unsure")
-    return None
-
-
-def _nothing_shared(comparison: Comparison) -> Ruling | None:
-    """A long answer may give the gold in other words, unless that is a country, an element or the like."""
-    if comparison.closest.recall or comparison.closest.held:
-        return None
-    is_known_name = " ".join(comparison.closest.gold.phrase.words) in known_names()
-    is_sentence = len(comparison.new_words) <= MAX_SENTENCE_WORDS and not comparison.abbreviates
+    # Aliases include what the question is about.
+    is_the_only_gold = all(each.in_question for each in comparison.key.golds)
+    if comparison.is_brief and gold.in_question and (comparison.other_words or not is_the_only_gold):
+        return Ruling("gold in question", "unsure")
+    lacks_symbol = gold.is_typed and set(_MATH_SYMBOL.findall(gold.phrase.text)) - set(claim.text)
+    if lacks_symbol or modifies_gold(comparison):
+        return Ruling("gold with a modifier", "unsure")
+    if offers_another(comparison):
+        return Ruling("several", "unsure")
     return (
-        Ruling("nothing shared", "wrong") if comparison.is_brief or (is_known_name and is_sentence) else None
+        Ruling("whole gold", "right", gold.written)
+        if comparison.is_brief and not gold.is_alternative
+        else None
     )
 
 
-def _other_member(comparison: Comparison) -> Ruling | None:
-    """Another number, or another country, month or element, where the gold's is missing."""
-    closest, gold = comparison.closest, comparison.closest.gold
-    if closest.held or not comparison.is_brief:
-        return None
-    missing = {word for word in gold.telling if word not in closest.found}
-    if any(map(is_number, missing)) and any(map(is_number, comparison.other_words)):
-        return Ruling("other number", "wrong")
-    gold_names = names_in(gold.phrase.words)
-    missing_names = {name: classes for name, classes in gold_names.items() if missing & set(name.split())}
-    gold_classes = known_names().get(" ".join(gold.phrase.words), frozenset())
-    said_classes = known_names().get(" ".join(comparison.new_words), frozenset())
-    if _names_another(comparison, missing_names) or gold_classes & said_classes:
+def _gold_missing(comparison: Comparison) -> Ruling | None:
+    """For answers that hold no whole gold."""
+    closest, gold, is_brief = comparison.closest, comparison.closest.gold, comparison.is_brief
+    is_sentence = comparison.is_sentence
+    name, said_name = " ".join(gold.phrase.words), " ".join(comparison.new_words)
+    if len(comparison.new_words) == 1 and set(re.findall(r"\w+", comparison.claim.text)) & currency_of(
+        comparison
+    ):
+        return Ruling("whole gold", "right", gold.written)
+    if comparison.agreement == Agreement.CLOSE or (is_brief and comparison.abbreviates):
+        return Ruling("initials or a close value", "unsure", may_be_wrong=not is_brief)
+    if _ASKS_FOR_PLACE.search(comparison.key.question.text) and _is_other_level(comparison, name):
+        return Ruling("a larger or smaller place", "unsure")
+    # A long answer may give the gold in other words, unless that is a country, an element or the like.
+    if not closest.recall and (
+        is_brief or (name in known_names() and is_sentence and not comparison.abbreviates)
+    ):
+        return Ruling("nothing shared", "wrong")
+    missing = set(gold.telling) - closest.found.keys()
+    has_other_number = any(map(is_number, missing)) and any(map(is_number, comparison.other_words))
+    if (gold.values and comparison.agreement == Agreement.DIFFERENT) or (is_brief and has_other_number):
+        return Ruling("other value", "wrong" if is_brief else "unsure", may_be_wrong=True)
+    missing_names = [
+        classes for each, classes in names_in(gold.phrase.words).items() if missing & {*each.split()}
+    ]
+    same_class = known_names().get(name, set()) & known_names().get(said_name, set())
+    if is_brief and (same_class or comparison.names_one_of(missing_names)):
         return Ruling("other name", "wrong")
-    return None
+    if is_sentence and _replaces_word(comparison):
+        return Ruling("word replaced", "wrong")
+    return _similar_word(comparison) or (_part(comparison) if closest.recall and is_sentence else None)
 
 
-def _word_replaced(comparison: Comparison) -> Ruling | None:
+def _replaces_word(comparison: Comparison) -> bool:
     """In a name or a term of two words, another word makes another thing. Elsewhere it may be a synonym."""
-    closest = comparison.closest
-    if closest.held or len(comparison.new_words) > MAX_SENTENCE_WORDS or not comparison.rivals:
-        return None
-    size = len(closest.gold.phrase.content)
-    is_name = any(rival in comparison.claim.capitalised for _, rival in comparison.rivals)
+    gold, size = comparison.closest.gold.phrase, len(comparison.closest.gold.phrase.content)
+    is_name = any(word in comparison.claim.capitalised for _, word in comparison.replaced)
     # A sentence may go on to give the gold in other words, so there only a plain pair of names counts.
-    is_short = (
-        size <= MAX_NAME_WORDS if comparison.is_brief else size == 2 == len(closest.gold.phrase.capitalised)
-    )
-    is_term = len(comparison.new_words) <= size == 2
-    return Ruling("word replaced", "wrong") if (is_name and is_short) or is_term else None
+    is_short = size <= MAX_NAME_WORDS if comparison.is_brief else size == 2 == len(gold.capitalised)
+    return (is_name and is_short) or (bool(comparison.replaced) and len(comparison.new_words) <= size == 2)
 
 
 def _similar_word(comparison: Comparison) -> Ruling | None:
     """A word that only resembles the gold's may be a misspelling, or "sulfite" for "sulfate"."""
     closest = comparison.closest
     exact = [closest.found[word] == word for word in closest.gold.telling if word in closest.found]
-    if closest.held or all(exact):
+    if all(exact):
         return None
     if not comparison.is_brief:  # Among many words, one that resembles the gold's turns up by chance.
         return None if any(exact) else Ruling("similar word", "unsure", may_be_wrong=True)
@@ -196,55 +199,26 @@ def _part(comparison: Comparison) -> Ruling | None:
     A surname still gives a name, and "Landover" gives "Landover, Maryland". "Korea" is not "South Korea".
     """
     closest, gold = comparison.closest, comparison.closest.gold
-    if closest.held or not closest.recall or len(comparison.new_words) > MAX_SENTENCE_WORDS:
-        return None
     is_name = gold.phrase.capitalised.issuperset(gold.telling) and len(gold.telling) <= MAX_NAME_WORDS
     gives_surname = is_name and gold.telling[-1] in closest.found and gold.head == gold.phrase.content
     gives_head = any(word in gold.telling for word in gold.head) and set(gold.head) <= closest.found.keys()
-    adds_words = comparison.rivals or (comparison.is_brief and comparison.other_words)
+    adds_words = comparison.replaced or (comparison.is_brief and comparison.other_words)
     is_enough = (gives_surname or gives_head) and " ".join(gold.phrase.words) not in known_names()
     if (closest.recall == 1 or is_enough) and not adds_words and not gold.in_question:
         return None
     return Ruling("part of the gold", "unsure", may_be_wrong=bool(comparison.other_words))
 
 
-def _gives_symbol(text: str, symbol: str) -> bool:
-    """Standing by itself, unlike the stars of **bold** type, or by its name."""
-    name = unicodedata.name(symbol, "") if len(symbol) == 1 else ""
-    alone = re.search(rf"""(?<![^\s("'`“‘]){re.escape(symbol)}(?![^\s)"'`”’.,])""", text)
-    return bool(symbol.strip() and (alone or match(text, [name], "words")))
-
-
-def _modifies_gold(comparison: Comparison) -> bool:
-    """As "New York" does York, "Toy Story 2" Toy Story, and "non-metal" metal."""
-    gold, words = comparison.closest.gold.phrase.words, ("", *comparison.claim.words, "")
-    is_numbered = not any(is_number(word) or word in MONTHS for word in gold) and _NUMBERED.search(
-        comparison.claim.text
-    )
-    return any(
-        words[at - 1] in {"new", "non", "anti"}
-        or (is_numbered and re.fullmatch(r"\d\d?", words[at + len(gold)]))
-        for at in starts_of(gold, words)
-    )
-
-
-def _names_another(comparison: Comparison, gold_names: dict[str, frozenset[str]]) -> bool:
-    """Whether the answer brings in another member of a class that one of `gold_names` is in."""
-    gold_classes = frozenset().union(*gold_names.values())
-    return bool(gold_classes) and any(
-        classes & gold_classes and set(name.split()) & set(comparison.other_words)
-        for name, classes in names_in(comparison.claim.words).items()
-    )
-
-
-def _offers_another(comparison: Comparison) -> bool:
-    """As "Paris or Lyon" does, and "12, 13, 14"."""
-    gold, words = comparison.closest.gold.phrase.words, comparison.claim.words
-    if len(gold) == 1 and is_number(gold[0]):
-        numbers = [word for word in comparison.other_words if is_number(word)]
-        if len(numbers) > 1 and all(map(is_number, words)):
-            return True
-    return any(
-        word == "or" and {words[at - 1], words[at + 1]} & set(gold) and "or" not in gold
-        for at, word in enumerate(words[1:-1], 1)
-    )
+def _is_other_level(comparison: Comparison, gold_name: str) -> bool:
+    """Returns whether the answer names a place that the gold lies in, or a true one that lies in the gold."""
+    names, words = names_in(tuple(comparison.new_words)), re.split(r"[ ,.?]", comparison.key.question.text)
+    if comparison.names_one_of([known_names().get(gold_name, set())]):
+        return False
+    smaller = {
+        place for name in names if gold_name in regions().get(name, ()) for place in [name, *regions()[name]]
+    }
+    if not smaller:
+        return bool(names.keys() & regions().get(gold_name, ()))
+    spans = (" ".join(words[start:end]) for start, end in combinations(range(len(words) + 1), 2))
+    asked_about = {country for span in spans for country in countries_by_place().get(span, ())}
+    return not asked_about or bool(smaller & asked_about)

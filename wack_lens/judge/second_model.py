@@ -6,7 +6,7 @@ from typing import Any
 
 from wack_lens.errors import WackError
 from wack_lens.judge.comparison import Comparison
-from wack_lens.judge.key import read_key
+from wack_lens.judge.golds import read_key
 
 _MAX_GOLDS_SHOWN = 8
 _MAX_CHARS_SHOWN = 600
@@ -17,7 +17,10 @@ _CHAT_PROMPT = (
 
 
 class SecondModel:
-    """Loads on first use. It reads one answer at a time, since padding would let a batch move a verdict."""
+    """A model as a judge, which is loaded on first use.
+
+    It reads one answer at a time, since with padding the rest of a batch could change a verdict.
+    """
 
     def __init__(self, name: str, device: Any) -> None:
         is_path = name.startswith((".", "/", "~")) or name.count("/") > 1
@@ -26,7 +29,7 @@ class SecondModel:
         self._name, self._device = str(Path(name).expanduser()) if is_path else name, device
 
     def __call__(self, question: str, answer: str, golds: list[str]) -> float:
-        """The probability that the answer is right."""
+        """Returns the probability that the answer is right."""
         import torch
 
         comparison = Comparison(read_key(question, tuple(golds)), answer)
@@ -64,7 +67,10 @@ def _is_nli(config: Any) -> bool:
 
 
 def _entailment(tokenizer: Any, model: Any, question: str, answer: str, golds: list[str]) -> float:
-    """Entailment against contradiction. "Neutral" is left out: it is what a shorter right answer gets."""
+    """Returns the probability of entailment against contradiction.
+
+    "Neutral" is left out, since that is what a right answer gets when it is shorter than its gold.
+    """
     premise, hypothesis = f"Question: {question} Answer: {answer}", f"The answer is {golds[0]}."
     inputs = tokenizer(premise, hypothesis, truncation=True, max_length=512, return_tensors="pt")
     logits = model(**inputs.to(model.device)).logits[0].float()
@@ -76,7 +82,7 @@ def _entailment(tokenizer: Any, model: Any, question: str, answer: str, golds: l
 
 
 def _agreement(tokenizer: Any, model: Any, question: str, answer: str, golds: list[str]) -> float:
-    """The chat model's probability of beginning its reply with "Yes" rather than "No"."""
+    """Returns the chat model's probability of beginning its reply with "Yes" rather than "No"."""
     prompt = _CHAT_PROMPT.format(question=question, golds="; ".join(golds)[:_MAX_CHARS_SHOWN], answer=answer)
     inputs = tokenizer.apply_chat_template(
         [{"role": "user", "content": prompt}],

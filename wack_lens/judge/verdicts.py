@@ -11,21 +11,24 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from wack_lens.errors import WackError
 from wack_lens.judge.comparison import Comparison
 from wack_lens.judge.features import features
-from wack_lens.judge.key import read_key
+from wack_lens.judge.golds import read_key
 from wack_lens.judge.rules import Outcome, ruling
 from wack_lens.judge.second_model import SecondModel
 from wack_lens.judge.weights import default_weights
-from wack_lens.questions.question import MAX_GOLD_CHARS, MAX_QUESTION_CHARS, clean_text, distinct_texts
+from wack_lens.questions.question import MAX_QUESTION_CHARS, clean_golds, clean_text
 from wack_lens.questions.values import as_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
+# Raise it whenever a change alters verdicts, so that stored runs are judged again.
+JUDGE_VERSION = 2
+
 SecondJudge = str | os.PathLike[str] | Callable[[str, str, list[str]], bool | float | None] | None
 
 
 class Verdict(NamedTuple):
-    """`probability` is that of the answer being right. `gold` is the one it gives, if it is right."""
+    """A verdict, the probability that the answer is right and, if it is right, the gold that it gives."""
 
     verdict: Outcome
     probability: float
@@ -33,7 +36,18 @@ class Verdict(NamedTuple):
 
 
 class Judge:
-    """Judges each answer by itself. `second` decides the unsure ones, as `judge` does in `judge_answers`."""
+    """Judges answers, each by itself. Call it with lists of questions, answers and golds to get `Verdict`s.
+
+    Parameters
+    ----------
+    second : decides the unsure answers, as `judge` does in `judge_answers`.
+    device : where a second model runs. By default that is a GPU if there is one.
+
+    Examples
+    --------
+    >>> Judge()(["What did it cost?"], ["$20M"], [["$20 million"]])[0].verdict
+    'right'
+    """
 
     def __init__(self, second: SecondJudge = None, device: Any = None) -> None:
         self._second: Callable[[str, str, list[str]], object] | None
@@ -46,42 +60,32 @@ class Judge:
             self.name, self._second = getattr(second, "__qualname__", type(second).__qualname__), second
         else:
             raise WackError(f"The judge must be a model's name or folder, or a function, not {second!r:.60}.")
-        self._second_verdicts: dict[tuple[str, str, tuple[str, ...]], Verdict] = {}
+        self._decided: dict[tuple[str, str, tuple[str, ...]], float | None] = {}
 
     def __call__(
         self, questions: Sequence[str], answers: Sequence[str], golds: Sequence[Sequence[str]]
     ) -> list[Verdict]:
         _check_lengths(questions, answers, golds)
-        return [
-            self._verdict(
-                question, answer.strip(), (accepted,) if isinstance(accepted, str) else tuple(accepted)
-            )
-            for question, answer, accepted in zip(questions, answers, golds, strict=True)
-        ]
+        accepted = [(each,) if isinstance(each, str) else tuple(each) for each in golds]
+        return list(map(self._verdict, questions, map(str.strip, answers), accepted))
 
     def _verdict(self, question: str, answer: str, golds: tuple[str, ...]) -> Verdict:
-        verdict, probability, closest = _first_stage(question, answer, golds)
-        if verdict != "unsure" or self._second is None:
-            return Verdict(verdict, probability, closest if verdict == "right" else None)
         case = (question, answer, golds)
-        if case not in self._second_verdicts:
-            decided = self._as_probability(self._second(question, answer, list(golds)))
-            if decided is not None:
+        verdict, probability, closest = _first_stage(*case)
+        if verdict == "unsure" and self._second is not None:
+            if case not in self._decided:
+                self._decided[case] = self._as_probability(self._second(question, answer, list(golds)))
+            if (decided := self._decided[case]) is not None:
                 verdict, probability = "right" if decided >= 0.5 else "wrong", decided
-            self._second_verdicts[case] = Verdict(
-                verdict, probability, closest if verdict == "right" else None
-            )
-        return self._second_verdicts[case]
+        return Verdict(verdict, probability, closest if verdict == "right" else None)
 
     def _as_probability(self, result: Any) -> float | None:
         if getattr(result, "shape", None) == ():  # a scalar of NumPy or torch
             result = result.item()
         if result is None or (isinstance(result, Real) and 0 <= float(result) <= 1):
             return None if result is None else float(result)
-        raise WackError(
-            f"The judge {self.name} returned {result!r:.60}; it must return "
-            "True, False, a probability or None."
-        )
+        expected = "True, False, a probability or None"
+        raise WackError(f"The judge {self.name} returned {result!r:.60}; it must return {expected}.")
 
 
 def judge_answers(
@@ -91,35 +95,45 @@ def judge_answers(
     *,
     judge: SecondJudge = None,
 ) -> pd.DataFrame:
-    """A row for each answer: the `probability` that it is right, and the `verdict` right, wrong or unsure.
+    """Judges whether each answer gives one of its golds.
 
-    `golds` holds a list of accepted answers for each answer. `judge` decides the unsure ones. It is the name
-    or folder of an NLI or chat model, or a function of (question, answer, golds) that returns True, False, a
-    probability, or None to stay unsure.
+    Parameters
+    ----------
+    questions : the question of each answer.
+    answers : the model's replies, whole. Reasoning, greetings and Markdown are passed over.
+    golds : a list of accepted answers for each answer.
+    judge : decides the unsure answers. It is the name or folder of an NLI or chat model, or a function of
+        (question, answer, golds) that returns True, False, a probability, or None to stay unsure.
+
+    Returns
+    -------
+    A table with a row for each answer: the `probability` that it is right, and the `verdict`, which is
+    "right", "wrong" or "unsure".
+
+    Examples
+    --------
+    >>> list(judge_answers(["When?"] * 2, ["March 4, 1990", "1990-04-03"], [["1990-03-04"]] * 2).verdict)
+    ['right', 'wrong']
     """
     import pandas as pd
 
     columns = _as_list(questions, "questions"), _as_list(answers, "answers"), _as_list(golds, "golds")
     _check_lengths(*columns)
     cases = []
-    for index, case in enumerate(zip(*columns, strict=True)):
+    for number, case in enumerate(zip(*columns, strict=True)):
         try:
             cases.append(_cleaned(*case))
         except WackError as error:
-            raise WackError(f"Item {index}: {error}") from None
+            raise WackError(f"Item {number}: {error}") from None
     verdicts = Judge(judge)([c[0] for c in cases], [c[1] for c in cases], [c[2] for c in cases])
-    return pd.DataFrame(
-        {
-            "probability": [each.probability for each in verdicts],
-            "verdict": [each.verdict for each in verdicts],
-        },
-        index=answers.index if isinstance(answers, pd.Series) else None,
-    ).astype({"probability": float, "verdict": str})
+    index = answers.index if isinstance(answers, pd.Series) else None
+    table = pd.DataFrame(verdicts, index=index, columns=list(Verdict._fields))
+    return table[["probability", "verdict"]].astype({"probability": float, "verdict": str})
 
 
 @lru_cache(maxsize=16384)
 def _first_stage(question: str, answer: str, golds: tuple[str, ...]) -> tuple[Outcome, float, str]:
-    """The verdict, its probability, and the gold that the answer comes closest to."""
+    """Returns the verdict of the rules and trees, its probability, and the closest gold."""
     weights, comparison = default_weights(), Comparison(read_key(question, golds), answer)
     ruled = ruling(comparison)
     needs_trees = comparison.overlaps and (ruled is None or ruled.verdict == "unsure")
@@ -149,7 +163,7 @@ def _cleaned(question: object, answer: object, golds: object) -> tuple[str, str,
     text = as_text(answer) or ""  # A table reads an empty answer back as missing.
     if not isinstance(text, str):
         raise WackError(f"The answer must be text, not {type(answer).__name__}.")
-    accepted = distinct_texts(golds, "gold answer", MAX_GOLD_CHARS)
+    accepted = clean_golds(golds)
     if not accepted:
         raise WackError("The answer has no gold to be judged against.")
     return clean_text(question, "question", MAX_QUESTION_CHARS), text, accepted

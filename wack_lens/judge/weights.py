@@ -16,8 +16,9 @@ _MARGIN = 0.001
 
 @dataclass(frozen=True)
 class Weights:
-    """A tree is a leaf's log-odds, or [feature, threshold, tree up to the threshold, tree above it].
+    """The trees and thresholds, as weights.json holds them.
 
+    A tree is a leaf's log-odds, or [feature, threshold, tree up to the threshold, tree above it].
     `rules` holds, for each rule that says right or wrong, the share of its answers that people called right.
     """
 
@@ -37,7 +38,7 @@ class Weights:
         return 1 / (1 + math.exp(-log_odds))
 
     def probability(self, ruling: Ruling | None, features: Mapping[str, float] | None) -> float:
-        """A rule's verdict stands, so the probability is kept within that verdict's range."""
+        """Returns the probability that the answer is right, kept within the range of any rule's verdict."""
         if ruling is not None and ruling.verdict == "right":
             return max(self.rules.get(ruling.rule, 1.0), self.right_from)
         if ruling is not None and ruling.verdict == "wrong":
@@ -48,16 +49,12 @@ class Weights:
         return min(max(estimate, 0.0 if ruling.may_be_wrong else self.wrong_below), self.right_from - _MARGIN)
 
     def verdict(self, probability: float) -> Outcome:
-        return (
-            "wrong"
-            if probability < self.wrong_below
-            else "unsure"
-            if probability < self.right_from
-            else "right"
-        )
+        if probability < self.wrong_below:
+            return "wrong"
+        return "unsure" if probability < self.right_from else "right"
 
 
 @cache
 def default_weights() -> Weights:
-    """Those that training/judge.py wrote."""
+    """Returns the weights that training/judge.py wrote."""
     return Weights(**json.loads(files(__package__).joinpath("weights.json").read_text(encoding="utf-8")))

@@ -34,11 +34,7 @@ def as_questions(items: Iterable[Question | Mapping[str, Any] | tuple[Any, ...]]
     >>> as_questions([("What is 2 + 2?", 4)])[0].answers
     ('4',)
     """
-    if isinstance(items, str | Mapping) or not isinstance(items, Iterable):
-        raise WackError(f"Give the questions as a list, not as one {type(items).__name__}.")
-    entries = _each(_entry, items)
-    lookup = _choice_lookup([row for row in entries if isinstance(row, dict)], Layout(), "The list")
-    questions = _each(lambda row: Layout().question(row, lookup) if isinstance(row, dict) else row, entries)
+    questions = each_question(items)
     if repeats := namesakes(questions):
         warnings.warn(
             f"{questions[repeats[0]].question[:60]!r} is repeated with unrelated golds "
@@ -46,6 +42,15 @@ def as_questions(items: Iterable[Question | Mapping[str, Any] | tuple[Any, ...]]
             stacklevel=2,
         )
     return deduplicate(questions)
+
+
+def each_question(items: Iterable[Question | Mapping[str, Any] | tuple[Any, ...]]) -> list[Question]:
+    """Returns a question for each item, as `as_questions` does, but keeps the repeats."""
+    if isinstance(items, str | Mapping) or not isinstance(items, Iterable):
+        raise WackError(f"Give the questions as a list, not as one {type(items).__name__}.")
+    entries = _each(_entry, items)
+    lookup = _choice_lookup([row for row in entries if isinstance(row, dict)], Layout(), "The list")
+    return _each(lambda row: Layout().question(row, lookup) if isinstance(row, dict) else row, entries)
 
 
 def from_rows(
