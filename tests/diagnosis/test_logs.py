@@ -209,6 +209,24 @@ def test_removing_a_harness_shot_leaves_the_chat_template_whole():
     )
 
 
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "Question: {question}\nAnswer:",
+        "Problem:\n{question}\n\nSolution:",
+        "Title: {title}\n\nBackground: {context}\n\nQuestion: {question}\n\nAnswer:",
+    ],
+)
+def test_a_harness_shot_is_whole_even_if_it_holds_the_answer(layout):
+    *docs, doc = (
+        {"title": name, "context": f"{name} is far.", "question": f"Where is {name}?", "answer": "In America"}
+        for name in ("Peru", "Chile", "Cuba")
+    )
+    shots = tuple(layout.format(**shot) + " In America\n\nThat is all." for shot in docs)
+    prompt = "\n\n".join(["Answer these.", *shots, layout.format(**doc)])
+    assert only_row({"doc_id": 0, "doc": doc, "arguments": [(prompt, {})], "resps": [[""]]}).shots == shots
+
+
 def test_harness_samples_from_its_python_api():
     sample = {"doc_id": 4, "doc": {"text": "Peru's capital is"}, "target": "Lima", "resps": [["Cusco"]]}
     row = only_row(

@@ -17,9 +17,10 @@ from wack_lens.questions.columns import reach
 _DEFAULT_MAX_TOKENS = 256  # the harness's own, where a task sets none
 _QUESTION_FIELDS = ("doc.question", "doc.problem", "doc.query")
 _MIN_FIELD_CHARS = 12  # A shorter field of a document may stand in the prompt by chance.
+_MAX_LABEL_CHARS = 200
 # What stands just before a document's text: a label such as "Question: ", a chat template's opening of the
 # user's turn, or a blank line.
-_LABEL = re.compile(r"[^\s>\]][^\n>\]]*\Z")
+_LABEL = re.compile(r"[^\s>\]][^\n>\]]*:\s?\Z")
 _OPENING = re.compile(r"(?:user\S*\s*|\[INST\] ?|\n\n)\Z")
 
 
@@ -100,18 +101,18 @@ def _shots(prompt: str, doc: Any) -> tuple[str, ...]:
     A shot runs up to the beginning of the next, so removing one leaves a chat template whole.
     """
     fields = doc.values() if isinstance(doc, dict) else ()
-    texts = [field.strip() for field in fields if isinstance(field, str) and len(field) >= _MIN_FIELD_CHARS]
-    for position in sorted(prompt.rfind(text) for text in texts if text and text in prompt):
-        before = prompt[:position]
-        if label := _LABEL.search(before, max(0, position - 200)):
-            starts = [
-                found.end() for found in re.finditer(rf"(?:^|[\n>\]]) ?(?={re.escape(label[0])})", before)
-            ]
-        elif opening := _OPENING.search(before, max(0, position - 200)):
-            starts = [found.end() for found in re.finditer(re.escape(opening[0]), before)]
-            starts = [0, *starts] if opening[0].isspace() else starts
+    texts = [field.strip() for field in fields if isinstance(field, str) and field.strip()]
+    places = [(found.start(), text) for text in texts for found in re.finditer(re.escape(text), prompt)]
+    for position, text in sorted(places):
+        before, near = prompt[:position], max(0, position - _MAX_LABEL_CHARS)
+        label, opening = _LABEL.search(before, near), _OPENING.search(before, near)
+        if label and label[0].rstrip() not in prompt[position:]:  # or else the text stands in a shot
+            pattern = rf"(?:^|[\n>\]]) ?(?={re.escape(label[0])})"
+        elif opening and len(text) >= _MIN_FIELD_CHARS and position == prompt.rfind(text):
+            pattern = "^|\n\n" if opening[0].isspace() else re.escape(opening[0])
         else:
             continue
+        starts = [found.end() for found in re.finditer(pattern, before)]
         if len(starts) > 1:
             return tuple(prompt[start:end].rstrip() for start, end in pairwise(starts))
     return ()

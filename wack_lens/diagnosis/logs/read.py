@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -20,7 +20,7 @@ from wack_lens.questions.tables import file_format, read_table, read_text
 from wack_lens.questions.values import as_text
 
 EXAMPLE_LOG = Path(__file__).with_name("example.jsonl")
-LogSource = str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any]] | Log
+LogSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any]] | Log
 
 
 def read_log(

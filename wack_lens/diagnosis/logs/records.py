@@ -38,10 +38,8 @@ class RecordReader:
     def __init__(self, columns: Mapping[str, str], template: str | None) -> None:
         if unknown := [field for field in columns if field not in COLUMNS]:
             raise WackError(f"There is no field {unknown[0]!r}; the fields are {', '.join(COLUMNS)}.")
-        if template is not None and {bool(found) for found in _PLACEHOLDER.findall(template)} != {
-            True,
-            False,
-        }:
+        self.template = DEFAULT_TEMPLATE if template is None else template
+        if len(set(map(bool, _PLACEHOLDER.findall(self.template)))) < 2:  # Only the question's is captured.
             raise WackError("The template must hold both {question} and {passages}.")
         self.named = {field: fold(name) for field, name in columns.items()}
         taken = self.named.values()
@@ -51,23 +49,11 @@ class RecordReader:
         }
         if "prompt" in self.named and "messages" not in self.named:
             self.columns["messages"] = ()
-        self.template = template or DEFAULT_TEMPLATE
 
     def check_columns(self, found: Collection[str], source: object) -> None:
         """Refuses a table that lacks a column that the user named, or has no column to make a prompt of."""
-        require([[name] for name in self.named.values()], found, source)
-        prompts = [
-            *self.columns["messages"],
-            *self.columns["prompt"],
-            *self.columns["passages"],
-            "user_input",
-        ]
-        if not any(name.partition(".")[0] in found or name in found for name in prompts):
-            raise WackError(
-                f"{source} has no column 'messages' or 'prompt', and no 'retrieved_contexts'; it has "
-                f"{', '.join(repr(name[:40]) for name in list(found)[:20]) or 'none'}. "
-                "Name the column that holds what the model was given, with --prompt-column."
-            )
+        prompts = [*self.columns["messages"], *self.columns["prompt"], *self.columns["passages"]]
+        require([*([name] for name in self.named.values()), prompts], found, source)
 
     def cell(self, record: Mapping[str, Any], field: str) -> Any:
         """Returns the value of a field, from the first of its columns that the record fills."""
@@ -89,9 +75,7 @@ class RecordReader:
             raise WackError("The row has no prompt.")
         golds = self._golds(record)
         if golds and all(map(_LETTER.fullmatch, golds)) and _LETTERED_OPTIONS.search(last_turn(prompt)):
-            raise WackError(
-                "The gold is the letter of an option, which says nothing of what the model knows."
-            )
+            raise WackError("The gold is the letter of an option, which the bare question lacks.")
         tools = parsed(self.cell(record, "tools"))
         return LogRow(
             id,
