@@ -11,7 +11,7 @@ from torch import Tensor
 from benchmarks.precision import changes, timed
 from benchmarks.timing import Line
 from wack_lens import load_model
-from wack_lens.engine.choice import Choice
+from wack_lens.engine import core
 from wack_lens.engine.core import Engine
 from wack_lens.models.kernels import blocks
 from wack_lens.models.kernels.matmul import Matmul, Workload, _weight
@@ -48,7 +48,7 @@ def run(name: str, size: int) -> Iterator[Line]:
     # The engine's trial would refuse blocks that round so coarsely.
     with (
         patch.object(blocks, "Matmul", Int8Matmul),
-        patch.object(Choice, "for_length", lambda *_: ("packed", "forced")),
+        patch.object(core, "choose_path", lambda *_: ("packed", "forced")),
     ):
         rounded, rate = timed(Engine(model), size)
     rates = (f"{value:.3g}/s" for value in (rate, exact_rate))

@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 from benchmarks.timing import Line, seconds
 from wack_lens import Labels, label, load_model, load_questions
-from wack_lens.engine.choice import Choice
+from wack_lens.engine import core
 from wack_lens.engine.core import Engine
 from wack_lens.models.kernels import swaps
 from wack_lens.models.kernels.matmul import Matmul
@@ -43,7 +43,7 @@ def paths(name: str) -> Iterator[Line]:
     model = load_model(name)
     packed = timed(Engine(model), 200)[1]
     for path, size in (("padded", 100), ("unpadded", 20), ("single", 6)):
-        with patch.object(Choice, "for_length", lambda *_, path=path: (path, "forced")):
+        with patch.object(core, "choose_path", lambda *_, path=path: (path, "forced")):
             rate = timed(Engine(model), size)[1]
         yield Line(
             "label", name, f"the {path} path", f"{packed:.3g}/s", f"{rate:.3g}/s", f"{packed / rate:.0f}×"

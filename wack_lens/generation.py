@@ -172,10 +172,10 @@ def ending_for(prompt: Located, max_tokens: int, until: Until = "answer") -> End
     """Returns the rule by which `generate` ends the answer to a prompt."""
     asked = prompt.prompt
     if until != "answer" or asked is None or not asked.is_chat:
-        return Ending(prompt.reader, max_tokens, until)
+        return Ending(prompt.tokenizer, max_tokens, until)
     question = asked.text[slice(*asked.question)] if asked.question else ""
     starts_thinking = bool(re.search(rf"{_THINKING_STARTS}\s*\Z", asked.text[-100:]))
-    return ChatEnding(prompt.reader, max_tokens + CHAT_TOKENS, until, question, starts_thinking)
+    return ChatEnding(prompt.tokenizer, max_tokens + CHAT_TOKENS, until, question, starts_thinking)
 
 
 class _Job(NamedTuple):
@@ -290,11 +290,10 @@ def _generate(
 
 def _generation(ending: Ending, answers: Sequence[Answer]) -> Generation:
     greedy, *samples = answers
-    steps = [greedy.states, *greedy.later_states]
     return replace(
         ending.read(greedy.tokens),
         logprobs=tuple(greedy.logprobs),
         entropies=tuple(greedy.entropies),
         samples=tuple(ending.read(sample.tokens) for sample in samples),
-        states={name: torch.stack([step[name] for step in steps]) for name in greedy.states},
+        states={name: torch.stack([step[name] for step in greedy.states]) for name in greedy.states[0]},
     )

@@ -28,24 +28,25 @@ class Workers:
     paths: dict[str, str]  # the engine's paths that were taken so far, each with its reason
 
     def map(self, function: Callable[[Engine, Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
-        """The results, in any order."""
+        """Yields the result of each job, in any order."""
         raise NotImplementedError
 
     def call(self, function: Callable[[Engine, Job], Result], job: Job) -> Result:
-        """One result, also while a `map` is under way."""
+        """Returns the result of one job. It may be called while a `map` is under way."""
         raise NotImplementedError
 
     @cached_property
     def identity(self) -> dict[str, Any]:
+        """The model's `Adapter.identity`."""
         return self.call(lambda engine, _: engine.adapter.identity, None)
 
     def batches(self, items: list[Job]) -> list[list[Job]]:
-        """Even batches, and at least one for each worker."""
+        """Splits items into even batches, with at least one for each worker."""
         count = min(len(items), max(self.count, -(-len(items) // self._batch_size)))
         return [items[len(items) * at // count : len(items) * (at + 1) // count] for at in range(count)]
 
     def each(self, function: Callable[[Engine, list[Job]], list[Result]], items: list[Job]) -> list[Result]:
-        """`function` over batches of `items`, with its results joined in order."""
+        """Runs `function` over batches of `items`, and returns its results joined in order."""
         done = self.map(
             lambda engine, job: (job[0], function(engine, job[1])), enumerate(self.batches(items))
         )
@@ -53,11 +54,13 @@ class Workers:
 
     @cached_property
     def _batch_size(self) -> int:
-        """Questions in a batch: what a crash can cost, and about one wave of the engine."""
+        """The items in a batch. That is about one wave of the engine, and the most that a crash can cost."""
         return max(1, min(4096, self.call(lambda engine, _: engine.budget.per_wave, None) // 40))
 
 
 class InProcess(Workers):
+    """Runs jobs one after another, on an engine in this process."""
+
     def __init__(self, engine: Engine) -> None:
         self.engine, self.paths = engine, engine.paths
 
@@ -69,6 +72,7 @@ class InProcess(Workers):
 
 
 def as_workers(model: Any, batch_tokens: int | None = None) -> Workers:
+    """Returns `Workers` as they are, and a model as `InProcess` workers."""
     if not isinstance(model, Workers):
         forget_checksums()  # what is about to be stored must not rest on a remembered checksum
         return InProcess(Engine(model, batch_tokens))
@@ -78,6 +82,8 @@ def as_workers(model: Any, batch_tokens: int | None = None) -> Workers:
 
 
 class _Actor:
+    """One of Ray's processes, with its own copy of the model."""
+
     def __init__(self, name: str, options: dict[str, Any], batch_tokens: int | None, threads: int) -> None:
         self._arguments = name, options, batch_tokens
         torch.set_num_threads(threads)
@@ -91,14 +97,14 @@ class _Actor:
     def run(
         self, function: Callable[[Engine, Job], Result], job: Job
     ) -> tuple[Result, dict[str, str], list[str]]:
-        """The result, the engine's paths and its warnings, which nobody would see in this process."""
+        """Returns a job's result, with the engine's paths and its warnings for the main process to show."""
         with warnings.catch_warnings(record=True) as caught:
             result = function(self._engine, job)
         return result, self._engine.paths, [str(w.message) for w in caught if w.category is UserWarning]
 
 
 class OnRay(Workers):
-    """Ray restarts a dead actor and retries its job. Results come back, so no shared disk is needed."""
+    """Runs jobs on Ray's actors, with no shared disk. Ray restarts a dead actor and retries its job."""
 
     def __init__(self, actors: list[Any]) -> None:
         self.actors, self.count, self.paths = actors, len(actors), {}
@@ -130,6 +136,7 @@ class OnRay(Workers):
 
 @contextmanager
 def _plain_errors() -> Iterator[None]:
+    """Raises a worker's `WackError` as itself, without Ray's wrapping."""
     from ray.exceptions import RayActorError, RayTaskError
 
     try:
@@ -172,9 +179,23 @@ def start_workers(
     batch_tokens: int | None = None,
     **load_options: Any,
 ) -> Iterator[Workers]:
-    """`count` copies of `load_model(name, **load_options)` on Ray, each with a GPU if there are any.
+    """Starts copies of a model on Ray, each with a GPU if there are any. It needs the `ray` extra.
 
-    Starts Ray on this machine, or joins the cluster at `address`. Needs the `ray` extra.
+    Parameters
+    ----------
+    name, load_options
+        As in `load_model`.
+    count
+        The number of copies.
+    address
+        A Ray cluster to join. Without it, Ray is started on this machine.
+    batch_tokens
+        The tokens in one pass. By default it follows from the free memory.
+
+    Examples
+    --------
+    >>> with start_workers("gpt2", 2) as workers:
+    ...     labels = label(workers, load_questions(limit=100))
     """
     device = str(load_options.get("device") or "")
     if device not in ("", "cpu", "cuda", "auto"):

@@ -93,15 +93,11 @@ def test_a_templates_date_never_changes(with_template, questions):
     assert datetime.now().strftime("%Y") not in prompt
 
 
-def test_thinking_is_turned_off_or_refused(with_template, questions):
+def test_thinking_is_turned_off(with_template, questions):
     switch = "{% if enable_thinking is defined and not enable_thinking %}<think></think>{% endif %}"
     assert label(with_template(TURNS + switch), questions[:1], "typos", chat=True)[0].prompt.endswith(
         "</think>"
     )
-    with pytest.raises(WackError, match="reasons before it answers"):
-        label(with_template(TURNS + "<think>\n"), questions[:1], "typos", chat=True)
-    with pytest.raises(WackError, match="reasons before it answers"):
-        check_answers([row(0, "mixed", generation="<think>")], lambda _: False, finished=False)
 
 
 def test_a_template_without_a_system_role_gets_it_in_the_first_turn(with_template, questions):
@@ -113,7 +109,7 @@ def test_a_template_without_a_system_role_gets_it_in_the_first_turn(with_templat
 
 @pytest.mark.parametrize(
     ("fields", "said"),
-    [({"generation": " "}, "are empty"), ({"cut_off": True}, "were cut off"), ({}, "knows almost nothing")],
+    [({"generation": " "}, "are empty"), ({"cut_off": True}, "were cut off"), ({"answered": False}, "without an answer"), ({}, "knows almost nothing")],
 )
 def test_a_run_that_goes_wrong_says_so_early_with_examples(fields, said):
     rows = [row(number, "mixed", **fields) for number in range(100)]

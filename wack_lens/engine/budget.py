@@ -12,6 +12,8 @@ GPU_LIMITS = (16_384, 262_144)
 
 @dataclass(frozen=True)
 class Budget:
+    """The most tokens in one forward pass, and the most whose keys are held at a time."""
+
     per_pass: int
     per_wave: int
 
@@ -20,7 +22,7 @@ class Budget:
 
 
 def choose_budget(adapter: Adapter, batch_tokens: int | None) -> Budget:
-    """A quarter of the free memory goes to one pass and a quarter to the keys, unless the user decides."""
+    """Returns the budget: by default a quarter of the free memory for a pass, and a quarter for the keys."""
     if batch_tokens is not None:
         return Budget(batch_tokens, 16 * batch_tokens)
     cfg, size = adapter.cfg, adapter.dtype.itemsize

@@ -32,7 +32,7 @@ def capture(
     names: Sequence[str],
     edits: Sequence[Edits],
 ) -> dict[str, Float[Tensor, "row ..."]]:
-    """One float32 row per pick at each hook point. Only those rows outlive the hook."""
+    """Returns one float32 row for each pick at each hook point. No other state is kept beyond its hook."""
     lines = list(map(path.forest.insert, prompts, edits))
     picked = [
         [line[index] for index in pick] for line, rows in zip(lines, picks, strict=True) for pick in rows
@@ -75,7 +75,7 @@ def capture(
 def _by_key_position(
     value: Float[Tensor, "batch head query key"], places: Tensor, key_depth: Tensor, width: int
 ) -> Float[Tensor, "place head width"]:
-    """Puts each key at its position in the prompt. Keys that the query cannot see give 0."""
+    """Returns attention rows with each key at its position in the prompt. Keys that are masked give 0."""
     batch, query = places // value.shape[2], places % value.shape[2]
     chosen = value[batch, :, query]
     chosen = torch.where(chosen <= torch.finfo(value.dtype).min / 2, 0, chosen).float()

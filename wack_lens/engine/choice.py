@@ -15,6 +15,7 @@ _failures: WeakKeyDictionary[object, dict[tuple, str | None]] = WeakKeyDictionar
 
 
 def slow_path_note(name: str, why: str) -> str:
+    """Returns the sentence that tells a user about a slower path."""
     return f"The model runs on the {name} path, which takes {COSTS[name]} as long as the packed one: {why}."
 
 

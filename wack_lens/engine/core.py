@@ -4,8 +4,7 @@ import logging
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -19,7 +18,6 @@ from wack_lens.engine.choice import choose_path, slow_path_note
 from wack_lens.engine.decoding import Answer, Request, decode
 from wack_lens.engine.edits import Edits
 from wack_lens.engine.forest import padded_waves, tree_waves
-from wack_lens.engine.lines import Ending
 from wack_lens.engine.passes import KeyPool, Packed, Padded, Path, Single
 from wack_lens.engine.scoring import can_resume, score, score_downstream
 from wack_lens.engine.tracing import Bounds, trace
@@ -32,7 +30,7 @@ log = logging.getLogger("wack_lens")
 
 
 class Growth(NamedTuple):
-    """What a prompt may add to a wave beyond its plain tokens."""
+    """How many nodes a prompt may add to a wave beyond its own tokens, for planning the wave's memory."""
 
     max_new: int = 0
     spare: int = 0  # further tokens that a few answers take
@@ -41,28 +39,30 @@ class Growth(NamedTuple):
 
     @property
     def nodes(self) -> int:
-        """A guess: answers take a part of their room, and many samples share a branch."""
+        """An estimate. Answers use about two fifths of their room, and many samples share a branch."""
         return self.edited + self.max_new * 2 // 5 * (self.answers + 1) // 2
 
 
 class Engine:
+    """Runs one model on prompts that are given as token ids, and computes each distinct token once.
+
+    Work is cut into waves: groups of prompts whose keys fit in memory together. `batch_tokens` sets the
+    tokens in one pass, in place of a budget taken from the free memory.
+    """
+
     def __init__(self, model: Any, batch_tokens: int | None = None) -> None:
         if batch_tokens is not None and batch_tokens < 1:
             raise WackError(f"batch_tokens must be at least 1, not {batch_tokens}.")
         self.adapter = Adapter(model)
         self.tokens = self.adapter.tokens
         self.budget = choose_budget(self.adapter, batch_tokens)
-        self.choice: Any = type(
-            "", (), {"for_length": staticmethod(partial(choose_path, self.adapter))}
-        )  # TRANSITIONAL
-        self.ending: Callable[[bool, bool], Ending] = cache(partial(Ending, self.tokens))
         self.tokens_computed = 0  # distinct tokens, for benchmarks
         self.paths: dict[str, str] = {}  # those taken so far, each with its reason
         self._pool = KeyPool()
         self._shapes: dict[str, torch.Size] = {}
 
     def check(self, tokens: Sequence[int], what: str, room: int = 0) -> None:
-        """Refuses what the model cannot take whole: we never truncate."""
+        """Raises unless the model can take `tokens` and `room` more. `what` names them in the message."""
         cfg = self.adapter.cfg
         if not len(tokens):
             raise WackError(f"{what} has no tokens.")
@@ -71,18 +71,6 @@ class Engine:
             raise WackError(f"{what} needs {need}, but the model takes at most {cfg.n_ctx:,}.")
         if min(tokens) < 0 or max(tokens) >= cfg.d_vocab:
             raise WackError(f"{what} has a token id outside the model's 0 to {cfg.d_vocab - 1:,}.")
-
-    def generate(
-        self, requests: Any, *, whole_line: bool, skip_blank: bool = True, read: Any = ()
-    ) -> Any:  # TRANSITIONAL
-        e = self.ending(whole_line, skip_blank)
-        return self.decode(
-            [
-                replace(r, is_finished=partial(e.reached, max_new=r.max_new), spare=e.spare_tokens)
-                for r in requests
-            ],
-            read,
-        )
 
     def decode(self, requests: Sequence[Request], read: Sequence[str] = ()) -> list[list[Answer]]:
         """Returns each request's greedy answer and then its samples, as tokens. `generate` builds on it.
@@ -101,7 +89,7 @@ class Engine:
     def score(
         self, sequences: Sequence[list[int]], starts: Sequence[int], edits: Sequence[Edits] | None = None
     ) -> list[list[float]]:
-        """The log-probability of each sequence's tokens from its start on."""
+        """Returns the log-probability of each token of each sequence, from the index in `starts` on."""
         scored = list(zip(sequences, starts, edits or [{}] * len(sequences), strict=True))
 
         def work(path: Path, wave: list[int]) -> list[list[float]]:
@@ -113,7 +101,10 @@ class Engine:
     def score_variants(
         self, sequences: Sequence[list[int]], starts: Sequence[int], variants: Sequence[Sequence[Edits]]
     ) -> list[list[list[float]]]:
-        """As `score`, under each of a sequence's `variants`, which edit tokens before its start."""
+        """Returns what `score` does, once for each of a sequence's `variants`.
+
+        A variant edits tokens before the sequence's start. Where it can, it reuses the unedited layers.
+        """
         flat = [(number, edits) for number, listed in enumerate(variants) for edits in listed]
 
         def work(path: Path, wave: list[int]) -> list[list[list[float]]]:
@@ -141,7 +132,7 @@ class Engine:
         names: Sequence[str],
         edits: Sequence[Edits] | None = None,
     ) -> dict[str, Float[Tensor, "row ..."]]:
-        """Each hook point's rows, prompt by prompt and pick by pick."""
+        """Returns each hook point's states, with one row for each pick of each prompt, in order."""
         changes = edits or [{}] * len(prompts)
 
         def work(path: Path, wave: list[int]) -> dict[str, Tensor]:
@@ -165,7 +156,7 @@ class Engine:
     def trace(
         self, prompts: Sequence[list[int]], bounds: Sequence[Bounds], names: Sequence[str]
     ) -> list[dict[str, Float[Tensor, "token ..."]]]:
-        """Each prompt's answer, token by token: hook points, attention to the context, and likelihood."""
+        """Returns, for each token of each prompt's answer, its states, attention and likelihood."""
 
         def work(path: Path, wave: list[int]) -> list[dict[str, Tensor]]:
             return trace(self.adapter, path, [prompts[i] for i in wave], [bounds[i] for i in wave], names)
@@ -204,6 +195,7 @@ class Engine:
         growth: Sequence[Growth],
         work: Callable[[Path, list[int]], T],
     ) -> Iterator[tuple[list[int], T]]:
+        """Checks the prompts, and yields each wave with the result of `work` on it."""
         for index, prompt in enumerate(prompts):
             self.check(prompt, f"Prompt {index}", growth[index].max_new)
         with self.adapter.lock:
@@ -238,6 +230,7 @@ class Engine:
     def _plan(
         self, prompts: Sequence[list[int]], growth: Sequence[Growth], indices: Sequence[int]
     ) -> Iterator[tuple[str, list[int]]]:
+        """Yields the waves for the prompts at `indices`, each with the name of its path."""
         groups: dict[tuple[str, str], list[int]] = {}
         hooked = self.adapter.has_user_hooks
         for index in indices:
@@ -267,5 +260,8 @@ class Engine:
 
 
 def _branch_length(tokens: Sequence[int], edits: Edits) -> int:
-    """An edit of the first token is alike for all prompts, as a rule, and so leaves them their sharing."""
+    """Returns how many tokens a prompt's edits keep it from sharing with other prompts.
+
+    Edits from the first token on count as none, since all prompts then tend to have the same ones.
+    """
     return len(tokens) - min(edits) if edits and min(edits) else 0

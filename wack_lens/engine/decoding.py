@@ -1,8 +1,8 @@
-"""One prefill, then the greedy answer and all samples as branches of the same tree."""
+"""Generating tokens: one pass over the prompts, then all their answers as branches of the same trie."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import torch
 from jaxtyping import Float, Int
@@ -17,74 +17,72 @@ from wack_lens.models.adapter import Adapter
 
 @dataclass(frozen=True)
 class Request:
+    """One prompt to decode, with how to sample, edit and stop."""
+
     tokens: list[int]
     max_new: int
     n_samples: int = 0
     temperature: float = 1.0
     key: str = ""  # with the sample's number and the step, the whole source of its randomness
     edits: Edits = field(default_factory=dict)
-    ongoing: tuple[Intervention, ...] = ()  # the edits of every generated token
+    answer_edits: tuple[Intervention, ...] = ()  # the edits of every generated token
     is_finished: Callable[[Sequence[int]], bool] = lambda emitted: False  # stops an answer early
     spare: int = 0  # further tokens that a few answers take, and for which no memory is planned
-
-    def edited_from_last(self, edits: tuple[Intervention, ...]) -> "Request":
-        """With `edits` at the prompt's last token and at every generated one."""
-        return replace(self, edits={len(self.tokens) - 1: edits}, ongoing=edits)
 
 
 @dataclass
 class Answer:
-    """The tokens as emitted, the stopping one included. Only the greedy answer has their figures."""
+    """The tokens of one answer, with the one that stopped it. Only a greedy answer has the other fields."""
 
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     entropies: list[float] = field(default_factory=list)
-    states: dict[str, Tensor] = field(default_factory=dict)  # at the prompt's last token
-    later_states: list[dict[str, Tensor]] = field(default_factory=list)  # at each of its tokens but the last
+    states: list[dict[str, Tensor]] = field(default_factory=list)  # from which each token was chosen
 
 
-Reader = tuple[Request, int, Answer]  # an unfinished answer and its number: 0 is greedy
+Unfinished = tuple[
+    Request, int, Answer
+]  # an answer that is being written, and its number: 0 is the greedy one
 
 
 def decode(
     adapter: Adapter, path: Path, requests: Sequence[Request], read: Sequence[str] = ()
 ) -> list[list[Answer]]:
-    """For each request, its greedy answer and then its samples."""
+    """Returns each request's greedy answer and then its samples. Answers share nodes while they agree."""
     forest = path.forest
     answers = [[Answer() for _ in range(1 + request.n_samples)] for request in requests]
-    tips: dict[int, list[Reader]] = defaultdict(list)
+    tips: dict[int, list[Unfinished]] = defaultdict(list)
     for request, drawn in zip(requests, answers, strict=True):
         tip = forest.insert(request.tokens, request.edits)[-1]
         tips[tip] += [(request, number, answer) for number, answer in enumerate(drawn)]
     while tips:
         states: dict[str, dict[int, Tensor]] = {name: {} for name in read}
-        branches: dict[tuple[int, int, tuple[Intervention, ...]], list[Reader]] = defaultdict(list)
+        branches: dict[tuple[int, int, tuple[Intervention, ...]], list[Unfinished]] = defaultdict(list)
         for nodes, logits in logits_at(adapter, path, list(tips), list(tips), states):
             _extend([tips[node] for node in nodes], logits)
             for node in nodes:
                 has_room = forest.depth[node] + 2 < adapter.cfg.n_ctx
                 for request, number, answer in tips[node]:
+                    if number == 0:
+                        answer.states.append({name: by_node[node] for name, by_node in states.items()})
                     may_go_on = has_room and len(answer.tokens) < request.max_new + request.spare
                     if may_go_on and not request.is_finished(answer.tokens):
-                        branches[node, answer.tokens[-1], request.ongoing].append((request, number, answer))
-        for node, readers in tips.items() if states else ():
-            for _, _, answer in readers:
-                here = {name: by_node[node] for name, by_node in states.items()}
-                if answer.states:
-                    answer.later_states.append(here)
-                else:
-                    answer.states = here
+                        branches[node, answer.tokens[-1], request.answer_edits].append(
+                            (request, number, answer)
+                        )
         # In the order of their prompts, neighbours in a row share most of their keys.
         ordered = sorted(branches, key=lambda branch: branch[0])
         tips = {forest.grow(*branch): branches[branch] for branch in ordered}
     return answers
 
 
-def _extend(readers: list[list[Reader]], logits: Float[Tensor, "node d_vocab"]) -> None:
-    """Appends one token to every answer, waiting for the device once per kind of choice."""
+def _extend(unfinished: list[list[Unfinished]], logits: Float[Tensor, "node d_vocab"]) -> None:
+    """Appends one token to every answer. It waits for the device once for greedy answers and once for
+    samples.
+    """
     greedy: dict[int, list[Answer]] = defaultdict(list)
     sampled: dict[tuple[int, float], list[tuple[Answer, float]]] = defaultdict(list)
-    for row, group in enumerate(readers):
+    for row, group in enumerate(unfinished):
         for request, number, answer in group:
             if number == 0:
                 greedy[row].append(answer)
@@ -115,7 +113,7 @@ def _extend(readers: list[list[Reader]], logits: Float[Tensor, "node d_vocab"]) 
 
 
 def most_likely(logits: Float[Tensor, "row d_vocab"]) -> Float[Tensor, "row 3"]:
-    """The top token, its log-probability and the distribution's entropy."""
+    """Returns the top token, its log-probability and the distribution's entropy."""
     logprobs = logits.log_softmax(-1).clamp_(min=-80)  # keeps exp off denormals and 0 * -inf out of the sum
     best, token = logprobs.max(-1)
     entropy = -torch.linalg.vecdot(logprobs.exp(), logprobs)
@@ -123,6 +121,6 @@ def most_likely(logits: Float[Tensor, "row d_vocab"]) -> Float[Tensor, "row 3"]:
 
 
 def sample(logits: Float[Tensor, "row d_vocab"], draws: Float[Tensor, "row draw"]) -> Int[Tensor, "row draw"]:
-    """Inverts the whole softmax's distribution function: no top-k, no top-p. Overwrites `logits`."""
+    """Returns a token for each uniform draw, with no top-k or top-p. Overwrites `logits`."""
     cumulative = logits.sub_(logits.amax(-1, keepdim=True)).clamp_(min=-80).exp_().cumsum_(-1)
     return torch.searchsorted(cumulative, draws * cumulative[:, -1:]).clamp_(max=logits.shape[-1] - 1)

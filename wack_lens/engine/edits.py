@@ -112,21 +112,6 @@ class Intervention:
             )
         return x + shift.to(x) if self.kind == "add" else shift.to(x).expand_as(x)
 
-    # TRANSITIONAL
-    hook_name = property(lambda self: self.hook)
-    edit = property(lambda self: self)
-    down = property(lambda self: self.value[0])
-    bias = property(lambda self: self.value[1])
-    up = property(lambda self: self.value[2])
-
-
-def Edit(name: str, shift: Any = None, down: Any = None, up: Any = None, bias: Any = None) -> Any:
-    return (
-        Intervention("low_rank", name, value=(down, bias, up))
-        if shift is None
-        else Intervention("add", name, value=shift)
-    )
-
 
 Edits = Mapping[int, tuple[Intervention, ...]]  # by the index of a token; each names its hook point in full
 _Group = list[tuple[int, Intervention]]  # flat positions in a pass, with edits that differ only in `shift`

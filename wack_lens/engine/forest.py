@@ -1,4 +1,4 @@
-"""Planning, with no model in sight: a trie of tokens, and how it is cut into waves and rows."""
+"""Planning, which needs no model: a trie of tokens, and how it is cut into waves and rows."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ NONE = -1  # the parent of a first token, and the node of a padded position
 
 
 class Forest:
-    """Each distinct token is one node, numbered after its parent."""
+    """A trie of prompts. Each distinct token is one node, whose number is higher than its parent's."""
 
     def __init__(self) -> None:
         self.token: list[int] = []
@@ -23,6 +23,7 @@ class Forest:
         return len(self.token)
 
     def grow(self, parent: int, token: int, mark: Hashable = None) -> int:
+        """Adds a node for `token` after `parent`, even if there is one already, and returns it."""
         node = len(self.token)
         self.token.append(token)
         self.parent.append(parent)
@@ -32,7 +33,7 @@ class Forest:
         return node
 
     def insert(self, tokens: Sequence[int], marks: Mapping[int, Hashable] | None = None) -> list[int]:
-        """The nodes of a prompt, sharing those already present. `marks` are by the tokens' indices."""
+        """Adds a prompt and returns its nodes, sharing those already present. `marks` are by token index."""
         line, node, marks = [], NONE, marks or {}
         for index, token in enumerate(tokens):
             key = (node, token, marks.get(index) or None)
@@ -49,7 +50,7 @@ class Forest:
         del self.token[size:], self.parent[size:], self.depth[size:]
 
     def paths(self, nodes: Int[np.ndarray, " node"]) -> Int[np.ndarray, "node depth"]:
-        """Each node's line of ancestors, itself last, padded on the left with NONE."""
+        """Returns each node's ancestors from the root down, and then itself, padded on the left with NONE."""
         parent = np.array([*self.parent, NONE])  # so that the parent of NONE is NONE
         lines = np.empty((max(self.depth[node] for node in nodes) + 1, len(nodes)), dtype=np.int64)
         lines[-1] = nodes
@@ -59,7 +60,7 @@ class Forest:
 
 
 @dataclass(frozen=True)
-class Rows:
+class PackedRows:
     """Nodes laid out as a batch. The last row is filled up by repeating the last node."""
 
     queries: Int[np.ndarray, "row query"]
@@ -67,10 +68,10 @@ class Rows:
     visible: Bool[np.ndarray, "row query key"]
 
 
-def pack(forest: Forest, nodes: Int[np.ndarray, " node"], width: int) -> Rows:
-    """Cuts `nodes` into rows of at most `width`. A row's keys are the ancestors of its own nodes.
+def pack(forest: Forest, nodes: Int[np.ndarray, " node"], width: int) -> PackedRows:
+    """Lays `nodes` out in rows of at most `width`. A row's keys are the ancestors of its own nodes.
 
-    So attention costs the depth plus the width for each token, however large the batch is.
+    Attention therefore costs each token its depth plus the width, however large the batch is.
     """
     n_rows = -(-len(nodes) // width)
     width = -(-len(nodes) // n_rows)
@@ -84,10 +85,11 @@ def pack(forest: Forest, nodes: Int[np.ndarray, " node"], width: int) -> Rows:
     for row, (unique, column) in enumerate(found):
         keys[row, : len(unique)], keys[row, len(unique) :] = unique, unique[0]
         visible[row, np.arange(width)[:, None], column.reshape(width, -1)] = True
-    return Rows(queries, keys, visible)
+    return PackedRows(queries, keys, visible)
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """Returns the length of the prefix that two prompts share."""
     for index, (one, other) in enumerate(zip(first, second, strict=False)):
         if one != other:
             return index
@@ -95,7 +97,7 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
 
 
 def tree_waves(prompts: Sequence[Sequence[int]], extra: Sequence[int], limit: int) -> Iterator[list[int]]:
-    """Groups prompts that share prefixes, about `limit` nodes a group; `extra` is room to grow."""
+    """Yields waves of prompts that share prefixes, of about `limit` nodes with their `extra`."""
     order = sorted(range(len(prompts)), key=lambda index: list(prompts[index]))
     costs = [
         len(prompts[index]) + extra[index] - (shared_length(prompts[before], prompts[index]) if rank else 0)
@@ -116,7 +118,7 @@ def tree_waves(prompts: Sequence[Sequence[int]], extra: Sequence[int], limit: in
 
 
 def padded_waves(prompts: Sequence[Sequence[int]], copies: Sequence[int], limit: int) -> Iterator[list[int]]:
-    """Groups prompts of like length, at most `limit` padded tokens a group (but at least one prompt)."""
+    """Yields waves of prompts of similar length, with at most `limit` padded tokens or else one prompt."""
     wave: list[int] = []
     rows = 0
     for index in sorted(range(len(prompts)), key=lambda index: len(prompts[index])):

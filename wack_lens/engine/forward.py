@@ -18,7 +18,7 @@ from wack_lens.models.hook_names import full_name
 
 
 class Resume(NamedTuple):
-    """Edited nodes equal their plain twins up to `layer`, so a pass starts there from the twins' states."""
+    """Lets a pass start at `layer`. Below it, each edited node has the state of its unedited `twin`."""
 
     layer: int
     states: Float[Tensor, "plain_node d_model"]
@@ -26,7 +26,7 @@ class Resume(NamedTuple):
 
 
 def locate(step: Pass, forest: Forest) -> Int[np.ndarray, " node"]:
-    """The flat position of each of the forest's nodes in this pass, or NONE."""
+    """Returns the flat position of each of the forest's nodes in this pass, or NONE."""
     where = np.full(len(forest) + 1, NONE)
     where[step.nodes.ravel()[::-1]] = np.arange(step.nodes.size)[::-1]
     return where[:-1]
@@ -40,7 +40,7 @@ def run_pass(
     hooks: Sequence[tuple[str, Hook]] = (),
     resume: Resume | None = None,
 ) -> Float[Tensor, "kept d_vocab"]:
-    """`hooks` see each state after its edits."""
+    """Runs one pass and returns the logits at the flat positions `keep`. `hooks` see states after edits."""
     tokens = torch.from_numpy(np.array([*forest.token, 0])[step.nodes]).to(adapter.device)
     hooks = [*edit_hooks(forest.marks, step.nodes), *hooks] if forest.marks else hooks
     if resume:
@@ -84,5 +84,6 @@ def _save(
 
 
 def check_finite(values: Sequence[float]) -> None:
+    """Raises if a value that came from the logits is NaN or infinite, as happens in float16."""
     if not np.isfinite(values).all():
         raise WackError("The model's logits hold NaN or infinity; load it in bfloat16 or float32.")

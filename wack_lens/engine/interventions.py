@@ -16,8 +16,6 @@ from wack_lens.errors import WackError
 from wack_lens.hashing import digest
 from wack_lens.models.hook_names import has_key_axis
 
-Bound = Intervention  # TRANSITIONAL
-
 
 def as_interventions(given: Intervention | Iterable[Intervention] | None) -> list[Intervention]:
     """Returns a user's `interventions` argument as a list."""

@@ -32,10 +32,12 @@ class Pass:
 
 
 class Path(Protocol):
+    """A way to run the nodes of a forest through the model."""
+
     forest: Forest
 
     def passes(self, tips: Sequence[int]) -> Iterator[Pass]:
-        """Passes that compute `tips` and those of their ancestors that are not yet computed."""
+        """Yields the passes that compute `tips`, and those of their ancestors that are not computed yet."""
 
 
 class KeyPool(DynamicCache):
@@ -51,12 +53,13 @@ class KeyPool(DynamicCache):
         self._slots: dict[tuple[int, str], Float[Tensor, "slot head d_head"]] = {}
 
     def aim(self, start: int, stop: int, capacity: int, keys: Int[np.ndarray, "row key"]) -> None:
+        """Prepares a pass that writes the slots from `start` to `stop`, and reads those in `keys`."""
         self._start, self._stop, self._capacity = start, stop, capacity
         self._keys = torch.from_numpy(keys)
         self._keys_on: dict[torch.device, Tensor] = {}  # a model split over GPUs has layers on each
 
     def update(self, keys: Tensor, values: Tensor, layer: int, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
-        """As Hugging Face's attention calls it."""
+        """Stores a layer's new keys and values and returns each row's, for Hugging Face's attention."""
         self.write(layer, keys.transpose(1, 2), values.transpose(1, 2))
         return self.read(layer, slice(None))
 
@@ -79,14 +82,14 @@ class KeyPool(DynamicCache):
         return keys.transpose(1, 2), values.transpose(1, 2)
 
     def chunks(self, layer: int) -> list[slice]:
-        """The rows to read at a time: on a CPU, as many as have their keys stay in its cache."""
+        """Returns the rows to read at a time. On a CPU, their keys must fit in its cache."""
         pool, (rows, keys) = self._slots[layer, "keys"], self._keys.shape
         size = max(1, _CPU_CACHE_BYTES // (keys * pool[0].nbytes)) if pool.device.type == "cpu" else rows
         return [slice(start, start + size) for start in range(0, rows, size)]
 
 
 class Packed:
-    """Every distinct token once, under a tree mask."""
+    """The packed path: every distinct token is computed once, under a tree mask."""
 
     def __init__(self, adapter: Adapter, pool: KeyPool, tokens_per_pass: int, wide: bool = False) -> None:
         self.forest = Forest()
@@ -121,7 +124,7 @@ class Packed:
 
 
 class Padded:
-    """A left-padded batch with the model's own cache; later calls add one token to some of its rows."""
+    """The padded path: a left-padded batch with the model's own cache. Later calls add one token."""
 
     def __init__(self, adapter: Adapter) -> None:
         self.forest = Forest()
@@ -149,7 +152,7 @@ class Padded:
 
 
 class Single:
-    """No batch, mask or cache: right for any model, and the reference for the other two."""
+    """The single path, with no batch, mask or cache. It suits any model, and is the trial's reference."""
 
     def __init__(self) -> None:
         self.forest = Forest()

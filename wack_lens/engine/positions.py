@@ -1,4 +1,4 @@
-"""A position is a name that a prompt resolves to some of its tokens."""
+"""Positions: names such as "last" or "subject", which each prompt resolves to some of its tokens."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +10,6 @@ from wack_lens.errors import WackError
 from wack_lens.models.tokens import Tokens
 from wack_lens.prompts.prompt import Prompt, Range, is_conversation
 
-BUILT_IN = ("last", "mean", "all")
 POOLS = ("first", "last", "mean")
 
 # In one prompt: a substring, a (start, end) range of characters, or a token index or a list of them.
@@ -23,19 +22,21 @@ class Located:
 
     tokens: list[int]
     name: str  # what an error calls it
-    reader: Tokens = field(repr=False)
+    tokenizer: Tokens = field(repr=False)
     prompt: Prompt | None = None  # None if it was given as token ids
     places: Mapping[str, Any] = field(default_factory=dict)
     special: bool = False
+    reader = property(lambda self: self.tokenizer)  # TRANSITIONAL
 
     def indices(self, position: str | int) -> list[int]:
+        """Returns the indices of the tokens that a position stands for in this prompt."""
         size = len(self.tokens)
         if position in self.places:
             return self._resolve(self.places[position], position)  # type: ignore[index]
         if position == "all":
             return list(range(size))
         if position == "mean":
-            skip = int(self.tokens[:1] == self.reader.bos)
+            skip = int(self.tokens[:1] == self.tokenizer.bos)
             if skip == size:
                 raise WackError(f"{self.name} is empty, so it has no mean.")
             return list(range(skip, size))
@@ -88,27 +89,32 @@ class Located:
 
     @cached_property
     def _offsets(self) -> list[Range]:
-        return self.reader.offsets(self.prompt, special=self.special) if self.prompt else []
+        return self.tokenizer.offsets(self.prompt, special=self.special) if self.prompt else []
 
 
 def locate_prompts(
-    reader: Tokens, entries: Sequence[tuple[int, Any, Mapping[str, Any]]], special: bool, noun: str = "Prompt"
+    tokenizer: Tokens,
+    entries: Sequence[tuple[int, Any, Mapping[str, Any]]],
+    special: bool,
+    noun: str = "Prompt",
 ) -> list[Located]:
-    """`entries` are each prompt's number, its text, messages or token ids, and its places."""
-    framed = [
-        reader.as_prompt(given) if isinstance(given, str | Prompt) or is_conversation(given) else None
-        for _, given, _ in entries
-    ]
-    encoded = iter(reader.encode([prompt for prompt in framed if prompt], special=special))
-    return [
-        given
-        if isinstance(given, Located)
-        else Located(
-            next(encoded) if prompt else _token_ids(given, name), name, reader, prompt, places, special
-        )
-        for (number, given, places), prompt in zip(entries, framed, strict=True)
-        for name in [f"{noun} {number}"]
-    ]
+    """Tokenises prompts.
+
+    Each entry is a prompt's number, its text, messages or token ids, and its places by name. With `special`,
+    text that spells a special token is read as that token. `noun` is what an error calls a prompt.
+    """
+    prompts = {
+        number: tokenizer.as_prompt(given)
+        for number, given, _ in entries
+        if isinstance(given, str | Prompt) or is_conversation(given)
+    }
+    encoded = dict(zip(prompts, tokenizer.encode(list(prompts.values()), special=special), strict=True))
+
+    def located(number: int, given: Any, places: Mapping[str, Any]) -> Located:
+        tokens = encoded[number] if number in prompts else _token_ids(given, f"{noun} {number}")
+        return Located(tokens, f"{noun} {number}", tokenizer, prompts.get(number), places, special)
+
+    return [entry[1] if isinstance(entry[1], Located) else located(*entry) for entry in entries]
 
 
 def _token_ids(given: Any, name: str) -> list[int]:
@@ -119,12 +125,13 @@ def _token_ids(given: Any, name: str) -> list[int]:
 
 
 def pooled(indices: list[int], pool: str) -> list[int]:
+    """Returns the indices that a pool reads: the first, the last, or all of them."""
     return {"first": indices[:1], "last": indices[-1:]}.get(pool, indices)
 
 
 @dataclass(frozen=True)
 class Positions:
-    """A user's `positions` argument."""
+    """A user's `positions` argument, checked and split into names and each name's places."""
 
     names: list[str | int]
     columns: dict[str, Iterable[Any]]  # for each of the user's own names, its place in every prompt
@@ -159,6 +166,8 @@ class Positions:
 
 @dataclass(frozen=True)
 class Everywhere:
+    """One place that holds for every prompt."""
+
     place: Any
 
     def __iter__(self) -> Any:

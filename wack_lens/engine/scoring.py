@@ -19,7 +19,7 @@ Scored = tuple[Sequence[int], int, Edits]  # tokens, the index of the first one 
 
 
 def score(adapter: Adapter, path: Path, sequences: Sequence[Scored]) -> list[list[float]]:
-    """The log-probability of each sequence's tokens from its start on, teacher-forced."""
+    """Returns the log-probability of each sequence's tokens from its start on, teacher-forced."""
     lines = [path.forest.insert(tokens[:-1], edits) for tokens, _, edits in sequences]
     return _read(adapter, path, sequences, lines)
 
@@ -55,10 +55,11 @@ def _read(
 def score_downstream(
     adapter: Adapter, path: Packed, sequences: Sequence[Scored], limit: int
 ) -> list[list[float]]:
-    """As `score`, for many edits of few prompts. Each must edit a token before the first that it scores.
+    """Returns what `score` does, faster, for many edits of few prompts.
 
-    The plain prompts run once. An edited one then costs only its tokens from the first edit on, in the
-    layers from the first edit up. At most about `limit` edited tokens are held at a time.
+    Each sequence must edit a token before the first that it scores. The unedited prompts run once. An edited
+    one then costs only its tokens from the first edit on, in the layers from the first edit up. At most about
+    `limit` edited tokens are held at a time.
     """
     if not sequences:  # as when a prompt is patched into itself
         return []
@@ -85,7 +86,7 @@ def score_downstream(
 
 
 def _block_inputs(adapter: Adapter, path: Packed, layers: Sequence[int]) -> dict[int, Tensor]:
-    """Runs the whole forest, and gives each node's residual stream before each of `layers`."""
+    """Runs the whole forest, and returns each node's residual stream before each of `layers`."""
     parts: dict[int, list[Tensor]] = {layer: [] for layer in layers}
 
     def save(layer: int, step: Pass, value: Tensor) -> None:
@@ -99,7 +100,7 @@ def _block_inputs(adapter: Adapter, path: Packed, layers: Sequence[int]) -> dict
 
 
 def can_resume(adapter: Adapter) -> bool:
-    """Whether a block needs only the residual stream of the one before. Some share keys across layers."""
+    """Returns whether a pass can start at a later block. It cannot where layers share their keys."""
     name = full_name("resid_pre", adapter.cfg.n_layers - 1)
     trial: list[Scored] = [([11, 5, 9, 14, 3, 8], 3, {1: (Intervention("scale", name, value=0.5),)})]
     try:

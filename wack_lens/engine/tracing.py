@@ -24,7 +24,7 @@ LIKELIHOOD = "likelihood"  # [token, 3]: its log-probability, the likeliest toke
 
 
 class Bounds(NamedTuple):
-    """Token indices into a prompt that ends with an answer."""
+    """Where a prompt's context starts and ends, and where its answer starts, as token indices."""
 
     context: int
     context_end: int
@@ -38,7 +38,7 @@ def trace(
     bounds: Sequence[Bounds],
     names: Sequence[str],
 ) -> list[dict[str, Float[Tensor, "token ..."]]]:
-    """For each prompt's answer: the hook points `names`, LIKELIHOOD, and ATTENTION if the model has any."""
+    """Returns the hook points `names`, LIKELIHOOD and any ATTENTION at each token of each answer."""
     # Marking the bounds keeps a token that is one prompt's context from being another's answer.
     lines = [
         path.forest.insert(prompt, dict(zip(bound, (1, 2, 3), strict=True)))

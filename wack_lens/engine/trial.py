@@ -33,6 +33,7 @@ Logits = Float[Tensor, "reading d_vocab"]
 
 
 def agrees(adapter: Adapter, new_path: Callable[[], Path]) -> bool:
+    """Returns whether the path that `new_path` makes gives the logits of single prompts."""
     expected, found = _readings(adapter, Single()), _readings(adapter, new_path())
     error = distance(found, expected)
     if error.max() < TOLERANCE:
@@ -46,12 +47,16 @@ def agrees(adapter: Adapter, new_path: Callable[[], Path]) -> bool:
 
 
 def distance(found: Logits, expected: Logits) -> Float[Tensor, " reading"]:
+    """Returns each row's relative error, after taking out the mean, which does not change a softmax."""
     found, expected = (logits - logits.mean(-1, keepdim=True) for logits in (found, expected))
     return (found - expected).norm(dim=-1) / expected.norm(dim=-1)
 
 
 def _readings(adapter: Adapter, path: Path, seen: int = 0, unseen: int = 0) -> Logits:
-    """`seen` changes one token of each prompt that is read, and `unseen` every token of the others."""
+    """Returns the trial's logits on a path.
+
+    `seen` changes one token of each prompt that is read, and `unseen` every token of the other prompts.
+    """
     forest, size = path.forest, adapter.cfg.d_vocab
     lines = [forest.insert(prompt) for prompt in _PROMPTS]
     read = {node for line in lines[1::2] for node in line}

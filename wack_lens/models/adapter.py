@@ -35,6 +35,8 @@ _identities: WeakKeyDictionary[object, tuple[object, dict[str, Any]]] = WeakKeyD
 
 
 class Adapter:
+    """One interface to a hooked model: its hook points, tokenizer, identity, limits and forward pass."""
+
     def __init__(self, model: Any) -> None:
         self.model = model = as_hooked(model)
         self.cfg = model.cfg
@@ -101,7 +103,7 @@ class Adapter:
         ]
 
     def user_hooks(self) -> list[str]:
-        """Where the user has attached a hook, TransformerLens's or torch's."""
+        """Returns the names of the hook points and modules on which the user has a hook."""
         points = [
             name
             for name, point in self.points.items()
@@ -111,7 +113,7 @@ class Adapter:
 
     @property
     def has_user_hooks(self) -> bool:
-        """Whether one sits on a hook point or in a block, where it may expect a prompt's own positions."""
+        """Whether the user has a hook on a hook point or in a block, where it may count token positions."""
         return any(
             name in self.points or any(map(str.isdigit, name.split("."))) for name in self.user_hooks()
         )
@@ -131,7 +133,7 @@ class Adapter:
 
     @cached_property
     def tree_obstacle(self) -> str | None:
-        """Why this model's config rules a tree mask out, if it does."""
+        """Why the model's config rules out a tree mask, or None if it does not."""
         if not self.is_bridge:
             return "a HookedTransformer takes no tree mask"
         if self.cfg.positional_embedding_type == "alibi" or getattr(self._config, "alibi", False):
@@ -142,12 +144,13 @@ class Adapter:
 
     @cached_property
     def is_stateful(self) -> bool:
+        """Whether the model has layers that carry a state from token to token, as state-space layers do."""
         kinds = set(getattr(self._config, "layer_types", None) or ()) if self.is_bridge else set()
         return bool(getattr(self._network, "_is_stateful", False) or kinds - _ATTENTION_LAYERS)
 
     @cached_property
     def tree_reach(self) -> int:
-        """The longest sequence that a tree mask gets right: such a mask overrides a window."""
+        """The longest sequence that a tree mask gets right, since such a mask overrides a sliding window."""
         if not self.is_bridge:
             return 0
         spans = [getattr(self._config, name, None) for name in ("sliding_window", "attention_chunk_size")]
@@ -162,7 +165,7 @@ class Adapter:
         return rope.get("original_max_position_embeddings") or self._config.max_position_embeddings
 
     def hook_names(self, hooks: str | Iterable[str], layers: int | Iterable[int] | None) -> list[str]:
-        """Short names are repeated over those `layers` that have them; a full name stands for itself."""
+        """Returns the full names of hook points. A short name stands for those of `layers` that have it."""
         chosen, names = as_layers(layers, self.cfg.n_layers), []
         for hook in [hooks] if isinstance(hooks, str) else hooks:
             wanted = [hook] if hook in self.points else [full_name(hook, layer) for layer in chosen]
@@ -180,7 +183,7 @@ class Adapter:
 
     @contextmanager
     def hooked(self, hooks: Iterable[tuple[str, Hook]]) -> Iterator[None]:
-        """Adds hooks after the user's, and removes only those."""
+        """Adds hooks to hook points for the block, after the user's, and then removes only those."""
         with ExitStack() as stack:
             for name, hook in hooks:
                 point = self.points[name]
@@ -205,9 +208,10 @@ class Adapter:
         inputs: Mapping[str, Any],
         first_layer: int = 0,
     ) -> Float[Tensor, "kept d_vocab"]:
-        """Logits at the flat positions `keep` only. The model still applies its own scaling or cap.
+        """Runs the model, and returns its logits at the flat positions `keep` only.
 
-        Blocks before `first_layer` are skipped, for a caller whose hook supplies that layer's input.
+        The model still applies its own scaling or cap to them. Blocks before `first_layer` are skipped, for a
+        caller whose hook supplies that layer's input.
         """
         inputs = dict(inputs)
         if self.is_bridge:
@@ -235,7 +239,7 @@ class Adapter:
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        """Dropout would change every result."""
+        """Turns dropout off for the block."""
         with ExitStack() as stack:
             if self.is_bridge and self._network.training:
                 self._network.eval()
@@ -243,13 +247,14 @@ class Adapter:
             yield
 
     def _fused_blocks(self, inputs: Mapping[str, Any], keep: Tensor) -> dict[int, Swap]:
+        """Returns the swaps, by layer, of the fused blocks that this pass can use."""
         pool = inputs.get("past_key_values")
         if not (self.kernels and self.kernels.blocks and getattr(pool, "is_packed", False)):
             return {}
         step = PackedPass(pool, inputs["attention_mask"], self._watch)
         if not any(self._late_hooks):
             step.read = keep
-        return {b.layer: (b.bridge, partial(b, step)) for b in self.kernels.blocks if not b.is_overheard}
+        return {b.layer: (b.bridge, partial(b, step)) for b in self.kernels.blocks if not b.would_skip_hooks}
 
     @cached_property
     def _late_hooks(self) -> list[Any]:
@@ -258,18 +263,20 @@ class Adapter:
         return [point._forward_hooks for name, point in self.points.items() if name.startswith(late)]
 
     def _pattern_hooks(self, skip: Iterable[int]) -> Iterator[tuple[str, Hook]]:
+        """Yields the hooks that serve `watching` in the layers that are not fused."""
         if self._watch:
             for layer in set(range(self.cfg.n_layers)) - set(skip):
                 if (name := full_name("pattern", layer)) in self.points:
                     yield name, partial(_weight_on, *self._watch, layer)
 
     def lens(self, resid: Float[Tensor, "row d_model"]) -> Float[Tensor, "row d_vocab"]:
-        """The logit lens: what the model would say if its residual stream ended here."""
+        """Returns the logit lens: the logits that the model would give if its residual stream ended here."""
         last = next(self.model.unembed.parameters())
         with self.lock, torch.no_grad(), swapped(self.kernels.for_pass() if self.kernels else []):
             return self.model.unembed(self.model.ln_final(resid[None].to(last.device, self.dtype)))[0]
 
     def new_cache(self, batch: int) -> Any:
+        """Returns an empty key-value cache of the model's own kind."""
         if self.is_bridge:
             from transformers import DynamicCache
 
@@ -304,7 +311,7 @@ def _weight_on(
 
 
 def _is_wiring(handle: Any) -> bool:
-    """Where a model has no module for a part, as for OPT's MLP, a hook feeds the hook point."""
+    """Returns whether a hook is TransformerLens's own, which feeds a hook point that has no module."""
     origin = str(getattr(getattr(handle, "user_hook", None), "__module__", ""))
     return handle.is_permanent and origin.startswith("transformer_lens.")
 

@@ -21,11 +21,15 @@ _bridges: WeakKeyDictionary[nn.Module, tuple[object, Any]] = WeakKeyDictionary()
 
 
 def is_hooked(model: Any) -> bool:
+    """Returns whether a model is TransformerLens's, and not a plain Hugging Face one."""
     return hasattr(model, "hook_dict") and hasattr(model, "cfg")
 
 
 def as_hooked(model: Any) -> Any:
-    """A bridge or a HookedTransformer as it is, and a bridge over a Hugging Face or PEFT model."""
+    """Returns a TransformerLens model as it is, and a bridge over a Hugging Face or PEFT model.
+
+    The bridge is kept until the model's weights, hooks, adapters or tokenizer change.
+    """
     if is_hooked(model):
         return model
     if not (isinstance(model, nn.Module) and hasattr(model, "generate") and hasattr(model, "config")):
@@ -65,7 +69,10 @@ def boot(name: str, **options: Any) -> Any:
 
 
 def _standard_tokenizer(load: Any, source: Any, **options: Any) -> Any:
-    """Not Mistral's own class, which takes neither a BOS option nor text that spells a special token."""
+    """Loads a tokenizer, but never as Mistral's own class.
+
+    That class takes neither a BOS option nor text that spells a special token.
+    """
     tokenizer = load(source, **{**options, "mistral_format": False})
     if tokenizer.eos_token is None and tokenizer.convert_ids_to_tokens([1, 2]) == ["<s>", "</s>"]:
         tokenizer.bos_token, tokenizer.eos_token = "<s>", "</s>"  # tekken.json alone does not name them
@@ -73,7 +80,10 @@ def _standard_tokenizer(load: Any, source: Any, **options: Any) -> Any:
 
 
 def bridge_over(model: nn.Module, tokenizer: Any = None, adapter_folder: str | None = None) -> Any:
-    """A bridge rewires the modules that it is given, so it gets copies of them that share every weight."""
+    """Returns a bridge that shares a Hugging Face model's weights.
+
+    A bridge rewires the modules that it is given, so it gets copies of them.
+    """
     if tokenizer is None:
         tokenizer = _tokenizers.get(model) or _find_tokenizer(adapter_folder, model.name_or_path)
     _tokenizers[model] = tokenizer
@@ -112,7 +122,7 @@ def _find_tokenizer(*sources: Any) -> Any:
 
 
 def _share_weights(model: nn.Module, merge: bool) -> tuple[Any, WeakKeyDictionary[nn.Module, Any]]:
-    """A copy of the modules, and a weak reference from each copy to the module that it stands for."""
+    """Returns a copy of the model's modules, and a weak reference from each copy to its original."""
     shared: list[Any] = [*model.parameters(), *model.buffers()]
     shared += [hook for _, hook in foreign_hooks(model.named_modules())]
     # bitsandbytes keeps a layer's scales, and for 8 bits its weights, in these.
@@ -131,7 +141,7 @@ def _share_weights(model: nn.Module, merge: bool) -> tuple[Any, WeakKeyDictionar
 
 
 def _move_skipped_hooks(bridge: Any) -> None:
-    """The bridge computes attention and norms itself, so a torch hook on those must sit on its wrapper."""
+    """Moves a user's torch hooks from attention and norms, which the bridge skips, to their wrappers."""
     for wrapper in bridge.original_model.modules():
         if any(kind in type(wrapper).__name__ for kind in ("AttentionBridge", "NormalizationBridge")):
             inner = wrapper.original_component
@@ -144,6 +154,7 @@ def _move_skipped_hooks(bridge: Any) -> None:
 
 
 def trial_tokens(bridge: Any) -> torch.Tensor:
+    """Returns a short prompt that any model can take."""
     return (torch.arange(1, 9)[None] * 37 % bridge.cfg.d_vocab).to(next(bridge.embed.parameters()).device)
 
 

@@ -80,7 +80,9 @@ def _read_all(tensors: Sequence[Tensor], rounded: bool) -> str:
 
 
 def _weights(module: nn.Module) -> Iterator[object]:
-    """What a checkpoint holds of a module. `state_dict` would do, but bitsandbytes requantises in it."""
+    """Yields what a checkpoint holds of a module. `state_dict` is avoided, since bitsandbytes requantises in
+    it.
+    """
     for weight in module._parameters.values():
         yield weight
         quantised = getattr(weight, "quant_state", None)
@@ -116,6 +118,7 @@ def sampled_weights(model: Any) -> str | None:
 
 
 def tokenizer_fingerprint(tokenizer: Any) -> str | None:
+    """Returns a digest of a tokenizer's vocabulary, and of how it splits a sample text."""
     if tokenizer is None:
         return None
     vocabulary = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
@@ -123,7 +126,7 @@ def tokenizer_fingerprint(tokenizer: Any) -> str | None:
 
 
 def adapter_state(network: nn.Module) -> list[list[Any]]:
-    """Which PEFT adapters are on, and how strongly: their weights do not say."""
+    """Returns which PEFT adapters are on, and how strongly. Their weights do not show this."""
     return [
         [module.disable_adapters, list(module.active_adapters), str(vars(module).get("scaling"))]  # type: ignore[arg-type]
         for module in network.modules()
@@ -132,7 +135,7 @@ def adapter_state(network: nn.Module) -> list[list[Any]]:
 
 
 def foreign_hooks(modules: Iterable[tuple[str, nn.Module]]) -> Iterator[tuple[str, Any]]:
-    """The torch hooks that a user registered, with their modules' names."""
+    """Yields the torch hooks that a user registered, with their modules' names."""
     for name, module in modules:
         if module._forward_hooks or module._forward_pre_hooks:
             for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values()):

@@ -16,7 +16,10 @@ _INSIDE = {
 
 
 def full_name(hook: str, layer: int) -> str:
-    """("resid_post", 5) is "blocks.5.hook_resid_post"; "z", "hook_z" and "attn.hook_z" are one hook."""
+    """Returns a hook point's full name: ("resid_post", 5) is "blocks.5.hook_resid_post".
+
+    "z", "hook_z" and "attn.hook_z" all name the same hook.
+    """
     if "." in hook:
         return f"blocks.{layer}.{hook}"
     short = hook.removeprefix("hook_")
@@ -24,7 +27,7 @@ def full_name(hook: str, layer: int) -> str:
 
 
 def split_name(name: str) -> tuple[str, int | None]:
-    """The inverse of `full_name`. A hook outside the blocks has no layer."""
+    """Returns the short name and the layer of a full name. A hook outside the blocks has no layer."""
     found = re.fullmatch(r"blocks\.(\d+)\.(.+)", name)
     if not found:
         return name, None
@@ -34,12 +37,12 @@ def split_name(name: str) -> tuple[str, int | None]:
 
 
 def has_key_axis(name: str) -> bool:
-    """Whether the hook holds [batch, head, query, key] instead of [batch, position, ...]."""
+    """Returns whether a hook point holds [batch, head, query, key] instead of [batch, position, ...]."""
     return name.endswith(("hook_pattern", "hook_attn_scores"))
 
 
 def as_layers(layers: int | Iterable[int] | None, n_layers: int) -> list[int]:
-    """A user's choice of layers, each counted from the first. None is all of them."""
+    """Returns a user's choice of layers as numbers from 0 up. None is all of them."""
     if layers is None:
         return list(range(n_layers))
     given: Any = layers.tolist() if hasattr(layers, "tolist") else layers

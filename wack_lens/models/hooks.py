@@ -1,4 +1,4 @@
-"""Hooks on the model that the user runs: a TransformerLens model, or a plain Hugging Face one."""
+"""Attaching hooks to the model that a user runs: a TransformerLens model, or a plain Hugging Face one."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -92,7 +92,7 @@ def _on_first(hook: Hook, module: nn.Module, values: tuple) -> tuple | None:
 
 
 def _plain_module(adapter: Adapter, name: str) -> tuple[nn.Module, bool]:
-    """The user's module whose output, or else whose input, the hook point holds."""
+    """Returns the user's module behind a hook point, and whether the point holds its input or its output."""
     originals = adapter.model.wack_lens_originals
     for side in ("hook_out", "hook_in"):
         for component in adapter.model.modules():
@@ -104,7 +104,10 @@ def _plain_module(adapter: Adapter, name: str) -> tuple[nn.Module, bool]:
 
 
 def _verify(model: nn.Module, adapter: Adapter, names: set[str]) -> None:
-    """A bridge may compute a hook point otherwise than the module under it does, as BLOOM's does."""
+    """Raises unless the plain model's modules hold the values of these hook points.
+
+    A bridge may compute a hook point in another way than the module under it does, as BLOOM's does.
+    """
     names = names - _verified.setdefault(adapter.model, set())
     if not names:
         return

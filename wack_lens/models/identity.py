@@ -1,6 +1,5 @@
 """Whether a model is the one that something was computed from."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,14 +8,16 @@ from uuid import uuid4
 from wack_lens.errors import WackError
 from wack_lens.hashing import digest
 from wack_lens.models.loading import load_model
+from wack_lens.run_files import read_manifest
 
-Identity = Mapping[str, Any]  # an `Adapter.identity`, of this release or an earlier one
+Identity = Mapping[str, Any]  # an `Adapter.identity`, or the part of one that a file records
 
 
 def difference(made_with: Identity, given: Identity, exact: bool = False) -> str | None:
-    """How `given` is another model, if it is. Names never count, and dtypes and hooks only if `exact`.
+    """Returns how `given` differs from the model that something was `made_with`, or None if it is that model.
 
-    A field that `made_with` lacks is not compared, so that earlier releases' records still verify.
+    Names never count, and dtypes and hooks count only if `exact`. Only the fields that `made_with` records
+    are compared.
     """
 
     def differs(key: str) -> bool:
@@ -43,24 +44,30 @@ def difference(made_with: Identity, given: Identity, exact: bool = False) -> str
 
 
 def check_same_model(made_with: Identity, given: Identity, what: str, exact: bool = False) -> None:
+    """Raises if `given` is another model than the one for which `what` was made."""
     if reason := difference(made_with, given, exact):
         raise WackError(f"{what} was made for {made_with['name']}, and {given['name']} {reason}.")
 
 
 def model_key(identity: Identity) -> str:
-    """Equal for the same model wherever its folder is. A hook can do anything, so it is equal to nothing."""
+    """Returns a key that is equal for the same model, wherever its folder is.
+
+    A hook can do anything, so a model that has one gets a new key each time.
+    """
     fields = ("checksum", "adapters", "tokenizer", "bos", "dtype", "processed_weights")
     return uuid4().hex if identity["hooks"] else digest([identity[name] for name in fields])
 
 
 def where_now(made_with: Identity, folder: Path) -> Identity:
-    """A run's record learns where its model has moved, and the files made before that do not."""
-    try:
-        recorded = json.loads((folder / "run.json").read_text(encoding="utf-8-sig"))["model"]
-        return made_with if difference(made_with, recorded) else {**made_with, "name": recorded["name"]}
-    except (OSError, ValueError, KeyError):
-        return made_with
+    """Returns `made_with` under the name that the run in `folder` has for the model now, in case it moved."""
+    recorded = (read_manifest(folder) or {}).get("model")
+    return (
+        {**made_with, "name": recorded["name"]}
+        if recorded and not difference(made_with, recorded)
+        else made_with
+    )
 
 
 def load_same_model(identity: Identity) -> Any:
-    return load_model(identity["name"], revision=identity["revision"], dtype=identity["dtype"])
+    """Loads the model that an identity records, at its Hub commit and in its dtype."""
+    return load_model(identity["name"], revision=identity["revision"], dtype=identity.get("dtype"))

@@ -8,7 +8,7 @@ from wack_lens.errors import WackError
 
 
 def private(owner: object, path: str, package: str) -> Any:
-    """`owner.path`. A default in its place would silently give other results, so there is none."""
+    """Returns `owner.path`, or raises an error that names the `package` that no longer has it."""
     try:
         return attrgetter(path)(owner)
     except AttributeError:

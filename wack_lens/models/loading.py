@@ -1,4 +1,4 @@
-"""`load_model`."""
+"""Loading a model from the Hub, a folder or a PEFT adapter."""
 
 import os
 from pathlib import Path
@@ -23,14 +23,30 @@ def load_model(
     tokenizer: Any = None,
     kernel_swaps: bool = True,
 ) -> Any:
-    """A `TransformerBridge` with unprocessed weights, over a Hub model, a folder or a PEFT adapter.
+    """Returns a `TransformerBridge` with unprocessed weights.
 
-    `device` defaults to a GPU if there is one; "auto" splits the model over all GPUs.
-    `dtype` defaults to bfloat16 on a CUDA GPU that has it, and to float32 elsewhere.
-    `kernel_swaps=False` leaves all arithmetic to TransformerLens, which is slower.
+    Parameters
+    ----------
+    name
+        A Hub name, a folder, or a PEFT adapter's. A loaded Hugging Face model works too: the bridge shares
+        its weights and leaves it as it is. That is needed only to name its `tokenizer`, since every function
+        here takes such a model directly.
+    device
+        By default a GPU if there is one. "auto" splits the model over all GPUs.
+    dtype
+        By default bfloat16 on a CUDA GPU that has it, and float32 elsewhere.
+    revision
+        A branch, tag or commit on the Hub. The commit that was loaded is recorded in runs and stores.
+    trust_remote_code
+        Lets the repository's own code run.
+    tokenizer
+        Replaces the model's own tokenizer.
+    kernel_swaps
+        False leaves all arithmetic to TransformerLens, which is slower. Logits stay in float32.
 
-    Given a loaded Hugging Face model, the bridge shares its weights and leaves it as it is. That is
-    needed only to name its `tokenizer`, since every function here takes such a model directly.
+    Examples
+    --------
+    >>> model = load_model("gpt2", device="cpu")
     """
     if isinstance(name, torch.nn.Module):
         if is_hooked(name) or (device, dtype, revision) != (None, None, None):
@@ -66,7 +82,7 @@ def _load(name: str, device: str, revision: str | None, tokenizer: Any, options:
             where = {"device_map": {"": device}}  # quantised weights cannot be moved once loaded
         model = boot(source, revision=revision, tokenizer=tokenizer, **where, **options)
         name = name if is_exact else str(model.original_model.name_or_path)
-    model.wack_lens_name, model.wack_lens_revision = name, _commit(name, revision)
+    model.wack_lens_name, model.wack_lens_revision = name, hub_commit(name, revision)
     return model.eval()
 
 
@@ -78,8 +94,8 @@ def _with_adapter(source: str, device: str, revision: str | None, options: dict[
     return AutoPeftModelForCausalLM.from_pretrained(source, revision=revision, device_map=device, **options)
 
 
-def _commit(name: str, revision: str | None) -> str | None:
-    """The Hub commit that was loaded, read from the download cache."""
+def hub_commit(name: str, revision: str | None) -> str | None:
+    """Returns the Hub commit that a name and revision were loaded from, as the download cache has it."""
     from huggingface_hub import try_to_load_from_cache
 
     if Path(name).is_dir():
@@ -89,6 +105,7 @@ def _commit(name: str, revision: str | None) -> str | None:
 
 
 def explain(name: str, error: BaseException) -> str:
+    """Returns one sentence that says why a model could not be loaded, and what to do."""
     from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
 
     cause: BaseException | None = error

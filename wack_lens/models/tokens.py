@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
 from wack_lens.errors import WackError
-from wack_lens.prompts.prompt import ChatFormat, Message, Prompt, Range, is_conversation
+from wack_lens.prompts.prompt import ChatFormat, Prompt, Range, is_conversation
 
 MAX_CHARACTERS = 2_000_000  # per prompt; checked first, since tokenising a huge text is slow
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -16,6 +15,8 @@ Piece = tuple[str, bool]  # a text, and whether special tokens that it spells ar
 
 
 class Tokens:
+    """A model's tokenizer, with its rules for BOS, special tokens and the chat template."""
+
     def __init__(self, model: Any) -> None:
         self._model = model
         self.spell = cache(lambda token: self.decode([token]))  # the text of one token
@@ -48,28 +49,28 @@ class Tokens:
 
     @cached_property
     def chat(self) -> ChatFormat:
+        """The model's chat template."""
         if not self.has_chat_template:
             raise WackError("This model has no chat template; ask it as a base model.")
         tokenizer = self.tokenizer
         return ChatFormat(tokenizer.get_chat_template(), tokenizer.bos_token, tokenizer.eos_token)
 
     def as_prompt(self, given: Any) -> Prompt:
-        """A text, a list of messages or a `Prompt`, with the chat template applied where it is due."""
+        """Returns a text or a list of messages as a `Prompt`. Messages go through the chat template."""
         if isinstance(given, str):
             return Prompt(given)
         if is_conversation(given):
             return self.chat.prompt(given)
         if not isinstance(given, Prompt):
             raise WackError(f"A prompt is a text or a list of messages, not {given!r:.60}.")
-        if not given.one_turn:
-            return given
-        turn = (Message("user", given.text),)
-        head, *_, tail = replace(self.chat, thinking=True).frame(turn)
-        question = given.question and (given.question[0] + len(head), given.question[1] + len(head))
-        return Prompt(head + given.text + tail, turn, question)
+        return given
 
     def encode(self, prompts: Sequence[Any], *, special: bool = False) -> list[list[int]]:
-        """Whole prompts. A text gets the model's BOS, and a conversation only what its template gives it."""
+        """Returns the token ids of whole prompts.
+
+        A text gets the model's BOS, and a conversation only what its template gives it. A special token that
+        a user's text spells stays text, unless `special` is set or the prompt is raw.
+        """
         framed = list(map(self.as_prompt, prompts))
         pieces = [self._pieces(prompt, special) for prompt in framed]
         ids = {
@@ -88,7 +89,7 @@ class Tokens:
         return self.bos
 
     def offsets(self, prompt: Prompt, *, special: bool = False) -> list[Range]:
-        """The characters of `prompt.text` that each token of `encode` covers."""
+        """Returns the characters of `prompt.text` that each token of `encode` covers."""
         ranges, start = [(0, 0)] * len(self._opening(prompt, special)), 0
         for text, parsed in self._pieces(prompt, special):
             found = self._tokenise([text], split_special_tokens=not parsed, return_offsets_mapping=True)
@@ -97,7 +98,7 @@ class Tokens:
         return ranges
 
     def _pieces(self, prompt: Prompt, special: bool) -> list[Piece]:
-        """Unless `special` is set, what a user typed stays text, even if it spells a special token."""
+        """Splits a prompt into the template's text, whose special tokens count, and the user's."""
         if special or prompt.raw or not prompt.messages:
             return [(prompt.text, special or prompt.raw)]
         pieces, rest = [], prompt.text
@@ -111,7 +112,10 @@ class Tokens:
         return [*pieces, (rest, True)]
 
     def continuations(self, prompts: Sequence[Any], texts: Sequence[str]) -> list[list[int]]:
-        """The tokens in which the model would write each text as its answer to the prompt."""
+        """Returns the tokens in which the model would write each text as its answer to the prompt.
+
+        Unlike `answer_ids`, this adds the space that the answer needs before it.
+        """
         found = []
         for prompt, text in zip(map(self.as_prompt, prompts), texts, strict=True):
             if prompt.is_chat and not prompt.text[-1:].isalnum():  # a turn of its own, and no prefilled one
@@ -135,13 +139,13 @@ class Tokens:
         return self._special_text.search(text) is not None
 
     def plain(self, texts: Sequence[str], *, special: bool = False) -> list[list[int]]:
-        """No BOS. Text such as `<|endoftext|>` stays text unless `special` is set."""
+        """Returns token ids without a BOS. Text such as `<|endoftext|>` stays text unless `special` is set."""
         if not texts:
             return []
         return self._tokenise(texts, split_special_tokens=not special)["input_ids"]
 
     def with_offsets(self, text: str) -> tuple[list[int], list[Range]]:
-        """As `plain`, with the characters that each token covers."""
+        """Returns the ids that `plain` gives, and the characters that each token covers."""
         found = self._tokenise([text], split_special_tokens=True, return_offsets_mapping=True)
         return found["input_ids"][0], found["offset_mapping"][0]
 
@@ -156,7 +160,7 @@ class Tokens:
         return self.tokenizer(list(texts), **options)
 
     def decode(self, ids: Sequence[int]) -> str:
-        """A continuation's text. The anchor keeps the leading space that SentencePiece would strip."""
+        """Returns a continuation's text. A token is put first, or SentencePiece strips its space."""
         text = self.tokenizer.decode([*self._anchor, *ids], clean_up_tokenization_spaces=False)
         return text.partition(":")[2]
 

@@ -1,4 +1,4 @@
-"""`patch`: each source prompt's state, put into its target prompt."""
+"""Activation patching: putting a state from a source prompt into a target prompt."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -17,7 +17,7 @@ from wack_lens.errors import WackError
 from wack_lens.models.hook_names import has_key_axis, split_name
 from wack_lens.patching.answers import per_prompt
 from wack_lens.patching.attribution import estimate_changes
-from wack_lens.patching.pairs import POOLS, Given, Pair, align
+from wack_lens.patching.pairs import POOLS, GivenPair, Pair, align
 from wack_lens.progress import bar
 from wack_lens.store.columns import one_column, side_by_side
 from wack_lens.workers import as_workers
@@ -57,17 +57,41 @@ def patch(
     batch_tokens: int | None = None,
     progress: bool = False,
 ) -> pd.DataFrame:
-    """A row for each pair, hook point and position: the answer's `logprob` with that one state replaced.
+    """Measures how each state of a source prompt, put into its target prompt, changes an answer's
+    probability.
 
-    An answer is the exact continuation, with its leading space (" Paris"). `recovered` is the share of the
-    gap from `target_logprob` to `source_logprob` that the patch closes.
+    Parameters
+    ----------
+    model
+        A model, or `Workers`.
+    sources, targets
+        Pairs of prompts, as text, messages or token ids.
+    answers
+        For each pair the exact continuation, with its leading space (" Paris"), or its token ids.
+    hooks, layers
+        The hook points to patch, one at a time. By default, every layer.
+    positions
+        As in `collect_cache`. "all" patches each token in turn, and needs prompts of one length.
+    source_positions
+        The source's own places. Without it, named places are looked for in both prompts.
+    pool
+        Which tokens of a place are patched: "first", "last", "all" one by one, or all with the source's
+        "mean".
+    heads
+        Whether each head is patched on its own at z, result, q, k and v.
+    method
+        "attribution" estimates every patch from one backward pass a pair. Confirm what it finds.
+    batch_tokens, progress
+        As in `collect_cache`.
 
-    `positions` is as in `collect_cache`; "all" patches each token in turn, for prompts of one length.
-    Named places are looked for in both prompts, unless `source_positions` gives the source's own. `pool` says
-    which tokens of a place are patched: "first", "last", "all" one by one, or all with the source's "mean".
-    At z, result, q, k and v each head is patched on its own, unless `heads` is off.
+    Returns
+    -------
+    A row for each pair, hook point, head and position. `logprob` is the answer's with that one state
+    replaced, and `recovered` the share of the gap from `target_logprob` to `source_logprob` that this closes.
 
-    "attribution" estimates every patch from one backward pass a pair. It is a screen: confirm what it finds.
+    Examples
+    --------
+    >>> table = patch(model, ["Paris is in"], ["Rome is in"], [" France"], hooks="z")
     """
     wanted = Positions.parse(positions)
     pools = {name: pool if isinstance(pool, str) else pool.get(name, "last") for name in wanted.columns}
@@ -96,7 +120,9 @@ def patch(
     return table.sort_values("pair", kind="stable", ignore_index=True)
 
 
-def _pairs(sources: Any, targets: Any, answers: Any, wanted: Positions, source_positions: Any) -> list[Given]:
+def _pairs(
+    sources: Any, targets: Any, answers: Any, wanted: Positions, source_positions: Any
+) -> list[GivenPair]:
     in_targets = list(side_by_side(one_column(targets, "prompts"), wanted.columns))
     if not in_targets:
         raise WackError("There are no pairs to patch.")
@@ -106,7 +132,7 @@ def _pairs(sources: Any, targets: Any, answers: Any, wanted: Positions, source_p
     in_sources = side_by_side(per_prompt(sources, len(in_targets), "sources"), special)
     listed = per_prompt(answers, len(in_targets), "answers")
     return [
-        Given(number, source, target, answer, places | source_places, places)
+        GivenPair(number, source, target, answer, places | source_places, places)
         for (number, target, places), (_, source, source_places), answer in zip(
             in_targets, in_sources, listed, strict=True
         )
@@ -115,13 +141,14 @@ def _pairs(sources: Any, targets: Any, answers: Any, wanted: Positions, source_p
 
 def _patch(
     engine: Engine,
-    batch: Sequence[Given],
+    batch: Sequence[GivenPair],
     positions: Sequence[str | int],
     pools: Mapping[Any, str],
     names: Sequence[str],
     heads: bool,
     exact: bool,
 ) -> list[tuple]:
+    """Returns the lines of the table for a batch of pairs."""
     pairs = align(engine, batch, positions, pools)
     captured = engine.capture([pair.source for pair in pairs], [pair.picks for pair in pairs], names)
     sites: list[Site] = [
@@ -163,6 +190,7 @@ def _exact(
     states: Sequence[Mapping[str, Tensor]],
     unpatched: Sequence[float],
 ) -> list[Float[np.ndarray, "site slot"]]:
+    """Returns each pair's log-probability under each patch, by running the patched prompts."""
     variants = [list(_variants(pair, sites, of_pair)) for pair, of_pair in zip(pairs, states, strict=True)]
     sequences, starts = [[*pair.target, *pair.answer] for pair in pairs], [len(pair.target) for pair in pairs]
     scored = engine.score_variants(sequences, starts, [list(filter(None, listed)) for listed in variants])
@@ -173,7 +201,10 @@ def _exact(
 
 
 def _variants(pair: Pair, sites: Sequence[Site], states: Mapping[str, Tensor]) -> Iterator[Edits]:
-    """By site and then by slot. Where both prompts begin alike their states are equal, and need no edit."""
+    """Yields the edits of each patch, by site and then by slot.
+
+    Where both prompts begin alike their states are equal, so those tokens need no edit.
+    """
     shared = shared_length(pair.source, pair.target)
     for name, head in sites:
         rows = iter(states[name] if head is None else states[name][:, head])

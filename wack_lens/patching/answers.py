@@ -26,10 +26,24 @@ def score_answers(
     positions: Mapping[str, Any] | None = None,
     batch_tokens: int | None = None,
 ) -> Float[np.ndarray, " prompt"]:
-    """The log-probability of each answer after its prompt, summed over the answer's tokens.
+    """Returns the log-probability of each answer after its prompt, summed over the answer's tokens.
 
-    An answer is the exact continuation, with its leading space (" Paris"), or its token ids. `positions`
-    names places, as in `collect_cache`, for the `interventions` to use.
+    Parameters
+    ----------
+    model
+        A model, or `Workers`.
+    prompts
+        Texts, lists of messages or token ids. Messages that end with the assistant's are continued.
+    answers
+        For each prompt the exact continuation, with its leading space (" Paris"), or its token ids.
+    interventions, positions
+        Edits to apply, and the places that they may name, as in `collect_cache`.
+    batch_tokens
+        The tokens in one pass. By default it follows from the free memory.
+
+    Examples
+    --------
+    >>> score_answers(model, ["The capital of France is"] * 2, [" Paris", " Rome"])
     """
     columns = Positions.parse(positions).columns if positions else {}
     entries = list(side_by_side(one_column(prompts, "prompts"), columns))
@@ -40,6 +54,7 @@ def score_answers(
 
 
 def per_prompt(values: Any, count: int, what: str) -> list[Any]:
+    """Returns `values` as a list, and raises unless there is one for each of `count` prompts."""
     if isinstance(values, str):
         raise WackError(f"`{what}` is one string; put it in a list.")
     listed = list(one_column(values, what))

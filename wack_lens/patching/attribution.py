@@ -21,7 +21,7 @@ def estimate_changes(
     sites: Sequence[tuple[str, int | None]],
     states: Sequence[Mapping[str, Tensor]],
 ) -> list[Float[np.ndarray, "site slot"]]:
-    """For each pair, the change in its answer's log-probability. `states` are the sources' at their picks."""
+    """Returns the change in each pair's log-probability under each patch. `states` are the sources'."""
     names, found = list(dict.fromkeys(name for name, _ in sites)), {}
     sequences = [[*pair.target, *pair.answer] for pair in pairs]
     # A backward pass keeps every layer's activations, so it takes fewer tokens than a forward one.
@@ -43,7 +43,7 @@ def estimate_changes(
 def _gradients(
     engine: Engine, pairs: Sequence[Pair], names: Sequence[str]
 ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-    """Each hook point's value and gradient, as [pair, token, ...]. Padding follows, so no token sees it."""
+    """Returns each hook point's value and gradient, as [pair, token, ...]. Padding is on the right."""
     adapter, sequences = engine.adapter, [torch.tensor([*pair.target, *pair.answer]) for pair in pairs]
     tokens = torch.nn.utils.rnn.pad_sequence(sequences, batch_first=True).to(adapter.device)
     values, nudges = {}, {}

@@ -12,7 +12,7 @@ from wack_lens.patching.answers import answer_tokens
 POOLS = ("first", "last", "mean", "all")
 
 
-class Given(NamedTuple):
+class GivenPair(NamedTuple):
     """One pair as the user gave it."""
 
     number: int
@@ -24,7 +24,7 @@ class Given(NamedTuple):
 
 
 class Slot(NamedTuple):
-    """What one patch moves: to each of the target's tokens, the mean of some of the source's."""
+    """The tokens that one patch moves: each of the `targets` gets the mean of its `sources`."""
 
     position: str | int
     text: str
@@ -34,6 +34,8 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True)
 class Pair:
+    """A tokenised source, target and answer, with a slot for each position."""
+
     number: int
     source: list[int]
     target: list[int]
@@ -47,8 +49,9 @@ class Pair:
 
 
 def align(
-    engine: Engine, batch: Sequence[Given], names: Sequence[str | int], pools: Mapping[Any, str]
+    engine: Engine, batch: Sequence[GivenPair], names: Sequence[str | int], pools: Mapping[Any, str]
 ) -> list[Pair]:
+    """Tokenises pairs, and finds the tokens that correspond at each position."""
     sources = locate_prompts(
         engine.tokens, [(g.number, g.source, g.source_places) for g in batch], True, "Source"
     )
@@ -71,7 +74,7 @@ def align(
 
 def _slot(source: Located, target: Located, position: str | int, pool: str) -> Slot:
     taken, replaced = (pooled(prompt.indices(position), pool) for prompt in (source, target))
-    text = target.reader.decode([target.tokens[index] for index in replaced])
+    text = target.tokenizer.decode([target.tokens[index] for index in replaced])
     if pool == "mean":
         return Slot(position, text, replaced, [taken] * len(replaced))
     _check_lengths(source, target, len(taken), len(replaced), f" at {position}")

@@ -51,7 +51,6 @@ class Prompt:
     text: str
     messages: tuple[Message, ...] = ()
     question: Range | None = None
-    one_turn: bool = False  # TRANSITIONAL
     raw: bool = False
 
     @property

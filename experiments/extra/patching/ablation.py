@@ -34,7 +34,10 @@ def head_ablations(
     among: Sequence[tuple[int, int]],
     seed: int,
 ) -> list[Variant]:
-    """The top heads, then draws of as many others, each put to its mean over the prompts that found them."""
+    """Returns a mean ablation of the `top` heads, and then of random draws of as many others.
+
+    The means are taken over the prompts on which the heads were found.
+    """
     prompts = [prompt for pair in found_on for prompt in (pair.right, pair.wrong)]
     names = {layer: full_name("z", layer) for layer, _ in among}
     means = engine.capture(prompts, [[[len(prompt) - 1]] for prompt in prompts], list(names.values()))
@@ -48,7 +51,7 @@ def head_ablations(
 
 
 def projections(probe: Probe, seed: int) -> list[Variant]:
-    """The probe's direction, then random ones at its hook point."""
+    """Returns a projection of the probe's direction, and then of random directions at its hook point."""
     draw, direction = torch.Generator().manual_seed(seed), probe.direction()
     vectors = [direction, *(torch.randn(direction.shape, generator=draw) for _ in range(RANDOM_DRAWS))]
     return [
@@ -60,7 +63,7 @@ def projections(probe: Probe, seed: int) -> list[Variant]:
 def effects(
     run: Run, pairs: Sequence[Twin], tokenised: Sequence[Tokenised], variants: Sequence[Variant]
 ) -> Iterator[dict[str, Any]]:
-    """The first variant beside the mean of the others, each as its change from the unedited model."""
+    """Yields the effect of the first variant, the mean effect of the others, and the difference."""
     for side, prompts in enumerate(("right", "wrong")):
         rows = [pair[side] for pair in pairs]
         job = partial(_try, variants=[(), *variants], protocol=run.protocol)
@@ -93,7 +96,7 @@ def effects(
 def _try(
     engine: Engine, batch: list[tuple[LabelRow, list[int]]], variants: Sequence[Variant], protocol: Protocol
 ) -> list[tuple[list[float], list[str]]]:
-    """For each row and variant: the right answer's log-probability, and the greedy answer."""
+    """Returns, for each row and variant, the right answer's log-probability and the greedy answer."""
     rows, answers, applied = zip(*((*pair, edits) for pair in batch for edits in variants), strict=True)
     prompts = locate_rows(engine.tokens, rows)
     sequences = [[*prompt.tokens, *answer] for prompt, answer in zip(prompts, answers, strict=True)]

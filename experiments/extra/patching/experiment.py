@@ -63,7 +63,7 @@ def measure(study: Study, finding: Finding) -> None:
 
 
 def _probe(run: Run, setting: str) -> tuple[Probe | None, set[str]]:
-    """The first seed's probe for a miss before the answer, and the questions that trained or chose it."""
+    """Returns the first seed's probe for HK+ before the answer, and the questions that it has seen."""
     results = run.probe()
     for task, store in (("twins", f"twins-{setting}"), ("hk_plus_vs_correct", setting)):
         if probe := results.probes.get(f"{task}/{setting}/pre/{run.seed}"):
@@ -77,7 +77,7 @@ def _probe(run: Run, setting: str) -> tuple[Probe | None, set[str]]:
 
 
 def _halves(pairs: Sequence[Twin], seen: set[str], size: int, seed: int) -> tuple[list[Twin], list[Twin]]:
-    """Pairs to search on, and pairs of other questions, which the probe has not seen either, to test on."""
+    """Returns pairs to search on, and pairs to test on, whose questions the probe has not seen either."""
     ordered = shuffled(pairs, seed, "patching", name=lambda pair: question_id(pair[1].id))
     held_out = [pair for pair in ordered if question_id(pair[1].id) not in seen][: min(size, len(pairs) // 2)]
     taken = {wrong.id for _, wrong in held_out}
@@ -85,6 +85,7 @@ def _halves(pairs: Sequence[Twin], seen: set[str], size: int, seed: int) -> tupl
 
 
 def _compute(run: Run, searched: list[Twin], held_out: list[Twin], probe: Probe | None) -> dict[str, Any]:
+    """Patches the `searched` pairs, and tries what that finds on the `held_out` ones."""
     workers, rows = run.workers(), [row for pair in searched for row in pair]
     usable = {"subject": all(row.subject for row in rows), "question_end": True, "pre": True}
     positions = [name for name in POSITIONS if usable[name]]
@@ -133,7 +134,7 @@ def _places(pairs: Sequence[Tokenised], side: str) -> dict[str, list[Any]]:
 
 
 def _recovered(table: pd.DataFrame, seed: int) -> dict[str, Any]:
-    """Each site's share of the summed gap. A mean of the pairs' own shares would be ruled by tiny gaps."""
+    """Returns each site's share of the summed gap. Tiny gaps would rule a mean of the pairs' shares."""
     table = table.assign(change=table["logprob"] - table["target_logprob"], head=table["head"].fillna(-1))
     change = table.pivot_table("change", "pair", _SITE, sort=False)
     gap = (table["source_logprob"] - table["target_logprob"]).groupby(table["pair"]).first().to_numpy()

@@ -14,7 +14,7 @@ POSITIONS = ("subject", "question_end", "pre")
 
 
 def twins_or_plain(run: Run, setting: str) -> tuple[list[Twin], str]:
-    """One pair for each question, and what its right side is."""
+    """Returns a right and a wrong row for each question, and words that say what the right row is."""
     if draws := run.draws():
         by_question = {
             question_id(twin[0].id): twin for twin in twins_of(draws.under(setting).values(), run.seed)
@@ -31,6 +31,8 @@ def twins_or_plain(run: Run, setting: str) -> tuple[list[Twin], str]:
 
 @dataclass(frozen=True)
 class Tokenised:
+    """A pair as token ids, with the token indices of each position in both prompts."""
+
     right: list[int]
     wrong: list[int]
     answer: list[int]
@@ -39,7 +41,7 @@ class Tokenised:
 
 
 def tokenise(engine: Engine, pairs: Sequence[Twin], positions: Sequence[str]) -> list[Tokenised]:
-    """An answer that is a sentence is scored up to the words that carry it."""
+    """Tokenises pairs. An answer that is a sentence is kept up to the words that carry it."""
     rights, wrongs = ([pair[side] for pair in pairs] for side in (0, 1))
     texts = [_up_to_claim(row) for row in rights]
     answers = engine.tokens.continuations(list(map(prompt_of, rights)), texts)

@@ -59,14 +59,15 @@ class FusedBlock:
         self._down = Matmul([bridge.mlp.out.original_component], work)
 
     @property
-    def is_overheard(self) -> bool:
+    def would_skip_hooks(self) -> bool:
+        """Whether a hook is attached at a hook point of the block that this kernel does not call."""
         return any(self._skipped)
 
     def __call__(
         self, step: PackedPass, resid: Float[Tensor, "batch query d_model"], *_: Any, **inputs: Any
     ) -> Tensor:
         pre, z, attn_out, mid, mlp_out, post = (
-            point if point._forward_hooks else _unheard for point in self._points
+            point if point._forward_hooks else _identity for point in self._points
         )
         resid = pre(resid)
         normed = self._norms[0](resid)
@@ -113,7 +114,7 @@ class FusedBlock:
         raise NotImplementedError
 
 
-def _unheard(value: Tensor) -> Tensor:
+def _identity(value: Tensor) -> Tensor:
     return value
 
 
@@ -125,7 +126,7 @@ class LlamaBlock(FusedBlock):
         attention, mlp = bridge.attn.original_component, bridge.mlp
         self.d_head, self.scale = attention.head_dim, attention.scaling
         norms = [getattr(attention, name, None) for name in ("q_norm", "k_norm")]  # Qwen3 has them
-        self._head_norms = [getattr(norm, "original_component", norm) or _unheard for norm in norms]
+        self._head_norms = [getattr(norm, "original_component", norm) or _identity for norm in norms]
         self._gate, self._up = (
             Matmul([getattr(mlp, name).original_component], work) for name in ("gate", "in")
         )

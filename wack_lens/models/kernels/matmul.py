@@ -24,7 +24,7 @@ _ACTIVATIONS: dict[tuple[str, str], Callable[[Tensor], Tensor]] = {
 
 @dataclass
 class Workload:
-    """What the layers of one model know in common: whether packing their weights will pay."""
+    """Decides for all the layers of one model whether packing their weights for oneDNN will pay."""
 
     has_room: bool
     tokens: int = 0
@@ -67,6 +67,7 @@ def onednn_linear(x: Tensor, packed: Tensor, bias: Tensor | None = None) -> Tens
 
 
 def best_seconds(call: Callable[[], object], repeats: int = 5) -> float:
+    """Returns the shortest of a few timings of `call`."""
     times = []
     for _ in range(repeats):
         start = time.perf_counter()
@@ -81,7 +82,7 @@ def _operands(dtype: torch.dtype) -> tuple[Tensor, Tensor]:
 
 @cache
 def onednn_is_faster(dtype: torch.dtype) -> bool:
-    """By a short timing, since which library wins varies between processors of one name."""
+    """Returns whether oneDNN beats torch's own matmul. It is timed, since that varies between processors."""
     if not torch.backends.mkldnn.is_available():
         return False
     x, weight = _operands(dtype)
@@ -96,7 +97,7 @@ def onednn_is_faster(dtype: torch.dtype) -> bool:
 
 @cache
 def fusing_is_faster(dtype: torch.dtype, activation: str, variant: str) -> bool:
-    """oneDNN can apply an activation while a tile is in the cache. With AVX2 that can cost a third more."""
+    """Returns whether oneDNN should apply the activation too. With AVX2 that can cost a third more."""
     x, weight = _operands(dtype)
     packed, apart = _pack(weight), _ACTIVATIONS[activation, variant]
     fused = best_seconds(lambda: torch.ops.mkldnn._linear_pointwise(x, packed, None, activation, [], variant))
@@ -112,7 +113,7 @@ class Matmul:
         self._packed: tuple[Tensor, Tensor | None] | None = None
 
     def packed(self, dtype: torch.dtype) -> tuple[Tensor, Tensor | None] | None:
-        """The weight and the bias for oneDNN, once that is worth their memory and time."""
+        """Returns the weight and the bias packed for oneDNN, or None while packing would not pay."""
         if self._packed is None and self._can_pack and self._workload.packs and onednn_is_faster(dtype):
             weights = list(map(_weight, self._modules))
             bias = torch.cat(
@@ -125,7 +126,7 @@ class Matmul:
         return self._packed
 
     def parts(self, x: Float[Tensor, "... d_in"]) -> Sequence[Tensor]:
-        """Each layer's output."""
+        """Returns each layer's output."""
         if x.numel() and (packed := self.packed(x.dtype)):
             return onednn_linear(x, *packed).split([len(_weight(module)) for module in self._modules], -1)
         return [type(m).forward(m, x) if self._can_pack else m(x) for m in self._modules]
@@ -155,7 +156,7 @@ class Head(Matmul):
 
 @cache
 def _widens_on_cuda(dtype: torch.dtype) -> bool:
-    """Whether this torch can keep a half-precision matmul's float32 sums, at the same speed."""
+    """Returns whether this torch can keep the float32 sums of a half-precision matmul."""
     ones = torch.ones(8, 257, device="cuda", dtype=dtype)
     try:
         return bool((torch.mm(ones, ones.T, out_dtype=torch.float32) == 257).all())
@@ -164,12 +165,12 @@ def _widens_on_cuda(dtype: torch.dtype) -> bool:
 
 
 def has_room_to_pack(network: nn.Module) -> bool:
-    """Packing copies the weights, so it is done only where memory is plentiful."""
+    """Returns whether memory is plentiful enough for the copy of the weights that packing makes."""
     return 3 * sum(weight.nbytes for weight in network.parameters()) < free_bytes(torch.device("cpu"))
 
 
 def matmul_rate(device: str, dtype: torch.dtype) -> float:
-    """Floating-point operations a second: the best that any library here reaches, on a few large shapes."""
+    """Returns the floating-point operations a second of the fastest matmul here, on a few large shapes."""
     rates = []
     for tokens, width in [(512, 1024), (1024, 2048)] if device == "cpu" else [(8192, 8192)]:
         x, weight = (torch.randn(rows, width, dtype=dtype).to(device) for rows in (tokens, width))
