@@ -23,17 +23,14 @@ def _command(checkout: Path, *words: str) -> None:
 
 
 def run(checkout: Path, source: str, size: int, repeats: int) -> Iterator[Line]:
-    """As near the release's work as options go: its questions have one wording each, and it had no reader."""
-    paper = ["label", "--protocol", "paper", "--questions", source, "--limit", str(size)]
-    sweep = ["probe-sweep", "--limit", str(size)]
-    same = ["--questions", "builtin-1", "--reader", "none"]
     commands = {
-        f"`label --protocol paper`, {size:,} questions": (paper, paper),
-        f"`probe-sweep`, {size:,} questions": ([*sweep, *same], sweep),
+        f"`label --protocol paper`, {size:,} questions": ["label", "--protocol", "paper", "--questions", source],
+        f"`probe-sweep`, {size:,} questions": ["probe-sweep"],
     }
-    for case, (new, old) in commands.items():
+    for case, words in commands.items():
+        words += ["--limit", str(size)]
         rates = race(
-            {"new": (partial(_command, ROOT, *new), 1), "old": (partial(_command, checkout, *old), 1)},
+            {"new": (partial(_command, ROOT, *words), 1), "old": (partial(_command, checkout, *words), 1)},
             repeats,
         )
         times = (f"{1 / np.median(rates[side]):.0f} s" for side in ("new", "old"))

@@ -7,10 +7,8 @@ from wack_lens import Protocol, Question
 from wack_lens.engine.core import Engine
 from wack_lens.engine.forest import shared_length
 from wack_lens.labels.answers import answer_room, encode, fitting
-from wack_lens.labels.cases import Prompter
-from wack_lens.prompts.framing import Framing
+from wack_lens.labels.builder import PromptBuilder
 from wack_lens.prompts.settings import BUILT_IN, KNOWLEDGE
-from wack_lens.prompts.shots import load_shots
 
 
 @dataclass(frozen=True)
@@ -25,12 +23,12 @@ def consecutive_jobs(
     engine: Engine, questions: Sequence[Question], protocol: Protocol, size: int
 ) -> list[Job]:
     """Neighbours in a run over all of `questions`, which goes in the order of its prompts."""
-    prompter = Prompter(Framing(tuple(load_shots())), protocol, 0)
-    plain = [(prompter.row(case, KNOWLEDGE), case) for case in prompter.cases(questions)]
+    builder = PromptBuilder(protocol=protocol)
+    plain = [(builder.row(case, KNOWLEDGE), case) for case in builder.cases(questions)]
     plain = sorted(plain, key=lambda entry: entry[0].prompt)[len(plain) // 2 :][: 3 * size]
     fits = fitting(engine, [row for row, _ in plain], protocol)
     rows, cases = zip(*[entry for entry, fit in zip(plain, fits, strict=True) if fit][:size], strict=True)
-    induced = encode(engine, [prompter.row(case, BUILT_IN["bad_shots"]) for case in cases])
+    induced = encode(engine, [builder.row(case, BUILT_IN["bad_shots"]) for case in cases])
     asked = [replace(case.question, paraphrases=()) for case in cases]
     return list(map(Job, asked, encode(engine, rows), induced, answer_room(engine, rows, protocol)))
 

@@ -88,7 +88,7 @@ def test_a_bfloat16_run_guards_and_repairs_a_plain_model(toy_folder, toy_questio
     assert watch.before[0]["correct"] == pytest.approx(detector.predict(prompt)["correct"], abs=0.05)
     unedited = plain(tokens).logits
     for remedy in (repair, Steering.load(tmp_path, model=plain)):
-        with remedy.applied(plain):
+        with remedy.applied(plain, force=True):
             assert not torch.equal(plain(tokens).logits, unedited)
     assert torch.equal(plain(tokens).logits, unedited)
 

@@ -18,9 +18,9 @@ from wack_lens import (
 )
 from wack_lens.engine.core import Engine
 from wack_lens.labels.answers import encode
+from wack_lens.labels.builder import BRIEF
 from wack_lens.labels.health import check_answers
 from wack_lens.labels.places import claim
-from wack_lens.prompts.framing import BRIEF
 
 TURNS = "{% for m in messages %}<|endoftext|>{{ m.role }} {{ m.content | trim }}{% endfor %}<|endoftext|>"
 
