@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Integral
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import torch
 from jaxtyping import Float
@@ -18,6 +18,7 @@ from wack_lens.engine.interventions import answer_edits, bind, edits_of
 from wack_lens.engine.positions import Located, locate_prompts
 from wack_lens.errors import WackError
 from wack_lens.models.tokens import Tokens
+from wack_lens.prompts.prompt import Prompt
 from wack_lens.replies import final_answer, has_answered
 from wack_lens.workers import as_workers
 
@@ -218,13 +219,17 @@ def generate(
     interventions
         A list for all prompts, or one list for each.
     read
-        Full names of hook points whose states come back with the greedy answers.
+        Hook points whose states come back with the greedy answers.
 
     Examples
     --------
     >>> [said] = generate(load_model("gpt2"), ["question: What is the capital of France?\\nanswer:"])
-    >>> said.text, said.cut_off
+    >>> print(said.text, said.logprob)
     """
+    if until not in get_args(Until) or n_samples < 0 or not temperature > 0:
+        raise WackError("until is 'answer', 'line' or 'end', n_samples 0 or more, and temperature above 0.")
+    if isinstance(prompts, str | Prompt):
+        raise WackError("`prompts` is one prompt; put it in a list.")
     count = len(prompts)
     is_shared = all(isinstance(entry, Intervention) for entry in interventions)
     columns: list[Any] = [
@@ -262,7 +267,7 @@ def _with_bound_interventions(engine: Engine, jobs: list[_Job]) -> list[_Job]:
 def _generate(
     engine: Engine, jobs: list[_Job], until: Until, n_samples: int, temperature: float, read: Sequence[str]
 ) -> list[Generation]:
-    prompts = _locate(engine, jobs)
+    prompts, names = _locate(engine, jobs), engine.adapter.hook_names(read, None) if read else []
 
     def request(at: int, ending: Ending) -> Request:
         prompt, key, edits = prompts[at], jobs[at].key, jobs[at].interventions
@@ -272,7 +277,7 @@ def _generate(
         )
 
     def run(endings: Mapping[int, Ending]) -> dict[int, Generation]:
-        answers = engine.decode([request(at, ending) for at, ending in endings.items()], read)
+        answers = engine.decode([request(at, ending) for at, ending in endings.items()], names)
         return {at: _generation(endings[at], drawn) for at, drawn in zip(endings, answers, strict=True)}
 
     endings = {at: ending_for(prompts[at], job.max_tokens, until) for at, job in enumerate(jobs)}

@@ -141,3 +141,18 @@ def test_bfloat16_is_packed_and_close_to_float32(toy, toy_folder):
     assert 0 < (full - half).norm() < 0.1 * full.norm()
     assert engines[1].path_for(60) == "packed"
     assert engines[0].adapter.identity["weights"] == engines[1].adapter.identity["weights"]
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"prompts": "Why?"}, "put it in a list"),
+        ({"until": "newline"}, "until is"),
+        ({"temperature": 0}, "above 0"),
+        ({"max_tokens": [3, 4]}, "Each of the 1 prompts"),
+        ({"read": ["nothing"]}, "no hook point 'nothing'"),
+    ],
+)
+def test_bad_arguments_to_generate_are_named(toy, options, said):
+    with pytest.raises(WackError, match=said):
+        generate(toy, **{"prompts": ["Why?"]} | options)
