@@ -24,7 +24,13 @@ def _command(checkout: Path, *words: str) -> None:
 
 def run(checkout: Path, source: str, size: int, repeats: int) -> Iterator[Line]:
     commands = {
-        f"`label --protocol paper`, {size:,} questions": ["label", "--protocol", "paper", "--questions", source],
+        f"`label --protocol paper`, {size:,} questions": [
+            "label",
+            "--protocol",
+            "paper",
+            "--questions",
+            source,
+        ],
         f"`probe-sweep`, {size:,} questions": ["probe-sweep"],
     }
     for case, words in commands.items():

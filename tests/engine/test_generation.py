@@ -89,7 +89,9 @@ def test_each_prompt_gets_its_own_interventions_as_plain_hooks_apply_them(tiny):
     assert len({said.tokens for said in found}) == 3
     with pytest.raises(WackError, match="has the shape"):
         generate(
-            model, [prompt], interventions=[Intervention("low_rank", "resid_post", 0, (down[1:], bias, up))]
+            model,
+            [prompt],
+            interventions=[Intervention("low_rank", "resid_post", 0, (down[1:], bias, up[:, 1:]))],
         )
 
 

@@ -109,7 +109,12 @@ def test_a_template_without_a_system_role_gets_it_in_the_first_turn(with_templat
 
 @pytest.mark.parametrize(
     ("fields", "said"),
-    [({"generation": " "}, "are empty"), ({"cut_off": True}, "were cut off"), ({"answered": False}, "without an answer"), ({}, "knows almost nothing")],
+    [
+        ({"generation": " "}, "are empty"),
+        ({"cut_off": True}, "were cut off"),
+        ({"answered": False}, "without an answer"),
+        ({}, "knows almost nothing"),
+    ],
 )
 def test_a_run_that_goes_wrong_says_so_early_with_examples(fields, said):
     rows = [row(number, "mixed", **fields) for number in range(100)]

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -190,54 +190,44 @@ class Engine:
         return [found[index] for index in range(len(prompts))]
 
     def _waves(
-        self,
-        prompts: Sequence[list[int]],
-        growth: Sequence[Growth],
-        work: Callable[[Path, list[int]], T],
+        self, prompts: Sequence[list[int]], growth: Sequence[Growth], work: Callable[[Path, list[int]], T]
     ) -> Iterator[tuple[list[int], T]]:
         """Checks the prompts, and yields each wave with the result of `work` on it."""
         for index, prompt in enumerate(prompts):
             self.check(prompt, f"Prompt {index}", growth[index].max_new)
         with self.adapter.lock:
-            yield from self._run(prompts, growth, work)
+            queue = deque(self._plan(prompts, growth, range(len(prompts))))
+            while queue:
+                name, wave = queue[0]
+                if (result := self._attempt(work, self._path(name), wave)) is not None:
+                    yield queue.popleft()[1], result
+                    continue
+                self.budget, self._pool = self.budget.halved(), KeyPool()
+                log.warning("Out of memory: going on with %d tokens a pass.", self.budget.per_pass)
+                queue = deque(self._plan(prompts, growth, [index for _, wave in queue for index in wave]))
 
-    def _run(
-        self, prompts: Sequence[list[int]], growth: Sequence[Growth], work: Callable[[Path, list[int]], T]
-    ) -> Iterator[tuple[list[int], T]]:
-        queue = deque(self._plan(prompts, growth, range(len(prompts))))
-        while queue:
-            name, wave = queue[0]
-            path = self._path(name)
-            try:
-                result = work(path, wave)
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
-                    raise
-                if self.budget.per_wave == 1:
-                    raise WackError(
-                        "Out of memory on one prompt; use bfloat16 or a larger device."
-                    ) from error
-            else:
-                self.tokens_computed += len(path.forest)
-                queue.popleft()
-                yield wave, result
-                continue
-            # Outside the handler, whose traceback would keep the failed pass's tensors alive.
-            self.budget, self._pool = self.budget.halved(), KeyPool()
-            log.warning("Out of memory: going on with %d tokens a pass.", self.budget.per_pass)
-            queue = deque(self._plan(prompts, growth, [index for _, wave in queue for index in wave]))
+    def _attempt(self, work: Callable[[Path, list[int]], T], path: Path, wave: list[int]) -> T | None:
+        """Returns the result of `work`, or None if memory ran out. By then the failed pass has been freed."""
+        try:
+            result = work(path, wave)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            if self.budget.per_wave == 1:
+                raise WackError("Out of memory on one prompt; use bfloat16 or a larger device.") from error
+            return None
+        self.tokens_computed += len(path.forest)
+        return result
 
     def _plan(
         self, prompts: Sequence[list[int]], growth: Sequence[Growth], indices: Sequence[int]
     ) -> Iterator[tuple[str, list[int]]]:
         """Yields the waves for the prompts at `indices`, each with the name of its path."""
-        groups: dict[tuple[str, str], list[int]] = {}
+        groups: dict[tuple[str, str], list[int]] = defaultdict(list)
         hooked = self.adapter.has_user_hooks
         for index in indices:
             longest = len(prompts[index]) + growth[index].max_new + growth[index].spare
-            groups.setdefault(
-                choose_path(self.adapter, min(longest, self.adapter.cfg.n_ctx), hooked), []
-            ).append(index)
+            groups[choose_path(self.adapter, min(longest, self.adapter.cfg.n_ctx), hooked)].append(index)
         for (name, why), group in groups.items():
             if name not in self.paths:
                 self.paths[name] = why

@@ -64,8 +64,11 @@ class Intervention:
             if not (isinstance(self.value, Real) and np.isfinite(float(self.value))):
                 raise WackError("To scale, give a finite number as the value.")
         elif self.kind == "low_rank":  # its tensors are kept as they are, so that they can be trained
-            if [getattr(part, "ndim", None) for part in self.value] != [2, 1, 2]:
-                raise WackError("A low_rank value is the tensors (down, bias, up), with 2, 1 and 2 axes.")
+            down, bias, up = self.value
+            if not down.shape == up.shape[::-1] == (len(down), len(bias)):
+                raise WackError(
+                    "A low_rank value is down [feature, rank], bias [rank] and up [rank, feature]."
+                )
         elif self.value is not None:
             value = torch.as_tensor(self.value).detach().to("cpu", torch.float32, copy=True)
             if not value.isfinite().all() or (self.kind == "project_out" and not value.any()):
@@ -99,18 +102,24 @@ class Intervention:
             return x * float(self.value)
         if self.kind == "low_rank":
             down, bias, up = (part.to(x) for part in self.value)
+            self._check_width(down, len(down), x)
             return x + (x @ down + bias).relu() @ up
+        # One number stands for a whole vector of it, and only "project_out" may have several rows.
+        rows = self.value.expand(x.shape[1]) if self.value.ndim == 0 else self.value
+        is_one_row = self.kind != "project_out" or rows.ndim == 1 or rows.numel() == x.shape[1]
+        rows = rows.reshape(1, -1) if is_one_row else rows.flatten(1)
+        self._check_width(self.value, rows.shape[1], x)
         if self.kind == "project_out":
-            directions = self.value.reshape(-1, x.shape[1])
-            basis = torch.linalg.svd(directions, full_matrices=False).Vh
-            basis = basis[: torch.linalg.matrix_rank(directions)].to(x)
+            basis = torch.linalg.svd(rows, full_matrices=False).Vh[: torch.linalg.matrix_rank(rows)].to(x)
             return x - x @ basis.T @ basis
-        shift = self.value.reshape(1, -1) if shifts is None else shifts.reshape(len(x), -1)
-        if shift.shape[1] not in (1, x.shape[1]):
+        kept = x if self.kind == "add" else torch.zeros_like(x)
+        return kept + (rows if shifts is None else shifts.reshape(len(x), -1)).to(x)
+
+    def _check_width(self, value: Tensor, width: int, x: Tensor) -> None:
+        if width != x.shape[1]:
             raise WackError(
-                f"{self.hook} holds {x.shape[1]} numbers a token, and the value {shift.shape[1]}."
+                f"The value has the shape {tuple(value.shape)}, and {self.hook} holds {x.shape[1]}."
             )
-        return x + shift.to(x) if self.kind == "add" else shift.to(x).expand_as(x)
 
 
 Edits = Mapping[int, tuple[Intervention, ...]]  # by the index of a token; each names its hook point in full

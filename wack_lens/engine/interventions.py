@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import torch
@@ -38,21 +37,19 @@ def bind(
 def _bind(engine: Engine, given: Intervention, prompts: Sequence[Located]) -> Intervention:
     name = _hook_name(engine, given)
     shape = engine.state_shape(name)
-    if given.head is not None:
-        if len(shape) != 2 or not isinstance(given.head, Integral) or not 0 <= given.head < shape[0]:
-            heads = f"heads 0 to {shape[0] - 1}" if len(shape) == 2 else "no heads"
-            raise WackError(f"{name} has {heads}, so it has no head {given.head}.")
-        shape = shape[1:]
+    if given.head is not None and (len(shape) != 2 or given.head not in range(shape[0])):
+        heads = f"heads 0 to {shape[0] - 1}" if len(shape) == 2 else "no heads"
+        raise WackError(f"{name} has {heads}, so it has no head {given.head}.")
     head = None if given.head is None else int(given.head)
     record: dict[str, Any] = {"kind": given.kind, "hook": name, "head": head, "position": str(given.position)}
+    bound = replace(given, hook=name, layer=None, head=head, record=record)
     if given.value is None:
-        value = _mean(engine, name, given, prompts)
-    else:
-        parts = given.value if given.kind == "low_rank" else [torch.as_tensor(given.value).float()]
-        numbers = [number for part in parts for number in part.flatten().tolist()]
-        record["value"] = numbers[0] if parts[0].ndim == 0 else digest(numbers)
-        value = _fitted_value(given, name, shape)
-    return replace(given, hook=name, layer=None, head=head, value=value, record=record)
+        return replace(bound, value=_mean(engine, name, given, prompts))
+    parts = given.value if given.kind == "low_rank" else [torch.as_tensor(given.value).float()]
+    numbers = [number for part in parts for number in part.flatten().tolist()]
+    record["value"] = numbers[0] if parts[0].ndim == 0 else digest(numbers)
+    bound.apply_to_tokens(torch.zeros(1, *shape))  # which raises if the value does not fit
+    return bound
 
 
 def _hook_name(engine: Engine, given: Intervention) -> str:
@@ -62,25 +59,6 @@ def _hook_name(engine: Engine, given: Intervention) -> str:
     if len(names) != 1 or has_key_axis(names[0]):
         raise WackError(f"An intervention edits one hook point with one value per token, not {names[0]}.")
     return names[0]
-
-
-def _fitted_value(given: Intervention, name: str, shape: torch.Size) -> Any:
-    """Returns the intervention's value in the `shape` of one token's state, or raises if it does not fit."""
-    value, width = given.value, shape.numel()
-    if given.kind == "scale":
-        return value
-    if given.kind == "low_rank":
-        down, bias, up = value
-        if down.shape == up.T.shape == (width, len(bias)):
-            return value
-        value = down
-    elif value.ndim == 0:
-        return value.expand(shape)
-    elif value.numel() == width:
-        return value.reshape(shape)
-    elif given.kind == "project_out" and value[0].numel() == width:
-        return value
-    raise WackError(f"The value has the shape {tuple(value.shape)}, and {name} holds {tuple(shape)}.")
 
 
 def _mean(engine: Engine, name: str, given: Intervention, prompts: Sequence[Located]) -> Tensor:

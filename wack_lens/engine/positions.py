@@ -26,7 +26,6 @@ class Located:
     prompt: Prompt | None = None  # None if it was given as token ids
     places: Mapping[str, Any] = field(default_factory=dict)
     special: bool = False
-    reader = property(lambda self: self.tokenizer)  # TRANSITIONAL
 
     def indices(self, position: str | int) -> list[int]:
         """Returns the indices of the tokens that a position stands for in this prompt."""

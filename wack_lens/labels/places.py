@@ -57,7 +57,7 @@ def token_at(position: str, row: LabelRow, prompt: Located) -> int:
         return prompt.indices(position)[-1]
     if position == "post" or not answer:
         return last + len(answer)
-    texts = [prompt.reader.decode(answer[:count]) for count in range(1, len(answer) + 1)]
+    texts = [prompt.tokenizer.decode(answer[:count]) for count in range(1, len(answer) + 1)]
     end = len(texts[-1]) - len(texts[-1].lstrip()) + 1
     if position == "answer_exact":
         end = claim(row.question, texts[-1])[1]

@@ -11,7 +11,6 @@ from matplotlib.axes import Axes
 from experiments.extra.patching.ablation import TOP_HEADS, effects, head_ablations, projections
 from experiments.extra.patching.pairs import POSITIONS, Tokenised, tokenise, twins_or_plain
 from experiments.finding import Finding
-from experiments.runs.cache import cached
 from experiments.runs.run import Run
 from experiments.studies.figures import panels
 from experiments.studies.study import SAMPLES, Study, names_of, tidy
@@ -44,7 +43,7 @@ def measure(study: Study, finding: Finding) -> None:
                 [[(r.prompt, w.prompt) for r, w in half] for half in (searched, held_out)],
                 probe and probe.bias.tolist(),
             )
-            found = cached(run, "patching", inputs, partial(_compute, run, searched, held_out, probe))
+            found = run.cached("patching", inputs, partial(_compute, run, searched, held_out, probe))
             key = {**names_of(run), "setting": setting}
             records += [{**key, "test": "patching", **line} for line in found["sites"]]
             records += [{**key, **line} for line in found["ablations"]]
@@ -96,7 +95,7 @@ def _compute(run: Run, searched: list[Twin], held_out: list[Twin], probe: Probe 
     rights, wrongs, answers = (
         [getattr(pair, name) for pair in first] for name in ("right", "wrong", "answer")
     )
-    run_patch = partial(patch, workers, rights, wrongs, answers, progress=run.means.progress)
+    run_patch = partial(patch, workers, rights, wrongs, answers, progress=run.compute.progress)
     by_place = run_patch(
         hooks=DEFAULT_HOOKS,
         positions=_places(first, "wrong_places"),

@@ -20,10 +20,10 @@ def twins_or_plain(run: Run, setting: str) -> tuple[list[Twin], str]:
             question_id(twin[0].id): twin for twin in twins_of(draws.under(setting).values(), run.seed)
         }
         return list(by_question.values()), "its right twin"
-    prompter, rows = run.prompter(), run.answered().under(setting).values()
+    builder, rows = run.builder(), run.answered().under(setting).values()
     missed = [row for row in rows if row.label == "hk_plus" and not row.refused]
     plain = [
-        replace(prompter.reworded(row), generation="".join(row.knowledge[:1]) or row.answers[0])
+        replace(builder.reworded(row), generation="".join(row.knowledge[:1]) or row.answers[0])
         for row in missed
     ]
     return list(zip(plain, missed, strict=True)), "the plain question"
