@@ -160,7 +160,7 @@ class Tokens:
         return self.tokenizer(list(texts), **options)
 
     def decode(self, ids: Sequence[int]) -> str:
-        """Returns a continuation's text. A token is put first, or SentencePiece strips its space."""
+        """Returns the text of tokens that continue another, with the space that SentencePiece would strip."""
         text = self.tokenizer.decode([*self._anchor, *ids], clean_up_tokenization_spaces=False)
         return text.partition(":")[2]
 
