@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from experiments.commands import answers, audits, diagnose, stages, studies
+from experiments.commands import answers, audits, compare, diagnose, stages, studies
 from experiments.commands import spans as detecting
 from taxonomy import commands as taxonomy
 from taxonomy.errors import TaxonomyError
@@ -59,6 +59,7 @@ def spans() -> None:
 
 for command in (
     diagnose.diagnose,
+    compare.compare,
     stages.probe_sweep,
     stages.label,
     stages.collect,

@@ -40,6 +40,7 @@ def probe_sweep(
     >>> probe_sweep("runs/small", limit=500, settings=["suggestion"]).best()
     """
     with Run(out, compute=compute, **options) as run:
+        run.wants_todays_judge = not run.is_read_only
         return finish(run)
 
 

@@ -78,6 +78,7 @@ def stamps(
     upgraded, stages = manifest(folder, stored), stored.get("stages", {})
     options, questions = upgraded["options"], upgraded.get("questions", {})
     inputs = options | {"labels": labels, "marks": marks, "setting_order": list(options["settings"])}
+    inputs["judge_version"] = 1 if options["judge"] or options["protocol"]["match"] == "judge" else None
     inputs |= dict.fromkeys(("method", "split"), "format 2")  # its questions were split in another way
     inputs |= {name: questions[name] for name in ("fingerprint", "wordings") if name in questions}
 

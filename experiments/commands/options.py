@@ -105,4 +105,5 @@ def opened(options: dict[str, Any]) -> Iterator["Run"]:
     from experiments.runs.run import Run
 
     with computer(options) as compute, Run(run_folder(options), compute=compute, **options) as run:
+        run.wants_todays_judge = not run.is_read_only
         yield run

@@ -34,6 +34,9 @@ class RunContext:
         self.protocol = protocol_of(self.options)
         self.seed: int = self.options["seed"]
         self.stamps = Stamps(self.folder)
+        # Reading a run takes its labels as they are stored. The commands that make a run set this, so that
+        # answers which an earlier release's judge decided are judged again.
+        self.wants_todays_judge = False
         self._model: Workers | None = None
         self._grader: Grader | None = None
 

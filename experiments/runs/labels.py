@@ -4,16 +4,15 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import pandas as pd
-
 from experiments.runs.context import RunContext
 from experiments.runs.edits import record_edits, with_edits
 from experiments.runs.manifest import IMPORTED
-from probes.sweeps.results import read_csv, write_csv
+from probes.sweeps.results import write_csv
 from wack_lens.errors import WackError
 from wack_lens.files import set_aside
 from wack_lens.hashing import file_digest
-from wack_lens.knowledge.scores import COLUMNS, score_questions
+from wack_lens.judge import JUDGE_VERSION
+from wack_lens.knowledge.scores import score_questions
 from wack_lens.labels.labeller import Labeller, chat_format
 from wack_lens.labels.rows import LabelRow
 from wack_lens.labels.table import Labels
@@ -29,8 +28,11 @@ _OPTIONS = ("limit", "settings", "protocol", "judge", "knowledge", "question_col
 def labels_are_current(run: RunContext) -> bool:
     """Returns whether labels.jsonl follows from the run's options, questions and marks."""
     has_labels = (run.folder / LABELS).exists()
+    inputs = _inputs(run)
+    if not run.wants_todays_judge:
+        del inputs["judge_version"]
     # A judge that is a function may have changed while its name has not.
-    return has_labels and run.own_judge is None and run.stamps.is_current("labels", **_inputs(run))
+    return has_labels and run.own_judge is None and run.stamps.is_current("labels", **inputs)
 
 
 def make_labels(run: RunContext, answered: bool = False) -> Labels:
@@ -80,20 +82,20 @@ def make_draws(run: RunContext, labels: Labels) -> Labels | None:
     return draws
 
 
-def make_scores(run: RunContext) -> pd.DataFrame:
-    """Returns each question's knowledge score, under the run's shots, chat options and judge."""
+def make_scores(run: RunContext) -> None:
+    """Writes each question's knowledge score, under the run's shots, chat options and judge."""
     labels, path = labels_stamp(run.folder), run.folder / SCORES
     if not run.stamps.is_current("scores", labels=labels):
         kept = {"folder": run.folder / "kept" / "knowledge", "progress": run.compute.progress}
         table = score_questions(run.workers(), run.builder(), run.grader(), run.questions.asked, **kept)
         with run.stamps.making("scores", [SCORES], labels=labels):
             write_csv(table, path)
-    return read_csv(path, COLUMNS)
 
 
 def _inputs(run: RunContext) -> dict[str, Any]:
     """Returns what the labels are made from. The questions count as recorded, unless they have been read."""
     inputs = {name: run.options[name] for name in _OPTIONS}
+    inputs["judge_version"] = JUDGE_VERSION if run.protocol.match == "judge" else None
     inputs |= {
         "setting_order": list(run.options["settings"]),
         "marks": sorted(read_marks(run.folder).items()),

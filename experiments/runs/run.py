@@ -8,8 +8,6 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Unpack
 
-import pandas as pd
-
 from experiments.runs.compute import Compute
 from experiments.runs.config import RunConfig, options_of, run_names
 from experiments.runs.context import RunContext
@@ -35,7 +33,7 @@ class Run(RunContext):
     """One model on one set of questions, in a folder that resumes. Use it in a `with` block.
 
     The model loads only when there is work for it. The public members are `folder`, `options`, `protocol`,
-    `seed`, `labels`, `draws`, `scores`, `store`, `results` and `close`.
+    `seed`, `labels`, `draws`, `store`, `results` and `close`.
 
     Parameters
     ----------
@@ -126,11 +124,6 @@ class Run(RunContext):
     def draws(self) -> Labels | None:
         """Returns each known question's further draws, if the option `draws` asks for any."""
         return self._once("draws", lambda: make_draws(self, self.label()))
-
-    def scores(self) -> pd.DataFrame:
-        """Returns each question's knowledge score, as `measure_knowledge` does. It is computed when asked for."""
-        self.label()
-        return make_scores(self)
 
     def answer(self, rows: Sequence[LabelRow]) -> list[LabelRow]:
         """Returns the rows with their greedy answers, not yet judged. None is generated twice."""

@@ -15,6 +15,7 @@ from tests.failures import child
 from tests.release.make_fixture import read_back
 from tests.runs.checks import rows_of
 from wack_lens import Labels, WackError
+from wack_lens.judge import Judge
 from wack_lens.labels.rows import read_rows
 from wack_lens.run_files import labels_stamp
 from wack_lens.stamps import Stamps
@@ -97,6 +98,19 @@ def test_a_stored_run_grows_into_a_fresh_one_without_generating_an_answer_twice(
     assert rows_of("run/labels.jsonl") == rows_of("fresh/labels.jsonl")
 
 
+def test_a_command_judges_old_answers_again_and_reading_does_not(unpack, wack, monkeypatch):
+    unpack("format-2")
+    judged, real = [], Judge.__call__
+    monkeypatch.setattr(Judge, "__call__", lambda *given: judged.append(1) or real(*given))
+    with Run("run") as run:
+        assert run.labels and not judged
+    wack("label", "--out", "run")
+    assert judged
+    judged.clear()
+    wack("label", "--out", "run")
+    assert not judged
+
+
 def test_a_label_that_was_edited_under_an_earlier_release_stays(unpack):
     unpack("format-2")
     rows = [json.loads(line) for line in Path("run/labels.jsonl").read_text().splitlines()]
@@ -120,7 +134,7 @@ def test_the_first_detector_is_kept_as_probes_and_the_first_scores_are_kept_asid
         assert probe_sweep("run", reader="none").best()["p_value"].notna().all()
     assert Path("run/results.csv.old1").read_text() == published
     kept = load_probes("run/detector-probes.safetensors")
-    assert len(weights) == 2
+    assert len(weights) == 4
     assert all(kept[key].weight.equal(probe.weight) for key, probe in weights.items())
     assert ask("run", "Which colour does it have?", error_rate=1).trust is not None
     assert not any(samples for _, samples in work["generated"])
@@ -129,6 +143,10 @@ def test_the_first_detector_is_kept_as_probes_and_the_first_scores_are_kept_asid
 @pytest.mark.parametrize("name", ["base", "chat"])
 def test_a_run_whose_prompts_are_gone_is_read_and_judged_but_does_not_grow(name, unpack, wack):
     unpack("format-1", "growth-1")
+    if name == "base":  # as if it had asked the built-in questions, whose wordings have changed since
+        Path("base/run.json").write_text(
+            Path("base/run.json").read_text().replace("colours.jsonl", "builtin")
+        )
     before = rows_of(f"{name}/labels.jsonl")
     refused = wack("label", "--out", name, "--limit", 120)
     assert (refused.exit_code, "another --out" in refused.output) == (1, True)

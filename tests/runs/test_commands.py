@@ -199,8 +199,9 @@ def test_a_run_scores_knowledge_only_when_asked(wack, toy, toy_folder, toy_quest
     wack("label", *flags, "--score")
     wack("label", *flags, "--limit", 20)
     expected = measure_knowledge(toy, load_questions(toy_questions, limit=20), chat=False)
-    with Run(tmp_path) as run:
-        assert run.scores()["score"].tolist() == pytest.approx(expected["score"].tolist(), abs=1e-3)
+    assert pd.read_csv(tmp_path / "knowledge.csv")["score"].tolist() == pytest.approx(
+        expected["score"].tolist(), abs=1e-3
+    )
 
 
 def test_collect_takes_a_file_of_prompts(wack, toy_folder, tmp_path):
