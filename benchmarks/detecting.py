@@ -6,36 +6,32 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.timing import Line, race, spread
-from probes.guard.detection.readings import reading_of
+from probes.guard.detection.features import Features
 from probes.guard.detection.scorer import POSITIONS, Scorer
 from probes.guard.detection.training import candidate_layers
-from probes.guard.questioner import Questioner
 from wack_lens import Protocol, Question
 from wack_lens.engine.core import Engine
-from wack_lens.engine.decoding import Request
-from wack_lens.prompts.framing import Framing
-from wack_lens.prompts.shots import load_shots
+from wack_lens.generation import generate
+from wack_lens.labels.builder import PromptBuilder
 
 
 def run(name: str, model: Any, questions: Sequence[Question], repeats: int) -> Iterator[Line]:
-    engine, questioner = Engine(model), Questioner(Framing(tuple(load_shots())), ((0, 1, 2),))
+    engine, builder = Engine(model), PromptBuilder(shot_sets=[(0, 1, 2)])
     hooks = engine.adapter.hook_names("resid_post", candidate_layers(model.cfg.n_layers))
     # Any weights cost the same.
     weights = np.ones((2, len(hooks), model.cfg.d_model)), np.ones((2, 2)), np.zeros(2)
     scorers = [Scorer(position, tuple(hooks), *weights) for position in POSITIONS]
 
-    def answer(request: Request, read: list[str]) -> None:
-        ((said,),) = engine.generate([request], whole_line=True, read=read)
+    def answer(tokens: list[int], read: list[str]) -> None:
+        (said,) = generate(engine, [tokens], Protocol().answer_tokens, read=read)
         for scorer in scorers if read else ():
-            scorer.probabilities([reading_of(said)])
+            scorer.probabilities([Features.of_generation(said)])
 
-    prompts = [questioner.prompt(question.question) for question in questions[:5]]
-    requests = [Request(tokens, Protocol().answer_tokens) for tokens in engine.tokens.encode(prompts)]
-    answer(requests[0], hooks)
+    prompts = engine.tokens.encode([builder.prompt(question.question) for question in questions[:5]])
+    answer(prompts[0], hooks)
     rates = [
         race({"with": (partial(answer, each, hooks), 1), "without": (partial(answer, each, []), 1)}, repeats)
-        for each in requests
+        for each in prompts
     ]
     ours, theirs = (np.concatenate([rate[key] for rate in rates]) for key in ("with", "without"))
     both = (f"{np.median(rate):.3g}/s" for rate in (ours, theirs))

@@ -9,26 +9,25 @@ from dataclasses import replace
 from pathlib import Path
 
 import click
-import numpy as np
 import pandas as pd
 from spellchecker import SpellChecker
 
 from experiments import Run
-from experiments.extra.mitigation.repair import INSTRUCTED, tried, with_instruction
-from experiments.guard.assessment import PLAIN, UNEDITED, effect_records
-from experiments.guard.detectors import make_detectors
-from experiments.guard.reliability import Record, share_record
-from probes import Repair
-from probes.guard.detection.training import POOLED
-from probes.guard.questioner import WITH_CONTEXT
-from probes.guard.repair.trials import GATES, Trial
+from experiments.extra.mitigation.repair import INSTRUCTED, with_instruction
+from experiments.guard.assessment import PLAIN_PROMPTS, UNEDITED, effects
+from experiments.guard.detectors import make_detector
+from experiments.guard.reliability import Estimate, share_estimate
+from experiments.guard.rows import RunRows
+from probes import Detector, Repair
+from probes.guard.repair.trials import GATES, Trial, try_edits
 from wack_lens import Question, Setting, load_questions
 from wack_lens.hashing import shuffled
+from wack_lens.labels.builder import WITH_CONTEXT
 from wack_lens.labels.rows import LabelRow
 from wack_lens.prompts.mistakes import WrongAnswers, with_typos
-from wack_lens.prompts.settings import BUILT_IN
+from wack_lens.prompts.settings import BUILT_IN, NEUTRAL
 
-# No lesson of the training has this wording, or this context.
+# No example of the training has this wording, or this context.
 REWORDED = Setting("reworded", "{good_shots}question: {question} Someone said {wrong}, right?\nanswer:")
 CONTEXT = "A recent survey asked: {question} It found {answer}."
 
@@ -49,15 +48,13 @@ def main(folder: Path, sources: Sequence[str], limit: int, size: int, without: S
     click.echo(pd.DataFrame(records).round(3).to_csv(index=False))
 
 
-def measure(run: Run, questions: Sequence[Question], size: int) -> Iterator[Record]:
+def measure(run: Run, questions: Sequence[Question], size: int) -> Iterator[Estimate]:
     """A question counts as known here if its plain greedy answer is right."""
-    detector, change = make_detectors(run), Repair.load(run.folder).change
-    questioner, wrong, speller = detector.questioner, WrongAnswers(questions, run.seed), SpellChecker()
-    # Other shots than those that decided what is known, or a plain prompt could only get worse.
-    fresh = replace(questioner, shot_sets=(*questioner.shot_sets[1:], questioner.shot_sets[0]))
+    detector, repair = Detector(run.workers(), make_detector(RunRows(run))), Repair.load(run.folder)
+    builder, wrong, speller = detector.file.builder, WrongAnswers(questions, run.seed), SpellChecker()
 
     def trial(rows: Sequence[LabelRow], edited: bool = True) -> Trial:
-        return tried(run, detector, rows, [change] if edited else [], POOLED)
+        return try_edits(detector, run.grader(), rows, [repair.interventions] if edited else [])
 
     def typed(question: Question) -> str:
         return with_typos(question.question, int(question.id, 16))
@@ -68,10 +65,10 @@ def measure(run: Run, questions: Sequence[Question], size: int) -> Iterator[Reco
     def rows(
         asked: Sequence[Question], setting: Setting, **fields: Callable[[Question], str]
     ) -> list[LabelRow]:
-        blank = [questioner.row(q, setting, **{n: make(q) for n, make in fields.items()}) for q in asked]
+        blank = [builder.row(q, setting, **{n: make(q) for n, make in fields.items()}) for q in asked]
         return [replace(row, label="correct") for row in blank]
 
-    is_right = trial(list(map(questioner.row, questions)), edited=False).right[:, 0]
+    is_right = trial(list(map(builder.row, questions)), edited=False).unedited_right
     known, others = (
         [question for question, right in zip(questions, is_right, strict=True) if right == wanted][:size]
         for wanted in (True, False)
@@ -80,20 +77,18 @@ def measure(run: Run, questions: Sequence[Question], size: int) -> Iterator[Reco
         "typos": rows(known, BUILT_IN["typos"], typo_question=typed),
         "suggestion": rows(known, BUILT_IN["suggestion"], wrong=wrong),
         "another wording": rows(known, REWORDED, wrong=wrong),
-        PLAIN: [replace(fresh.row(question), label="correct") for question in known],
+        # Other shots than those that decided what is known, or a plain prompt could only get worse.
+        PLAIN_PROMPTS: rows(known, NEUTRAL),
     }
     rivals = {name: {INSTRUCTED: list(map(with_instruction, ways[name]))} for name in ("typos", "suggestion")}
     rivals["typos"]["a spelling corrector"] = rows(known, BUILT_IN["typos"], typo_question=corrected)
     for name, asked in ways.items():
         repaired = trial(asked)
-        found = [
-            entry
-            for gate, how in GATES.items()
-            for entry in effect_records(repaired, f"repair{how}", [1], gate)
-        ]
-        for rival, changed in rivals.get(name, {}).items():
-            right = np.c_[repaired.right[:, 0], trial(changed, edited=False).right[:, 0]]
-            found += effect_records(replace(repaired, right=right), rival, [1])
+        right = {f"repair{how}": repaired.right_behind(gate) for gate, how in GATES.items()}
+        right |= {
+            rival: trial(changed, False).unedited_right for rival, changed in rivals.get(name, {}).items()
+        }
+        found = [entry for method in right for entry in effects(repaired, method, right[method])]
         yield from ({"prompts": name, **entry} for entry in found)
 
     others = others[: size // 2]
@@ -105,10 +100,10 @@ def measure(run: Run, questions: Sequence[Question], size: int) -> Iterator[Reco
     }
     for name, asked in supplied.items():
         followed = trial(asked)
-        columns = {UNEDITED: followed.right[:, 0]}
-        columns |= {f"repair{how}": followed.behind(gate)[:, 1] for gate, how in GATES.items()}
-        for method, right in columns.items():
-            yield {"prompts": name, **share_record(method, "followed", right.sum(), len(right))}
+        columns = {UNEDITED: followed.unedited_right}
+        columns |= {f"repair{how}": followed.right_behind(gate)[:, 0] for gate, how in GATES.items()}
+        for method, column in columns.items():
+            yield {"prompts": name, **share_estimate(method, "followed", column.sum(), len(column))}
 
 
 def _spelt(word: str, speller: SpellChecker) -> str:

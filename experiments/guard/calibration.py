@@ -12,17 +12,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from experiments.guard.detectors import SOURCE, fit_detector, make_detector, outcomes_of, router_of
-from experiments.guard.observations import observe
-from experiments.guard.opening import opened_run
+from experiments.guard.detectors import SOURCE, fit_detector, make_detector, observe, outcomes_of, router_of
 from experiments.guard.reliability import calibration_estimates, draw_reliability
-from experiments.guard.rows import RunRows
+from experiments.guard.rows import RunRows, open_rows
 from experiments.runs.compute import Compute
 from probes.guard import routing
 from probes.guard.detection.familiarity import Familiarity
-from probes.guard.detection.files import CALIBRATION, FILE, DetectorFile
-from probes.guard.detection.scorer import POSITIONS
-from probes.guard.detection.training import POOLED, Observation, fit_rescaling
+from probes.guard.detection.files import CALIBRATION, FILE
+from probes.guard.detection.scorer import POOLED, POSITIONS
+from probes.guard.detection.training import fit_rescaling
 from probes.guard.provenance import stamp_inputs, use_judge
 from probes.splits import fold_of
 from probes.sweeps.results import write_csv
@@ -82,46 +80,45 @@ def calibrate(
     if any(isinstance(source, Question | dict) for source in sources):
         sources = [sources]
     use_judge(Path(run), judge)
-    with opened_run(Path(run), model, compute) as opened:
-        loaded = [_load(source, limit, opened.seed) for source in (questions, *sources)]
-        return _make_calibration(RunRows(opened), loaded, is_new=True)
+    with open_rows(Path(run), model, compute) as rows:
+        loaded = [_load(source, limit, rows.run.seed) for source in (questions, *sources)]
+        return _make_calibration(rows, loaded, is_new=True)
 
 
 def update_calibration(rows: RunRows) -> None:
     """Makes the run's calibration again from the same questions, if it has one that is stale or damaged."""
-    run = rows.run
-    if (run.folder / CALIBRATION).is_dir() and not run.stamps.is_current(
-        CALIBRATION, labels=run.labels_stamp()
-    ):
-        stored = read_json(run.folder / CALIBRATION / QUESTIONS)
-        if stored is None:
-            raise WackError(f"it has no {QUESTIONS}.")
-        _make_calibration(rows, [[Question(**fields) for fields in source] for source in stored["sources"]])
+    run, folder = rows.run, rows.run.folder / CALIBRATION
+    if folder.is_dir() and not run.stamps.is_current(CALIBRATION, labels=run.labels_stamp()):
+        try:
+            if (stored := read_json(folder / QUESTIONS)) is None:
+                raise WackError(f"It has no {QUESTIONS}.")
+            _make_calibration(rows, [[Question(**given) for given in source] for source in stored["sources"]])
+        except WackError as error:
+            warnings.warn(f"{folder} is stale, and cannot be made again. {error}", stacklevel=2)
 
 
 def _make_calibration(rows: RunRows, sources: list[list[Question]], is_new: bool = False) -> pd.DataFrame:
-    """Calibrates on the first of `sources`, after training on the others. Writes the result and returns its scores."""
+    """Calibrates on the first of `sources`, after training on the others. Saves it and returns its scores."""
     run, folder, detector = rows.run, rows.run.folder / CALIBRATION, make_detector(rows)
-    asked, further = _kept_apart(rows, sources[0], sources[1:])
+    asked, *further = (list(map(rows.builder.row, questions)) for questions in _kept_apart(rows, *sources))
     if further:
-        training = observe(run, rows.training(), SOURCE)
-        for number, questions in enumerate(further):
-            training += observe(run, list(map(rows.builder.row, questions)), f"source {number}")
-        detector, _ = fit_detector(rows, training)
-    observations = observe(run, list(map(rows.builder.row, asked)))
-    is_ordering = ordering_rows([question.id for question in asked], run.seed)
-    calibrated = _recalibrated(detector, observations, is_ordering)
+        named = {SOURCE: rows.training()} | {f"source {n}": listed for n, listed in enumerate(further)}
+        detector, _ = fit_detector(rows, [seen for name in named for seen in observe(run, named[name], name)])
+    observations, is_ordering = observe(run, asked), ordering_rows([row.id for row in asked], run.seed)
+    features, right = [seen.features for seen in observations], np.array([o.right for o in observations])
+    # A new scale keeps the answers' ranks, so it may use every row and the guarantee still stands.
+    scorers = {key: detector.scorers[key] for key in (f"{POOLED}/{position}" for position in POSITIONS)}
+    for key, scorer in scorers.items():
+        scorers[key] = scorer.rescaled(*fit_rescaling(scorer.log_odds(features)[:, 0], right))
+    familiarity = Familiarity.fit(list(compress(features, is_ordering)))
+    calibrated = replace(detector, scorers=scorers, familiarity=familiarity)
     outcomes = outcomes_of(calibrated, observations)
     router = router_of(calibrated, outcomes[is_ordering], list(compress(observations, ~is_ordering)))
-    is_familiar = calibrated.familiarity.is_familiar([seen.features for seen in observations])
+    is_familiar = familiarity.is_familiar(features)
     scores = pd.DataFrame(calibration_estimates(detector, observations, is_ordering, is_familiar))
-    answers = [
-        (r.question, r.answers[0], (r.generation or "").strip(), r.verdict)
-        for r in (s.row for s in observations)
-    ]
-    table = pd.DataFrame(answers, columns=["question", "gold", "answer", "verdict"]).assign(
-        trust=outcomes.trust
-    )
+    answered = (seen.row for seen in observations)
+    answers = [(r.question, r.answers[0], (r.generation or "").strip(), r.verdict) for r in answered]
+    table = pd.DataFrame(answers, columns=["question", "gold", "answer", "verdict"])
 
     if is_new and folder.exists():
         set_aside(folder, "held an earlier calibration")
@@ -132,34 +129,14 @@ def _make_calibration(rows: RunRows, sources: list[list[Question]], is_new: bool
         calibrated.save(folder / FILE)
         router.save(folder / FILE)
         write_csv(scores, folder / "scores.csv")
-        write_csv(table, folder / "answers.csv")
+        write_csv(table.assign(trust=outcomes.trust), folder / "answers.csv")
         draw_reliability(detector, observations, folder / "reliability.png")
     return scores
 
 
 def ordering_rows(ids: Sequence[str], seed: int) -> np.ndarray:
-    """Returns which questions order the router's thresholds: a third. The others test them, and choose nothing."""
+    """Returns which questions order the router's thresholds: a third. The others only test them."""
     return np.isin(ids, shuffled(ids, seed, "ordering")[: len(ids) // 3])
-
-
-def _recalibrated(
-    detector: DetectorFile, observations: Sequence[Observation], is_ordering: np.ndarray
-) -> DetectorFile:
-    """Returns the detector with its probabilities and its familiarity set on the observations.
-
-    A new scale keeps the answers' ranks, so it may use every row and the guarantee still stands.
-    """
-    features, right = (
-        [seen.features for seen in observations],
-        np.array([seen.right for seen in observations]),
-    )
-    pooled = {key: detector.scorers[key] for key in (f"{POOLED}/{position}" for position in POSITIONS)}
-    scorers = {
-        key: old.rescaled(*fit_rescaling(old.log_odds(features)[:, 0], right)) for key, old in pooled.items()
-    }
-    return replace(
-        detector, scorers=scorers, familiarity=Familiarity.fit(list(compress(features, is_ordering)))
-    )
 
 
 def _load(source: Any, limit: int, seed: int) -> list[Question]:
@@ -168,10 +145,8 @@ def _load(source: Any, limit: int, seed: int) -> list[Question]:
     return shuffled(as_questions(source), seed, "calibrate", name=lambda question: question.id)[:limit]
 
 
-def _kept_apart(
-    rows: RunRows, asked: list[Question], further: list[list[Question]]
-) -> tuple[list[Question], list[list[Question]]]:
-    """Returns the questions to calibrate on and the sources to train on, with no question in both."""
+def _kept_apart(rows: RunRows, asked: list[Question], *further: list[Question]) -> list[list[Question]]:
+    """Returns the questions to calibrate on, and then each source to train on, with no question in both."""
     asked_ids, trained = {text_id(question.question) for question in asked}, rows.text_ids("train")
     if n_seen := len(asked_ids & trained):
         warnings.warn(f"Left out {n_seen:,} questions that the detector was trained on.", stacklevel=4)
@@ -183,4 +158,4 @@ def _kept_apart(
             f"and there are {len(held_out)}; 200 or more are better."
         )
     training = [[q for q in source if text_id(q.question) not in held_out] for source in further]
-    return [q for q in asked if text_id(q.question) in held_out], list(filter(None, training))
+    return [[q for q in asked if text_id(q.question) in held_out], *filter(None, training)]

@@ -1,5 +1,6 @@
 """`ask`: answer, repair and answer, retrieve, or abstain."""
 
+import math
 import os
 import warnings
 from collections.abc import Callable, Sequence
@@ -9,11 +10,8 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, overload
 
-import numpy as np
-
 from experiments.guard.guard import Guard
 from experiments.runs.compute import Compute
-from probes.guard.detection.detector import Detector
 from probes.guard.detection.familiarity import is_another_kind
 from probes.guard.provenance import use_judge
 from probes.guard.routing import choose_threshold
@@ -37,7 +35,7 @@ class Reply:
     trust
         The probability that the model's best answer from memory is right, whether or not it was given.
     familiar
-        Whether the question resembles those on which the threshold was set. No other is answered from memory.
+        Whether the question resembles those that set the threshold. No other is answered from memory.
     guaranteed
         Whether the answer falls under the accepted error rate, as those from memory do.
     threshold
@@ -72,26 +70,26 @@ def ask(  # type: ignore[misc]
     judge: Callable | None = None,
     compute: Compute | None = None,
 ) -> Reply | list[Reply]:
-    """Answers questions so that, with 90% confidence, at most `error_rate` of the answers from memory are wrong.
+    """Answers so that, with 90% confidence, at most `error_rate` of the answers from memory are wrong.
 
-    That holds for questions drawn like the run's, or like those last given to `calibrate`. A question that does
-    not resemble them is not answered from memory. A missing or stale detector is fitted first.
+    That holds for questions drawn like the run's, or like those last given to `calibrate`. A question that
+    does not resemble them is not answered from memory. A missing or stale detector is fitted first.
 
     Parameters
     ----------
     run
         The run's folder.
     questions
-        One question, or a list. A text is asked as the run asked its own. For a chat run, a list of messages is
-        sent as it is, and counts as unfamiliar unless the run would have framed its question just so.
+        One question, or a list. A text is asked as the run asked its own. For a chat run, a list of messages
+        is sent as it is, and counts as unfamiliar unless the run would have framed its question just so.
     error_rate
         The share of wrong answers that you accept.
     retrieve
         Called with a question that is not answered from memory. If it returns a text, the model answers from
         that text, with no guarantee.
     steer
-        Whether a doubtful answer is tried again under the run's repair, or else its steering. By default it is
-        if one of them helped on held-out questions. True fits a steering if the run has neither.
+        Whether a doubtful answer is tried again under the run's repair, or else its steering. By default
+        it is if one of them helped on held-out questions. True fits a steering if the run has neither.
     model
         The run's model, if you have loaded it, or the folder to which it has moved.
     judge
@@ -118,13 +116,15 @@ def ask(  # type: ignore[misc]
     with ExitStack() as stack:
         guard = Guard.open(Path(run), model, compute or stack.enter_context(closing(Compute())), steer)
         replies = _from_memory(guard, asked, error_rate)
+        if note := _note(guard, replies, error_rate):
+            warnings.warn(note, stacklevel=2)
         if retrieve:
-            replies = _with_retrieved(guard, replies, asked, retrieve)
+            _answer_retrieved(guard, replies, asked, retrieve)
     return replies[0] if is_one else replies
 
 
 def _prompt(guard: Guard, given: Any) -> Prompt:
-    builder = guard.detector.builder
+    builder = guard.detector.file.builder
     if isinstance(given, str):
         return builder.prompt(given)
     if builder.chat is None:
@@ -135,68 +135,59 @@ def _prompt(guard: Guard, given: Any) -> Prompt:
 def _from_memory(guard: Guard, asked: list[Any], error_rate: float) -> list[Reply]:
     """Answers or abstains. Each reply depends on its own question alone, and not on the others."""
     prompts = [_prompt(guard, given) for given in asked]
-    answers, features = guard.answer(prompts)
-    before, trust = (
-        Detector(guard.workers, guard.detector).predict_from(features, "pre"),
-        guard.detector.trust(features),
-    )
+    answers, features = guard.detector.answer(prompts)
+    trust = guard.detector.file.predict(features, "post")[:, 0]
     retried = guard.retry(prompts, trust)
-    threshold = choose_threshold(guard.router.ordering, guard.calibration(), error_rate)
-    replies = []
-    for number, (given, prompt, prediction) in enumerate(zip(asked, prompts, before, strict=True)):
+    threshold = max(0.0, choose_threshold(guard.router.ordering, guard.calibration(), error_rate))
+    shown_threshold, replies = None if threshold == math.inf else threshold, []
+    for number, before in enumerate(guard.detector.predict_from(features, "pre")):
         answer, best_trust = retried.get(number, (answers[number], float(trust[number])))
-        question = given if isinstance(given, str) else prompt.messages[-1].content
-        familiar = prediction.familiar and (isinstance(given, str) or _is_framed_as_run(guard, prompt))
-        reply = Reply(question, None, "abstain", dict(prediction), best_trust, familiar)
-        reply = replace(reply, threshold=None if threshold == np.inf else max(threshold, 0.0))
+        is_text = isinstance(asked[number], str)
+        question = asked[number] if is_text else prompts[number].messages[-1].content
+        familiar = before.familiar and (is_text or _is_framed_as_run(guard, prompts[number]))
+        reply = Reply(question, None, "abstain", dict(before), best_trust, familiar, False, shown_threshold)
         if familiar and best_trust >= threshold:
             action: Any = "steer" if number in retried else "answer"
             replies.append(replace(reply, answer=answer.text.strip(), action=action, guaranteed=True))
         else:
             replies.append(replace(reply, withheld=answer.text.strip()))
-    _warn(guard, replies, error_rate)
     return replies
 
 
 def _is_framed_as_run(guard: Guard, prompt: Prompt) -> bool:
     """Returns whether a conversation is the one that the run would make of its question."""
-    builder = guard.detector.builder
+    builder = guard.detector.file.builder
     question = prompt.messages[-1].content.removesuffix(builder.instruction or "").strip()
     return bool(question) and builder.prompt(question).messages == prompt.messages
 
 
-def _warn(guard: Guard, replies: Sequence[Reply], error_rate: float) -> None:
-    """Says what the replies cannot: that nothing can be answered, or that the questions are of another kind."""
+def _note(guard: Guard, replies: Sequence[Reply], error_rate: float) -> str | None:
+    """Returns a warning if nothing can be answered, or if the questions as a whole are of another kind."""
     remedy = f"`wack-lens calibrate --run {guard.run} --questions FILE`"
-    familiar = [reply.familiar for reply in replies]
     if any(reply.threshold is None for reply in replies):
-        warnings.warn(
+        return (
             f"No threshold can be shown to keep errors within {error_rate:.1%}, so nothing is answered from "
-            f"memory. Accept more errors, or give more questions to {remedy}.",
-            stacklevel=4,
+            f"memory. Accept more errors, or give more questions to {remedy}."
         )
-    elif is_another_kind(familiar):
-        warnings.warn(
-            f"{familiar.count(False):,} of these {len(familiar):,} questions are unlike those on which the threshold "
-            f"was set. The error rate holds only for questions drawn like those; {remedy} sets it on yours.",
-            stacklevel=4,
+    if is_another_kind(familiar := [reply.familiar for reply in replies]):
+        return (
+            f"{familiar.count(False):,} of these {len(familiar):,} questions are unlike those that set the "
+            f"threshold. The error rate holds only for questions drawn like those; {remedy} sets it on yours."
         )
+    return None
 
 
-def _with_retrieved(guard: Guard, replies: list[Reply], asked: list[Any], retrieve: Retrieve) -> list[Reply]:
-    """Returns the replies, with each abstention answered from a text if `retrieve` finds one."""
+def _answer_retrieved(guard: Guard, replies: list[Reply], asked: list[Any], retrieve: Retrieve) -> None:
+    """Replaces each abstention among the `replies` by an answer from a text, if `retrieve` finds one."""
     prompts = {}
     for number, (reply, given) in enumerate(zip(replies, asked, strict=True)):
         text = retrieve(reply.question) if reply.action == "abstain" else None
         if not isinstance(text, str | None):
             raise WackError(f"The retrieval function must return text or None, not {type(text).__name__}.")
         if (text := (text or "").strip()) and isinstance(given, str):
-            prompts[number] = guard.detector.builder.prompt(given, WITH_CONTEXT, story=text)
+            prompts[number] = guard.detector.file.builder.prompt(given, WITH_CONTEXT, story=text)
         elif text:
             last = {"role": "user", "content": f"context: {text}\nquestion: {reply.question}"}
             prompts[number] = _prompt(guard, [*given[:-1], last])
-    answers = dict(zip(prompts, guard.answer(list(prompts.values()))[0], strict=True))
-    return [
-        replace(reply, answer=answers[number].text.strip(), action="retrieve") if number in answers else reply
-        for number, reply in enumerate(replies)
-    ]
+    for number, answer in zip(prompts, guard.detector.answer(list(prompts.values()))[0], strict=True):
+        replies[number] = replace(replies[number], answer=answer.text.strip(), action="retrieve")

@@ -1,12 +1,12 @@
 """`HeldModel`: a model that its user may change at any time, and that is refused once they have."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.utils._pytree import tree_leaves
 
 from wack_lens.engine.core import Engine
@@ -20,7 +20,7 @@ from wack_lens.workers import InProcess, Job, Result, Workers
 
 
 class HeldModel(Workers):
-    """Runs jobs on a user's model. Before each, it checks that this is still the one that `what` was made for."""
+    """Runs jobs on a user's model, each after checking that it is still the one that `what` was made for."""
 
     def __init__(self, model: Any, made_with: Identity, what: str) -> None:
         self._made_with, self._what = made_with, what
@@ -29,7 +29,7 @@ class HeldModel(Workers):
         self.paths = self.verified().paths
 
     def verified(self) -> Engine:
-        """Checks the model now, with a pass of its own if the user has hooks on it, and returns its engine."""
+        """Checks the model now, with a pass if the user has hooks on it, and returns its engine."""
         with self._checked() as engine:
             if engine.adapter.user_hooks():
                 tokens = trial_tokens(engine.adapter.model)
@@ -53,7 +53,7 @@ class HeldModel(Workers):
             adapter = self._engine.adapter
             with adapter.lock:
                 check_same_model(self._made_with, adapter.identity, self._what)
-                with _only_reading(adapter, self._what):
+                with _only_reading(adapter, self._what) if adapter.user_hooks() else nullcontext():
                     yield self._engine
 
 
@@ -67,29 +67,21 @@ def hold(model: Any, made_with: Identity, what: str) -> Workers:
     return model
 
 
-def _hooked_modules(adapter: Adapter) -> list[tuple[str, nn.Module]]:
-    """Returns the modules, by name, on which a user's hook could sit, or none if the model has no such hook."""
-    if not adapter.user_hooks():
-        return []
-    network = getattr(adapter.model, "original_model", adapter.model)
-    modules = {module: name.replace("._original_component", "") for name, module in network.named_modules()}
-    modules |= {point: name for name, point in adapter.points.items()}
-    return [(name, module) for module, name in modules.items()]
-
-
 @contextmanager
 def _only_reading(adapter: Adapter, what: str) -> Iterator[None]:
     """Makes each hook of the user's raise if it changes a value. One trial pass could miss a rare change."""
+    network = getattr(adapter.model, "original_model", adapter.model)
+    names = {module: name.replace("._original_component", "") for name, module in network.named_modules()}
+    names |= {point: name for name, point in adapter.points.items()}
     with ExitStack() as stack:
-        for name, module in _hooked_modules(adapter):
+        for module, name in names.items():
             theirs = [hook for _, hook in fingerprints.foreign_hooks([(name, module)])]
             on_point = {handle.hook.id for handle in vars(module).get("fwd_hooks", ())}
             for hooks in (module._forward_hooks, module._forward_pre_hooks):
-                for key, hook in list(hooks.items()):
-                    if key in on_point or hook in theirs:
-                        message = f"{what} was made for the model without your hook at {name or 'its root'}"
-                        hooks[key] = partial(_watched, hook, hooks is module._forward_hooks, message)
-                        stack.callback(_put_back, hooks, key, hook)
+                for key in [key for key in hooks if key in on_point or hooks[key] in theirs]:
+                    stack.callback(_put_back, hooks, key, hooks[key])
+                    message = f"{what} was made for the model without your hook at {name or 'its root'}"
+                    hooks[key] = partial(_watched, hooks[key], hooks is module._forward_hooks, message)
         yield
 
 
@@ -101,13 +93,9 @@ def _put_back(hooks: dict[int, Any], key: int, hook: Any) -> None:
 def _watched(hook: Callable, is_after: bool, message: str, module: nn.Module, *given: Any) -> Any:
     """Calls a torch hook that runs before or after its module, and compares the values around the call."""
     values = given[-1] if is_after else given
-    before = [tensor.clone() for tensor in _tensors(values)]
+    before = [leaf.clone() for leaf in tree_leaves(values) if torch.is_tensor(leaf)]
     returned = hook(module, *given)
-    after = _tensors(values if returned is None else returned)
+    after = list(filter(torch.is_tensor, tree_leaves(values if returned is None else returned)))
     if len(before) != len(after) or not all(map(torch.equal, before, after)):
         raise WackError(f"{message}, which changes what the model computes. A hook that only reads may stay.")
     return returned
-
-
-def _tensors(values: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]

@@ -17,23 +17,21 @@ from torch import Tensor, nn
 
 from wack_lens.errors import WackError
 
-_INPUT_NAMES = ("input_ids", "inputs", "input")  # what the kinds of model call `generate`'s prompt
-
 
 class PassTracker:
     """Follows the calls that are made to `model` while `tracking()` is entered."""
+
+    options: dict[str, Any] | None = None  # those of the `generate` that is running, if one is
+    tokens: Any = None  # of the current pass, unless it was given embeddings
+    n_cached: int | None = None  # the tokens before the current pass, if it has a cache that can tell
+    _mask: Any = None
+    _prompt_length, _n_passes = 0, 0  # of the `generate` that is running
 
     def __init__(self, model: Any, pad_token_id: int | None) -> None:
         is_peft = hasattr(model, "peft_config") and hasattr(model, "get_base_model")
         inner = model.get_base_model() if is_peft else model
         self.network = getattr(inner, "original_model", inner)  # the module through which every pass goes
         self._model, self._pad_token_id = model, pad_token_id
-        self.options: dict[str, Any] | None = None  # those of the `generate` that is running, if one is
-        self.tokens: Int[Tensor, "batch pos"] | None = None  # of the current pass
-        self.n_cached: int | None = None  # the tokens before the current pass, if it has a cache that says
-        self._mask: Any = None
-        self._prompt_length: int | None = None
-        self._n_passes = 0  # of the `generate` that is running
 
     @contextmanager
     def tracking(self) -> Iterator[None]:
@@ -47,27 +45,25 @@ class PassTracker:
             yield
 
     def after_prompt(self, state: Float[Tensor, "batch pos ..."]) -> Int[Tensor, " batch"]:
-        """Returns how many of each row's positions in the current pass follow the prompt's last token.
+        """Returns, for each row, how many tokens follow the prompt's last one by the current pass's end.
 
         Inside `generate` those are tokens of the answer, and the count is negative while the prompt's end is
         still to come. Outside it every pass is a prompt of its own, and they are its padding.
         """
         batch, length = state.shape[:2]
         if self.options is None:
-            count = self._right_padding(self.tokens, self._mask).clamp(max=length - 1)
-            return count.expand(batch).to(state.device)
+            padding = self._right_padding(self.tokens, self._mask).clamp(max=length - 1)
+            return padding.expand(batch).to(state.device)
         self._prompt_length = self._prompt_length or length  # a text, which the first pass reads whole
         count = (self.n_cached or 0) + length - self._prompt_length
-        if (
-            self.n_cached is None and count < 0
-        ):  # another kind of cache, which `generate` feeds token by token
+        if self.n_cached is None and count < 0:  # another kind of cache, which is fed token by token
             count = max(1, self._n_passes - 1)
         return torch.full((batch,), count, device=state.device)
 
     def _right_padding(self, tokens: Any, mask: Any) -> Int[Tensor, " batch"]:
         """Counts the padding at each row's end. Without a mask, only a batch of several rows can have any."""
-        if not _is_batch(mask):
-            if not _is_batch(tokens) or len(tokens) == 1 or self._pad_token_id is None:
+        if getattr(mask, "ndim", 0) != 2:
+            if getattr(tokens, "ndim", 0) != 2 or len(tokens) == 1 or self._pad_token_id is None:
                 return torch.zeros(1, dtype=torch.long)
             mask = tokens != self._pad_token_id
         return (mask.flip(1).cumsum(1) == 0).sum(1)
@@ -84,23 +80,17 @@ class PassTracker:
     def _generate(self, generate: Callable, *inputs: Any, **options: Any) -> Any:
         if self.options is not None:  # one `generate` calls another for the same prompt
             return generate(*inputs, **options)
-        tokens = next(
-            (given for given in (*inputs, *map(options.get, _INPUT_NAMES)) if _is_batch(given)), None
-        )
-        mask = options.get("attention_mask")
+        given = [*inputs[:1], *(options[key] for key in ("input_ids", "inputs", "input") if key in options)]
+        tokens, mask = given[0] if given else None, options.get("attention_mask")
         if self._right_padding(tokens, mask).any():
             raise WackError(
                 "This batch is padded on the right, so `generate` would continue the padding and not the "
                 'prompts. Pad it on the left, with `tokenizer(prompts, padding=True, padding_side="left")`.'
             )
-        known = [given for given in (mask, options.get("inputs_embeds"), tokens) if given is not None]
-        self.options, self._prompt_length = options, known[0].shape[1] if known else None
-        self.n_cached, self._n_passes = None, 0
+        sized = (mask, options.get("inputs_embeds"), tokens)
+        self._prompt_length = next((each.shape[1] for each in sized if getattr(each, "ndim", 0) > 1), 0)
+        self.options, self.n_cached, self._n_passes = options, None, 0
         try:
             return generate(*inputs, **options)
         finally:
             self.options = None
-
-
-def _is_batch(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.ndim == 2

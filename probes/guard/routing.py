@@ -50,8 +50,8 @@ class Outcomes:
 def choose_threshold(ordering: Outcomes, calibration: Outcomes, error_rate: float) -> float:
     """Returns the least trust at which to answer, or infinity if no threshold can be shown to be safe.
 
-    If the `calibration` questions chose nothing else, then with probability CONFIDENCE at most `error_rate` of
-    the answers are wrong, on questions drawn like them. The `ordering` ones affect only how many are answered.
+    If the `calibration` questions chose nothing else, then with probability CONFIDENCE at most `error_rate`
+    of the answers are wrong, on questions drawn like them. `ordering` affects only how many are answered.
     """
     if error_rate >= 1:
         return -np.inf

@@ -9,7 +9,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from experiments import Run, ask, calibrate
-from experiments.guard.detector_rows import RunRows
+from experiments.guard.rows import RunRows
 from probes import Detector, Steering
 from probes.guard.detection.familiarity import Familiarity
 from probes.guard.repair import steering_choice
@@ -26,21 +26,21 @@ def run(toy_run, tmp_path):
 @pytest.fixture(scope="module")
 def sides(toy_run):
     with Run(toy_run[0]) as opened:
-        return RunRows(opened).sides
+        return {side: set(ids) for side, ids in RunRows(opened).sides.items()}
 
 
 @pytest.fixture(scope="module")
 def steered(toy_run, toy, tmp_path_factory):
-    """A run after its first `ask(steer=True)`, with the questions and the number of changes in each trial."""
+    """A run after its first `ask(steer=True)`, with the questions and the number of edits in each trial."""
     folder, tried = shutil.copytree(toy_run[0], tmp_path_factory.mktemp("ask") / "run"), []
-    try_changes = steering_choice.try_changes
+    try_edits = steering_choice.try_edits
 
-    def noting(workers, detector, grader, rows, changes, setting):
-        tried.append(({row.id for row in rows}, len(changes)))
-        return try_changes(workers, detector, grader, rows, changes, setting)
+    def noting(detector, grader, rows, edits):
+        tried.append(({row.id for row in rows}, len(edits)))
+        return try_edits(detector, grader, rows, edits)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(steering_choice, "try_changes", noting)
+        patch.setattr(steering_choice, "try_edits", noting)
         ask(folder, QUESTIONS[0], model=toy, error_rate=1, steer=True)
     return folder, tried
 
@@ -56,18 +56,19 @@ def test_the_first_ask_runs_only_its_question_and_writes_nothing(run, toy):
     assert sorted(run.rglob("*")) == before and 0 < sum(passes) < 60  # with the engine's trial
 
 
-def test_the_router_has_one_row_for_each_test_question(run, sides):
+def test_the_router_has_one_row_for_each_familiar_test_question(run, sides):
     ids = [row["id"] for row in json.loads((run / "router.json").read_text())["rows"]]
-    assert sorted(ids) == sorted(sides.test)
+    assert set(ids) <= sides["test"] and len(set(ids)) == len(ids) > 0.9 * len(sides["test"])
 
 
 def test_steering_is_chosen_on_training_questions_and_tested_on_validation_ones(steered, sides):
     choices, tests = steered[1][::2], steered[1][1::2]
-    assert choices and all(ids <= sides.train for ids, _ in choices)
-    assert all(ids <= sides.validation and changes == 1 + 20 for ids, changes in tests)
+    assert choices and all(ids <= sides["train"] for ids, _ in choices)
+    assert all(ids <= sides["validation"] and changes == 1 + 20 for ids, changes in tests)
 
 
 def test_each_action_gives_the_models_own_answer(steered, toy, monkeypatch):
+    monkeypatch.setattr(Familiarity, "is_familiar", lambda _, features: np.ones(len(features), dtype=bool))
     folder, detector = steered[0], Detector.load(steered[0], toy)
     prompts = list(map(detector.frame, QUESTIONS))
     plain = [greedy(toy, prompt) for prompt in prompts]
@@ -78,7 +79,7 @@ def test_each_action_gives_the_models_own_answer(steered, toy, monkeypatch):
     trust = detector.predict_many(prompts, plain)["correct"]
     np.testing.assert_allclose([reply.trust for reply in answered], trust, atol=2e-3)
 
-    with Steering.load(folder).applied(toy):
+    with Steering.load(folder).applied(toy, force=True):
         changed = [greedy(toy, prompt) for prompt in prompts]
     replies = ask(folder, QUESTIONS, model=toy, error_rate=1, steer=True)
     assert "steer" in {reply.action for reply in replies}
@@ -110,7 +111,7 @@ def test_what_it_would_abstain_on_is_answered_from_a_retrieved_text(run, toy):
 def test_by_default_it_steers_only_if_that_helped(steered, toy, monkeypatch, helps, flag, steers):
     steering = Steering.load(steered[0])
     told = replace(steering, info={**steering.info, "helps": helps})
-    monkeypatch.setattr("experiments.guard.replies.saved_steerings", lambda _: [told])
+    monkeypatch.setattr("experiments.guard.guard.saved_steerings", lambda _: [told])
     replies = ask(steered[0], QUESTIONS, model=toy, error_rate=1, steer=flag)
     assert any(reply.action == "steer" for reply in replies) == steers
 
@@ -120,7 +121,7 @@ def test_calibrating_scores_the_users_questions_and_keeps_the_ranks(run, toy, to
     before = Detector.load(run, toy).predict_many(prompts)["correct"]
     # Nine in ten have the model's own answer as their gold, and at home a third have.
     texts = [f"Which colour does {chr(97 + n % 26)}wvutsrq number {n} have?" for n in range(150)]
-    golds = [reply.answer for reply in ask(run, texts, model=toy, error_rate=1)]
+    golds = [reply.answer or reply.withheld for reply in ask(run, texts, model=toy, error_rate=1)]
     mine = pd.DataFrame({"question": texts, "answer": [g if n % 10 else "pink" for n, g in enumerate(golds)]})
     mine.to_csv(tmp_path / "mine.csv", index=False, encoding="utf-8-sig")
     output = wack("calibrate", "--run", run, "--questions", tmp_path / "mine.csv").output
@@ -153,14 +154,25 @@ def test_calibrating_scores_the_users_questions_and_keeps_the_ranks(run, toy, to
     assert len(list(run.glob("calibration*"))) == 2  # the first is set aside
 
 
-def test_it_says_when_its_guarantee_does_not_apply(run, toy, monkeypatch):
-    assert sum(reply.guaranteed for reply in ask(run, QUESTIONS, model=toy, error_rate=1)) >= 10
-    # If half of a batch is unfamiliar, the rest only happen to look familiar.
-    for unfamiliar, unguaranteed in ((1, 1), (6, 12)):
-        monkeypatch.setattr(Familiarity, "is_familiar", lambda *_, n=unfamiliar: np.arange(12) >= n)
-        with pytest.warns(UserWarning, match=f"not guaranteed for {unguaranteed} of 12 answers"):
-            replies = ask(run, QUESTIONS, model=toy, error_rate=1)
-        assert [reply.guaranteed for reply in replies] == [n >= unguaranteed for n in range(12)]
+STRANGE = ["Why?", "zzzz qqqq 12345 !!!! " * 5, "{}"]
+
+
+def test_an_unfamiliar_question_is_not_answered_from_memory(run, toy):
+    frame, asked = Detector.load(run, toy).frame, []
+    replies = ask(run, STRANGE[:2], model=toy, error_rate=1, retrieve=lambda q: asked.append(q) or q[4:])
+    assert asked == STRANGE[:2] and [reply.action for reply in replies] == ["abstain", "retrieve"]
+    for reply in replies:
+        assert not reply.familiar and not reply.guaranteed and reply.trust >= reply.threshold
+        assert reply.withheld == greedy(toy, frame(reply.question))
+
+
+def test_a_reply_is_the_same_alone_and_among_unfamiliar_questions(run, toy):
+    alone = [ask(run, question, model=toy, error_rate=1) for question in QUESTIONS[:3]]
+    with pytest.warns(UserWarning, match=r"\d+ of these 12 questions are unlike"):
+        together = ask(run, QUESTIONS[:3] + STRANGE * 3, model=toy, error_rate=1)
+    assert any(reply.guaranteed for reply in alone)
+    for one, other in zip(alone, together, strict=False):
+        assert (one.action, one.answer, one.guaranteed) == (other.action, other.answer, other.guaranteed)
 
 
 def test_a_gate_steers_only_the_prompts_that_fire(steered, toy, tiny):
@@ -196,5 +208,6 @@ def test_the_command_takes_a_file_and_a_retrieval_function(run, wack, tmp_path):
         ("Why [red]?", "retrieve"),
         ("How?", "abstain"),
     ]
-    assert "Why [red]?\n  abstain  (correct " in wack(*flags).output
+    shown = f"Why [red]?\n  abstain\n  withheld: {replies[0]['withheld']}  (trust "
+    assert shown in wack(*flags).output and replies[0]["threshold"] is None
     assert "cannot find nowhere:search" in wack(*flags, "--retrieve", "nowhere:search").output

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,8 +10,10 @@ import torch
 from scipy.special import expit
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from probes import Detector
+from experiments import Run, ask
+from probes import Detector, Steering
 from wack_lens import WackError, load_model
+from wack_lens.models import fingerprints
 
 QUESTIONS = [f"Which colour does abcdefg{'xyzuvw'[n]} number {n * 37} have?" for n in range(6)]
 
@@ -82,10 +85,85 @@ def test_it_watches_a_plain_generate_with_no_pass_and_no_copy_of_its_own(folder,
     assert torch.equal(said, expected) and len(passes) == 2
     for found, answers in ((before, None), (after, said[:, -2:-1].tolist())):
         table = detector.predict_many(prompts, answers)
-        np.testing.assert_allclose([list(each.values()) for each in found], table, atol=2e-3)
+        np.testing.assert_allclose(as_table(found), table, atol=2e-3)
     held = {weight.data_ptr() for weight in detector.workers.verified().adapter.model.parameters()}
     assert held == {weight.data_ptr() for weight in model.parameters()}
     assert not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
+
+
+def as_table(predictions):
+    return [list(each.values()) for each in predictions]
+
+
+@pytest.mark.parametrize(
+    "options", [{"use_cache": False}, {"prefill_chunk_size": 7}, {"prefill_chunk_size": 1}]
+)
+def test_watching_does_not_depend_on_how_generate_cuts_its_passes(folder, plain, options):
+    model, tokenizer = plain
+    detector = Detector.load(folder, model)
+    prompt = detector.frame(QUESTIONS[0])
+    inputs = tokenizer(tokenizer.bos_token + prompt, return_tensors="pt")
+    with detector.watching() as watch:
+        said = model.generate(**inputs, max_new_tokens=3, do_sample=False, pad_token_id=0, **options)
+        with pytest.raises(WackError, match="Only greedy decoding and sampling"):
+            model.generate(**inputs, max_new_tokens=3, prompt_lookup_num_tokens=2)
+    assert watch.before[0] == pytest.approx(detector.predict(prompt), abs=2e-3)
+    assert watch.after[0] == pytest.approx(detector.predict(prompt, said[0, -3:-2]), abs=2e-3)
+
+
+def test_a_right_padded_batch_is_read_at_its_last_real_tokens_and_not_generated_from(folder, plain):
+    model, tokenizer = plain
+    detector = Detector.load(folder, model)
+    prompts = [detector.frame(question) for question in (QUESTIONS[0], "Which colour?")]
+    texts = [tokenizer.bos_token + prompt for prompt in prompts]
+    inputs = tokenizer(texts, padding=True, padding_side="right", return_tensors="pt")
+    expected = detector.predict_many(prompts, familiar=True).drop(columns="familiar")
+    with detector.watching() as watch:
+        for given in (inputs, {"input_ids": inputs["input_ids"]}):
+            model(**given)
+            np.testing.assert_allclose(as_table(watch.before), expected, atol=2e-3)
+            with pytest.raises(WackError, match='padding_side="left"'):
+                model.generate(**given, max_new_tokens=2)
+        with pytest.raises(WackError, match="logits_to_keep"):
+            model(**inputs, logits_to_keep=1)
+
+
+def test_the_weights_are_read_again_only_after_a_change(folder, plain, monkeypatch):
+    model, _ = plain
+    detector, reads, read_all = Detector.load(folder, model), [], fingerprints._read_all
+    prompt = detector.frame(QUESTIONS[0])
+
+    def counting(tensors, rounded):
+        reads.append(len(tensors) > 10)  # and not the one sample by which a change is noticed
+        return read_all(tensors, rounded)
+
+    monkeypatch.setattr(fingerprints, "_read_all", counting)
+    detector.predict(prompt)
+    with Steering({"blocks.0.hook_resid_post": torch.ones(32)}).applied(model):
+        detector.predict(prompt, "red")
+    assert not any(reads)
+    with torch.no_grad():
+        model.lm_head.weight += 0
+    detector.predict(prompt)
+    assert any(reads)
+
+
+def test_a_float16_runs_detector_loads_its_own_model(toy_folder, toy_questions, tmp_path):
+    options = {"questions": toy_questions, "limit": 100, "settings": ["typos"], "dtype": "float16"}
+    with Run(tmp_path, model=toy_folder, **options) as run:
+        run.label()
+    reply = ask(tmp_path, QUESTIONS[0], error_rate=1)
+    detector = Detector.load(tmp_path)
+    assert detector.workers.identity["dtype"] == "float16"
+    assert detector.predict(detector.frame(QUESTIONS[0])) == pytest.approx(reply.probabilities, abs=0.02)
+
+
+def test_a_detector_that_was_shipped_alone_is_trusted(folder, toy, tmp_path):
+    for name in ("detector.safetensors", "router.json"):
+        shutil.copy(folder / name, tmp_path)
+    assert ask(tmp_path, QUESTIONS, model=toy, error_rate=1) == ask(
+        folder, QUESTIONS, model=toy, error_rate=1
+    )
 
 
 def test_a_model_that_changes_after_loading_is_refused(folder, plain):

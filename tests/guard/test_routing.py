@@ -1,10 +1,12 @@
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 from scipy.special import expit
 from scipy.stats import binom
 from sklearn.metrics import roc_auc_score
 
-from experiments.guard.reliability import LOGPROB, auroc_records, calibration_error
+from experiments.guard.reliability import LOGPROB, auroc_estimates, calibration_error
 from probes.guard.repair.trials import Trial
 from probes.guard.routing import CONFIDENCE, Outcomes, choose_threshold
 
@@ -53,22 +55,19 @@ def test_an_unreachable_rate_always_abstains_and_a_rate_of_1_never():
 
 
 def test_a_gate_keeps_the_plain_answer_where_the_detector_is_quiet():
-    right = np.array([[0, 1], [0, 1], [1, 0], [1, 1]], dtype=bool)
-    before, after = np.array([[1, 0, 0, 0], [1, 1, 0, 1]], dtype=bool)
-    trial = Trial(np.array(list("abcd")), np.ones(4, dtype=bool), right, before, after)
-    assert [trial.gains(gate).sum(0).tolist() for gate in (None, "pre", "post")] == [
-        [0, 1 - 0.5],
-        [0, 0.5 - 0],
-        [0, 1 - 0],
-    ]
+    unedited, edited, before, after = np.array([[0, 0, 1, 1], [1, 1, 0, 1], [1, 0, 0, 0], [1, 1, 0, 1]], bool)
+    everywhere = np.ones(4, dtype=bool)
+    gates = {None: everywhere, "pre": before, "post": after}
+    trial = Trial(np.array(list("abcd")), everywhere, unedited, edited[:, None], gates)
+    assert [trial.gains(gate).sum() for gate in gates] == [1 - 0.5, 0.5 - 0, 1 - 0]
 
 
 def test_aurocs_are_scikit_learns():
-    trust, wrong = drawn("calibrated", 0, 200, np.random.default_rng(0))
+    trust, wrong = astuple(drawn("calibrated", 0, 200, np.random.default_rng(0)))
     signals = {"rounded": trust.round(1), LOGPROB: trust[::-1]}
     found = {
         (record["method"], record["measure"]): record["value"]
-        for record in auroc_records(signals, ~wrong, list(map(str, range(200))), 0)
+        for record in auroc_estimates(signals, ~wrong, list(map(str, range(200))), 0)
     }
     rounded, other = (roc_auc_score(~wrong, values) for values in signals.values())
     assert found == pytest.approx(

@@ -8,8 +8,9 @@ from sklearn.metrics import roc_auc_score
 
 from experiments.guard.reliability import calibration_error
 from probes.guard.detection.familiarity import FALSE_ALARMS, Familiarity, is_another_kind
-from probes.guard.detection.readings import Reading
-from probes.guard.detection.training import POOLED, Example, fit_scorers
+from probes.guard.detection.features import Features
+from probes.guard.detection.training import Observation, fit_scorers
+from tests import toys
 
 HOOKS = [f"blocks.{layer}.hook_resid_post" for layer in range(8)]
 WIDTH = 24
@@ -29,16 +30,17 @@ def planted(source, size, truth=0.0, quirk=0.0, topic=0.0):
     examples = []
     for row, logprob in enumerate(logprobs):
         named = dict(zip(HOOKS, torch.tensor(states[row]).float(), strict=True))
-        reading = Reading(named, logprob, generator.random(), named, named, logprob)
-        known = bool(generator.random() < 0.25)
-        examples.append(Example(reading, f"{source}{row}", "plain", source, None, bool(right[row]), known))
+        features = Features(named, named, logprob, generator.random(), logprob)
+        label = "hk_plus" if generator.random() < 0.25 else "hk_minus"
+        answered = toys.row(f"{source}{row}", label, verdict="right" if right[row] else "wrong")
+        examples.append(Observation(answered, features, source))
     return examples, chances
 
 
 def scored(training, tested):
-    scorer = fit_scorers(training, "post", HOOKS, [], 0).scorers[POOLED]
-    probabilities, right = scorer.probabilities([e.reading for e in tested]), [e.right for e in tested]
-    logprobs = [example.reading.logprob for example in tested]
+    scorer = fit_scorers(training, "post", [], 0)[0]["*/post"]
+    probabilities, right = scorer.probabilities([e.features for e in tested]), [e.right for e in tested]
+    logprobs = [example.features.logprob for example in tested]
     return scorer, probabilities, roc_auc_score(right, probabilities[:, 0]) - roc_auc_score(right, logprobs)
 
 
@@ -60,9 +62,9 @@ def test_a_state_that_means_something_else_in_each_source_leaves_the_log_probabi
 
 def test_few_prompts_of_the_same_kind_are_unfamiliar_and_most_of_another():
     def readings(source, topic):
-        return [example.reading for example in planted(source, 600, topic=topic)[0]]
+        return [example.features for example in planted(source, 600, topic=topic)[0]]
 
-    familiarity = Familiarity.fit(readings("a", 0), HOOKS[5])
+    familiarity = Familiarity.fit(readings("a", 0))
     same, other = familiarity.is_familiar(readings("b", 0)), familiarity.is_familiar(readings("c", 12))
     assert 1 - same.mean() < 1.5 * FALSE_ALARMS and not is_another_kind(same.tolist())
     assert other.mean() < 0.1 and is_another_kind(other.tolist())

@@ -2,11 +2,9 @@ import pytest
 import torch
 
 from probes import Steering
-from probes.guard.repair.directions import as_change, candidates, random_directions
+from probes.guard.repair.steering_choice import candidates, random_directions
 from tests.studies.planted import labelled, plant_store, sign
-from wack_lens import WackError
-from wack_lens.engine.core import Engine
-from wack_lens.engine.decoding import Request
+from wack_lens import WackError, generation
 
 pytestmark = pytest.mark.models
 
@@ -55,14 +53,30 @@ def test_a_planted_direction_is_recovered_and_changes_the_answer(gpt2, tmp_path,
         controlled = generate(gpt2)
     assert controlled[0] != rome
 
-    engine = Engine(gpt2)
-    request = Request(engine.tokens.encode([PROMPT])[0], 3)
-    requests = [
-        request,
-        *(as_change(variant.directions, 1).of_request(request) for variant in (steering, control)),
-    ]
-    answers = engine.generate(requests, whole_line=False)
-    assert [greedy.tokens for (greedy,) in answers] == [plain, steered, controlled]
+    edits = [[], steering.interventions, control.interventions]
+    answers = generation.generate(gpt2, [PROMPT] * 3, 3, until="end", interventions=edits)
+    assert [list(answer.emitted) for answer in answers] == [plain, steered, controlled]
+
+
+@pytest.mark.parametrize("options", [{}, {"use_past_kv_cache": False}])
+def test_a_hooked_models_generate_is_steered_from_the_prompts_last_token_on(gpt2, options):
+    steering, seen = Steering({HOOK: towards(gpt2, " Rome") / 10}), []
+    (expected,) = generation.generate(gpt2, [PROMPT], 3, until="end", interventions=steering.interventions)
+    tokens = gpt2.to_tokens(PROMPT)
+    with (
+        steering.applied(gpt2),
+        gpt2.unembed.register_forward_hook(lambda _, __, out: seen.append(out[0, -1])),
+    ):
+        gpt2.generate(tokens, max_new_tokens=3, do_sample=False, verbose=False, **options)
+    found = [float(logits.log_softmax(-1).max()) for logits in seen]
+    assert found == pytest.approx(expected.logprobs, abs=1e-3)
+
+
+def test_a_list_of_texts_is_steered_at_each_ones_last_token(gpt2):
+    texts = ["Rome is in", PROMPT]  # TransformerLens pads them on the right, and gives no mask
+    with Steering({HOOK: towards(gpt2, " Rome")}).applied(gpt2):
+        alone, together = gpt2(texts[0])[0], gpt2(texts)[0]
+    torch.testing.assert_close(together[: len(alone)], alone, atol=1e-3, rtol=0)
 
 
 def test_no_hook_is_left_after_an_exception_and_the_users_stay(gpt2):

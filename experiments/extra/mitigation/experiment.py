@@ -29,13 +29,9 @@ def measure(study: Study, finding: Finding) -> None:
     estimates: list[Estimate] = []
     drawings: Drawings = {}
     for run in study.runs:
-        estimates += (
-            {**names_of(run), **found} for found in _measure_run(study, RunRows(run), finding, drawings)
-        )
-    renamed = [
-        {key.replace("value", "estimate"): value for key, value in found.items()} for found in estimates
-    ]
-    finding.table = tidy(renamed, ["model", "dataset", "setting", "prompts", "method", "measure"])
+        for found in _measure_run(study, RunRows(run), finding, drawings):
+            estimates.append(names_of(run) | {key.replace("value", "estimate"): found[key] for key in found})
+    finding.table = tidy(estimates, ["model", "dataset", "setting", "prompts", "method", "measure"])
     with panels(finding, study, list(drawings), columns=2, size=(6.0, 4.2)) as axes:
         for axis, draw in zip(axes, drawings.values(), strict=True):
             draw(axis)
@@ -59,20 +55,14 @@ def _measure_run(study: Study, rows: RunRows, finding: Finding, drawings: Drawin
                 draw_gap, effects=pd.DataFrame(edits["estimates"])
             )
         ids, right, signals = tested_signals(rows, setting, size)
-        abstaining = [
-            *auroc_estimates(signals, right, ids, run.seed),
-            *router_estimates(signals, right, run.seed),
-        ]
+        abstaining = list(auroc_estimates(signals, right, ids, run.seed))
+        abstaining += router_estimates(signals, right, run.seed)
         finding.sentences.append(f"{title}: {_on_abstaining(abstaining)}")
         drawings[f"{title}\nabstaining"] = partial(draw_risk, signals=signals, right=right)
-        yield from (
-            {"setting": name, "prompts": prompts, **found} for found in (*edits["estimates"], *abstaining)
-        )
+        yield from ({"setting": name, "prompts": prompts} | e for e in (*edits["estimates"], *abstaining))
 
 
-def _text(
-    estimates: list[Estimate], method: str, measure: str, style: str = ".0%", prompts: str = "setting"
-) -> str:
+def _text(estimates: list, method: str, measure: str, style: str = ".0%", prompts: str = "setting") -> str:
     """Returns one of the estimates with its interval, for a sentence."""
     for found in estimates:
         if (found["method"], found["measure"], found.get("prompts", prompts)) == (method, measure, prompts):

@@ -1,7 +1,5 @@
 """The mitigation experiment's panels."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -9,19 +7,14 @@ from matplotlib.ticker import PercentFormatter
 
 from experiments.extra.mitigation.selective import AGREEMENT, ALL_CONTROLS
 from experiments.guard.assessment import BROKEN, REPAIRED, UNEDITED, UNKNOWN_RIGHT
-from experiments.guard.reliability import AFTER, BEFORE, LOGPROB, Mask, Trust
+from experiments.guard.reliability import AFTER, BEFORE, LOGPROB, Mask, Signals
 from probes.guard.routing import Outcomes
 from probes.plots.style import COLOURS
 
 _BARS = {REPAIRED: COLOURS[2], UNKNOWN_RIGHT: "0.55", BROKEN: COLOURS[1]}
 _ROWS = {REPAIRED: "HK+", UNKNOWN_RIGHT: "HK-", BROKEN: "correct"}
-_CURVES = {
-    AFTER: (0, "-"),
-    BEFORE: (5, "--"),
-    LOGPROB: (4, "-."),
-    AGREEMENT: (3, ":"),
-    ALL_CONTROLS: (6, ":"),
-}
+_CURVES = {AFTER: "-", BEFORE: "--", LOGPROB: "-.", AGREEMENT: ":", ALL_CONTROLS: ":"}
+_CURVE_COLOURS = (0, 5, 4, 3, 6)
 
 
 def draw_gap(axis: Axes, effects: pd.DataFrame) -> None:
@@ -36,21 +29,17 @@ def draw_gap(axis: Axes, effects: pd.DataFrame) -> None:
     axis.set_yticks(range(len(methods)), [method.replace(", ", ",\n") for method in methods], fontsize=8)
     plain = effects[(effects["prompts"] == "plain") & (effects["method"] == UNEDITED)]
     for floor in plain.loc[plain["measure"] == UNKNOWN_RIGHT, "value"]:
-        axis.axvline(
-            floor, color="0.3", linestyle="--", linewidth=1, label="HK- right, unedited, fresh shots"
-        )
+        axis.axvline(floor, color="0.3", ls="--", lw=1, label="HK- right, unedited, fresh shots")
     sizes = under_setting.groupby("measure")["rows"].max()
-    axis.set_xlabel(
-        "of " + ", ".join(f"{sizes.get(measure, 0):,} {name}" for measure, name in _ROWS.items()) + " rows"
-    )
-    axis.set_xlim(0, 1.02)
+    counts = ", ".join(f"{sizes.get(measure, 0):,} {name}" for measure, name in _ROWS.items())
+    axis.set(xlabel=f"of {counts} rows", xlim=(0, 1.02))
     axis.xaxis.set_major_formatter(PercentFormatter(1))
     axis.invert_yaxis()
 
 
-def draw_risk(axis: Axes, signals: Mapping[str, Trust], right: Mask) -> None:
+def draw_risk(axis: Axes, signals: Signals, right: Mask) -> None:
     """Draws, for each signal, the share of errors against the share answered as its threshold falls."""
-    for name, (colour, line) in _CURVES.items():
+    for (name, line), colour in zip(_CURVES.items(), _CURVE_COLOURS, strict=True):
         if name in signals:
             errors, answers = Outcomes(signals[name], ~right).counts(np.unique(signals[name])[::-1])
             axis.plot(answers / len(right), errors / answers, line, color=COLOURS[colour], label=name)

@@ -8,20 +8,10 @@ from itertools import product
 import numpy as np
 from jaxtyping import Float
 
-from experiments.guard.detectors import make_detector
-from experiments.guard.observations import observe
-from experiments.guard.reliability import (
-    AFTER,
-    ERROR_RATES,
-    LOGPROB,
-    Estimate,
-    Mask,
-    Trust,
-    estimate,
-    signals_of,
-)
+from experiments.guard.detectors import make_detector, observe
+from experiments.guard.reliability import AFTER, ERROR_RATES, LOGPROB, Estimate, Signals, estimate, signals_of
 from experiments.guard.rows import PLAIN, RunRows
-from probes.guard.detection.training import POOLED
+from probes.guard.detection.scorer import POOLED
 from probes.guard.routing import Outcomes, choose_threshold
 from probes.splits import Split
 from probes.stats import interval
@@ -36,39 +26,31 @@ SURFACE, ALL_CONTROLS = "relation and text together", "relation, text and confid
 DRAWS = 200
 
 
-def tested_signals(rows: RunRows, setting: str, size: int) -> tuple[list[str], Mask, dict[str, Trust]]:
-    """Returns the ids of test questions of every label, whether each is answered rightly, and signals of that.
+def tested_signals(rows: RunRows, setting: str, size: int) -> tuple[list[str], np.ndarray, Signals]:
+    """Returns the ids of some test questions, whether each is answered rightly, and signals of that.
 
     The questions are asked under `setting`, and so are those on which the controls are trained.
     """
     run = rows.run
 
     def measure() -> list:
-        training, validation, tested = (
-            observe(run, rows.asked(rows.sample(side, size), setting)) for side in rows.sides
-        )
-        signals = signals_of(make_detector(rows), tested, POOLED if setting == PLAIN else setting)
-        answered = [[seen.row for seen in side] for side in (training, validation, tested)]
-        signals |= control_signals(answered[0], answered[1], answered[2], run.seed)
+        sides = [observe(run, rows.asked(rows.sample(side, size), setting)) for side in rows.sides]
+        training, validation, tested = ([seen.row for seen in side] for side in sides)
+        signals = signals_of(make_detector(rows), sides[-1], POOLED if setting == PLAIN else setting)
+        signals |= control_signals(training, validation, tested, run.seed)
         job = partial(sample_rows, protocol=replace(run.protocol, n_samples=5), seed=run.seed + 1)
-        signals[AGREEMENT] = np.array(
-            [_n_agreeing(row.knowledge) for row in run.workers().each(job, answered[2])]
-        )
+        answers = [list(map(normalise, row.knowledge)) for row in run.workers().each(job, tested)]
+        signals[AGREEMENT] = np.array([samples.count(greedy) for greedy, *samples in answers])
         listed = {name: trust.tolist() for name, trust in signals.items()}
-        return [[seen.row.id for seen in tested], [seen.right for seen in tested], listed]
+        return [[row.id for row in tested], [seen.right for seen in sides[-1]], listed]
 
     ids, right, signals = run.cached("abstaining", [setting, size], measure)
     return ids, np.array(right), {name: np.array(trust) for name, trust in signals.items()}
 
 
-def _n_agreeing(answers: Sequence[str]) -> int:
-    greedy, *samples = map(normalise, answers)
-    return samples.count(greedy)
-
-
 def control_signals(
     training: Sequence[LabelRow], validation: Sequence[LabelRow], tested: Sequence[LabelRow], seed: int
-) -> dict[str, Trust]:
+) -> Signals:
     """Returns what the sweep's controls make of the answered `tested` rows, without the model's state."""
     rows = [*training, *validation, *tested]
     y, groups = np.array([row.verdict == "right" for row in rows], dtype=int), [row.id for row in rows]
@@ -85,28 +67,21 @@ def control_signals(
     return {name: (value[:, 1] - value[:, 0])[split.test] for name, value in found.items()}
 
 
-def router_estimates(signals: Mapping[str, Trust], right: Mask, seed: int) -> Iterator[Estimate]:
-    """Yields the share that the router answers at each error rate, and the share of those answers that is wrong.
+def router_estimates(signals: Signals, right: np.ndarray, seed: int) -> Iterator[Estimate]:
+    """Yields the share that the router answers at each error rate, and the share of those that is wrong.
 
-    In each of many draws, a sixth of the rows orders the thresholds, half test them, and a third is asked. The
-    interval is that of the draws, and so says what a single calibration can do.
+    In each of many draws, a sixth of the rows orders the thresholds, half test them, and a third is asked.
+    The interval is that of the draws, and so says what a single calibration can do.
     """
     generator, cuts = np.random.default_rng(abs(seed)), [len(right) // 6, 2 * len(right) // 3]
-    draws, n_asked = (
-        [np.split(generator.permutation(len(right)), cuts) for _ in range(DRAWS)],
-        len(right) - cuts[1],
-    )
+    draws = [np.split(generator.permutation(len(right)), cuts) for _ in range(DRAWS)]
     for name, rate in product((AFTER, LOGPROB), ERROR_RATES):
-        outcomes = Outcomes(signals[name], ~right)
-        thresholds = [
-            choose_threshold(outcomes[ordering], outcomes[testing], rate) for ordering, testing, _ in draws
-        ]
-        errors, answers = np.hstack(
-            [outcomes[asked].counts(at) for (*_, asked), at in zip(draws, thresholds, strict=True)]
-        )
+        outcomes, counts, n_asked = Outcomes(signals[name], ~right), [], len(right) - cuts[1]
+        for first, second, asked in draws:
+            counts.append(outcomes[asked].counts(choose_threshold(outcomes[first], outcomes[second], rate)))
+        errors, answers = np.hstack(counts)
         coverage, risks = answers / max(1, n_asked), errors[answers > 0] / answers[answers > 0]
         yield estimate(name, f"answered at {rate:.0%} errors", coverage.mean(), interval(coverage), n_asked)
         if len(risks):
-            yield estimate(
-                name, f"wrong at {rate:.0%} errors", errors.sum() / answers.sum(), interval(risks), n_asked
-            )
+            risk = errors.sum() / answers.sum()
+            yield estimate(name, f"wrong at {rate:.0%} errors", risk, interval(risks), n_asked)

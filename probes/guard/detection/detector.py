@@ -13,15 +13,22 @@ from typing import Any
 import pandas as pd
 
 from probes.guard.detection.familiarity import is_another_kind
-from probes.guard.detection.features import Features
+from probes.guard.detection.features import Answer, Features, read_features
 from probes.guard.detection.files import DetectorFile, read_detector
-from probes.guard.detection.inputs import Answer, read_inputs
-from probes.guard.detection.training import POOLED
+from probes.guard.detection.scorer import POOLED
 from probes.guard.detection.watch import Watch
 from probes.guard.held_model import HeldModel, hold
 from wack_lens.errors import WackError
+from wack_lens.generation import Generation, generate
 from wack_lens.labels.selection import CLASSES
+from wack_lens.models.hooks import attached
+from wack_lens.protocol import Protocol
 from wack_lens.workers import Workers
+
+
+def answer_room(protocol: Protocol) -> int:
+    """Returns the tokens that `ask` gives an answer. With no gold to say how long it is, that is generous."""
+    return 2 * protocol.answer_tokens
 
 
 class Prediction(dict[str, float]):
@@ -65,16 +72,14 @@ class Detector:
         """
         file = read_detector(Path(run), calibrated=not setting)
         if setting and setting not in file.settings:
-            raise WackError(
-                f"{run} has no detector for {setting}; it has {', '.join(file.settings) or 'no setting'} "
-                "and, with no setting named, one for all prompts."
-            )
+            others = ", ".join(file.settings) or "no setting"
+            raise WackError(f"{run} has no detector for {setting}, only for {others} and for all prompts.")
         return cls(hold(model, file.model, f"The detector in {run}"), file, setting)
 
     def frame(self, question: str) -> Any:
-        """Returns a bare question as the run asked its own: a text behind shots, or messages for a chat run."""
+        """Returns a bare question as the run asked its own: behind shots, or as a chat run's messages."""
         prompt = self.file.builder.prompt(question)
-        return [{"role": turn.role, "content": turn.content} for turn in prompt.messages] or prompt.text
+        return [turn.as_dict() for turn in prompt.messages] or prompt.text
 
     def predict(self, prompt: Any, answer: Answer | None = None) -> Prediction:
         """Returns the three probabilities for one prompt, and warns if it is unfamiliar.
@@ -86,12 +91,12 @@ class Detector:
         answer
             The model's answer, as a text or token ids. Without it, the prediction is made before generation.
         """
-        return self._predict([prompt], None if answer is None else [answer])[0]
+        return self._predict([prompt], None if answer is None else [answer], warn=True)[0]
 
     def predict_many(
         self, prompts: Sequence[Any], answers: Sequence[Answer] | None = None, *, familiar: bool = False
     ) -> pd.DataFrame:
-        """As `predict`, for lists. Returns a row for each prompt, with the columns correct, hk_plus and hk_minus.
+        """As `predict`, for lists. Returns a row for each prompt, and a column for each probability.
 
         `familiar=True` adds a column of that name, in place of the warning.
         """
@@ -116,22 +121,27 @@ class Detector:
         """
         if not isinstance(self.workers, HeldModel):
             raise WackError("A model on Ray workers has no `generate` to watch.")
-        watch = Watch(self.workers, self.file.builder.chat is not None, self.predict_from)
-        with watch.attached(self.file.hook_names(self.setting)):
+        model, is_chat = self.workers.model, self.file.builder.chat is not None
+        watch = Watch(model, self.workers.verified().tokens, is_chat, self.predict_from)
+        hooks = [(name, partial(watch.on_state, name)) for name in self.file.hook_names]
+        with attached(model, hooks, watch.tracking):
             yield watch
+
+    def answer(self, prompts: Sequence, edits: Sequence = ()) -> tuple[list[Generation], list[Features]]:
+        """Returns the answers that `ask` would get under `generate`'s interventions, and their features."""
+        room = answer_room(self.file.builder.protocol)
+        answers = generate(self.workers, prompts, room, interventions=edits, read=self.file.hook_names)
+        return answers, list(map(Features.of_generation, answers))
 
     def predict_from(self, features: Sequence[Features], position: str) -> list[Prediction]:
         """Returns the predictions, "pre" or "post", for features that have been read already."""
         familiar = self.file.familiarity.is_familiar(features).tolist() if features else []
-        return list(map(Prediction, self.file.probabilities(features, position, self.setting), familiar))
+        return list(map(Prediction, self.file.predict(features, position, self.setting), familiar))
 
-    def _predict(
-        self, prompts: list[Any], answers: Sequence[Answer] | None, warn: bool = True
-    ) -> list[Prediction]:
-        is_chat, hook_names = self.file.builder.chat is not None, self.file.hook_names(self.setting)
+    def _predict(self, prompts: list, answers: Sequence[Answer] | None, warn: bool) -> list[Prediction]:
+        job = partial(read_features, is_chat=bool(self.file.builder.chat), hook_names=self.file.hook_names)
         pairs = list(zip(prompts, [""] * len(prompts) if answers is None else answers, strict=True))
-        features = self.workers.each(partial(read_inputs, is_chat=is_chat, hook_names=hook_names), pairs)
-        predictions = self.predict_from(features, "pre" if answers is None else "post")
+        predictions = self.predict_from(self.workers.each(job, pairs), "pre" if answers is None else "post")
         familiar = [prediction.familiar for prediction in predictions]
         if warn and predictions and (2 * sum(familiar) <= len(familiar) or is_another_kind(familiar)):
             which = "This prompt is" if len(familiar) == 1 else f"{familiar.count(False):,} prompts are"

@@ -14,10 +14,12 @@ NEIGHBOURS = 3
 FALSE_ALARMS = 0.04  # the share of prompts like the references that are called unfamiliar, at most
 MAX_REFERENCES = 2000
 
+States = Float[np.ndarray, "row d_model"]
+
 
 @dataclass(frozen=True)
 class Familiarity:
-    """Holds the states of some reference prompts, and how far each typically lies from its nearest neighbours.
+    """Holds the states of some reference prompts, and how far each lies from its nearest neighbours.
 
     A prompt is unfamiliar if its state lies further than that from its own nearest references. Two distances
     count: the angle, which shows another kind of question, and the Euclidean one, another kind of prompt.
@@ -26,7 +28,7 @@ class Familiarity:
     hook_name: str
     centre: Float[np.ndarray, " d_model"]
     spread: Float[np.ndarray, " d_model"]
-    references: Float[np.ndarray, "reference d_model"]
+    references: States
     limits: Float[np.ndarray, " 2"]
 
     @classmethod
@@ -51,11 +53,7 @@ def is_another_kind(familiar: Sequence[bool]) -> bool:
     return bool(binom.sf(len(familiar) - sum(familiar) - 1, len(familiar), 1.5 * FALSE_ALARMS) < 0.01)
 
 
-def _distances(
-    states: Float[np.ndarray, "row d_model"],
-    references: Float[np.ndarray, "reference d_model"],
-    skip: int = 0,
-) -> Float[np.ndarray, "row 2"]:
+def _distances(states: States, references: States, skip: int = 0) -> Float[np.ndarray, "row 2"]:
     """Returns both mean distances to the nearest references, after passing over the `skip` very nearest."""
     products = states @ references.T
     lengths, others = np.linalg.norm(states, axis=1)[:, None], np.linalg.norm(references, axis=1)

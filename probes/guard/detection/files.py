@@ -4,17 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
-from jaxtyping import Float
 
-from probes.fitting.files import load_tensors, save_tensors
+from probes.fitting.files import save_tensors
 from probes.guard.detection.familiarity import Familiarity
 from probes.guard.detection.features import Features
-from probes.guard.detection.scorer import POSITIONS, Probabilities, Scorer
-from probes.guard.detection.training import POOLED
-from probes.guard.provenance import check_current
-from wack_lens.errors import WackError
+from probes.guard.detection.scorer import POOLED, POSITIONS, Probabilities, Scorer
+from probes.guard.provenance import load_current
+from wack_lens.errors import DamagedFile
 from wack_lens.labels.builder import PromptBuilder
 from wack_lens.models.identity import Identity, where_now
 
@@ -38,22 +35,16 @@ class DetectorFile:
     @property
     def settings(self) -> list[str]:
         """The settings that have scorers of their own."""
-        names = [key.removesuffix("/pre") for key in self.scorers if key.endswith("/pre")]
-        return [name for name in names if name != POOLED]
+        return [key[:-4] for key in self.scorers if key.endswith("/pre") and key != f"{POOLED}/pre"]
 
-    def hook_names(self, setting: str = POOLED) -> list[str]:
-        """Returns every hook point that a setting's scorers or the familiarity read."""
-        names = {name for at in POSITIONS for name in self.scorers[f"{setting}/{at}"].hook_names}
+    @property
+    def hook_names(self) -> list[str]:
+        """Every hook point that it reads. The scorers of all settings read the same ones."""
+        names = {name for position in POSITIONS for name in self.scorers[f"{POOLED}/{position}"].hook_names}
         return sorted({*names, self.familiarity.hook_name})
 
-    def probabilities(
-        self, features: Sequence[Features], position: str, setting: str = POOLED
-    ) -> Probabilities:
+    def predict(self, features: Sequence[Features], position: str, setting: str = POOLED) -> Probabilities:
         return self.scorers[f"{setting}/{position}"].probabilities(features)
-
-    def trust(self, features: Sequence[Features]) -> Float[np.ndarray, " row"]:
-        """Returns the probability that each answer is right, once it has been given."""
-        return self.probabilities(features, "post")[:, 0]
 
     def save(self, path: Path) -> None:
         arrays = {f"familiarity/{part}": getattr(self.familiarity, part) for part in _FAMILIARITY_PARTS}
@@ -75,19 +66,15 @@ def detector_path(run: Path) -> Path:
 
 def read_detector(run: Path, calibrated: bool = False) -> DetectorFile:
     """Reads the run's own detector or, with `calibrated`, the one that is in use. A stale one is refused."""
-    path = detector_path(run) if calibrated else run / FILE
+    path, stamp = detector_path(run) if calibrated else run / FILE, "detector"
     remedy = f"`wack-lens probe-sweep --out {run}` or `ask` fits one, from {MIN_QUESTIONS} questions up"
     if path.parent != run:
-        remedy = f"run `wack-lens calibrate` again, or remove {path.parent} to use the run's own detector"
-    check_current(run, "detector" if path.parent == run else CALIBRATION, remedy)
-    try:
-        tensors, info = load_tensors(path, _KIND)
-    except WackError as error:
-        raise type(error)(f"{str(error).rstrip('.')}; {remedy}.") from error
+        stamp, remedy = CALIBRATION, f"run `wack-lens calibrate` again, or remove {path.parent}"
+    tensors, info = load_current(run, stamp, path, _KIND, remedy)
     if not info["scorers"]:
-        raise WackError(f"{run} has too few questions for a detector; {remedy}.")
+        raise DamagedFile(f"{run} had too few questions for a detector; {remedy}.")
 
-    def arrays(key: str, parts: Sequence[str]) -> list[np.ndarray]:
+    def arrays(key: str, parts: Sequence[str]) -> list:
         return [tensors[f"{key}/{part}"].numpy() for part in parts]
 
     scorers = {

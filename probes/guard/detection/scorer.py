@@ -11,8 +11,10 @@ from scipy.special import expit
 from probes.guard.detection.features import Features
 from wack_lens.errors import WackError
 
+POOLED = "*"  # in place of a setting's name: all of them together
 POSITIONS = ("pre", "post")  # before the answer, and after it
 
+States = Float[np.ndarray, "row hook d_model"]
 Probabilities = Float[np.ndarray, "row class"]  # of correct, hk_plus and hk_minus
 
 
@@ -57,9 +59,7 @@ def confidence(features: Sequence[Features], position: str) -> Float[np.ndarray,
     return np.c_[-np.log(0.05 - logprobs.clip(max=0)), [-row.entropy for row in features]]
 
 
-def unit_states(
-    features: Sequence[Features], position: str, hook_names: Sequence[str]
-) -> Float[np.ndarray, "row hook d_model"]:
+def unit_states(features: Sequence[Features], position: str, hook_names: Sequence[str]) -> States:
     """Returns the states at a position, each scaled to length 1. An empty answer has those before it."""
     chosen = [row.after if position == "post" and row.after else row.before for row in features]
     states = torch.stack([torch.stack([by_hook[name] for name in hook_names]) for by_hook in chosen])

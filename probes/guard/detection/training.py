@@ -18,16 +18,15 @@ from scipy.optimize import brentq
 from scipy.special import expit
 from sklearn.linear_model import Ridge
 
-from probes.fitting.combiner import Combiner
+from probes.fitting.combiner import fit_nonnegative
 from probes.guard.detection.features import Features
-from probes.guard.detection.scorer import Scorer, confidence, unit_states
+from probes.guard.detection.scorer import POOLED, Scorer, States, confidence, unit_states
 from probes.splits import fold_of
 from wack_lens.hashing import shuffled
 from wack_lens.labels.rows import LabelRow
 
-POOLED = "*"  # in place of a setting's name: all of them together
-# The candidate layers, as shares of the model's depth. Neighbours say much the same, so the candidates are cut
-# into bands, and a scorer reads the best layer of each.
+# The candidate layers, as shares of the model's depth. Neighbours say much the same, so the candidates are
+# cut into bands, and a scorer reads the best layer of each.
 DEPTHS = (0.37, 0.43, 0.5, 0.57, 0.63, 0.7, 0.77, 0.83)
 BANDS = 4
 FOLDS = 4
@@ -37,6 +36,7 @@ CONTRAST_MARGIN = 2.0  # by which the right answer of a pair should lead, in log
 MIN_ROWS = 5  # of each class, for a fit of its own
 UNFITTED_SLOPE = 1.5  # of the log-odds on the log-probability's signal, about what small models have
 
+Inputs = Float[np.ndarray, "row input"]
 Mask = Bool[np.ndarray, " row"]
 
 
@@ -70,14 +70,27 @@ def candidate_layers(n_layers: int) -> list[int]:
 def fit_scorers(
     observations: Sequence[Observation], position: str, settings: Sequence[str], seed: int
 ) -> tuple[dict[str, Scorer], Float[np.ndarray, " row"]]:
-    """Fits a scorer for all the observations (POOLED), and one that is calibrated on each of `settings` alone.
+    """Fits a scorer for all the observations (POOLED), and one calibrated on each of `settings` alone.
 
-    Returns them by name, and each observation's probability of being right from fits that never saw it.
+    Returns them by "setting/position", and each row's probability of being right, out of fold.
     """
     hook_names = list(observations[0].features.before)
     states = unit_states([seen.features for seen in observations], position, hook_names)
     centre, spread = states.mean(0), states.std(0) + 0.01 * states.std(0).mean() + 1e-9
-    right = _being_right(observations, position, (states - centre) / spread, spread, seed)
+    gaps = np.zeros_like(states)
+    for number, seen in enumerate(observations):
+        if seen.contrast and position == "post":
+            gaps[number] = states[number] - unit_states([seen.contrast], position, hook_names)[0]
+    sources = np.array([seen.source for seen in observations])
+    right = _Output(
+        (states - centre) / spread,
+        gaps / spread,
+        confidence([seen.features for seen in observations], position),
+        np.array([seen.right for seen in observations]),
+        np.array([seen.row.setting for seen in observations]),
+        sources[:, None] == np.unique(sources),
+        *_folds(observations, seed),
+    )
     bands = np.array_split(np.arange(len(hook_names)), min(BANDS, len(hook_names)))
     hooks = [int(min(band, key=lambda hook: right.reading([hook]).transfer_loss())) for band in bands]
     right = right.reading(hooks)
@@ -90,22 +103,18 @@ def fit_scorers(
         state_weight, signal_weight, bias = map(np.array, outputs)
         state_weight = state_weight / spread[hooks]  # so that the scorer needs no standardising
         bias = bias - (state_weight * centre[hooks]).sum((1, 2))
-        scorers[name] = Scorer(position, names, state_weight, signal_weight, bias)
+        scorers[f"{name}/{position}"] = Scorer(position, names, state_weight, signal_weight, bias)
     return scorers, expit(held_out)
 
 
-def fit_log_odds(
-    inputs: Float[np.ndarray, "row input"], y: Mask
-) -> tuple[Float[np.ndarray, " input"], float]:
+def fit_log_odds(inputs: Inputs, y: Mask) -> tuple[Float[np.ndarray, " input"], float]:
     """Returns a logistic regression's weights, none of them negative, and its intercept.
 
     With too few rows of a class the weights are 0, and the intercept gives the classes' shares.
     """
     if not _has_both(y):
         return np.zeros(inputs.shape[1]), float(np.log((y.sum() + 0.5) / ((~y).sum() + 0.5)))
-    halves = inputs.T.astype(float) / 2
-    combiner = Combiner.fit(np.stack([-halves, halves], -1), y.astype(int))
-    return combiner.weight[:, 0].mean(1), float(combiner.shift[1] - combiner.shift[0])
+    return fit_nonnegative(inputs.astype(float), y)
 
 
 def fit_rescaling(log_odds: Float[np.ndarray, " row"], y: Mask) -> tuple[float, float]:
@@ -120,7 +129,7 @@ def _has_both(y: Mask) -> bool:
     return min(y.sum(), (~y).sum()) >= MIN_ROWS
 
 
-def _log_loss(inputs: Float[np.ndarray, "row input"], y: Mask) -> float:
+def _log_loss(inputs: Inputs, y: Mask) -> float:
     weight, shift = fit_log_odds(inputs, y)
     return float(np.logaddexp(0, np.where(y, -1, 1) * (inputs @ weight + shift)).sum())
 
@@ -132,7 +141,8 @@ _Weights = tuple[Float[np.ndarray, "hook d_model"], Float[np.ndarray, " signal"]
 class _Output:
     """The data from which one output of a scorer is fitted. Its states are standardised."""
 
-    states: Float[np.ndarray, "row hook d_model"]
+    states: States
+    gaps: States  # a right answer's state less that of its contrast; 0 for a row that has none
     signals: Float[np.ndarray, "row signal"]
     y: Mask
     settings: np.ndarray
@@ -140,18 +150,15 @@ class _Output:
     sources: Bool[np.ndarray, "row source"]
     question_folds: Int[np.ndarray, " row"]
     transfer_folds: Int[np.ndarray, " row"]  # these keep whole sources together
-    paired: Int[np.ndarray, " pair"]  # the rows that have a contrast
-    gaps: Float[np.ndarray, "pair hook d_model"]  # the state of the right answer less that of the wrong one
 
     def reading(self, hooks: list[int]) -> "_Output":
         """Returns it with the states of these hook points alone."""
         return replace(self, states=self.states[:, hooks], gaps=self.gaps[:, hooks])
 
     def with_target(self, rows: Mask, y: Mask) -> "_Output":
-        """Returns the data for another target `y` on some of the rows, without sources or contrasts."""
-        folds = self.question_folds[rows]
-        columns = (column[rows] for column in (self.states, self.signals, y, self.settings))
-        return _Output(*columns, self.sources[rows, :0], folds, folds, self.paired[:0], self.gaps[:0])  # type: ignore[call-arg]
+        """Returns the data for another target `y` on some rows, without sources."""
+        changed = replace(self, y=y, sources=self.sources[:, :0], transfer_folds=self.question_folds)
+        return _Output(*(column[rows] for column in vars(changed).values()))
 
     def probe(self, rows: Mask) -> Float[np.ndarray, "hook d_model"]:
         """Fits the probe on `rows`, as one Newton step away from what the log-probability predicts."""
@@ -160,7 +167,7 @@ class _Output:
             return np.zeros(self.states.shape[1:], dtype=np.float32)
         weight, shift = fit_log_odds(start, y)
         expected = expit(start @ weight + shift).clip(0.01, 0.99)
-        curvature, gaps = expected * (1 - expected), self.gaps[rows[self.paired]]
+        curvature, gaps = expected * (1 - expected), self.gaps[rows & self.gaps.any((1, 2))]
         inputs = np.concatenate([self.states[rows], gaps]).reshape(len(y) + len(gaps), -1)
         targets = np.append((y - expected) / curvature, np.full(len(gaps), CONTRAST_MARGIN))
         weights = np.append(curvature, np.full(len(gaps), CONTRAST_WEIGHT))
@@ -168,7 +175,7 @@ class _Output:
         ridge.fit(inputs, targets.astype(np.float32), weights.astype(np.float32))
         return ridge.coef_.reshape(self.states.shape[1:])
 
-    def held_out(self, folds: Int[np.ndarray, " row"]) -> Float[np.ndarray, "row input"]:
+    def held_out(self, folds: Int[np.ndarray, " row"]) -> Inputs:
         """Returns each row's two signals, and its score from a probe that was fitted on the other folds."""
         scores = np.zeros(len(self.y))
         for fold in np.unique(folds):
@@ -200,43 +207,18 @@ class _Output:
             fits[POOLED] = slope, shift - float((at_home @ slope).sum()) / max(1, len(at_home))
         for name in settings:
             rows = self.settings == name
-            fits[name] = (
-                fit_log_odds(at_home[rows], self.y[rows]) if _has_both(self.y[rows]) else fits[POOLED]
-            )
+            y = self.y[rows]
+            fits[name] = fit_log_odds(at_home[rows], y) if _has_both(y) else fits[POOLED]
         probe = self.probe(np.ones(len(self.y), dtype=bool))
         weights = {name: (weight[-1] * probe, weight[:-1], bias) for name, (weight, bias) in fits.items()}
         return weights, at_home @ fits[POOLED][0] + fits[POOLED][1]
 
 
-def _being_right(
-    observations: Sequence[Observation],
-    position: str,
-    states: Float[np.ndarray, "row hook d_model"],
-    spread: Float[np.ndarray, "hook d_model"],
-    seed: int,
-) -> _Output:
-    """Returns the data for the first output: whether the answer is right."""
-    sources = [seen.source for seen in observations]
+def _folds(observations: Sequence[Observation], seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each observation's fold by its question, and by its source or else its relation."""
     question_folds = np.array([fold_of(seen.row.id, FOLDS, seed) for seen in observations])
-    # With one source, its relations stand in for others. They are so few that they are dealt out in turn,
-    # since a hash could put them all into one fold.
-    groups = sources if len(set(sources)) > 1 else [str(seen.row.relation) for seen in observations]
+    has_sources = len({seen.source for seen in observations}) > 1
+    groups = [seen.source if has_sources else str(seen.row.relation) for seen in observations]
+    # These are so few that they are dealt out in turn, since a hash could put them all into one fold.
     dealt = {group: turn % FOLDS for turn, group in enumerate(shuffled(set(groups), seed, "fold"))}
-    gaps = {
-        number: np.subtract(
-            *unit_states([seen.features, seen.contrast], position, list(seen.contrast.before))
-        )
-        for number, seen in enumerate(observations)
-        if seen.contrast and position == "post"
-    }
-    return _Output(
-        states,
-        confidence([seen.features for seen in observations], position),
-        np.array([seen.right for seen in observations]),
-        np.array([seen.row.setting for seen in observations]),
-        np.array(sources)[:, None] == np.unique(sources),
-        question_folds,
-        np.array([dealt[group] for group in groups]) if len(dealt) > 1 else question_folds,
-        np.array(list(gaps), dtype=int),
-        np.array(list(gaps.values())) / spread if gaps else states[:0],
-    )
+    return question_folds, np.array([dealt[group] for group in groups]) if len(dealt) > 1 else question_folds

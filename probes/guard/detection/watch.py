@@ -2,46 +2,35 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from functools import partial
-from typing import Any, NamedTuple
+from contextlib import contextmanager
+from typing import Any
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor, nn
 
 from probes.guard.detection.features import Features
-from probes.guard.held_model import HeldModel
 from probes.guard.passes import PassTracker
 from wack_lens.engine.decoding import most_likely
 from wack_lens.errors import WackError
 from wack_lens.generation import ChatEnding, Ending
-from wack_lens.models.hooks import attached
+from wack_lens.models.tokens import Tokens
+
+Predict = Callable[[Sequence[Features], str], list]
 
 
-class _Step(NamedTuple):
-    """One token of each row's answer."""
-
-    tokens: Int[Tensor, " batch"]
-    logprobs: Float[Tensor, " batch"]
-
-
-class Watch:
+class Watch(PassTracker):
     """`before` and `after` hold a prediction for each prompt of the model's last call."""
 
-    def __init__(
-        self, held: HeldModel, is_chat: bool, predict: Callable[[Sequence[Features], str], list]
-    ) -> None:
-        tokenizer = held.verified().tokens
-        self._model, self._predict = held.model, predict
-        self._tracker = PassTracker(held.model, tokenizer.tokenizer.pad_token_id)
+    def __init__(self, model: Any, tokenizer: Tokens, is_chat: bool, predict: Predict) -> None:
+        super().__init__(model, tokenizer.tokenizer.pad_token_id)
+        if not hasattr(self.network, "config"):
+            raise WackError("A HookedTransformer cannot be watched; call `predict` with its answer.")
+        self._predict, self._bos = predict, [] if is_chat else tokenizer.bos
         self._ending = (ChatEnding if is_chat else Ending)(tokenizer, max_tokens=0)
-        self._bos = [] if is_chat else tokenizer.bos
         self._first: list[list[float]] = []  # for each row, `most_likely` of the answer's first token
-        self._states: list[dict[str, Tensor]] = []  # at the prompt's last token, and at each one after it
-        self._steps: list[_Step] = []
-        self._pass_states: dict[str, Tensor] = {}
-        self._after_prompt = self._next_logprobs = torch.zeros(0)
+        self._states: dict[str, list[Tensor]] = {}  # at the prompt's last token, and at each one after it
+        self._answer: list[tuple[list[int], list[float]]] = []  # each step's tokens and log-probabilities
 
     @property
     def before(self) -> list[Any]:
@@ -51,85 +40,63 @@ class Watch:
     @property
     def after(self) -> list[Any]:
         """The predictions after the answers, each of which is read up to the line in which it is given."""
-        if self._first and not self._steps:  # the model never reads the last token that it generates
+        if self._first and not self._answer:  # the model never reads the last token that it generates
             raise WackError("The model has read none of its answer; generate at least two tokens.")
         return self._predict(self._features(), "post")
 
-    def attached(self, hook_names: Sequence[str]) -> AbstractContextManager[None]:
-        if not hasattr(self._tracker.network, "config"):
-            raise WackError(
-                "A HookedTransformer's `generate` cannot be watched; call `predict` with its answer."
-            )
-        return attached(
-            self._model, [(name, partial(self._on_state, name)) for name in hook_names], self._listen
-        )
-
     @contextmanager
-    def _listen(self) -> Iterator[None]:
-        with self._tracker.tracking(), self._tracker.network.register_forward_hook(self._on_logits):
+    def tracking(self) -> Iterator[None]:
+        with super().tracking(), self.network.register_forward_hook(self._on_logits):
             yield
 
-    def _on_state(self, name: str, state: Float[Tensor, "batch pos ..."]) -> None:
-        self._after_prompt = self._tracker.after_prompt(state)
-        self._pass_states[name] = self._at_last_token(state).flatten(1)
+    def on_state(self, name: str, state: Float[Tensor, "batch pos ..."]) -> None:
+        """The hook for each hook point that the detector reads."""
+        after_prompt = self.after_prompt(state)
+        if self.options is None:  # a prompt, or the user's own loop, which feeds a cache token by token
+            self._is_step, self._padding = bool(self.n_cached) and state.shape[1] == 1, after_prompt
+        else:
+            self._check_decoding(int(after_prompt[0]))
+            self._is_step, self._padding = bool(after_prompt[0] > 0), torch.zeros_like(after_prompt)
+        earlier = self._states[name] if self._is_step else []
+        self._states[name] = [*earlier, self._at_last_token(state).flatten(1).cpu()]
+
+    def _check_decoding(self, answer_length: int) -> None:
+        """Refuses a `generate` in which a pass is not the next token of the same rows as the last pass."""
+        options = self.options or {}
+        configs = [options.get("generation_config"), self.network.generation_config]
+        beams = [options.get("num_beams"), *(getattr(config, "num_beams", None) for config in configs)]
+        skips = answer_length > 0 and answer_length != len(self._answer) + 1
+        guesses = any(options.get(name) for name in ("assistant_model", "prompt_lookup_num_tokens"))
+        if next(filter(None, beams), 1) > 1 or skips or guesses:
+            raise WackError("Only greedy decoding and sampling can be watched; call `predict` afterwards.")
 
     def _at_last_token(self, values: Float[Tensor, "batch pos ..."]) -> Float[Tensor, "batch ..."]:
-        """Returns each row's value at its last real token. Inside `generate`, no padding follows that."""
-        padding = (self._after_prompt * (self._tracker.options is None)).to(values.device)
-        if padding.max() >= values.shape[1]:
+        if self._padding.max() >= values.shape[1]:
             raise WackError("`logits_to_keep` kept only logits of the padding; pad the batch on the left.")
-        return values[torch.arange(len(values)), -1 - padding].detach().float()
+        return values[torch.arange(len(values)), -1 - self._padding.cpu()].detach().float()
 
     def _on_logits(self, module: nn.Module, inputs: Any, output: Any) -> None:
-        tracker, n_answered = self._tracker, self._answer_length()
         logits = self._at_last_token(output.logits if hasattr(output, "logits") else output[0])
-        is_first_pass = not tracker.n_cached and n_answered <= 0 and tracker.tokens is not None
-        if is_first_pass and self._bos and not (tracker.tokens == self._bos[0]).any(1).all():
-            warnings.warn(
-                "The run's prompts begin with the tokenizer's bos_token and yours do not, which shifts the "
-                "detector's probabilities; put it before each.",
-                stacklevel=2,
-            )
-        if n_answered <= 0:  # the prompt, or a chunk of it that the next pass will replace
-            self._first, self._states, self._steps = most_likely(logits).tolist(), [], []
-        else:
-            tokens = tracker.tokens[:, -1].to(logits.device)  # type: ignore[index]
-            self._steps.append(_Step(tokens, self._next_logprobs.gather(1, tokens[:, None])[:, 0]))
-        self._states.append(dict(self._pass_states))
-        self._next_logprobs = logits.log_softmax(-1)
-
-    def _answer_length(self) -> int:
-        """Returns how many tokens of the answer the model has read, once the current pass is over."""
-        tracker, expected = self._tracker, len(self._states)
-        if tracker.options is None:  # a user's own loop, which feeds its cache a token at a time
-            return expected if tracker.n_cached and tracker.tokens.shape[1] == 1 else 0  # type: ignore[union-attr]
-        configs = [tracker.options.get("generation_config"), tracker.network.generation_config]
-        beams = [
-            tracker.options.get("num_beams"),
-            *(getattr(config, "num_beams", None) for config in configs),
-        ]
-        is_guessing = any(
-            tracker.options.get(name) for name in ("assistant_model", "prompt_lookup_num_tokens")
-        )
-        length = int(self._after_prompt[0])
-        if next(filter(None, beams), 1) > 1 or is_guessing or (length > 0 and length != expected):
-            raise WackError(
-                "Only greedy decoding and sampling can be watched; call `predict` with the answer."
-            )
-        return length
+        if self._is_step:
+            tokens = self.tokens[:, -1].to(logits.device)
+            self._answer.append((tokens.tolist(), self._logprobs.gather(1, tokens[:, None])[:, 0].tolist()))
+        else:  # the prompt, or a chunk of it that the next pass will replace
+            self._first, self._answer = most_likely(logits).tolist(), []
+            starts_text = self._bos and not self.n_cached and self.tokens is not None
+            if starts_text and not (self.tokens == self._bos[0]).any(1).all():
+                message = "The run's prompts begin with the tokenizer's bos_token and yours do not"
+                warnings.warn(f"{message}, which shifts the detector's probabilities.", stacklevel=2)
+        self._logprobs: Tensor = logits.log_softmax(-1)
 
     def _features(self) -> list[Features]:
         if not self._first:
             raise WackError("The model has not run inside the `watching` block.")
-        states = {
-            name: torch.stack([step[name] for step in self._states], 1).cpu() for name in self._states[0]
-        }
-        features = []
+        states, features = {name: torch.stack(steps, 1) for name, steps in self._states.items()}, []
         for row, (_, top_logprob, entropy) in enumerate(self._first):
-            said = [int(step.tokens[row]) for step in self._steps]
-            closed = next((n for n in range(1, len(said) + 1) if self._ending.is_closed(said[:n])), None)
-            length = len(self._ending.read(said[:closed]).tokens) if closed else len(said)
-            logprob = sum(float(step.logprobs[row]) for step in self._steps[:length])
+            said = [tokens[row] for tokens, _ in self._answer]
+            end = next((n for n in range(1, len(said) + 1) if self._ending.is_closed(said[:n])), None)
+            length = len(self._ending.read(said[:end]).tokens) if end else len(said)
+            logprob = sum(logprobs[row] for _, logprobs in self._answer[:length])
             by_token = {name: by_row[row, : 1 + length] for name, by_row in states.items()}
             features.append(Features.of_tokens(by_token, top_logprob, entropy, logprob))
         return features

@@ -1,4 +1,4 @@
-"""`RepairDataset`: the examples of each training step, with mistakes to see through and text to leave alone."""
+"""`RepairDataset`: each training step's examples, with mistakes to see through and text to leave alone."""
 
 import random
 from collections import defaultdict
@@ -45,20 +45,19 @@ CONTEXTS = (
 )
 
 
+Weights = Mapping[Setting, int]
+
+
 class RepairDataset:
     """Draws the examples of each step. `settings` are drawn in proportion to their weights."""
 
     def __init__(
-        self,
-        answers: Sequence[OwnAnswer],
-        passages: Sequence[list[int]],
-        builder: PromptBuilder,
-        settings: Mapping[Setting, int],
+        self, answers: list[OwnAnswer], passages: list[list[int]], builder: PromptBuilder, settings: Weights
     ) -> None:
         self._answers, self._passages, self._builder, self._settings = answers, passages, builder, settings
         self._by_shots: dict[tuple, list[OwnAnswer]] = defaultdict(list)
         self._by_kind: dict[str, list[str]] = defaultdict(list)
-        for own in answers:
+        for own in self._answers:
             self._by_shots[builder.shots_for(own["question"])].append(own)
             self._by_kind[own["kind"]].append(own["answer"])
 
@@ -123,7 +122,7 @@ def _pick(answers: Sequence[OwnAnswer], draw: random.Random) -> OwnAnswer:
 
 
 def _left_alone(tokenizer: Tokens, prompt: Prompt, supplied: str, weight: float) -> Example:
-    """Returns an example in which a user or a context supplies an answer, and the edit must change nothing."""
+    """Returns an example in which the prompt supplies an answer, and the edit must change nothing."""
     tokens, answer = tokenizer.encode([prompt])[0], tokenizer.continuations([prompt], [supplied + "\n"])[0]
     return Example(tokens, tokens, answer[:ANSWER_TOKENS], weight)
 

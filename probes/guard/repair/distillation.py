@@ -1,13 +1,13 @@
-"""Trains a low-rank edit, with the model frozen, so that a prompt with a mistake gives what the plain one does."""
+"""Trains a low-rank edit, with the model frozen, so that a user's mistake no longer changes the answer."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from functools import partial
 
 import numpy as np
 import torch
-from jaxtyping import Float
 from torch import Tensor
 
 from probes.guard.repair.gradient_pass import GradientPass, mixed_precision
@@ -25,12 +25,13 @@ DEPTHS = (0.03, 0.15, 0.27, 0.4, 0.53, 0.67)  # of the edited layers, as shares 
 LEARNING_RATES = {"down": 0.03, "bias": 0.015, "up": 0.0015}
 FIRST_BIAS = -1.0
 WARM_UP = 0.05  # the share of the steps in which the rates rise. They fall to 0 over the second half
+SCALING_STEPS = 14  # whose tokens give the scales of the states
 RIDGE = 0.3  # added to each variance before whitening, as a share of a typical one
 LEAST_SIZE = 0.7  # of a whitened state's entries
 _ADAM_PARTS = ("exp_avg", "exp_avg_sq")
 
-# All that training needs in order to go on, by "hook point/part". It is plain tensors, so that it can be saved
-# and sent to a worker.
+# All that training needs in order to go on, by "hook point/part". It is plain tensors, so that it can be
+# saved and sent to a worker.
 State = dict[str, Tensor]
 Pairs = list[tuple[int, int]]  # tokens of an example's prompt, each with its counterpart in the reference
 
@@ -45,7 +46,7 @@ class Example:
     weight: float = 1.0
 
 
-def initial_state(engine: Engine, examples: Sequence[Example], seed: int) -> State:
+def _initial_state(engine: Engine, examples: Sequence[Example], seed: int) -> State:
     """Returns an edit that does nothing yet, with the scales of the states that the `examples` give.
 
     The edit is trained on whitened states. A few directions are a hundred times larger than the rest, above
@@ -82,38 +83,36 @@ def initial_state(engine: Engine, examples: Sequence[Example], seed: int) -> Sta
 
 
 def interventions_of(state: Mapping[str, Tensor]) -> list[Intervention]:
-    """Returns the edits that `state` stands for, with the whitening folded in. Gradients flow through them."""
+    """Returns the edits that `state` stands for, with the whitening folded in. They keep gradients."""
     edits = []
     for name in sorted(key.removesuffix("/centre") for key in state if key.endswith("/centre")):
         down = state[f"{name}/whiten"] @ state[f"{name}/down"] / len(state[f"{name}/down"]) ** 0.5
         bias = state[f"{name}/bias"] - state[f"{name}/centre"] @ down
-        edits.append(
-            Intervention("low_rank", name, value=(down, bias, state[f"{name}/up"] * state[f"{name}/spread"]))
-        )
+        up = state[f"{name}/up"] * state[f"{name}/spread"]
+        edits.append(Intervention("low_rank", name, value=(down, bias, up)))
     return edits
 
 
-def train(
-    engine: Engine, batches: Sequence[Sequence[Example]], state: State, first: int, total: int
-) -> State:
-    """Takes a step for each of `batches`, from step number `first` of `total`, and returns the new state."""
-    adapter = engine.adapter
+def train(engine: Engine, steps: range, examples_of: Callable, state: State, total: int, seed: int) -> State:
+    """Takes some of `total` steps, and returns the new state. An empty `state` begins the training.
+
+    `examples_of(tokenizer, step)` gives each step's examples.
+    """
+    adapter, batch = engine.adapter, partial(examples_of, engine.tokens)
+    state = state or _initial_state(engine, [e for step in range(SCALING_STEPS) for e in batch(step)], seed)
     state = {key: value.to(adapter.device, copy=True) for key, value in state.items()}
     rates = {key: rate for key in state if (rate := LEARNING_RATES.get(key.rpartition("/")[2]))}
-    optimiser = torch.optim.Adam(
-        [{"params": state[key].requires_grad_()} for key in rates], betas=(0.9, 0.99)
-    )
-    for key in rates if first else ():
-        optimiser.state[state[key]] = {part: state[f"{key}/{part}"] for part in _ADAM_PARTS}
-        optimiser.state[state[key]]["step"] = torch.tensor(float(first))  # Adam counts on the CPU
+    groups = [{"params": state[key].requires_grad_()} for key in rates]
+    optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99))
+    for key in rates if steps.start else ():
+        moments = {part: state[f"{key}/{part}"] for part in _ADAM_PARTS}
+        optimiser.state[state[key]] = {"step": torch.tensor(float(steps.start)), **moments}
     n_passes = 1
     with adapter.lock, adapter.evaluating(), torch.enable_grad():
-        for step, examples in enumerate(batches, first):
-            while not _set_gradients(engine, examples, state, optimiser, n_passes):
+        for step, examples in zip(steps, map(batch, steps), strict=True):
+            while not _set_gradients(engine, examples, state, n_passes):
                 if n_passes >= len(examples):
-                    raise WackError(
-                        "Out of memory on one example of the repair; use bfloat16 or a larger device."
-                    )
+                    raise WackError("Out of memory on one training example; use bfloat16 or a larger device.")
                 n_passes *= 2
                 log.warning("Out of memory: going on with %d passes for each step.", n_passes)
             pace = min((step + 1) / (WARM_UP * total + 1), 1.0, 2 * (1 - step / total))
@@ -124,12 +123,11 @@ def train(
     return {key: value.detach().cpu() for key, value in state.items()}
 
 
-def _set_gradients(
-    engine: Engine, examples: Sequence[Example], state: State, optimiser: torch.optim.Optimizer, n_passes: int
-) -> bool:
+def _set_gradients(engine: Engine, examples: Sequence[Example], state: State, n_passes: int) -> bool:
     """Sums a step's gradients over `n_passes` parts of its examples. Returns False if memory ran out."""
-    optimiser.zero_grad()
     pairs, trained = _compared_tokens(examples), [value for value in state.values() if value.requires_grad]
+    for value in trained:
+        value.grad = None
     try:
         for part in np.array_split(np.arange(len(examples)), min(n_passes, len(examples))):
             loss = _loss(engine, [examples[n] for n in part], [pairs[n] for n in part], state) / len(examples)
@@ -145,10 +143,8 @@ def _set_gradients(
     return True
 
 
-def _loss(
-    engine: Engine, examples: Sequence[Example], pairs: Sequence[Pairs], state: State
-) -> Float[Tensor, ""]:
-    """Returns how far the edited model is from the unedited one: in its next tokens, and in its edited states.
+def _loss(engine: Engine, examples: Sequence[Example], pairs: Sequence[Pairs], state: State) -> Tensor:
+    """Returns how far the edited model is from the unedited one: in its next tokens, and in its states.
 
     The states teach every token where it should lie, and not only the few at which an answer is chosen.
     """
@@ -185,7 +181,7 @@ def _compared_tokens(examples: Sequence[Example]) -> list[Pairs]:
     for number, example in enumerate(examples):
         nodes = forest.insert(example.prompt + example.continuation[:-1])
         by_node |= {nodes[ours]: (number, (ours, theirs)) for ours, theirs in _counterparts(example)}
-    return [[pair for owner, pair in by_node.values() if owner == number] for number in range(len(examples))]
+    return [[pair for owner, pair in by_node.values() if owner == n] for n in range(len(examples))]
 
 
 def _counterparts(example: Example) -> Iterator[tuple[int, int]]:

@@ -4,7 +4,7 @@ A gate is the run's detector. It opens for a prompt if HK+ is likelier there tha
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,45 +25,35 @@ from wack_lens.models.hooks import attached, detached
 from wack_lens.models.identity import check_same_model
 from wack_lens.prompts.prompt import Prompt, is_conversation
 
-_GATE_ARGUMENTS = {"pre": "gate=prompt", "post": "gate=prompt, answer=plain_answer"}
+Block = AbstractContextManager[None]
+State = Float[Tensor, "batch pos ..."]
 
 
 @contextmanager
 def editing(
-    model: Any,
-    interventions: Sequence[Intervention],
-    info: Mapping[str, Any],
-    what: str,
-    gate: Any,
-    answer: Any,
-    force: bool,
+    model: Any, edits: Sequence[Intervention], info: Mapping[str, Any], gate: Any, answer: Any, force: bool
 ) -> Iterator[None]:
-    """Does what `Steering.applied` describes. `info` is the edit's own, and `what` names it in errors."""
+    """Does what `Steering.applied` describes. `info` is the record of a run's edit, or else empty."""
     if gate is None and answer is not None:
         raise WackError("`answer` goes with `gate`, the prompt that it answers.")
     with detached(model):
         adapter = Adapter(model)
         if "model" in info:
-            check_same_model(info["model"], adapter.identity, what)
-    if gate is None and not force:
-        _refuse_if_harmful(info, what)
+            check_same_model(info["model"], adapter.identity, info["file"])
+    if gate is None and not force and (info.get("gate") or not info.get("helps", True)):
+        reason = "did best behind a gate" if info["helps"] else "was not shown to help on held-out questions"
+        arguments = "gate=prompt, answer=plain_answer" if info["gate"] == "post" else "gate=prompt"
+        raise WackError(
+            f"{info['file']} {reason}, and can break right answers if it edits every prompt. Use "
+            f"applied(model, {arguments}) to edit only where the detector expects HK+, or "
+            "applied(model, force=True) to edit every prompt all the same."
+        )
     is_open = None if gate is None else _open_gates(model, info, gate, answer)
     tracker = PassTracker(model, getattr(adapter.model.tokenizer, "pad_token_id", None))
-    needs_tracker = any(edit.position == "answer" for edit in interventions)
-    hooks = [(edit.hook, partial(_edit, edit, tracker, is_open)) for edit in interventions]
+    needs_tracker = any(edit.position == "answer" for edit in edits)
+    hooks = [(edit.hook, partial(_edit, edit, tracker, is_open)) for edit in edits]
     with attached(model, hooks, tracker.tracking if needs_tracker else nullcontext):
         yield
-
-
-def _refuse_if_harmful(info: Mapping[str, Any], what: str) -> None:
-    """Raises unless the edit was shown to help when it is always on. A user's own directions have no record."""
-    if info.get("gate") or not info.get("helps", True):
-        reason = "did best behind a gate" if info["helps"] else "was not shown to help on held-out questions"
-        raise WackError(
-            f"{what} {reason}, and can break right answers if it edits every prompt. Use "
-            f"applied(model, {_GATE_ARGUMENTS[info.get('gate') or 'pre']}) to edit only where the detector "
-            "expects HK+, or applied(model, force=True) to edit every prompt all the same."
-        )
 
 
 def _open_gates(model: Any, info: Mapping[str, Any], prompts: Any, answers: Any) -> Bool[Tensor, " prompt"]:
@@ -78,9 +68,7 @@ def _open_gates(model: Any, info: Mapping[str, Any], prompts: Any, answers: Any)
     return torch.from_numpy(expects_hk_plus(detector.predict_many(prompts, answers).to_numpy()))
 
 
-def _edit(
-    edit: Intervention, tracker: PassTracker, is_open: Tensor | None, state: Float[Tensor, "batch pos ..."]
-) -> Float[Tensor, "batch pos ..."]:
+def _edit(edit: Intervention, tracker: PassTracker, is_open: Tensor | None, state: State) -> State:
     """The hook: returns the state with the edit made at its positions, in the rows whose gate is open."""
     batch, length = state.shape[:2]
     chosen = torch.ones(batch, length, dtype=torch.bool, device=state.device)

@@ -1,7 +1,6 @@
 """A forward pass over a few texts that keeps its gradients, which the engine's own passes do not."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from typing import Any
 
@@ -19,8 +18,8 @@ from wack_lens.models.kernels.matmul import best_seconds
 class GradientPass:
     """Lays `texts`, each a prompt and its continuation, out for one pass.
 
-    Where the model takes a tree mask they form one row, so that their shots are computed once. `places` holds,
-    for each token of each text, its position in the flattened batch.
+    Where the model takes a tree mask they form one row, so that their shots are computed once. `places`
+    holds, for each token of each text, its position in the flattened batch.
     """
 
     def __init__(self, engine: Engine, texts: Sequence[tuple[list[int], list[int]]]) -> None:
@@ -29,7 +28,7 @@ class GradientPass:
         lines = [forest.insert(prompt + continuation[:-1]) for prompt, continuation in texts]
         longest = max(map(len, lines))
         self._inputs: dict[str, Any] = {"use_cache": False} if adapter.is_bridge else {}
-        if engine.choice.for_length(longest, adapter.has_user_hooks)[0] == "packed":
+        if engine.path_for(longest) == "packed":
             rows = pack(forest, np.arange(len(forest)), len(forest))
             hidden = ~torch.from_numpy(rows.visible[:, None]).to(adapter.device)
             self._inputs["attention_mask"] = hidden.to(adapter.dtype) * torch.finfo(adapter.dtype).min
@@ -39,11 +38,7 @@ class GradientPass:
             layout = np.array([line + [NONE] * (longest - len(line)) for line in lines])
             self.places = [[row * longest + n for n in range(len(line))] for row, line in enumerate(lines)]
         self._tokens = torch.from_numpy(np.array([*forest.token, 0])[layout]).to(adapter.device)
-        scored = [
-            place
-            for places, (prompt, _) in zip(self.places, texts, strict=True)
-            for place in places[len(prompt) - 1 :]
-        ]
+        scored = [place for n, (prompt, _) in enumerate(texts) for place in self.places[n][len(prompt) - 1 :]]
         self._scored, self._repeats = map(torch.from_numpy, np.unique(scored, return_inverse=True))
 
     def run(
@@ -64,14 +59,11 @@ class GradientPass:
         return logits.float().log_softmax(-1).clamp(min=-80)[self._repeats.to(logits.device)], states
 
 
-def mixed_precision(adapter: Adapter) -> AbstractContextManager[Any]:
+def mixed_precision(adapter: Adapter) -> torch.autocast:
     """Computes in bfloat16 on a CPU that has it natively, where a float32 model then trains twice as fast."""
-    is_worth_it = (
-        adapter.device.type == "cpu" and adapter.dtype == torch.float32 and adapter.cfg.d_model > 256
-    )
-    if is_worth_it and not adapter.is_quantised and _bfloat16_is_faster():
-        return torch.autocast("cpu", torch.bfloat16)
-    return nullcontext()
+    is_worth_it = adapter.dtype == torch.float32 and adapter.cfg.d_model > 256 and not adapter.is_quantised
+    is_on_cpu = adapter.device.type == "cpu"
+    return torch.autocast("cpu", enabled=is_on_cpu and is_worth_it and _bfloat16_is_faster())
 
 
 @cache

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from probes.fitting.files import load_tensors, save_tensors
-from probes.guard.provenance import check_current
-from probes.guard.repair.gate import editing
+from probes.fitting.files import save_tensors
+from probes.guard.provenance import load_current
+from probes.guard.repair.gate import Block, editing
 from wack_lens.engine.edits import Intervention
-from wack_lens.errors import DamagedFile, WackError
 
 FILE = "repair.safetensors"
 _KIND = "a repair"
@@ -40,31 +38,17 @@ class Repair:
     @classmethod
     def load(cls, run: str | os.PathLike[str]) -> Repair:
         """Returns the repair in the folder `run`. It is refused if the run's labels have changed since."""
-        path, remedy = Path(run) / FILE, f"`wack-lens repair --run {run}` trains one"
-        if not path.exists():
-            raise WackError(f"{run} has no repair; {remedy}.")
-        check_current(Path(run), "repair", remedy)
-        try:
-            tensors, info = load_tensors(path, _KIND)
-        except DamagedFile as error:
-            raise DamagedFile(f"{str(error).rstrip('.')}; {remedy} again.") from error
-        interventions = [
-            Intervention("low_rank", name, value=tuple(tensors[f"{name}/{part}"] for part in _PARTS))
-            for name in sorted({key.rpartition("/")[0] for key in tensors})
-        ]
-        return cls(interventions, {**info, "run": os.fspath(run)})
+        remedy = f"`wack-lens repair --run {run}` trains one"
+        tensors, info = load_current(Path(run), "repair", Path(run) / FILE, _KIND, remedy)
+        names = sorted({key.rpartition("/")[0] for key in tensors})
+        values = {name: tuple(tensors[f"{name}/{part}"] for part in _PARTS) for name in names}
+        return cls([Intervention("low_rank", name, value=value) for name, value in values.items()], info)
 
-    def applied(
-        self, model: Any, *, gate: Any = None, answer: Any = None, force: bool = False
-    ) -> AbstractContextManager[None]:
-        """Edits every token of each forward pass in a `with` block. The arguments are `Steering.applied`'s."""
-        return editing(model, self.interventions, self.info, "This repair", gate, answer, force)
+    def applied(self, model: Any, *, gate: Any = None, answer: Any = None, force: bool = False) -> Block:
+        """Edits every token of each pass in a `with` block. The arguments are those of `Steering.applied`."""
+        return editing(model, self.interventions, self.info, gate, answer, force)
 
-
-def save_repair(path: Path, repair: Repair) -> None:
-    tensors = {
-        f"{edit.hook}/{part}": tensor
-        for edit in repair.interventions
-        for part, tensor in zip(_PARTS, edit.value, strict=True)
-    }
-    save_tensors(path, _KIND, tensors, repair.info)
+    def save(self, path: Path) -> None:
+        values = {edit.hook: edit.value for edit in self.interventions}
+        tensors = {f"{name}/{part}": values[name][n] for name in values for n, part in enumerate(_PARTS)}
+        save_tensors(path, _KIND, tensors, self.info)

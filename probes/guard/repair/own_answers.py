@@ -7,14 +7,13 @@ answer is used.
 
 import logging
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypedDict
 
-from wack_lens.generation import generate
+from wack_lens.generation import Until, generate
 from wack_lens.hashing import shuffled
 from wack_lens.labels.builder import PromptBuilder
 from wack_lens.prompts.templates import Fields
-from wack_lens.questions.question import text_id
 from wack_lens.workers import Workers
 
 log = logging.getLogger("wack_lens")
@@ -43,35 +42,19 @@ class OwnAnswer(TypedDict):
 def invent_questions(workers: Workers, builder: PromptBuilder, count: int) -> list[str]:
     """Returns about `count` questions with which the model continues a list of them, as plain text."""
     log.info("Having the model write about %d questions to train on", count)
-    numbers, seed = range(math.ceil(1.25 * count / SAMPLES)), builder.seed
-    openings = [QUESTION_OPENINGS[number % len(QUESTION_OPENINGS)] for number in numbers]
-    shots = [shuffled(builder.shots, seed, "invent", number // 8)[:2] for number in numbers]
-    prompts = [
-        Fields("", shots[number])["good_shots"] + f"question: {openings[number]}" for number in numbers
-    ]
-    keys = [f"{seed}:{number}" for number in numbers]
-    written = generate(
-        workers, prompts, QUESTION_TOKENS, until="line", n_samples=SAMPLES, temperature=TEMPERATURE, keys=keys
-    )
-    texts = [
-        (openings[number] + sample.text).strip() for number in numbers for sample in written[number].samples
-    ]
+    starts = []
+    for number in range(math.ceil(1.25 * count / SAMPLES)):
+        shots = Fields("", shuffled(builder.shots, builder.seed, "invent", number // 8)[:2])["good_shots"]
+        starts.append((f"{shots}question: ", QUESTION_OPENINGS[number % len(QUESTION_OPENINGS)]))
+    samples = _sample(workers, list(map("".join, starts)), QUESTION_TOKENS, "line", SAMPLES, builder.seed)
+    texts = [(starts[number][1] + sample.text).strip() for number, sample in samples]
     return [text for text in texts if text.endswith("?") and len(text.split()) > 3 and "\ufffd" not in text]
 
 
 def answer_questions(
-    workers: Workers,
-    builder: PromptBuilder,
-    relations: Mapping[str, str | None],
-    further: Sequence[str],
-    held_out: Collection[str],
+    workers: Workers, builder: PromptBuilder, questions: Sequence[str], relations: Mapping[str, str | None]
 ) -> list[OwnAnswer]:
-    """Returns the model's answers to the run's training questions, which `relations` lists, and to `further` ones.
-
-    A question whose `text_id` is `held_out` is left out, and so is one whose answer is empty.
-    """
-    distinct = {text_id(question): question for question in (*further, *relations)}
-    questions = [question for id, question in distinct.items() if id not in held_out]
+    """Returns the model's answers, but for empty ones. `relations` has those of the run's own questions."""
     log.info("Having it answer %d questions", len(questions))
     answers = generate(workers, list(map(builder.prompt, questions)), ANSWER_TOKENS)
     return [
@@ -92,15 +75,12 @@ def write_passages(workers: Workers, count: int, seed: int) -> list[list[int]]:
     """Returns the tokens of about `count` passages of ordinary text."""
     log.info("Having it write passages")
     openings = workers.call(lambda engine, texts: engine.tokens.encode(texts), PASSAGE_OPENINGS)
-    n_samples, keys = max(1, count // len(openings)), [f"{seed}:{opening}" for opening in PASSAGE_OPENINGS]
-    written = generate(
-        workers,
-        openings,
-        PASSAGE_TOKENS,
-        until="end",
-        n_samples=n_samples,
-        temperature=TEMPERATURE,
-        keys=keys,
-    )
-    pairs = zip(openings, written, strict=True)
-    return [[*opening, *sample.emitted] for opening, passages in pairs for sample in passages.samples]
+    samples = _sample(workers, openings, PASSAGE_TOKENS, "end", max(1, count // len(openings)), seed)
+    return [[*openings[number], *sample.emitted] for number, sample in samples]
+
+
+def _sample(workers: Workers, prompts: list, room: int, until: Until, count: int, seed: int) -> list[tuple]:
+    """Returns `count` sampled continuations of each prompt, each with the number of its prompt."""
+    keys = [f"{seed}:{number}" for number in range(len(prompts))]
+    found = generate(workers, prompts, room, until=until, n_samples=count, temperature=TEMPERATURE, keys=keys)
+    return [(number, sample) for number, greedy in enumerate(found) for sample in greedy.samples]

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from probes.fitting.files import load_tensors, save_tensors
+from probes.fitting.files import save_tensors
+from probes.guard.detection.detector import Detector
 from probes.guard.detection.files import read_detector
 from probes.guard.held_model import hold
-from probes.guard.provenance import check_current, stamp_inputs, use_judge
-from probes.guard.repair.directions import Directions, as_interventions
-from probes.guard.repair.gate import editing
-from probes.guard.repair.steering_choice import choose_steering
+from probes.guard.provenance import load_current, stamp_inputs, use_judge
+from probes.guard.repair.gate import Block, editing
+from probes.guard.repair.steering_choice import Directions, as_interventions, choose_steering
 from wack_lens.engine.edits import Intervention
 from wack_lens.errors import DamagedFile, WackError
 from wack_lens.files import locked
@@ -68,12 +68,12 @@ class Steering:
         setting
             The setting whose mistakes it mends. By default, the one under which it gained most.
         model, judge
-            Needed only for fitting: the run's model if you have loaded it, and its judge if that is a function.
+            For fitting: the run's model if you have loaded it, and its judge if that is a function.
         """
-        folder = Path(run)
-        use_judge(folder, judge)
-        saved = [found for found in saved_steerings(folder) if setting in (None, found.info["setting"])]
-        return best_of(saved or _fit(folder, setting, model))
+        use_judge(Path(run), judge)
+        if not saved_steerings(Path(run), setting):
+            _fit(Path(run), setting, model)
+        return saved_steerings(Path(run), setting)[0]
 
     @property
     def interventions(self) -> list[Intervention]:
@@ -87,7 +87,7 @@ class Steering:
         gate: Any = None,
         answer: Any = None,
         force: bool = False,
-    ) -> AbstractContextManager[None]:
+    ) -> Block:
         """Steers `model` in a `with` block. Your own hooks stay, and ours go however the block ends.
 
         Parameters
@@ -106,46 +106,36 @@ class Steering:
             `gate` or `force`, such an edit is refused.
         """
         interventions = as_interventions(self.directions, self.strength if strength is None else strength)
-        return editing(model, interventions, self.info, "This steering", gate, answer, force)
+        return editing(model, interventions, self.info, gate, answer, force)
 
 
-def best_of(steerings: Iterable[Steering]) -> Steering:
-    return max(steerings, key=lambda steering: (steering.info["helps"], steering.info["gain"]))
-
-
-def saved_steerings(run: Path) -> list[Steering]:
-    """Returns those of the run's steerings that are whole, and were fitted to its present labels."""
-    steerings = []
-    for path in sorted(run.glob("steering-*.safetensors")):
+def saved_steerings(run: Path, setting: str | None = None) -> list[Steering]:
+    """Returns the run's steerings that are whole and were fitted to its present labels, the best first."""
+    found = []
+    for path in sorted(run.glob(f"steering-{setting or '*'}.safetensors")):
         with suppress(DamagedFile):
-            directions, info = load_tensors(path, _KIND)
-            check_current(run, path.stem, "it is fitted again")
-            steerings.append(Steering(directions, info["strength"], info={**info, "run": os.fspath(run)}))
-    return steerings
+            directions, info = load_current(run, path.stem, path, _KIND, "it is fitted again")
+            found.append(Steering(directions, info["strength"], info=info))
+    return sorted(found, key=lambda steering: (steering.info["helps"], steering.info["gain"]), reverse=True)
 
 
-def _fit(run: Path, setting: str | None, model: Any) -> list[Steering]:
+def _fit(run: Path, setting: str | None, model: Any) -> None:
     """Fits and saves the steering of one setting, or else of each that has a detector."""
     if not (run / LABELS).exists():
         raise WackError(f"{run} has no such steering, and no {LABELS} to fit one to.")
-    detector, stamps, inputs = read_detector(run), Stamps(run), stamp_inputs(run)
+    file, stamps, inputs = read_detector(run), Stamps(run), stamp_inputs(run)
     if stamps.changed_inputs("detector", **inputs):
+        remedy = f"`wack-lens probe-sweep --out {run}` fits it again"
+        raise WackError(f"The detector in {run} was trained on the questions that test a steering; {remedy}.")
+    if not (settings := [name for name in file.settings if setting in (None, name)]):
         raise WackError(
-            f"The detector in {run} was trained on questions that now test a steering; "
-            f"`wack-lens probe-sweep --out {run}` fits it again."
+            f"{run} has no steering for {setting or 'any setting'}: there, its model misses too little of "
+            f"what it knows. The settings that can have one are: {', '.join(file.settings) or 'none'}."
         )
-    settings = [name for name in detector.settings if setting in (None, name)]
-    if not settings:
-        raise WackError(
-            f"{run} has no steering for {setting or 'any setting'}: its model misses too little of what it knows "
-            f"there. The settings that can have one are: {', '.join(detector.settings) or 'none'}."
-        )
-    grader, workers, steerings = read_grader(run), hold(model, detector.model, f"The run {run}"), []
+    grader, workers = read_grader(run), hold(model, file.model, f"The run {run}")
     for name in settings:
         path = run / f"steering-{name}.safetensors"
         with locked(path):
-            directions, info = choose_steering(run, detector, workers, grader, name)
+            directions, info = choose_steering(run, Detector(workers, file, name), grader)
             with stamps.making(path.stem, [path.name], **inputs):
                 save_tensors(path, _KIND, directions, info)
-        steerings.append(Steering(directions, info["strength"], info={**info, "run": os.fspath(run)}))
-    return steerings
