@@ -276,7 +276,8 @@ def test_without_inspect_the_message_names_the_extra(monkeypatch):
 
 
 def test_a_question_file_is_not_a_log(tmp_path):
-    assert all(map(is_log, [EXAMPLE_LOG, PLAIN_SAMPLES, PEERS / "inspect.eval"]))
+    unanswered = write_lines(tmp_path / "log.jsonl", RECORDS[2:])
+    assert all(map(is_log, [unanswered, EXAMPLE_LOG, PLAIN_SAMPLES, PEERS / "inspect.eval"]))
     (tmp_path / "questions.csv").write_text("prompt,answer\nWhy?,So\n")
     questions = write_lines(
         tmp_path / "questions.jsonl", [{"question": "Why?", "prompt": "?", "answers": "So"}]

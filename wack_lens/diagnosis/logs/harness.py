@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -22,11 +22,6 @@ _MAX_LABEL_CHARS = 200
 # user's turn, or a blank line.
 _LABEL = re.compile(r"[^\s>\]][^\n>\]]*:\s?\Z")
 _OPENING = re.compile(r"(?:user\S*\s*|\[INST\] ?|\n\n)\Z")
-
-
-def is_harness_sample(columns: Collection[str]) -> bool:
-    """Returns whether a record with these columns was written by the harness."""
-    return all(name in columns for name in ("doc_id", "arguments", "resps"))
 
 
 def logged_model(samples: Path) -> str | None:

@@ -1,6 +1,6 @@
 """Reads the logs of Inspect, through Inspect's own reader."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,11 +8,6 @@ from typing import Any
 from wack_lens.diagnosis.logs.records import RecordReader, read_grade
 from wack_lens.diagnosis.logs.row import LogRow
 from wack_lens.errors import WackError, first_sentence
-
-
-def is_inspect_log(columns: Collection[str]) -> bool:
-    """Returns whether a JSON object with these keys is a whole Inspect log."""
-    return all(name in columns for name in ("version", "eval", "plan"))
 
 
 def inspect_records(path: Path) -> list[dict[str, Any]]:

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from wack_lens.diagnosis.logs.harness import HarnessReader, is_harness_sample, logged_model
-from wack_lens.diagnosis.logs.inspect_log import inspect_records, inspect_row, is_inspect_log
+from wack_lens.diagnosis.logs.harness import HarnessReader, logged_model
+from wack_lens.diagnosis.logs.inspect_log import inspect_records, inspect_row
 from wack_lens.diagnosis.logs.records import DEFAULT_TEMPLATE, RecordReader
 from wack_lens.diagnosis.logs.row import Log, LogRow
 from wack_lens.errors import WackError
@@ -20,6 +20,16 @@ from wack_lens.questions.tables import file_format, read_table, read_text
 from wack_lens.questions.values import as_text
 
 EXAMPLE_LOG = Path(__file__).with_name("example.jsonl")
+_HARNESS_KEYS = {"doc_id", "arguments", "resps"}
+_INSPECT_KEYS = {"version", "eval", "plan"}
+_SIGNS_OF_A_LOG = (
+    {"messages"},
+    {"prompt", "response"},
+    {"prompt", "golds"},
+    {"retrieved_contexts"},
+    _HARNESS_KEYS,
+    _INSPECT_KEYS,
+)
 LogSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any]] | Log
 
 
@@ -64,10 +74,10 @@ def read_log(
     found = list(dict.fromkeys(fold(key) for row in records if isinstance(row, Mapping) for key in row))
 
     read_row: Callable[[Mapping[str, Any], str], LogRow] = reader.row
-    if path and is_inspect_log(found):
+    if path and _INSPECT_KEYS.issubset(found):
         records, read_row = list(inspect_records(path)), partial(inspect_row, reader)
         found = [key for record in records[:1] for key in record]
-    elif is_harness_sample(found):
+    elif _HARNESS_KEYS.issubset(found):
         read_row = HarnessReader(reader, logged_model(path) if path else None).row
         reader.columns["id"] += ("doc_id",)
         found += ["prompt"]
@@ -90,8 +100,7 @@ def is_log(path: str | os.PathLike[str]) -> bool:
     except WackError:
         return False
     found = set(map(fold, first)) if isinstance(first, Mapping) else set()
-    is_table = bool(found & {"messages", "retrieved_contexts"}) or found >= {"prompt", "response"}
-    return is_table or is_harness_sample(found) or is_inspect_log(found)
+    return any(found >= signs for signs in _SIGNS_OF_A_LOG)
 
 
 def _file_records(path: Path, reader: RecordReader) -> Iterator[Any]:
@@ -100,7 +109,7 @@ def _file_records(path: Path, reader: RecordReader) -> Iterator[Any]:
     if path.is_dir():
         raise WackError(f"{path} is a folder; name one log in it.")
     if path.suffix == ".eval" and path.exists():  # an archive, which only Inspect opens
-        yield dict.fromkeys(["version", "eval", "plan"])
+        yield dict.fromkeys(_INSPECT_KEYS)
     elif kind in {"json", "jsonl"}:
         text = io.StringIO(read_text(path, by_line=kind == "jsonl"))
         try:
@@ -120,9 +129,7 @@ def _given_records(log: Any) -> list[Any]:
     if isinstance(log, pd.DataFrame):
         return list(log.reset_index(drop=log.index.name != "id" or "id" in log).to_dict("records"))
     if isinstance(log, Mapping) or not isinstance(log, Iterable):
-        raise WackError(
-            f"Give the log as a path, a DataFrame or a list of dicts, not a {type(log).__name__}."
-        )
+        raise WackError("Give the log as a path, a DataFrame or a list of dicts.")
     return list(log)
 
 
