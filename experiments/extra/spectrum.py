@@ -1,10 +1,9 @@
-"""The middle of the spectrum: misses under each setting, against a continuous knowledge score.
+"""The middle of the spectrum: misses under each setting, against the knowledge score.
 
-The score is the probability that the model writes a gold behind good shots.
+That score is the probability that the model answers the plain question rightly.
 """
 
 from functools import partial
-from math import exp
 
 import numpy as np
 import pandas as pd
@@ -14,31 +13,12 @@ from experiments.runs.run import Run
 from experiments.studies.figures import draw_shares, panels
 from experiments.studies.study import Study, names_of, tidy
 from probes.stats import share, share_text
-from wack_lens.engine.core import Engine
-from wack_lens.labels.answers import encode, golds
-from wack_lens.labels.rows import LabelRow, prompt_of
-from wack_lens.protocol import Protocol
+from wack_lens.knowledge.scores import score_questions
+from wack_lens.labels.builder import question_of
+from wack_lens.labels.rows import LabelRow
 
-EDGES = (0.0, 0.05, 0.2, 0.4, 0.6, 1.0)  # of the bins of the score
+EDGES = (0.0, 0.05, 0.25, 0.5, 0.75, 0.95, 1.0)  # of the bins of the score
 GROUPS = {"all": "missed, of all questions", "known": "HK+, of known questions"}
-
-
-def knowledge_scores(engine: Engine, rows: list[LabelRow], protocol: Protocol) -> list[float]:
-    """Returns the probability that each row's prompt is continued by one of its golds.
-
-    A gold that only extends another adds nothing, since the shorter one's probability includes it.
-    """
-    owners, sequences, starts = [], [], []
-    for number, (row, prompt) in enumerate(zip(rows, encode(engine, rows), strict=True)):
-        texts = golds(row, protocol)
-        ways = {tuple(tokens) for tokens in engine.tokens.continuations([prompt_of(row)] * len(texts), texts)}
-        for way in sorted(ways):
-            if not any(way[:length] in ways for length in range(len(way))):
-                owners.append(number)
-                sequences.append([*prompt, *way])
-                starts.append(len(prompt))
-    probabilities = [exp(sum(logprobs)) for logprobs in engine.score(sequences, starts)]
-    return np.bincount(owners, probabilities, len(rows)).tolist()
 
 
 def measure(study: Study, finding: Finding) -> None:
@@ -47,7 +27,9 @@ def measure(study: Study, finding: Finding) -> None:
     with panels(finding, study, titles, columns=2) as axes:
         for at, run in enumerate(study.runs):
             rows = study.sample("spectrum", run, run.answered().under(run.labels.settings[0]).values())
-            table = pd.DataFrame(run.cached("spectrum", len(rows), partial(_scores_and_misses, run, rows)))
+            table = pd.DataFrame(
+                run.cached("spectrum-scores", len(rows), partial(_scores_and_misses, run, rows))
+            )
             for number, (setting, asked) in enumerate(table.groupby("setting", sort=False)):
                 known, key = asked[asked["known"]], {**names_of(run), "setting": setting}
                 for axis, group, chosen in zip(axes[2 * at :], GROUPS, (asked, known), strict=False):
@@ -61,7 +43,7 @@ def measure(study: Study, finding: Finding) -> None:
                 text = f"HK+ is {weak} in the less firmly known half, and {strong} in the other."
                 finding.sentences.append(f"{run.title}, {setting}: {text}")
         for axis in axes:
-            axis.set(xlabel="probability of a gold behind good shots", xlim=(-0.02, 1), ylim=(-0.02, 1.02))
+            axis.set(xlabel="knowledge score", xlim=(-0.02, 1), ylim=(-0.02, 1.02))
     finding.table = tidy(records, ["model", "dataset", "setting", "questions", "bin"])
 
 
@@ -79,9 +61,8 @@ def _bins(rows: pd.DataFrame) -> list[dict]:
 
 def _scores_and_misses(run: Run, sample: list[LabelRow]) -> list[dict]:
     """Scores the sampled questions, and asks them under each setting that the run did not ask them under."""
-    asked = sorted(map(run.builder().reworded, sample), key=lambda row: row.prompt)
-    scores = run.workers().each(partial(knowledge_scores, protocol=run.protocol), asked)
-    score = {row.id: value for row, value in zip(asked, scores, strict=True)}
+    table = score_questions(run.workers(), run.builder(), run.grader(), list(map(question_of, sample)))
+    score = dict(zip((row.id for row in sample), table["score"], strict=True))
     rows = [row for row in run.labels if row.id in score]
     new = map(run.grader().graded, run.answer([row for row in rows if row.generation is None]))
     return [

@@ -23,6 +23,7 @@ from wack_lens.questions import Question, load_questions
 
 # The work of a knowledge test and of any other prompt, in lengths of the question, as counted on real runs.
 TEST, PROMPT, COLLECTED = 1.5, 1.3, 1.7
+SCORE = 3  # prompts for a knowledge score
 CHAT_TOKENS = 16  # of a template and a longer answer
 KNOWN, UNKNOWN, MISSED = 0.4, 0.35, 0.2  # assumed shares: of the questions, and of the known ones
 DETECTOR_ROWS = 0.8  # a question
@@ -75,7 +76,9 @@ def _tokens(plan: Plan, options: dict[str, Any], questions: Sequence[Question], 
     prompts += count * DETECTOR_ROWS
     if options["protocol"]["paraphrases"]:
         prompts += UNKNOWN * sum(len(question.paraphrases) + options["chat"] for question in questions)
-    prompts += sample["spectrum"] * (1 + (1 - KNOWN) * (settings + 1)) + 6 * settings * sample["logit-lens"]
+    prompts += (
+        sample["spectrum"] * (SCORE + (1 - KNOWN) * (settings + 1)) + 6 * settings * sample["logit-lens"]
+    )
     pairs = settings * min(sample["patching"], count * KNOWN * MISSED / 2)
     steps = min(STEPS, REPAIR_STEPS_PER_QUESTION * sample["mitigation"])
     trials = settings * min(sample["mitigation"], 0.3 * count * KNOWN)

@@ -91,9 +91,8 @@ class Results:
             found[name] = found[name].fillna(found["mean"] + sign * found["std"])
         found["head"] = found["hook"].astype(str).str.extract(rf"{_HEAD}(\d+)$")[0].astype("Int64")
         totals = table[table["seed"].isna()].pivot_table("value", KEYS, "metric").reindex(columns=_OF_TASK)
-        return found.join(totals, on=KEYS).assign(
-            unbalanced_relations=lambda t: t["unbalanced_relations"] == 1
-        )
+        found = found.join(totals, on=KEYS)
+        return found.assign(unbalanced_relations=found["unbalanced_relations"] == 1)
 
     def best(self) -> pd.DataFrame:
         """Returns a row for each task and position: the chosen probe, and what it adds to its controls.
@@ -108,9 +107,7 @@ class Results:
             series, picks = curves.get_group(key), table[table["metric"] == "selected"]
             controls = series["mean"].filter(regex="^control:")
             row = table[table["hook"] == "best"].groupby("metric")["value"].mean().to_dict()
-            row |= (
-                dict(zip(KEYS, key, strict=True)) | series.loc["best", ["low", "high", *_OF_TASK]].to_dict()
-            )
+            row |= series.loc["best", [*KEYS, "low", "high", *_OF_TASK]].to_dict()
             row["chosen"] = ", ".join(dict.fromkeys(map(_place, picks["hook"], picks["layer"])))
             row |= {"control": controls.idxmax().removeprefix("control:"), "control_accuracy": controls.max()}
             rows.append(row | {"joint_accuracy": controls.get("control:joint", nan)})

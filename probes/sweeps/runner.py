@@ -37,6 +37,7 @@ class Site(NamedTuple):
     head: int | None = None
 
     def series(self) -> Series:
+        """Returns the hook and the layer under which the site stands in the results table."""
         hook, layer = split_name(self.hook_name)
         return hook if self.head is None else head_series(hook, self.head), layer
 
@@ -106,7 +107,7 @@ def _hook_point(
     """Fits every task at the sites of one hook point, or reads the result from the checkpoint `part`.
 
     Returns two tensors for the task with the number N. "N/scores" is [seed, site, row, class], on the
-    target's rows. "N/merits" is [seed, site], on the fold that `_choosing_fold` gives, and else 0.
+    target's rows. "N/merits" is [seed, site], on the fold that `_choosing_folds` gives, and else 0.
     """
     if part and part.exists():
         return load_tensors(part, "scores")[0]
@@ -117,9 +118,7 @@ def _hook_point(
     for site, group in ((site, group) for group in together.values() for site in sites):
         # All the fits that read one store at one position share one call of the solver.
         index = np.unique(np.concatenate([task.source.index for task in group.values()]))
-        folds = {
-            n: [_choosing_fold(t, s) for s in t.splits if not len(s.validation)] for n, t in group.items()
-        }
+        folds = {number: _choosing_folds(task) for number, task in group.items()}
         problems = [
             replace(problem, rows=np.searchsorted(index, task.source.index[problem.rows]))
             for number, task in group.items()
@@ -139,10 +138,13 @@ def _hook_point(
     return found
 
 
-def _choosing_fold(task: Task, split: WeightedSplit) -> tuple[Problem, Indices]:
-    """Returns the fold that stands in for validation rows where a protocol has none."""
-    usable = (fold for fold in split.folds if task.source.counts(fold[1]).all())
-    return next(usable, (split.training, split.train))
+def _choosing_folds(task: Task) -> list[tuple[Problem, Indices]]:
+    """Returns, for each split that has no validation rows, the fold of its training rows that stands in."""
+    return [
+        next((fold for fold in s.folds if task.source.counts(fold[1]).all()), (s.training, s.train))
+        for s in task.splits
+        if not len(s.validation)
+    ]
 
 
 def _conclude(
@@ -176,15 +178,11 @@ def _conclude(
         out_of_fold = _out_of_fold(task, split, states.at(sites[judged], task.source), fitter)
         seeds.append(SeedScores(by_site, chosen, shuffled, Scores(by_site[judged], out_of_fold)))
         if isinstance(fit, Linear):
-            probe = Probe(
-                site.hook_name, task.source.position, target.classes, fit.weight, fit.bias, site.head
-            )
-            probes["/".join([*key, str(split.seed)])] = probe
+            name, read_at = "/".join([*key, str(split.seed)]), task.source.position
+            probes[name] = Probe(site.hook_name, read_at, target.classes, fit.weight, fit.bias, site.head)
         y, said = target.y[split.test], by_site[chosen, split.test]
-        labels = (classes[y], classes[said.argmax(1)]) if target.classes else (y, said[:, 0])
-        tested = zip(
-            ids[split.test], *(column.astype(str) for column in labels), split.test_weights, strict=True
-        )
+        true, predicted = (classes[y], classes[said.argmax(1)]) if target.classes else (y, said[:, 0])
+        tested = zip(ids[split.test], map(str, true), map(str, predicted), split.test_weights, strict=True)
         predictions += [(*key, split.seed, *row) for row in tested]
     lines = task_lines(task, [site.series() for site in sites], seeds, protocol)
     table = pd.DataFrame([(*key, *line) for line in lines], columns=COLUMNS)

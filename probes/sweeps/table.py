@@ -1,5 +1,6 @@
 """Turns a task's scores into lines of the results table: curves, the chosen probe, and what it adds."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
@@ -40,69 +41,63 @@ def weighted_mean(task: Task, values: Sequence[Float[np.ndarray, "... tested"]])
 def task_lines(
     task: Task, sites: Sequence[Series], seeds: Sequence[SeedScores], protocol: Protocol
 ) -> Iterator[Line]:
-    """Fits the task's controls, and yields all its lines."""
-    target, best, metric = task.target, len(sites), "accuracy" if task.target.classes else "r2"
-    every_hit, shuffled, added_value, added_accuracy = [], [], [], []
+    """Fits the task's controls, and yields all its lines: each seed's, and then those of all seeds."""
+    target, metric = task.target, "accuracy" if task.target.classes else "r2"
+    by_seed: dict[str, list[np.ndarray]] = defaultdict(list)  # each seed's values on its test rows
     for split, seed, fitted in zip(task.splits, seeds, fit_controls(task), strict=True):
-        y, weights = target.y[split.test], split.test_weights
         alone, with_probe = (joined(task, split, [*fitted.values(), *more]) for more in ([], [seed.judged]))
-        added_value.append(gains(alone, with_probe, target.y)[split.test])
-        added_accuracy.append(hits(task, split, with_probe) - hits(task, split, alone))
-        controls = with_joint(fitted, alone)
+        by_seed["added_value"].append(gains(alone, with_probe, target.y)[split.test])
+        by_seed["added_accuracy"].append(hits(task, split, with_probe) - hits(task, split, alone))
         # The sites, the chosen one and the controls are all scored alike, as one stack.
-        series = [
-            *sites,
-            ("best", None),
-            *((f"control:{n}", None) for n in (*controls, "shuffled", "chance")),
-        ]
+        controls = with_joint(fitted, alone)
+        names = ["best", *(f"control:{name}" for name in (*controls, "shuffled", "chance"))]
+        series = [*sites, *((name, None) for name in names)]
         stack = np.concatenate([seed.by_site, [seed.by_site[seed.chosen], *controls.values()]])
-        shuffled.append(hits(task, split, seed.shuffled))
+        y, weights, shuffled = target.y[split.test], split.test_weights, hits(task, split, seed.shuffled)
         chance = np.bincount(y, weights).max() / weights.sum() if target.classes else 0.0
-        every_hit.append(np.vstack([hits(task, split, stack), shuffled[-1].mean(0), np.full(len(y), chance)]))
-        metrics = {
-            metric: np.average(every_hit[-1], -1, weights),
-            **_ranking(task, split, seed, stack, protocol),
-        }
-        for name, values in metrics.items():
+        every_hit = np.vstack([hits(task, split, stack), shuffled.mean(0), np.full(len(y), chance)])
+        by_seed["hits"].append(every_hit)
+        by_seed["shuffled"].append(shuffled)
+        metrics = _ranking(task, split, seed, stack, protocol)
+        for name, values in ((metric, np.average(every_hit, -1, weights).round(12)), *metrics.items()):
             yield from ((*key, split.seed, name, value) for key, value in zip(series, values, strict=False))
         yield (*sites[seed.chosen], split.seed, "selected", 1.0)
-        if "auroc" in metrics:
-            said = stack[best, split.test].argmax(-1)
-            for (i, true), (j, predicted) in product(enumerate(target.classes), repeat=2):
-                yield (
-                    "best",
-                    None,
-                    split.seed,
-                    f"confusion:{true}>{predicted}",
-                    np.sum((y == i) & (said == j)),
-                )
+        said = seed.by_site[seed.chosen, split.test].argmax(-1)
+        for (i, true), (j, guess) in (
+            product(enumerate(target.classes), repeat=2) if "auroc" in metrics else ()
+        ):
+            yield "best", None, split.seed, f"confusion:{true}>{guess}", np.sum((y == i) & (said == j))
+    yield from _over_seeds(task, series, by_seed, metric, protocol)
 
-    draws = resample_weights(list(target.groups), task.splits[0].seed)
-    drawn = [draws[:, split.test] * split.test_weights for split in task.splits]
-    mean, resampled = weighted_mean(task, every_hit), resampled_mean(every_hit, drawn)
-    bounds = interval(resampled)
-    # What matters of the shuffled control is how far one permutation can stray.
-    spread = 1.96 * weighted_mean(task, shuffled).std(ddof=1)
+
+def _over_seeds(
+    task: Task, series: list[Series], by_seed: dict[str, list[np.ndarray]], metric: str, protocol: Protocol
+) -> Iterator[Line]:
+    """Yields the lines that have no seed: the intervals, and what the chosen probe adds to its controls."""
+    target, splits, best = task.target, task.splits, series.index(("best", None))
+    draws = resample_weights(list(target.groups), splits[0].seed)
+    drawn = [draws[:, split.test] * split.test_weights for split in splits]
+    mean, bounds = weighted_mean(task, by_seed["hits"]), interval(resampled_mean(by_seed["hits"], drawn))
+    # What matters of the shuffled control, the last series but one, is how far a permutation can stray.
+    spread = 1.96 * weighted_mean(task, by_seed["shuffled"]).std(ddof=1)
     bounds[:, -2] = min(bounds[0, -2], mean[-2] - spread), max(bounds[1, -2], mean[-2] + spread)
-    for end, values in zip(("low", "high"), bounds, strict=True):
-        for (hook, layer), value in zip(series, values, strict=True):
-            if protocol.full_metrics or hook == "control:shuffled":
-                yield hook, layer, None, f"{metric}_{end}", value
+    for (hook, layer), low, high in zip(series, *bounds, strict=True):
+        if protocol.full_metrics or hook == "control:shuffled":
+            yield from (
+                (hook, layer, None, f"{metric}_low", low),
+                (hook, layer, None, f"{metric}_high", high),
+            )
 
     rival = best + 1 + int(mean[best + 1 :].argmax())
-    margin = [found[best] - found[rival] for found in every_hit]
+    by_seed["margin"] = [found[best] - found[rival] for found in by_seed["hits"]]
     totals = {"rows_per_class": target.counts(np.arange(len(target.y))).min()}
-    totals["unbalanced_relations"] = not all(split.within_relations for split in task.splits)
-    for name, by_seed in (
-        ("margin", margin),
-        ("added_value", added_value),
-        ("added_accuracy", added_accuracy),
-    ):
-        low, high = interval(resampled_mean(by_seed, drawn))
-        totals |= {name: weighted_mean(task, by_seed), f"{name}_low": low, f"{name}_high": high}
-    weighted = [gain * split.test_weights for gain, split in zip(added_value, task.splits, strict=True)]
-    groups = [group for split in task.splits for group in target.groups[split.test]]
-    totals["p_uncorrected"] = sign_flip_p(np.concatenate(weighted), groups, task.splits[0].seed)
+    totals["unbalanced_relations"] = not all(split.within_relations for split in splits)
+    for name in ("margin", "added_value", "added_accuracy"):
+        low, high = interval(resampled_mean(by_seed[name], drawn))
+        totals |= {name: weighted_mean(task, by_seed[name]), f"{name}_low": low, f"{name}_high": high}
+    tested = np.concatenate([split.test for split in splits])
+    weighted = np.concatenate(by_seed["added_value"]) * np.concatenate([s.test_weights for s in splits])
+    totals["p_uncorrected"] = sign_flip_p(weighted, list(target.groups[tested]), splits[0].seed)
     yield from (("best", None, None, name, float(value)) for name, value in totals.items())
 
 

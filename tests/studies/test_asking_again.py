@@ -6,13 +6,12 @@ import pytest
 import torch
 
 from experiments import Run
+from experiments.extra import spectrum
 from experiments.extra.logit_lens import gold_ranks
 from experiments.extra.patching import experiment
-from experiments.extra.spectrum import knowledge_scores
 from experiments.paper import stability
 from tests.studies.planted import carry_out, values
 from tests.toys import row
-from wack_lens import Protocol
 from wack_lens.engine.core import Engine
 
 PROMPT = "question: What is the capital of the United States?\nanswer:"
@@ -22,17 +21,6 @@ def plain_run(gpt2, plain_gpt2, text):
     tokens = gpt2.to_tokens(text)
     with torch.no_grad():
         return tokens[0], plain_gpt2(tokens, output_hidden_states=True)
-
-
-@pytest.mark.models
-def test_the_knowledge_score_sums_golds_but_not_their_extensions(gpt2, plain_gpt2):
-    def probability(gold, length):
-        tokens, out = plain_run(gpt2, plain_gpt2, f"{PROMPT} {gold}")
-        return float(out.logits[0, :-1].softmax(-1)[range(len(tokens) - 1), tokens[1:]][-length:].prod())
-
-    rows = [row(0, "correct", prompt=PROMPT, answers=("Washington", "Washington DC", "New York"))]
-    expected = probability("Washington", 1) + probability("New York", 2)
-    assert knowledge_scores(Engine(gpt2), rows, Protocol()) == pytest.approx([expected], rel=1e-3)
 
 
 @pytest.mark.models
@@ -58,6 +46,15 @@ def test_stability_changes_one_thing_at_a_time(tmp_path, toy_folder, toy_questio
     assert (len(pairs), found["all", "all"]) == (28, pytest.approx(pairs.mean()))
 
 
+def test_the_spectrum_misses_the_questions_with_a_low_score(tmp_path, toy_run):
+    run = Run(shutil.copytree(toy_run[0], tmp_path / "run"))
+    found = values(
+        carry_out(spectrum, tmp_path, run, samples={"spectrum": 60}), "setting", "questions", "bin"
+    )
+    low, high = (found["neutral", "all", name, "share"] for name in ("0.0 to 0.05", "0.95 to 1.0"))
+    assert low > 0.8 > 0.2 > high
+
+
 def test_patching_recovers_everything_at_the_last_layer_and_tests_on_other_questions(
     tmp_path, toy_run, monkeypatch
 ):
@@ -65,7 +62,7 @@ def test_patching_recovers_everything_at_the_last_layer_and_tests_on_other_quest
     monkeypatch.setattr(experiment, "_compute", lambda run, *rest: halves.append(rest) or compute(run, *rest))
     run = Run(shutil.copytree(toy_run[0], tmp_path / "run"), settings="typos")
     trained = {line.id for line in run.probed_rows("typos")}
-    trained -= set(run.results.predictions.query("task == 'hk_plus_vs_correct' and seed == 0")["id"])
+    trained -= set(run.probe().predictions.query("task == 'hk_plus_vs_correct' and seed == 0")["id"])
     finding = carry_out(experiment, tmp_path, run, samples={"patching": 15})
     [(searched, held_out, _)] = halves
     assert {wrong.id for _, wrong in held_out}.isdisjoint(trained | {wrong.id for _, wrong in searched})
