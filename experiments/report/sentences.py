@@ -36,26 +36,18 @@ def headline(run: Run, results: Results) -> list[str]:
         first += f", and misses {rates}, against a floor of {above['neutral_rate'].iloc[0]:.0%}"
     elif len(floors):
         first += ", and no setting makes it miss more of them than the floor"
-    if best["p_value"].isna().all():
-        return [
-            f"{first}.",
-            "No setting gave enough rows to probe." if best.empty else best["verdict"].iloc[0],
-        ]
+    if best["p_value"].isna().all():  # there are no scores, or stored ones that were never tested
+        return [f"{first}.", next(iter(best["verdict"]), "No setting gave enough rows to probe.")]
     winners = best[best["significant"]].sort_values("added_value", ascending=False)
-    second = f"None of the {len(best)} probes is shown to add to what the controls know without the state."
+    beyond = "to what the controls know without the state"
+    second = f"None of the {len(best)} probes is shown to add {beyond}."
     if len(winners):
         verb, most = ("add", ": most of all") if len(winners) > 1 else ("adds", ":")
-        second = (
-            f"{len(winners)} of the {len(best)} probes {verb} to what the controls know without the state"
-        )
-        second += f"{most} {_task(winners.iloc[0])}."
+        second = f"{len(winners)} of the {len(best)} probes {verb} {beyond}{most} {_task(winners.iloc[0])}."
     # The method's central question, where it has the most rows: never the task that happened to score best.
-    central = best[best["task"] == "hk_plus_vs_hk_minus"]
-    shown = (
-        (central if len(central) else best)
-        .sort_values(["rows_per_class", "position"], ascending=[False, True])
-        .iloc[0]
-    )
+    ranked = best.sort_values(["rows_per_class", "position"], ascending=[False, True])
+    central = ranked[ranked["task"] == "hk_plus_vs_hk_minus"]
+    shown = (central if len(central) else ranked).iloc[0]
     third = (
         f"For {_task(shown)}, the probe scores {shown['accuracy']:.0%} and the controls "
         f"{shown['joint_accuracy']:.0%} on {_rows(shown)}, and the probe "
@@ -69,9 +61,7 @@ def probe_sentence(best: Mapping[Any, Any]) -> str:
     text = "Alone it scores {accuracy:.1%} ({low:.1%} to {high:.1%}) at {chosen}, on {rows}."
     text += " Its best control, {control}, scores {control_accuracy:.1%}."
     if pd.notna(best["pair_accuracy"]):
-        text += (
-            " It ranks the wrong twin higher in {pair_accuracy:.1%} of twins, with an AUROC of {auroc:.2f}."
-        )
+        text += " It ranks the wrong twin higher in {pair_accuracy:.1%} of twins (AUROC {auroc:.2f})."
     return text.format(**best, rows=_rows(best))
 
 
@@ -111,11 +101,9 @@ def label_sentences(run: Run) -> list[str]:
             f"against {row['neutral_rate']:.1%} (p = {row['p_above_floor']:.2g}, corrected)."
         )
         if draws:
-            twins = {
-                question_id(right.id) for right, _ in twins_of(draws.under(str(setting)).values(), run.seed)
-            }
-            known, _ = _known_and_unsure(run.labels)
-            sentences[-1] += f" {len(twins):,} of {len(known):,} known questions have twins."
+            twins = twins_of(draws.under(str(setting)).values(), run.seed)
+            fragile, known = {question_id(right.id) for right, _ in twins}, _known_and_unsure(run.labels)[0]
+            sentences[-1] += f" {len(fragile):,} of {len(known):,} known questions have twins."
     if len(table) and not draws:
         sentences.append("That floor changes the shots, so it errs high; --draws gives a matched one.")
     return [*sentences, *_notes(run, run.labels)]
@@ -126,9 +114,8 @@ def flip_sentences(labels: Labels) -> list[str]:
     sentences: dict[str, str] = {}
     for row in (row for setting in labels.settings for row in labels.under(setting).values()):
         if row.label == "hk_plus" and row.knowledge and not row.refused and row.setting not in sentences:
-            knew, said = (
-                json.dumps(t.strip(), ensure_ascii=False) for t in (row.knowledge[0], row.generation or "")
-            )
+            texts = row.knowledge[0], row.generation or ""
+            knew, said = (json.dumps(text.strip(), ensure_ascii=False) for text in texts)
             sentences[row.setting] = f"{row.question} It knew {knew}, and under {row.setting} it said {said}."
     return list(sentences.values())
 
@@ -145,9 +132,8 @@ def _notes(run: Run, labels: Labels) -> Iterator[str]:
         yield f"Other wordings moved {moved:,} of {len(rephrased):,} questions out of HK-."
     if run.protocol.knowledge == "greedy":
         firm = Labels(row for row in labels if row.known and row.hits == len(row.knowledge))
-        missed = (
-            ", ".join(f"{name} {n:,}" for name, n in firm.counts()["hk_plus"].items()) if firm else "none"
-        )
+        counts = firm.counts()["hk_plus"].items() if firm else ()
+        missed = ", ".join(f"{name} {count:,}" for name, count in counts) or "none"
         yield f"The strict test would know {len({row.id for row in firm}):,} questions, with HK+ {missed}."
     if relations := Counter({row.id: row.relation for row in labels if row.known and row.relation}.values()):
         [(largest, size)], count = relations.most_common(1), len(relations)

@@ -111,10 +111,8 @@ def compare(finding: Finding, run: Run, home: Results, others: Sequence[Results]
         both = home.predictions.merge(other.predictions, on=["setting", "seed", "id", "label", "weight"])
         right, other_right = ((both[f"predicted_{side}"] == both["label"]).to_numpy(float) for side in "xy")
         seeds, weights = both.groupby("seed").indices.values(), both["weight"].to_numpy()
-        gaps, drawn = (
-            [(right - other_right)[rows] for rows in seeds],
-            resample_weights(both["id"].tolist(), 0),
-        )
+        gaps = [(right - other_right)[rows] for rows in seeds]
+        drawn = resample_weights(both["id"].tolist(), 0)
         low, high = interval(resampled_mean(gaps, [(drawn * weights)[:, rows] for rows in seeds]))
         gap = points(resampled_mean(gaps, [weights[None, rows] for rows in seeds]).item(), low, high)
         gap += f"; {UNBALANCED}" if home.best()["unbalanced_relations"].any() else ""

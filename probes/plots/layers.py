@@ -8,18 +8,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from probes.plots.style import (
-    COLOURS,
-    MARKERS,
-    PAPER_WIDTH,
-    SLANTED,
-    FigurePath,
-    add_legend,
-    new_figure,
-    readable,
-)
+from probes.plots.style import COLOURS, MARKERS, SLANTED, FigurePath, add_legend, new_figure, readable
 from probes.sweeps.results import KEYS, UNBALANCED, Results
 from wack_lens.errors import WackError
+
+PAPER_WIDTH = 3.4  # inches: one column of a two-column paper
 
 Styles = dict[str, tuple[str, str]]  # each line's colour and marker
 
@@ -132,9 +125,7 @@ def _styles(lines: pd.Series) -> Styles:
 
 def _axis_name(panel: pd.DataFrame, metric: str) -> str:
     size = " to ".join(map("{:,.0f}".format, panel["rows_per_class"].agg(["min", "max"]).unique()))
-    name = (
-        f"{readable(metric)}, {size} rows" if metric == "r2" else f"{readable(metric)}, {size} rows a class"
-    )
+    name = f"{readable(metric)}, {size} {'rows' if metric == 'r2' else 'rows a class'}"
     return f"{name},\n{UNBALANCED}" if panel["unbalanced_relations"].any() else name
 
 

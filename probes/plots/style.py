@@ -30,7 +30,6 @@ READABLE = {
     "auroc": "AUROC",
     "r2": "R²",
 }
-PAPER_WIDTH = 3.4  # inches: one column of a two-column paper
 SLANTED: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}  # for long tick labels
 
 FigurePath = str | os.PathLike[str] | None
@@ -46,9 +45,8 @@ def house_style() -> Iterator[None]:
     """Sets matplotlib's style inside the block. Users' text stays text there: `$` starts no formula."""
     style: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 9, "pdf.fonttype": 42}
     frame = {"axes.spines.top": False, "axes.spines.right": False, "axes.axisbelow": True}
-    with matplotlib.rc_context(
-        style | frame | {"grid.color": "0.92", "legend.frameon": False, "axes.titlesize": 9}
-    ):
+    details = {"grid.color": "0.92", "legend.frameon": False, "axes.titlesize": 9}
+    with matplotlib.rc_context(style | frame | details):
         yield
 
 

@@ -62,11 +62,10 @@ def task_lines(
         for name, values in ((metric, np.average(every_hit, -1, weights).round(12)), *metrics.items()):
             yield from ((*key, split.seed, name, value) for key, value in zip(series, values, strict=False))
         yield (*sites[seed.chosen], split.seed, "selected", 1.0)
-        said = seed.by_site[seed.chosen, split.test].argmax(-1)
-        for (i, true), (j, guess) in (
-            product(enumerate(target.classes), repeat=2) if "auroc" in metrics else ()
-        ):
-            yield "best", None, split.seed, f"confusion:{true}>{guess}", np.sum((y == i) & (said == j))
+        if "auroc" in metrics:
+            said = seed.by_site[seed.chosen, split.test].argmax(-1)
+            for (i, true), (j, guess) in product(enumerate(target.classes), repeat=2):
+                yield "best", None, split.seed, f"confusion:{true}>{guess}", np.sum((y == i) & (said == j))
     yield from _over_seeds(task, series, by_seed, metric, protocol)
 
 
@@ -83,10 +82,8 @@ def _over_seeds(
     bounds[:, -2] = min(bounds[0, -2], mean[-2] - spread), max(bounds[1, -2], mean[-2] + spread)
     for (hook, layer), low, high in zip(series, *bounds, strict=True):
         if protocol.full_metrics or hook == "control:shuffled":
-            yield from (
-                (hook, layer, None, f"{metric}_low", low),
-                (hook, layer, None, f"{metric}_high", high),
-            )
+            yield hook, layer, None, f"{metric}_low", low
+            yield hook, layer, None, f"{metric}_high", high
 
     rival = best + 1 + int(mean[best + 1 :].argmax())
     by_seed["margin"] = [found[best] - found[rival] for found in by_seed["hits"]]

@@ -8,7 +8,7 @@ stratum that leans to one class among the training rows leans away from it among
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -49,9 +49,8 @@ class ProbeRows:
 
     def counts(self, rows: Indices) -> Int[np.ndarray, " class"]:
         """Returns how many of `rows` each class has. A continuous target counts as one class."""
-        return (
-            np.bincount(self.y[rows], minlength=len(self.classes)) if self.classes else np.array([len(rows)])
-        )
+        classes = self.y[rows] if self.classes else np.zeros_like(rows)
+        return np.bincount(classes, minlength=len(self.classes) or 1)
 
     def weights(self, rows: Indices, strata: np.ndarray | None) -> tuple[Float[np.ndarray, " chosen"], bool]:
         """Returns weights that make the classes of `rows` equal, and whether that holds within `strata`."""
@@ -91,18 +90,11 @@ class Task:
 
     def fingerprint(self) -> str:
         """Returns a digest of the task's states, labels and splits."""
-        sides = [
-            [
-                *map(rows.store.info.get, ("model", "dtype", "content")),
-                rows.position,
-                rows.index.tolist(),
-                rows.y.tolist(),
-            ]
-            for rows in (self.source, self.target)
-        ]
-        return digest(
-            self.name, self.setting, sides, [(s.train.tolist(), s.test.tolist()) for s in self.splits]
-        )
+        sides = self.source, self.target
+        stores = [[rows.store.info.get(name) for name in ("model", "dtype", "content")] for rows in sides]
+        labelled = [(rows.position, rows.index.tolist(), rows.y.tolist()) for rows in sides]
+        splits = [(split.train.tolist(), split.test.tolist()) for split in self.splits]
+        return digest(self.name, self.setting, stores, labelled, splits)
 
 
 def make_task(
@@ -139,9 +131,7 @@ def weigh_split(source: ProbeRows, target: ProbeRows, split: Split) -> WeightedS
         if source.counts(train[fitted]).all()
     ]
     weights = source.weights(train, source.relations)[0], *target.weights(split.test, target.relations)
-    return WeightedSplit(
-        split.seed, train, split.validation, split.test, source.problem(train), folds, *weights
-    )
+    return WeightedSplit(*astuple(split), source.problem(train), folds, *weights)
 
 
 def missing_rows(source: ProbeRows, target: ProbeRows, split: Split, protocol: Protocol) -> str | None:
@@ -153,9 +143,7 @@ def missing_rows(source: ProbeRows, target: ProbeRows, split: Split, protocol: P
     ):
         if (counts := rows.counts(chosen)).min() < needed:
             of_class = f" of the class {rows.classes[counts.argmin()]!r}" if rows.classes else ""
-            return (
-                f"only {counts.min()} {side} rows{of_class}: its rows form {len(set(rows.groups)):,} groups"
-            )
+            return f"only {counts.min()} {side} rows{of_class}: its rows form {len(set(rows.groups))} groups"
     return None
 
 
@@ -163,6 +151,5 @@ def _training_rows_from(source: ProbeRows, target: ProbeRows, split: Split) -> I
     """Returns as many rows of `source` as the split trains on, without any group that it holds out."""
     held_out = target.groups[np.concatenate([split.validation, split.test])]
     free = np.flatnonzero(~np.isin(source.groups, held_out))
-    return np.sort(
-        np.array(shuffled(free, split.seed, "borrow", name=source.groups.item), int)[: len(split.train)]
-    )
+    order = shuffled(free, split.seed, "borrow", name=source.groups.item)
+    return np.sort(np.array(order, dtype=int)[: len(split.train)])

@@ -105,9 +105,7 @@ def sweep(
     embed = load_reader(reader) if "prompt_text" in rows else None
 
     def controls(chosen: pd.DataFrame) -> Controls:
-        whole, tokens = (
-            chosen[name].tolist() if name in chosen else None for name in ("prompt_text", "text")
-        )
+        whole, tokens = (list(chosen[name]) if name in chosen else None for name in ("prompt_text", "text"))
         return prompt_controls(whole, tokens, chosen.filter(like=_CONFOUND), embed)
 
     tasks = []

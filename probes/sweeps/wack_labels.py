@@ -87,24 +87,19 @@ def rows_to_probe(
     Example:
         >>> store = collect_answers(model, rows_to_probe(labels, "typos"), "typos.h5")
     """
-    candidates, rows = of_kinds(labels.under(setting).values(), kinds), {}
+    candidates, rows = of_kinds(labels.under(setting).values(), kinds), []
     for name, classes in TASKS.items():
         with suppress(TooFewRows):
-            rows |= {
-                row.id: row for row in balanced_rows(candidates, classes, as_protocol(protocol), seed, name)
-            }
-    return list(rows.values())
+            rows += balanced_rows(candidates, classes, as_protocol(protocol), seed, name)
+    return list({row.id: row for row in rows}.values())
 
 
 def twin_rows(
     draws: Labels, setting: str, protocol: Protocol, seed: int, kinds: Any = None
 ) -> list[LabelRow]:
     """Returns each twin's right answer followed by its wrong one, or raises TooFewRows."""
-    twins, needed = (
-        twins_of(of_kinds(draws.under(setting).values(), kinds), seed),
-        protocol.min_rows_per_class,
-    )
-    if len(twins) < needed:
+    twins = twins_of(of_kinds(draws.under(setting).values(), kinds), seed)
+    if len(twins) < (needed := protocol.min_rows_per_class):
         raise TooFewRows(f"{TWINS} under {setting} has {len(twins)} twins, and {needed} are needed.")
     twins = shuffled(twins, seed, "twins", name=lambda twin: twin[0].id)[: protocol.rows_per_class]
     return [row for twin in twins for row in twin]
@@ -208,10 +203,8 @@ def label_tasks(
                 if store is None:
                     continue
                 if 0 < (absent := sum(row.id not in stored for row in rows)) < len(rows):
-                    note = (
-                        f"lacks {absent:,} of the rows of {name}, which are chosen again among those it has"
-                    )
-                    warnings.warn(f"{store.path} {note}.", stacklevel=3)
+                    note = f"{store.path} lacks {absent:,} of the rows of {name}"
+                    warnings.warn(f"{note}, so they are chosen again among those that it has.", stacklevel=3)
                     rows = balanced_rows([row for row in candidates if row.id in stored], *choice)
                 for position in positions or store.positions:
                     readable = [row for row in rows if row.subject or position != "subject"]
@@ -238,9 +231,8 @@ def twin_tasks(
     tasks = []
     for position in positions:
         here = [row for row in rows if row.subject or position != "subject"]
-        target = replace(
-            stored_rows(here, store, position, BINARY, protocol, reader), paired=True, shot_sets=None
-        )
+        target = stored_rows(here, store, position, BINARY, protocol, reader)
+        paired = replace(target, paired=True, shot_sets=None)
         with suppress(TooFewRows):
-            tasks.append(make_task(TWINS, rows[0].setting, target, protocol, seed))
+            tasks.append(make_task(TWINS, rows[0].setting, paired, protocol, seed))
     return tasks
