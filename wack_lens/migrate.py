@@ -211,7 +211,7 @@ def folder(run: Path) -> None:
 
     It also frees the detector's name if format 1 wrote that file, which holds ordinary probes.
     """
-    cache, batches = run / "answers.jsonl", [run / f"{name}.jsonl.parts" for name in ("labels", "draws")]
+    cache, batches = run / "answer-cache.jsonl", [run / f"{name}.jsonl.parts" for name in ("labels", "draws")]
     sources = [run / f"{name}.jsonl" for name in ("labels", "draws", "spare")]
     sources += [part for parts in batches for part in sorted(parts.glob("part-*"))]
     if not cache.exists():

@@ -14,7 +14,7 @@ from wack_lens.protocol import Protocol, with_options
 MANIFEST = "run.json"
 LABELS = "labels.jsonl"
 DRAWS = "draws.jsonl"
-ANSWERS = "answers.jsonl"
+ANSWERS = "answer-cache.jsonl"
 AUDIT = "audit.json"
 OWN_JUDGE = "function:"  # stands before the name of a judge that is a Python function
 

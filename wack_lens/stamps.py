@@ -44,7 +44,10 @@ class Stamps:
     folder: Path
 
     def __getitem__(self, name: str) -> Stamp:
-        return self._read().get(name, Stamp())
+        stamp = self._read().get(name, Stamp())
+        if any(Path(file).is_absolute() or ".." in Path(file).parts for file in stamp.files):
+            raise DamagedFile(f"{self.folder / FILE} is damaged: it names a file outside its folder.")
+        return stamp
 
     def changed_inputs(self, name: str, **inputs: Any) -> list[str]:
         """Returns the names of the `inputs` that differ from those recorded, or all if nothing was made."""
@@ -68,11 +71,13 @@ class Stamps:
         """Stamps the `files`, which the `with` block writes. It yields the stamp's notes, to be filled in.
 
         Do the slow work before the block, since the old files stop counting as current when it begins.
-        An old file that someone changed is set aside first, and one that is not made again is removed.
+        A file that someone else wrote or changed is set aside first. An old one that is not made again is
+        removed.
         """
         files, old = list(files), self[name].files
-        for path in filter(Path.exists, self.changed_files(name)):
-            set_aside(path, "is not as this release of wack-lens wrote it, and is made again")
+        unstamped = [self.folder / file for file in files if file not in old]
+        for path in filter(Path.exists, [*self.changed_files(name), *unstamped]):
+            set_aside(path, "is not as wack-lens recorded it, and is made again")
         self.save(**{name: Stamp(files=dict.fromkeys([*old, *files]))})
         notes: dict[str, Any] = {}
         yield notes

@@ -11,21 +11,22 @@ from typing import Any, Unpack
 from experiments.runs.compute import Compute
 from experiments.runs.config import RunConfig, options_of, run_names
 from experiments.runs.context import RunContext
-from experiments.runs.labels import labels_are_current, make_draws, make_labels, make_scores
+from experiments.runs.labels import SCORES, labels_are_current, make_draws, make_labels, make_scores
 from experiments.runs.manifest import Manifest, has_work
-from experiments.runs.results import make_results, probed_rows, read_results, results_are_current
+from experiments.runs.results import FILES, make_results, probed_rows, read_results, results_are_current
 from experiments.runs.stores import check_total_space, make_store, open_store
 from probes.sweeps.reader import load_reader
 from probes.sweeps.results import Results
 from probes.sweeps.wack_labels import twin_rows
 from wack_lens.errors import WackError
-from wack_lens.files import drop_journal, locked
+from wack_lens.files import drop_journal, locked, refuse_overwrite
 from wack_lens.labels.rows import LabelRow
 from wack_lens.labels.table import Labels
-from wack_lens.run_files import ANSWERS, LABELS, MANIFEST, labels_stamp
+from wack_lens.run_files import ANSWERS, AUDIT, DRAWS, LABELS, MANIFEST, labels_stamp
 from wack_lens.store.reader import Store
 from wack_lens.workers import Workers
 
+_TABLES = (LABELS, DRAWS, ANSWERS, AUDIT, SCORES, *FILES)  # a file of questions might have such a name
 _STORED_SHARE = 0.3  # about this share of the questions reaches a setting's store, until its classes are full
 
 
@@ -58,6 +59,7 @@ class Run(RunContext):
         self._must_check_space = False
         with ExitStack() as stack:
             compute = compute or stack.enter_context(closing(Compute()))
+            refuse_overwrite(map(Path(folder).joinpath, _TABLES), map(options.get, ("questions", "shots")))
             stack.enter_context(_held(Path(folder)))
             judge = options.get("judge")
             super().__init__(

@@ -74,7 +74,7 @@ def assert_same(found, expected):
     if found.suffix == ".jsonl":
         rounded = dict.fromkeys(("logprob", "first_logprob", "entropy"))
         one, other = ([replace(row, **rounded) for row in read_rows(p)] for p in (found, expected))
-        if found.name == "answers.jsonl":  # an answer is kept with whichever row asked for it first
+        if found.name == "answer-cache.jsonl":  # an answer is kept with whichever row asked for it first
             one, other = (
                 {(row.prompt, row.generation, row.knowledge) for row in rows} for rows in (one, other)
             )
@@ -107,7 +107,7 @@ def test_a_killed_command_resumes_to_the_unbroken_result(unbroken, seed, tmp_pat
     resumed = child.run(*words, "--out", out, watched=out)
     assert resumed.status == 0, resumed.output
     assert not finished & set(resumed.committed) - {
-        name for name in finished if name.endswith("answers.jsonl")
+        name for name in finished if name.endswith("answer-cache.jsonl")
     }
     assert names(out) == names(expected)
     for name in names(out):

@@ -76,7 +76,7 @@ def test_a_kill_at_any_moment_of_the_upgrade_loses_nothing(unpack, tmp_path):
             assert len(run.results.table) == 880
         assert Stamps(out).is_current("detector", labels=labels_stamp(out))
         assert (out / "labels.jsonl").read_bytes() == (original / "labels.jsonl").read_bytes()
-        assert answers <= {row.prompt for row in read_rows(out / "answers.jsonl") if row.generation}
+        assert answers <= {row.prompt for row in read_rows(out / "answer-cache.jsonl") if row.generation}
 
 
 @pytest.mark.parametrize("archive", ARCHIVES)

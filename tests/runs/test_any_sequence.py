@@ -108,7 +108,9 @@ class AnyUse(RuleBasedStateMachine):
             Labels(rows).save(self.folder / "labels.jsonl")
             self.edits[row.id, row.setting, row.prompt] = label
 
-    @rule(name=st.sampled_from(["results.csv", "typos.h5", "draws.jsonl", "stamps.json", "answers.jsonl"]))
+    @rule(
+        name=st.sampled_from(["results.csv", "typos.h5", "draws.jsonl", "stamps.json", "answer-cache.jsonl"])
+    )
     def delete_a_derived_file(self, name):
         (self.folder / name).unlink(missing_ok=True)
 

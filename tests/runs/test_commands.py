@@ -111,6 +111,14 @@ def test_a_setting_mistyped_in_the_labels_is_named(wack, copy, no_model):
     assert "rows under the setting 'Typos'" in wack("probe-sweep", "--out", copy).output
 
 
+def test_a_users_own_file_in_the_folder_is_never_overwritten(wack, copy, toy_questions):
+    mine = Path(shutil.copy(toy_questions, copy / "draws.jsonl"))
+    assert "would be overwritten" in wack("label", "--out", copy, "--questions", mine).output
+    with pytest.warns(UserWarning, match="draws.jsonl.old1"), Run(copy, limit=20, draws=1) as run:
+        run.draws()
+    assert (copy / "draws.jsonl.old1").read_text() == toy_questions.read_text()
+
+
 def test_a_busy_folder_is_refused(wack, copy):
     with Run(copy):
         assert "Another process" in wack("label", "--out", copy).output
