@@ -14,6 +14,7 @@ from wack_lens.models.loading import explain
 # The commit of each default encoder, so that a change on the Hub cannot change a result.
 PINNED_COMMITS = {
     "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli": "6f5cf0a2b59cabb106aca4c287eed12e357e90eb",
+    "distilbert/distilbert-base-cased-distilled-squad": "564e9b582944a57a3e586bbb98fd6f0a4118db7f",
     "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
     "sentence-transformers/all-mpnet-base-v2": "e8c3b32edf5434bc2275fc9bab85f82640a19130",
 }
@@ -23,7 +24,7 @@ _MAX_REMEMBERED_TEXTS = 100_000
 
 
 def load_pretrained(auto_class: str, name: str, revision: str | None = None, **options: Any) -> Any:
-    """Returns `transformers.<auto_class>.from_pretrained(name)`. A default encoder is at its pinned commit."""
+    """Returns `transformers.<auto_class>.from_pretrained(name)`, at the pinned commit if it has one."""
     import transformers
 
     try:

@@ -1,17 +1,18 @@
-"""The taxonomy's commands. Each imports what it needs when it runs, so that --help is instant."""
+"""`apply-taxonomy`, `spans score` and `spans inject`. They import late, so that --help is instant."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import click
 
-_PATH = click.Path(path_type=Path)
+import taxonomy
+
+_PATH, _COUNT = click.Path(path_type=Path), click.IntRange(min=1)
 _output_dir = click.option(
     "--output-dir", "--output_dir", type=_PATH, required=True, help="Folder that gets one JSONL per split."
 )
-_skip_invalid = click.option(
-    "--skip-invalid", is_flag=True, help="Name malformed input and go on without it."
-)
+_skip_invalid = click.option("--skip-invalid", is_flag=True, help="Name malformed input and go on.")
 
 
 @click.command("apply-taxonomy")
@@ -20,55 +21,21 @@ _skip_invalid = click.option(
     required=True,
     help="ragtruth, fava, wack, code, code_agent, markdown, paper, prose_generator, or one from --taxonomy.",
 )
-@click.option(
-    "--data-path",
-    "--data_path",
-    type=_PATH,
-    required=True,
-    help="A JSON array or JSONL file, or the folder of raw RAGTruth or of a WACK run.",
-)
-@click.option(
-    "--metadata-path",
-    "--metadata_path",
-    type=_PATH,
-    help="Metadata joined to the rows by position, or RAGTruth's source_info.jsonl.",
-)
+@click.option("--data-path", "--data_path", type=_PATH, required=True, help="The source's file or folder.")
+@click.option("--metadata-path", "--metadata_path", type=_PATH, help="Its metadata, or source_info.jsonl.")
 @_output_dir
 @click.option("--taxonomy", "taxonomy_path", type=_PATH, help="TOML file of more subcategories and sources.")
 @click.option("--split", help="Split of rows that have none.  [default: test for fava and wack]")
 @click.option("--language", help="Language of rows that have none.  [default: en]")
 @click.option("--tagged-field", help="FAVA field to read, such as silver_annotations.")
 @_skip_invalid
-def apply_taxonomy(
-    source: str,
-    data_path: Path,
-    metadata_path: Path | None,
-    output_dir: Path,
-    taxonomy_path: Path | None,
-    split: str | None,
-    language: str | None,
-    tagged_field: str | None,
-    skip_invalid: bool,
-) -> None:
+def apply_taxonomy(output_dir: Path, taxonomy_path: Path | None, **options: Any) -> None:
     """Convert a source's labelled spans to the one taxonomy."""
-    from taxonomy import Taxonomy, TaxonomyError, convert, write_samples
-    from taxonomy.terminal import print_conversion
-
-    conversion = convert(
-        source,
-        data_path,
-        metadata_path,
-        taxonomy=Taxonomy.from_toml(taxonomy_path) if taxonomy_path else None,
-        skip_invalid=skip_invalid,
-        split=split,
-        language=language,
-        tagged_field=tagged_field,
-    )
-    targets = {output_dir, *(output_dir / f"{sample.split}.jsonl" for sample in conversion.samples)}
-    for given in filter(None, (data_path, metadata_path)):
-        if any(target.is_file() and target.samefile(given) for target in targets):
-            raise TaxonomyError(f"{given}: the output would replace it; choose another --output-dir.")
-    print_conversion(conversion, write_samples(conversion.samples, output_dir))
+    labels = taxonomy.Taxonomy.from_toml(taxonomy_path) if taxonomy_path else None
+    data = options["data_path"]
+    in_folder = [data / name for name in ("response.jsonl", "source_info.jsonl", "labels.jsonl")]
+    inputs = [data, *in_folder, options["metadata_path"], taxonomy_path]
+    _write(taxonomy.convert(taxonomy=labels, **options), output_dir, inputs)
 
 
 @click.command()
@@ -79,56 +46,59 @@ def score(gold: Path, predictions: Path, as_json: bool) -> None:
     """Score predicted spans by example, character and category."""
     import json
 
-    from taxonomy import read_samples, score_table
     from taxonomy.files import read_predictions
-    from taxonomy.samples import CATEGORIES
-    from taxonomy.terminal import print_table
+    from wack_lens.terminal import say, show_table
 
-    samples = read_samples(gold)
+    samples = taxonomy.read_samples(gold)
     predicted = read_predictions(predictions, samples)
-    known = {None, *CATEGORIES, *(span.category for sample in samples for span in sample.labels)}
+    known = {None, *taxonomy.Taxonomy().categories, *(span.category for s in samples for span in s.labels)}
     if unknown := {str(span.category) for spans in predicted for span in spans if span.category not in known}:
-        click.echo(
-            f"Note: {min(unknown)!r} is no category, so its spans are wrong at the typed level.", err=True
-        )
-    table = score_table(samples, predicted)
+        say(f"Note: {min(unknown)!r} is no category, so its spans are wrong at the typed level.", stderr=True)
+    table = taxonomy.score_table(samples, predicted)
     if as_json:
-        click.echo(json.dumps(table.to_dict("records"), indent=2))
-        return
+        return click.echo(json.dumps(table.to_dict("records"), indent=2))
+    names, figures = ["modality", "task", "level", "samples"], ["precision", "recall", "f1", "floor_f1"]
     for synthetic, group in table.groupby("synthetic"):
-        click.echo(f"{'Synthetic samples' if synthetic else 'Samples'}, in percent")
-        rows = group[["modality", "task", "level", "samples"]].join(
-            group[["precision", "recall", "f1", "floor_f1"]].map(lambda value: f"{100 * value:.1f}")
-        )
-        header = ["modality", "task", "level", "samples", "P", "R", "F1", "floor"]
-        print_table(header, rows.itertuples(index=False), text_columns=3)
-    click.echo("floor: the F1 of flagging everything, as the commonest category.")
+        say(f"{'Synthetic samples' if synthetic else 'Samples'}, in percent")
+        rows = group[names].join(group[figures].map(lambda value: f"{100 * value:.1f}"))
+        show_table([*names, "P", "R", "F1", "floor"], rows.itertuples(index=False), text_columns=3)
+    say("floor: the F1 of flagging everything, as the commonest category.")
 
 
-@click.command()
+@click.command(context_settings={"show_default": True})
 @click.argument("paths", nargs=-1, required=True, type=_PATH)
 @_output_dir
-@click.option(
-    "--per-document",
-    type=click.IntRange(min=1),
-    default=10,
-    show_default=True,
-    help="Most pairs from a file.",
-)
-@click.option(
-    "--context-size",
-    type=click.IntRange(min=1),
-    default=2000,
-    show_default=True,
-    help="Most characters in a context.",
-)
-@click.option("--seed", type=int, default=0, show_default=True, help="Chooses the faults and the splits.")
+@click.option("--per-document", type=_COUNT, default=10, help="Most pairs from a file.")
+@click.option("--context-size", type=_COUNT, default=2000, help="Most characters in a context.")
+@click.option("--seed", type=int, default=0, help="Chooses the faults and the splits.")
 @_skip_invalid
 @click.option("--verbatim", is_flag=True, help="Quote the faithful answers instead of rewording them.")
 def inject(paths: tuple[Path, ...], output_dir: Path, **options: Any) -> None:
     """Make synthetic samples by injecting faults into Python and markdown files."""
-    import taxonomy
-    from taxonomy.terminal import print_conversion
+    _write(taxonomy.inject(paths, **options), output_dir, list(paths))
 
-    conversion = taxonomy.inject(paths, **options)
-    print_conversion(conversion, taxonomy.write_samples(conversion.samples, output_dir))
+
+def _write(conversion: "taxonomy.Conversion", output_dir: Path, inputs: list[Path | None]) -> None:
+    """Writes the samples, unless that would replace one of `inputs`, and prints their counts by label."""
+    from wack_lens.files import refuse_overwrite
+    from wack_lens.terminal import say, show_table
+
+    samples = conversion.samples
+    refuse_overwrite({output_dir, *(output_dir / f"{sample.split}.jsonl" for sample in samples)}, inputs)
+    paths = taxonomy.write_samples(samples, output_dir)
+    spans = [span for sample in samples for span in sample.labels]
+    votes = Counter(sample.category for sample in samples)
+    rows: list[tuple] = [("supported", "", 0, votes[None])]
+    for category, count in sorted(Counter(str(span.category) for span in spans).items()):
+        names = Counter(span.subcategory or "(none)" for span in spans if span.category == category)
+        rows += [(category, "", count, votes[category]), *(("", *each, "") for each in sorted(names.items()))]
+    show_table(["category", "subcategory", "spans", "samples"], rows, text_columns=2)
+    notes = {
+        "Spans retyped for a name that the context lacks": sum(hasattr(s, "absent_names") for s in spans),
+        "Samples flagged for an omission": sum(sample.omission for sample in samples),
+        **{f"Left out ({reason})": count for reason, count in conversion.left_out.items()},
+        "Skipped as invalid": len(conversion.invalid),
+    }
+    say(*(f"Skipped {message}" for message in conversion.invalid), stderr=True)
+    say(*(f"{note}: {count}" for note, count in notes.items() if count))
+    say(f"Wrote {len(samples)} samples to {', '.join(map(str, paths))}")

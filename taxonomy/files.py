@@ -1,24 +1,23 @@
-"""The stored forms of samples and predictions."""
+"""Reads and writes samples and predictions."""
 
 import json
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import AliasChoices, BaseModel, Field, TypeAdapter
 
-from taxonomy.errors import TaxonomyError
-from taxonomy.rows import Row, read_rows
+from taxonomy.errors import TaxonomyError, located
+from taxonomy.rows import read_rows
 from taxonomy.samples import Sample, Span, check_offsets
-from taxonomy.validation import check_version, located
+from wack_lens.files import FORMAT_VERSION, check_version, committed, write_text
 
-FORMAT_VERSION = 1
 # Kept in the metadata, so that a row has exactly the keys of LettuceDetect's sample class.
 _VERSION_KEY = "taxonomy_format"
+_VERSION = TypeAdapter(int)  # pandas writes 1 as 1.0
 
 
 class _Prediction(BaseModel):
@@ -29,89 +28,84 @@ class _Prediction(BaseModel):
 
 
 def read_samples(path: str | PathLike[str]) -> list[Sample]:
-    """The samples of a JSON array or JSONL file, or of a folder's `*.jsonl` files in order of name."""
+    """Reads the samples of a JSON array or JSONL file, or of a folder's `*.jsonl` files in order of name.
+
+    A file may be gzipped. A bad row raises a `TaxonomyError` that names the file, the row and the cause.
+    """
     samples = []
-    for row in _rows_under(Path(path)):
+    for row in (row for file in files_under(Path(path)) for row in read_rows(file)):
         with located(row.where):
             samples.append(parse_sample(row.fields()))
     return samples
 
 
 def write_samples(samples: Iterable[Sample], path: str | PathLike[str]) -> list[Path]:
-    """Write one `{split}.jsonl` per split into the folder `path`, or one file if it ends in `.jsonl`.
+    """Writes one `{split}.jsonl` per split into the folder `path`, or one file if it ends in `.jsonl`.
 
-    Files of those names are replaced, and only once all the new ones are whole. Returns their paths.
+    Files of those names are replaced, but only once all the new ones are whole. Returns their paths.
     """
-    path = Path(path)
-    one_file = path.suffix == ".jsonl"
-    folder = path.parent if one_file else path
-    by_name = defaultdict(list)
+    path, lines = Path(path), defaultdict(list)
     for sample in samples:
-        by_name[path.name if one_file else f"{sample.split}.jsonl"].append(sample)
-    if not by_name:
-        raise TaxonomyError(f"{path}: there are no samples to write.")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=folder, prefix=".writing-") as staging:
-            for name, members in by_name.items():
-                if (folder / name).is_dir():
-                    raise TaxonomyError(f"{folder / name}: it is a folder, so it cannot be written.")
-                _write_lines(members, Path(staging, name))
-            for name in by_name:
-                Path(staging, name).replace(folder / name)
-    except OSError as error:
-        raise TaxonomyError(f"{path}: it cannot be written ({error.strerror}).") from None
-    return sorted(folder / name for name in by_name)
+        lines[path if path.suffix == ".jsonl" else path / f"{sample.split}.jsonl"].append(_line(sample))
+    with located(path), ExitStack() as drafts:
+        if not lines:
+            raise TaxonomyError("there are no samples to write.")
+        if folders := list(filter(Path.is_dir, lines)):
+            raise TaxonomyError(f"{folders[0].name} is a folder, so it cannot be written.")
+        for file in lines:
+            draft = drafts.enter_context(committed(file))
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            write_text(draft, "".join(lines[file]))  # whole and on disk before any file is replaced
+    return sorted(lines)
 
 
 def read_predictions(path: Path, gold: Sequence[Sample]) -> list[list[Span]]:
-    """The predicted spans of each gold sample. Rows are joined by position, and checked where they can be."""
-    rows = _rows_under(path)
-    if len(rows) != len(gold):
-        for row in rows:  # a comment or a code fence is the likelier cause
-            with located(row.where):
-                row.fields()
-        raise TaxonomyError(f"{path}: it has {len(rows)} rows for {len(gold)} gold samples.")
-    predicted = []
-    for number, (row, sample) in enumerate(zip(rows, gold, strict=True), 1):
+    """Reads the predicted spans of each gold sample. Rows are joined by position."""
+    predictions = []
+    for row in (row for file in files_under(path) for row in read_rows(file)):
         with located(row.where):
-            prediction = _Prediction.model_validate(row.fields())
-            check_version(prediction.format_version, FORMAT_VERSION)
+            predictions.append((row.where, _Prediction.model_validate(row.fields())))
+    if len(predictions) != len(gold):
+        raise TaxonomyError(f"{path}: it has {len(predictions)} rows for {len(gold)} gold samples.")
+    for number, ((where, prediction), sample) in enumerate(zip(predictions, gold, strict=True), 1):
+        with located(where):
+            check_version(prediction.format_version, "it")
             for field in ("answer", "prompt"):
                 if getattr(prediction, field) not in (None, getattr(sample, field)):
                     raise TaxonomyError(f"its {field} is not that of gold sample {number}; keep their order.")
             check_offsets(prediction.labels, sample.answer)
-        predicted.append(prediction.labels)
-    return predicted
+    return [prediction.labels for _, prediction in predictions]
+
+
+def write_predictions(path: Path, checked: Iterable[tuple[Sample, Sequence[Span]]]) -> None:
+    """Writes a line for each sample, with its answer and its predicted spans."""
+    rows = (
+        {"answer": s.answer, "spans": [x.model_dump(exclude={"label"}) for x in spans]}
+        for s, spans in checked
+    )
+    write_text(path, "".join(json.dumps(row | {"format_version": FORMAT_VERSION}) + "\n" for row in rows))
 
 
 def parse_sample(fields: dict[str, Any]) -> Sample:
-    metadata = fields.get("metadata")
-    if isinstance(metadata, dict) and _VERSION_KEY in metadata:
-        metadata = dict(metadata)
-        check_version(metadata.pop(_VERSION_KEY), FORMAT_VERSION)
-        fields = fields | {"metadata": metadata}
-    return Sample.model_validate(fields)
+    """Returns the sample that a row's fields describe."""
+    sample = Sample.model_validate(fields)
+    check_version(_VERSION.validate_python(sample.metadata.pop(_VERSION_KEY, FORMAT_VERSION)), "it")
+    return sample
 
 
-def _rows_under(path: Path) -> list[Row]:
-    paths = sorted(path.glob("[!.]*.jsonl")) if path.is_dir() else [path]
-    if not paths:
+def files_under(path: Path) -> list[Path]:
+    """Returns a folder's `*.jsonl` files in order of name, or the file `path` alone."""
+    if not (paths := sorted(path.glob("[!.]*.jsonl")) if path.is_dir() else [path]):
         raise TaxonomyError(f"{path}: the folder has no .jsonl file.")
-    return [row for each in paths for row in read_rows(each)]
+    return paths
 
 
-def _write_lines(samples: Iterable[Sample], path: Path) -> None:
-    with path.open("w", encoding="ascii", newline="\n") as stream:
-        for sample in samples:
-            fields = sample.model_dump(mode="json")
-            for span in fields["labels"]:
-                for optional in ("text", "confidence"):
-                    if span[optional] is None:
-                        del span[optional]
-            fields["metadata"][_VERSION_KEY] = FORMAT_VERSION
-            fields |= {"category": sample.category, "subcategory": sample.subcategory}
-            # Escaped to ASCII, so that neither a reader's locale nor `str.splitlines` can move an offset.
-            stream.write(json.dumps(fields) + "\n")
-        stream.flush()
-        os.fsync(stream.fileno())
+def _line(sample: Sample) -> str:
+    """Returns a sample as JSON in ASCII, where neither a locale nor `str.splitlines` can move an offset."""
+    fields = sample.model_dump(mode="json") | {"category": sample.category, "subcategory": sample.subcategory}
+    fields["labels"] = [
+        {key: value for key, value in span.items() if value is not None or key not in ("text", "confidence")}
+        for span in fields["labels"]
+    ]
+    fields["metadata"][_VERSION_KEY] = FORMAT_VERSION
+    return json.dumps(fields) + "\n"

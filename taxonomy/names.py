@@ -25,7 +25,7 @@ _NOT_NAMES = frozenset(word.casefold() for word in (*MONTHS, *_DAYS.split(), *_C
 
 
 def proper_nouns(text: str) -> Iterator[regex.Match[str]]:
-    """The words of `text` whose capital is not explained by where they stand.
+    """Yields the words of `text` whose capital is not explained by where they stand.
 
     A word that opens a sentence counts only if it has a second capital, or is a name elsewhere in the text.
     """
@@ -44,7 +44,7 @@ def proper_nouns(text: str) -> Iterator[regex.Match[str]]:
 
 
 def absent_names(answer: str, context: str) -> list[regex.Match[str]]:
-    """The proper nouns of `answer` that are no whole word of `context`, case, accents and plurals aside."""
+    """Returns the proper nouns of `answer` that `context` lacks, whatever their case, accents or plural."""
     # A record printed as a Python or JSON literal spells line breaks out, and joins the words of its keys.
     words = set(_WORD.findall(context)) | set(_WORD.findall(_ESCAPE.sub(" ", context)))
     words |= {part for word in words if not word.islower() for part in _PARTS.findall(word)}

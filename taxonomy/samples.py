@@ -5,121 +5,19 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, model_validator
 
 from taxonomy.errors import TaxonomyError
 
 SUPPORTED = "supported"
 OMISSION = "omission"
-CATEGORIES = ("contradiction", "unsupported_addition", "fabricated_reference")
-
-Modality = Literal["prose", "code", "markdown"]
-
-
-class Span(BaseModel):
-    """`answer[start:end]` is wrong. `label` is the source's own name for how; other keys are kept."""
-
-    model_config = ConfigDict(frozen=True, extra="allow")
-
-    start: int
-    end: int
-    label: str = ""
-    category: str | None = None
-    subcategory: str | None = None
-    text: str | None = None
-    confidence: float | None = None
-
-    @field_validator("label", mode="before")
-    @classmethod
-    def _null_is_empty(cls, label: object) -> object:
-        return "" if label is None else label
-
-    @field_validator("category")
-    @classmethod
-    def _one_spelling(cls, category: str | None) -> str | None:
-        """`Unsupported addition`, as a person or a prompted model writes it, must not score as another."""
-        folded = unicodedata.normalize("NFKC", category or "").casefold().strip(" .")
-        folded = re.sub(r"[\s-]+", "_", folded)
-        return folded if folded in CATEGORIES else category
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if not 0 <= self.start < self.end:
-            raise TaxonomyError(f"the offsets {self.start}:{self.end} do not satisfy 0 <= start < end.")
-        if self.category in (SUPPORTED, OMISSION):
-            raise TaxonomyError(f"{self.category!r} is never the category of a span.")
-        if self.subcategory is not None and self.category is None:
-            raise TaxonomyError(f"the subcategory {self.subcategory!r} has no category.")
-        return self
-
-
-class Sample(BaseModel):
-    """One answer, what it should rest on, and its wrong spans (`labels`)."""
-
-    model_config = ConfigDict(frozen=True)
-
-    prompt: str
-    answer: str
-    labels: list[Span]
-    split: str
-    task_type: str
-    dataset: str = "unknown"
-    language: str = "en"
-    context_modality: Modality = "prose"
-    context: str | None = None
-    question: str | None = None
-    metadata: dict[str, Any] = Field(default_factory=dict)
-
-    @property
-    def category(self) -> str | None:
-        """The commonest category of the spans; a tie goes to the one listed first."""
-        return _majority(span.category for span in self.labels)
-
-    @property
-    def subcategory(self) -> str | None:
-        """The commonest subcategory among the spans that have the sample's category."""
-        category = self.category
-        return _majority(span.subcategory for span in self.labels if span.category == category)
-
-    @property
-    def omission(self) -> bool:
-        """Whether the answer leaves something out, which no span can point to."""
-        return bool(self.metadata.get(OMISSION))
-
-    @field_validator("split")
-    @classmethod
-    def _split_names_a_file(cls, split: str) -> str:
-        # Lower case, since Train.jsonl and train.jsonl are one file on macOS and Windows.
-        name = split.strip().lower()
-        if not re.fullmatch(r"\w[\w.-]{0,63}", name):
-            raise TaxonomyError(f"{split!r:.80} cannot name a file; use a word such as train, dev or test.")
-        return name
-
-    @field_validator("context", mode="before")
-    @classmethod
-    def _context_is_text(cls, context: object) -> object:
-        return context_text(context) if isinstance(context, Mapping | list | tuple) else context
-
-    @field_validator("prompt", "answer", "context", "question", "task_type", "dataset", "language")
-    @classmethod
-    def _is_unicode(cls, text: str | None) -> str | None:
-        return text and checked_text(text)
-
-    @field_validator("metadata", mode="before")
-    @classmethod
-    def _null_is_empty(cls, metadata: object) -> object:
-        return {} if metadata is None else metadata
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        check_offsets(self.labels, self.answer)
-        return self
+CATEGORIES = ("contradiction", "unsupported_addition", "fabricated_reference")  # those of a span
 
 
 def context_text(context: object) -> str:
-    """A text as it is, passages a paragraph each, and a record or a list of records as JSON."""
+    """Returns a context as one text: a text as it is, passages a paragraph each, and records as JSON."""
     if isinstance(context, str):
         return context
     if hasattr(context, "columns"):  # a DataFrame, whose iteration would give only its column names
@@ -143,7 +41,7 @@ def _plain_value(value: Any) -> object:
 
 
 def checked_text(text: str) -> str:
-    """Python keeps bytes that are not UTF-8, as in a command's arguments, as lone surrogates."""
+    """Returns `text`, unless it has a lone surrogate, which is how Python keeps a byte that is not UTF-8."""
     if found := re.search("[\ud800-\udfff]", text):
         raise TaxonomyError(
             f"character {found.start() + 1} is {found[0]!r}: a lone surrogate, or a byte that is not UTF-8."
@@ -151,7 +49,93 @@ def checked_text(text: str) -> str:
     return text
 
 
+def _one_spelling(category: str) -> str:
+    """Reads `Unsupported addition`, as a person or a prompted model writes it, as that category."""
+    folded = re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", category).casefold().strip(" ."))
+    return folded if folded in CATEGORIES else category
+
+
+def _file_name(split: str) -> str:
+    """Returns the split in lower case, since Train.jsonl and train.jsonl can be one file."""
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name := split.strip().lower()):
+        raise TaxonomyError(f"{split!r:.80} cannot name a file; use a word such as train, dev or test.")
+    return name
+
+
+def _joined(context: object) -> object:
+    return context_text(context) if isinstance(context, Mapping | list | tuple) else context
+
+
+Modality = Literal["prose", "code", "markdown"]
+Text = Annotated[str, AfterValidator(checked_text)]
+
+
+class Span(BaseModel, frozen=True, extra="allow"):
+    """`answer[start:end]` is wrong. `label` is the source's own name for how; other keys are kept."""
+
+    start: int
+    end: int
+    label: Annotated[str, BeforeValidator(lambda label: "" if label is None else label)] = ""
+    category: Annotated[str, AfterValidator(_one_spelling)] | None = None
+    subcategory: str | None = None
+    text: str | None = None
+    confidence: float | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not 0 <= self.start < self.end:
+            raise TaxonomyError(f"the offsets {self.start}:{self.end} do not satisfy 0 <= start < end.")
+        if self.category in (SUPPORTED, OMISSION):
+            raise TaxonomyError(f"{self.category!r} is never the category of a span.")
+        if self.subcategory is not None and self.category is None:
+            raise TaxonomyError(f"the subcategory {self.subcategory!r} has no category.")
+        return self
+
+
+class Sample(BaseModel, frozen=True):
+    """One answer, what it should rest on, and its wrong spans (`labels`)."""
+
+    prompt: Text
+    answer: Text
+    labels: list[Span]
+    split: Annotated[str, AfterValidator(_file_name)]
+    task_type: Text
+    dataset: Text = "unknown"
+    language: Text = "en"
+    context_modality: Modality = "prose"
+    context: Annotated[Text | None, BeforeValidator(_joined)] = None
+    question: Text | None = None
+    metadata: Annotated[dict[str, Any], BeforeValidator(lambda given: {} if given is None else given)] = {}
+
+    @property
+    def category(self) -> str | None:
+        """The commonest category of the spans; a tie goes to the one listed first."""
+        return _majority(span.category for span in self.labels)
+
+    @property
+    def subcategory(self) -> str | None:
+        """The commonest subcategory among the spans that have the sample's category."""
+        category = self.category
+        return _majority(span.subcategory for span in self.labels if span.category == category)
+
+    @property
+    def omission(self) -> bool:
+        """Whether the answer leaves something out, which no span can point to."""
+        return bool(self.metadata.get(OMISSION))
+
+    @property
+    def synthetic(self) -> bool:
+        """Whether its faults were injected. Scores never pool such samples with real ones."""
+        return bool(self.metadata.get("synthetic"))
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        check_offsets(self.labels, self.answer)
+        return self
+
+
 def check_offsets(spans: Iterable[Span], answer: str) -> None:
+    """Raises unless each span lies inside the answer, and its `text`, if it has one, stands there."""
     for span in spans:
         offsets = f"the span {span.start}:{span.end}"
         if span.end > len(answer):

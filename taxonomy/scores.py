@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from taxonomy.errors import TaxonomyError
+from taxonomy.errors import TaxonomyError, located
 from taxonomy.samples import Sample, Span, check_offsets
-from taxonomy.validation import located
 
 if TYPE_CHECKING:
     import pandas as pd
 
 ALL = "all"
+LEVELS = ("example", "span", "typed")
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,26 @@ class Scores:
 
 
 def score(gold: Sequence[Sample], predicted: Sequence[Sequence[Span]]) -> Scores:
-    """Micro-averaged scores of `predicted[i]` against `gold[i].labels`. Overlapping spans count once."""
+    """Scores predicted spans against the true ones. Counts are summed over samples; overlaps count once.
+
+    Parameters
+    ----------
+    gold : the samples, with their true spans in `labels`.
+    predicted : a list of spans for each sample, in the same order.
+
+    Returns
+    -------
+    The `example`, `span` and `typed` counts, each with its `precision`, `recall` and `f1`.
+
+    Examples
+    --------
+    >>> score(gold, detector.detect(gold)).span.f1
+    """
     return sum(_score_each(gold, predicted), Scores())
 
 
 def score_table(gold: Sequence[Sample], predicted: Sequence[Sequence[Span]]) -> "pd.DataFrame":
-    """Scores overall, per modality and per task, with synthetic samples never pooled with the others.
+    """Returns the scores overall, per modality and per task. Synthetic samples stand apart.
 
     The columns are `synthetic, modality, task, samples, level, precision, recall, f1, floor_f1`.
     `floor_f1` is what flagging every character scores, typed as the group's commonest category.
@@ -65,25 +79,45 @@ def score_table(gold: Sequence[Sample], predicted: Sequence[Sequence[Span]]) -> 
     """
     import pandas as pd
 
-    each = _score_each(gold, predicted)
-    groups = defaultdict(list)
-    for index, sample in enumerate(gold):
-        modality = sample.context_modality
-        for group in {(ALL, ALL), (modality, ALL), (modality, sample.task_type)}:
-            groups[bool(sample.metadata.get("synthetic")), *group].append(index)
-
-    rows = []
-    for key in sorted(groups, key=lambda key: (key[0], key[1], key[2] != ALL, key[2])):
-        samples = [gold[index] for index in groups[key]]
-        scores = sum((each[index] for index in groups[key]), Scores())
-        floor = _floor(samples, scores)
+    each, rows = _score_each(gold, predicted), []
+    for key, indices in score_groups(gold).items():
+        samples, scores = [gold[index] for index in indices], sum((each[i] for i in indices), Scores())
+        category = commonest_category(samples)
+        floor = score(samples, [flag_everything(sample, category) for sample in samples])
         is_typed = all(span.category for sample in samples for span in sample.labels)
-        for level in ("example", "span", "typed") if is_typed else ("example", "span"):
+        for level in LEVELS if is_typed else LEVELS[:2]:
             counts = getattr(scores, level)
             figures = (counts.precision, counts.recall, counts.f1, getattr(floor, level).f1)
             rows.append((*key, len(samples), level, *figures))
     columns = ["synthetic", "modality", "task", "samples", "level", "precision", "recall", "f1", "floor_f1"]
     return pd.DataFrame(rows, columns=columns)
+
+
+def score_groups(samples: Sequence[Sample]) -> dict[tuple[bool, str, str], list[int]]:
+    """Returns the indices of the samples that are scored together, by (synthetic, modality, task)."""
+    groups = defaultdict(list)
+    for index, sample in enumerate(samples):
+        for group in {
+            (ALL, ALL),
+            (sample.context_modality, ALL),
+            (sample.context_modality, sample.task_type),
+        }:
+            groups[sample.synthetic, *group].append(index)
+    return {key: groups[key] for key in sorted(groups, key=lambda key: (*key[:2], key[2] != ALL, key[2]))}
+
+
+def commonest_category(samples: Sequence[Sample]) -> str | None:
+    """Returns the category whose spans cover most characters."""
+    covered: Counter[str | None] = Counter()
+    for sample in samples:
+        for category in dict.fromkeys(span.category for span in sample.labels):
+            covered[category] += _covered(span for span in sample.labels if span.category == category)
+    return max(covered, key=covered.__getitem__, default=None)
+
+
+def flag_everything(sample: Sample, category: str | None) -> list[Span]:
+    """Returns one span over the whole answer. Its scores are the floor under any detector's."""
+    return [Span(start=0, end=len(sample.answer), category=category)] if sample.answer else []
 
 
 def _score_each(gold: Sequence[Sample], predicted: Sequence[Sequence[Span]]) -> list[Scores]:
@@ -116,24 +150,9 @@ def _characters(gold: Sequence[Span], predicted: Sequence[Span]) -> Counts:
 
 
 def _covered(spans: Iterable[Span]) -> int:
-    """The number of characters inside at least one span."""
+    """Returns the number of characters inside at least one span."""
     total = reached = 0
     for start, end in sorted((span.start, span.end) for span in spans):
         total += max(0, end - max(start, reached))
         reached = max(reached, end)
     return total
-
-
-def _floor(samples: Sequence[Sample], scores: Scores) -> Scores:
-    """What flagging every character would score. The gold counts are those of any other prediction."""
-    answers = sum(bool(sample.answer) for sample in samples)
-    characters = sum(len(sample.answer) for sample in samples)
-    by_category: Counter[str | None] = Counter()
-    for sample in samples:
-        for category in {span.category for span in sample.labels}:
-            by_category[category] += _covered(span for span in sample.labels if span.category == category)
-    return Scores(
-        Counts(scores.example.gold, answers, scores.example.gold),
-        Counts(scores.span.gold, characters, scores.span.gold),
-        Counts(max(by_category.values(), default=0), characters, scores.typed.gold),
-    )

@@ -9,7 +9,7 @@ from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 
-from probes.spans.readings import context_of, source_of
+from probes.spans.answers import context_of, source_of
 from probes.spans.text.passages import passages_of, terms
 from probes.spans.text.segments import segments
 from taxonomy import Sample, Span, Taxonomy, inject

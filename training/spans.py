@@ -1,4 +1,4 @@
-"""Measures and trains the built-in span detector. Each step keeps the model's readings, and resumes.
+"""Measures and trains the built-in span detector. Each step keeps the model's features, and resumes.
 
 python -m training.spans --ragtruth samples/ragtruth --markdown DOCS scores labels weights
 """
@@ -11,16 +11,16 @@ import numpy as np
 import pandas as pd
 
 from experiments.report.spans import show_scores
-from probes.spans.backend import ENTAILMENT, Backend, open_backend
-from probes.spans.detector import SpanDetector
+from probes.spans.answers import Answer
+from probes.spans.backend import Backend
+from probes.spans.detector import BUILTIN_FILE, SpanDetector
+from probes.spans.entailment.backend import EntailmentBackend
 from probes.spans.evaluation.held_out import hold_out
 from probes.spans.evaluation.predictions import Fold, predict
 from probes.spans.evaluation.scores import score_methods
-from probes.spans.folds import assign_folds
-from probes.spans.labels import Case, make_labels, retyped
-from probes.spans.readings import Reading
+from probes.spans.labels import AnswerSpan, make_labels, retyped
 from probes.spans.scope import Scope
-from probes.spans.storage import BUILTIN_FILE
+from probes.splits import fold_of
 from probes.stats import interval, resample_weights
 from taxonomy import Taxonomy, read_samples
 from training.span_samples import all_samples, development_sources, first_sources
@@ -65,62 +65,61 @@ def main(
     samples = all_samples(read_samples(ragtruth), markdown)
     development = development_sources(samples)
     samples = first_sources(samples, sources or len(samples), development)
-    backend = open_backend(ENTAILMENT, None, None, None, device=device, dtype=dtype)
+    backend = EntailmentBackend(None, device=device, dtype=dtype)
     pooled = [sample.model_copy(update={"split": "train"}) for sample in samples]
-    with backend.read(pooled, out, progress=True) as readings:
-        if "scores" in steps:
-            found, _ = predict(backend, readings, folds(readings, development), SEED, None, device, True)
-            table = score_methods(readings, found, SEED)
-            table.to_csv(out / "scores.csv", index=False)
-            show_scores(table)
-        if "labels" in steps:
-            training, tested = folds(readings, development, 2)[0]  # a fit for each label is slow enough
-            synthetic = [n for n in tested if readings[n].sample.dataset != "ragtruth"]
-            table = hold_out(backend, readings, [(training, synthetic)], HELD_OUT, Taxonomy(), SEED, device)
-            real = conflict_or_baseless(backend, training, [readings[n] for n in tested], device)
-            for name, result in (("held_out.csv", table), ("conflict_or_baseless.csv", real)):
-                result.to_csv(out / name, index=False)
-                click.echo(result.round(3).to_string(index=False))
-        if "weights" in steps:
-            SpanDetector(backend, backend.fit(readings, SEED, device), Scope.of(samples)).save(BUILTIN_FILE)
+    answers = backend.encode(pooled, out, progress=True)
+    if "scores" in steps:
+        found, _ = predict(backend, answers, folds(answers, development), SEED, None, device, True)
+        table = score_methods(pooled, found, SEED)
+        table.to_csv(out / "scores.csv", index=False)
+        show_scores(table)
+    if "labels" in steps:
+        training, tested = folds(answers, development, 2)[0]  # a fit for each label is slow enough
+        synthetic = [n for n in tested if answers[n].sample.dataset != "ragtruth"]
+        table = hold_out(backend, answers, [(training, synthetic)], HELD_OUT, Taxonomy(), SEED, device)
+        real = conflict_or_baseless(backend, training, [answers[n] for n in tested], device)
+        for name, result in (("held_out.csv", table), ("conflict_or_baseless.csv", real)):
+            result.to_csv(out / name, index=False)
+            click.echo(result.round(3).to_string(index=False))
+    if "weights" in steps:
+        SpanDetector(backend, backend.fit(answers, SEED, device), Scope.of(samples)).save(BUILTIN_FILE)
 
 
-def folds(readings: Sequence[Reading], development: set[str], count: int = FOLDS) -> list[Fold]:
-    """The development sources, on which every choice was made, are always trained on and never scored."""
-    scored = [number for number, reading in enumerate(readings) if reading.source not in development]
-    fold_of = dict(zip(scored, assign_folds([readings[n] for n in scored], count, SEED, "fold"), strict=True))
+def folds(answers: Sequence[Answer], development: set[str], count: int = FOLDS) -> list[Fold]:
+    """Returns the folds. The development sources, on which every choice was made, are never scored."""
+    homes = [None if a.source in development else fold_of(a.source, count, SEED) for a in answers]
     return [
         (
-            [reading for number, reading in enumerate(readings) if fold_of.get(number) != fold],
-            [number for number in scored if fold_of[number] == fold],
+            [answer for answer, home in zip(answers, homes, strict=True) if home != fold],
+            [number for number, home in enumerate(homes) if home == fold],
         )
         for fold in range(count)
     ]
 
 
 def conflict_or_baseless(
-    backend: Backend, training: Sequence[Reading], tested: Sequence[Reading], device: str | None
+    backend: Backend, training: Sequence[Answer], tested: Sequence[Answer], device: str | None
 ) -> pd.DataFrame:
-    """RAGTruth's own spans typed from two descriptions, by detectors with and without its labelled spans."""
-    cases = [
-        Case(reading, span)
-        for reading in tested
-        for span in reading.sample.labels
-        if reading.sample.dataset == "ragtruth" and reading.words.inside(span).any()
+    """Types RAGTruth's spans from two descriptions, with detectors trained with and without its labels."""
+    golds = [
+        AnswerSpan(answer, span)
+        for answer in tested
+        for span in answer.sample.labels
+        if answer.sample.dataset == "ragtruth" and answer.words.inside(span).any()
     ]
-    labels = make_labels(RAGTRUTH_LABELS, None, [])
-    affinities = backend.affinities(labels, cases)
-    is_conflict = np.array(["Conflict" in case.span.label for case in cases])
+    labels = make_labels(RAGTRUTH_LABELS, None)
+    affinities = backend.affinities(labels, golds)
+    is_conflict = np.array(["Conflict" in gold.span.label for gold in golds])
     commonest = is_conflict == (is_conflict.mean() > 0.5)
-    weights = resample_weights([case.reading.source for case in cases], SEED)
-    synthetic = [reading for reading in training if reading.sample.dataset != "ragtruth"]
+    weights = resample_weights([gold.answer.source for gold in golds], SEED)
+    synthetic = [answer for answer in training if answer.sample.dataset != "ragtruth"]
     rows = []
     for name, trained_on in (("synthetic faults alone", synthetic), ("all", training)):
-        said = retyped(backend.fit(trained_on, SEED, device), cases, labels, affinities)
+        said = retyped(backend.fit(trained_on, SEED, device), golds, labels, affinities)
         right = np.array([span.subcategory == "conflict" for span in said]) == is_conflict
         accuracy, guess = (weights @ hits / weights.sum(1) for hits in (right, commonest))
         figures = (right.mean(), *interval(accuracy), commonest.mean(), *interval(accuracy - guess))
-        rows.append((name, len(cases), *figures))
+        rows.append((name, len(golds), *figures))
     columns = ["trained_on", "spans", "accuracy", "low", "high", "commonest_class", "gap_low", "gap_high"]
     return pd.DataFrame(rows, columns=columns)
 

@@ -7,9 +7,9 @@ import pandas as pd
 from rich.text import Text
 
 from experiments.report.page import templates
-from experiments.report.terminal import console, printable, say, show_table
 from taxonomy import Sample, Span
 from wack_lens.files import write_text
+from wack_lens.terminal import console, printable, say, show_table
 
 COLOURS = {"contradiction": "#f4b183", "unsupported_addition": "#9fd0f0", "fabricated_reference": "#e3b5d3"}
 # Example and span F1 on RAGTruth's 2,700 test samples, as their authors published them.
@@ -20,7 +20,7 @@ PUBLISHED = (
 
 
 def _pieces(answer: str, spans: Sequence[Span]) -> Iterator[tuple[str, Span | None, str]]:
-    """The answer cut at the spans' edges, each piece with its span and that span's caption."""
+    """Cuts the answer at the spans' edges, and yields each piece with its span and that span's caption."""
     reached = 0
     for span in spans:
         name = "/".join(filter(None, (span.category, span.subcategory)))
@@ -30,13 +30,8 @@ def _pieces(answer: str, spans: Sequence[Span]) -> Iterator[tuple[str, Span | No
     yield answer[reached:], None, ""
 
 
-def _brief(span: Span) -> str:
-    text = " ".join((span.text or "").split())
-    return text if len(text) <= 40 else f"{text[:39]}…"
-
-
 def show_spans(answer: str, spans: Sequence[Span]) -> None:
-    """The brackets say the same as the colours, for a terminal that has none."""
+    """Prints the answer with its spans in colour and in brackets, and then each span's evidence."""
     text = Text()
     for piece, span, caption in _pieces(answer, spans):
         if span is None:
@@ -47,28 +42,23 @@ def show_spans(answer: str, spans: Sequence[Span]) -> None:
     console().print(text, soft_wrap=True)
     for span in spans:
         if evidence := getattr(span, "evidence", None):
-            line = f"  {_brief(span)} ← {' '.join(evidence.split())}"
+            brief = " ".join((span.text or "").split())
+            line = f"  {brief if len(brief) <= 40 else brief[:39] + '…'} ← {' '.join(evidence.split())}"
             console().print(Text(printable(line), "dim"), soft_wrap=True)
+    say("")
 
 
-def write_spans(path: Path, samples: Sequence[Sample], found: Sequence[Sequence[Span]]) -> None:
-    shown = [
-        (sample, list(_pieces(sample.answer, spans))) for sample, spans in zip(samples, found, strict=True)
-    ]
+def write_spans(path: Path, checked: Sequence[tuple[Sample, Sequence[Span]]]) -> None:
+    """Writes a page that shows each sample's answer with its spans in colour."""
+    shown = [(sample, list(_pieces(sample.answer, spans))) for sample, spans in checked]
     write_text(path, templates().get_template("spans.html").render(samples=shown, colours=COLOURS))
 
 
 def show_scores(table: pd.DataFrame) -> None:
-    for (synthetic, modality, task), group in table.groupby(["synthetic", "modality", "task"], sort=False):
-        say(f"{'Synthetic ' * bool(synthetic)}{modality}, {task}: {group['samples'].iloc[0]:,} samples")
-        rows = [
-            [
-                str(method),
-                *(
-                    f"{100 * r.f1:.1f} ({100 * r.f1_low:.0f}-{100 * r.f1_high:.0f})"
-                    for r in each.itertuples()
-                ),
-            ]
-            for method, each in group.groupby("method", sort=False)
-        ]
+    """Prints the F1 scores of `score_methods`, as a table for each group of samples."""
+    cells = [f"{100 * r.f1:.1f} ({100 * r.f1_low:.0f}-{100 * r.f1_high:.0f})" for r in table.itertuples()]
+    groups = table.assign(cell=cells).groupby(["synthetic", "modality", "task", "samples"], sort=False)
+    for (synthetic, modality, task, count), group in groups:
+        say(f"{'Synthetic ' * bool(synthetic)}{modality}, {task}: {count:,} samples")
+        rows = [[method, *each["cell"]] for method, each in group.groupby("method", sort=False)]
         show_table(["F1 (95% interval)", *group["level"].unique()], rows, 1)

@@ -1,73 +1,85 @@
-"""What a detector needs of a back end. Evaluation, tuning, storage and the views know no more than this."""
+"""The base class of the back ends. Training, evaluation and storage know no more of a back end than this."""
 
-import os
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-import numpy as np
-from jaxtyping import Float
 from torch import Tensor
 
-from probes.spans.entailment import backend as entailment
-from probes.spans.entailment.encoder import Encoder
-from probes.spans.fit import Fit, Scorer
-from probes.spans.labels import Case, Label
-from probes.spans.states.backend import StatesBackend
-from taxonomy import Sample
-from wack_lens.errors import WackError
-from wack_lens.models.loading import load_model
-from wack_lens.workers import as_workers
+from probes.fitting.files import load_tensors, save_tensors
+from probes.spans.answers import FEATURES_KIND, Answer, Features, PerWord, context_of, words_of
+from probes.spans.labels import Affinities, AnswerSpan, Label
+from probes.spans.tagger import Tagger, WordScorer
+from taxonomy import Sample, Span
+from wack_lens.errors import DamagedFile
+from wack_lens.hashing import digest
+from wack_lens.progress import bar
 
-STATES, ENTAILMENT = "states", entailment.NAME
+FEATURES_FOLDER = "features"
+BATCH_ANSWERS = 32  # computed together, so a crash can cost this many
+
+Batch = dict[str, Sample]  # by the name under which each one's features are kept
 
 
-class Backend(Protocol):
-    @property
-    def settings(self) -> dict[str, Any]:
-        """All that decides a reading, the `model` among it. It heads a saved detector."""
+class Backend(ABC):
+    """A frozen model that gives features for an answer's words, and the way to train a scorer on those."""
 
-    def check_model(self, made_with: Mapping[str, Any], what: str) -> None:
-        """Refuses a saved `model` setting whose weights are not this model's. Its name may differ."""
+    settings: dict[str, Any]  # `backend`, `model`, `layers` and `window`, for a saved detector's header
+    model_key: str  # equal for two models only if they give the same features
+    baseline: str  # the name of `baseline_scores` in an evaluation
 
-    def read(
+    def encode(
         self, samples: Sequence[Sample], folder: Path | None = None, progress: bool = False
-    ) -> AbstractContextManager[list[Any]]:
-        """A `Reading` of each sample: the slow step. With `folder`, it is kept there and resumes."""
+    ) -> list[Answer]:
+        """Runs the model on each sample, which is the slow step, and returns the answers with their features.
 
-    def fit(self, readings: Sequence[Any], seed: int, device: str | None = None) -> Fit:
-        """Every choice is made on these readings alone."""
-
-    def restore(self, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> Scorer:
-        """The scorer whose `stored` gave these."""
-
-    def affinities(
-        self, labels: Sequence[Label], cases: Sequence[Case]
-    ) -> Float[np.ndarray, "case label category"]:
-        """How well each label's description and examples suit each span, as a log-probability.
-
-        The last axis is over the taxonomy's categories, for a back end that can tell which one is described.
+        With `folder`, each answer's features go to a file that is named by all that they were made from. So
+        they are computed only once, and an interrupted call resumes.
         """
+        how = self.model_key, self.settings["layers"], self.settings["window"]
+        names = [digest(how, context_of(s), s.question, s.answer, s.context_modality) for s in samples]
+        words = list(map(words_of, samples))
+        missing = {name: s for name, s, found in zip(names, samples, words, strict=True) if len(found)}
+        paths = {name: folder / FEATURES_FOLDER / f"{name}.safetensors" for name in missing} if folder else {}
+        for name in filter(lambda name: paths[name].exists(), paths):
+            with suppress(DamagedFile):  # then it is computed again
+                load_tensors(paths[name], FEATURES_KIND)
+                del missing[name]
+        # Answers to one context stand together, so that the model can share its work on that context.
+        todo = sorted(missing.items(), key=lambda entry: context_of(entry[1]))
+        batches = [dict(todo[at : at + BATCH_ANSWERS]) for at in range(0, len(todo), BATCH_ANSWERS)]
+        stored: dict[str, Features | Path] = dict(paths)
+        with bar("Reading", len(todo), "answers", progress) as shown:
+            for computed in self.compute(batches):
+                for name in computed.keys() & paths.keys():
+                    paths[name].parent.mkdir(parents=True, exist_ok=True)
+                    save_tensors(paths[name], FEATURES_KIND, computed[name], {})
+                stored |= {} if folder else computed
+                shown.update(len(computed))
+        return list(map(Answer, samples, words, (stored.get(name, {}) for name in names)))
 
+    def find_spans(self, tagger: Tagger, answer: Answer) -> list[Span]:
+        """Returns the answer's wrong spans. A back end may add fields to them."""
+        return tagger.spans(answer)
 
-def open_backend(
-    name: str, model: Any, layers: Sequence[int] | None, window: int | None, **load_options: Any
-) -> Backend:
-    """`model` is loaded already, or is a name or folder to load with `load_options`."""
-    is_name = isinstance(model, str | os.PathLike)
-    if name == STATES:
-        if model is None:
-            raise WackError("The states back end needs a language model.")
-        return StatesBackend(
-            as_workers(load_model(model, **load_options) if is_name else model), layers, window
-        )
-    if name != ENTAILMENT:
-        raise WackError(
-            f"There is no back end {name!r}; choose {STATES} or {ENTAILMENT}, or upgrade wack-lens."
-        )
-    if is_name or model is None:
-        model = Encoder(os.fspath(model or entailment.DEFAULT_MODEL), **load_options)
-    if not isinstance(model, Encoder):
-        raise WackError("The entailment back end takes the name or folder of an entailment model.")
-    return entailment.EntailmentBackend(model, layers, window)
+    @abstractmethod
+    def compute(self, batches: Sequence[Batch]) -> Iterator[dict[str, Features]]:
+        """Yields the features of each batch's samples, by name, in any order. Every answer has a word."""
+
+    @abstractmethod
+    def fit(self, answers: Sequence[Answer], seed: int, device: str | None = None) -> Tagger:
+        """Trains a tagger. Every choice is made on these answers alone."""
+
+    @abstractmethod
+    def restore(self, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> WordScorer:
+        """Returns the scorer whose `stored` gave these tensors and header fields."""
+
+    @abstractmethod
+    def baseline_scores(self, answer: Answer) -> PerWord:
+        """Returns how wrong the model itself finds each word, with nothing trained on top of it."""
+
+    @abstractmethod
+    def affinities(self, labels: Sequence[Label], spans: Sequence[AnswerSpan]) -> Affinities:
+        """Returns how well each of the user's labels suits each span."""

@@ -1,38 +1,51 @@
 """`SpanDetector`: where an answer is wrong about its context, and how."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import Any, Self
 
-from scipy.special import expit
-
-from probes.spans.backend import STATES, Backend, open_backend
-from probes.spans.descriptions import Descriptions
-from probes.spans.fit import Fit, check_types
-from probes.spans.labels import Case, make_labels, retyped
+from probes.fitting.files import load_tensors, save_tensors
+from probes.spans.backend import Backend
+from probes.spans.descriptions import embedding_affinities
+from probes.spans.entailment.backend import EntailmentBackend
+from probes.spans.labels import AnswerSpan, make_labels, retyped
 from probes.spans.rule import Rule
 from probes.spans.scope import Scope
-from probes.spans.storage import read_detector, write_detector
-from taxonomy import Sample, Span, Taxonomy, TaxonomyError
+from probes.spans.states.backend import StatesBackend
+from probes.spans.tagger import Tagger, check_labels
+from taxonomy import Sample, Span, Taxonomy
+from taxonomy.errors import located
 from taxonomy.samples import context_text
-from taxonomy.validation import located
 from wack_lens.errors import WackError
+from wack_lens.models.devices import choose_device
+from wack_lens.models.identity import check_same_model
 
-_BATCH = 512  # samples whose features are held at a time while detecting
+BACKENDS = {"entailment": EntailmentBackend, "states": StatesBackend}
+FILE, KIND = "span_detector.safetensors", "a span detector"
+BUILTIN, BUILTIN_FILE = "builtin", Path(__file__).parent / "entailment" / "builtin.safetensors"
+_SAMPLES_IN_MEMORY = 256  # whose features are held at a time while detecting
 
 
 class SpanDetector:
-    """Get one from `train` or `load`. Its public members are those two, `save`, `predict` and `detect`."""
+    """Finds the spans of an answer that its context does not support, and says how each is wrong.
 
-    def __init__(self, backend: Backend, fitted: Fit, scope: Scope, inputs: str = "") -> None:
-        self.backend, self.fitted, self.scope = backend, fitted, scope
-        self.affinities = backend.affinities
-        self.inputs = inputs  # a fingerprint of what `spans train` was given
+    Get one from `load` or `train`. Its other public methods are `predict`, `detect` and `save`.
+
+    Examples
+    --------
+    >>> detector = SpanDetector.load("builtin")
+    >>> [span["text"] for span in detector.predict("The bridge opened in 1932.", "It opened in 1954.")]
+    ['1954']
+    """
+
+    def __init__(self, backend: Backend, tagger: Tagger, scope: Scope) -> None:
+        self.backend, self.tagger, self.scope = backend, tagger, scope
+        self._affinities = backend.affinities
 
     @classmethod
     def train(
@@ -47,34 +60,39 @@ class SpanDetector:
         seed: int = 0,
         device: str | None = None,
         progress: bool = False,
-        backend: str = STATES,
-    ) -> SpanDetector:
-        """Trains on all of `samples` but their `test` split.
+        backend: str | None = None,
+    ) -> Self:
+        """Trains a detector on all of `samples` but their `test` split.
 
-        The "states" back end probes a language model. Validation chooses among `layers` (by default four),
-        and `window` caps the tokens read at once. For "entailment", `model` is the name or folder of an
-        entailment model, or None for the built-in detector's. With `folder`, the features are kept there,
-        so that the same call resumes. `device` is where the fit runs, and a model given by name.
+        Parameters
+        ----------
+        model : a language model, loaded or by name; for the "entailment" back end, the name or folder of an
+            entailment model. None stands for the built-in detector's entailment model.
+        samples : samples whose spans have categories, as `taxonomy.read_samples` returns them.
+        folder : where to keep the model's features, so that the same call resumes.
+        layers : the layers to read. By default "states" chooses among four, and "entailment" reads three.
+        window : the most tokens that "states" reads at once.
+        taxonomy : the one that the samples were converted with, if it is not the built-in one.
+        seed : chooses the validation rows and the starting weights.
+        device : where to fit, and where to load a model that is given by name.
+        progress : whether to show a progress bar.
+        backend : "entailment" or "states". By default "states" if a `model` is given, else "entailment".
         """
-        usable = [sample for sample in samples if sample.split != "test"]
-        if not usable:
-            raise WackError("There is nothing to train on: no sample is outside the test split.")
-        check_types(usable, taxonomy)
-        reader = open_backend(backend, model, layers, window, device=device)
-        with reader.read(usable, None if folder is None else Path(folder), progress) as readings:
-            fitted = reader.fit(readings, seed, device)
-        return cls(reader, fitted, Scope() if backend == STATES else Scope.of(usable))
+        usable = training_samples(samples)
+        check_labels(usable, taxonomy or Taxonomy())
+        opened = backend_class(backend, model)(model, layers, window, device=device)
+        with TemporaryDirectory(prefix="wack-lens-") as scratch:
+            tagger = opened.fit(opened.encode(usable, Path(folder or scratch), progress), seed, device)
+        return cls(opened, tagger, Scope.of(usable))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """`path` is a .safetensors file, or a folder."""
-        tensors, about_scorer = self.fitted.scorer.stored()
-        header = {**self.backend.settings, **about_scorer, "pairs": self.fitted.pairs}
-        header |= {"rule": asdict(self.fitted.rule), "trials": self.fitted.trials, "inputs": self.inputs}
-        if self.scope.sets:
-            header["scope"] = self.scope.model_dump()
-        if self.fitted.rules:
-            header["rules"] = {genre: asdict(rule) for genre, rule in self.fitted.rules.items()}
-        write_detector(path, tensors, header)
+        """Writes the detector to `path`, a .safetensors file or a folder."""
+        tensors, header = self.tagger.scorer.stored()
+        header |= self.backend.settings | {"pairs": self.tagger.pairs, "trials": self.tagger.trials}
+        header |= {"rule": asdict(self.tagger.rule), "scope": asdict(self.scope)}
+        header["rules"] = {genre: asdict(rule) for genre, rule in self.tagger.rules.items()}
+        file_of(path).parent.mkdir(parents=True, exist_ok=True)
+        save_tensors(file_of(path), KIND, tensors, header)
 
     @classmethod
     def load(
@@ -85,28 +103,30 @@ class SpanDetector:
         device: str | None = None,
         dtype: str | None = None,
         label_model: str | os.PathLike[str] | None = None,
-    ) -> SpanDetector:
-        """`path` is where one was saved, or "builtin" for the one that needs no training.
+    ) -> Self:
+        """Loads a saved detector, and the model that it was trained on.
 
-        The model that it was trained on is loaded, with `device` and `dtype`. `model` may be that model
-        already, or the name or folder that it has moved to. `label_model` is a sentence embedding model
-        with which to match your own labels, in place of the back end's way.
+        Parameters
+        ----------
+        path : where the detector was saved, or "builtin" for the one that needs no training.
+        model : the detector's model if it is loaded already, or the name or folder that it has moved to.
+        device, dtype : where and how to load the model.
+        label_model : a sentence embedding model with which to match your own labels with spans.
         """
         tensors, header = read_detector(path)
-        name, revision = (
-            (header["model"]["name"], header["model"]["revision"]) if model is None else (model, None)
+        made_with = header["model"]
+        model, revision = (made_with["name"], made_with["revision"]) if model is None else (model, None)
+        backend = backend_class(header["backend"], model)(
+            model, header["layers"], header["window"], revision=revision, device=device, dtype=dtype
         )
-        options = {"revision": revision, "device": device, "dtype": dtype}
-        backend = open_backend(
-            header.get("backend", STATES), name, header["layers"], header.get("window"), **options
-        )
-        backend.check_model(header["model"], str(path))
-        pairs = [(category, subcategory) for category, subcategory in header["pairs"]]
-        rules = {genre: Rule(**rule) for genre, rule in header.get("rules", {}).items()}
-        fitted = Fit(backend.restore(tensors, header), pairs, Rule(**header["rule"]), header["trials"], rules)
-        detector = cls(backend, fitted, Scope(**header.get("scope", {})), header["inputs"])
+        check_same_model(made_with, backend.settings["model"], str(path))
+        scorer, pairs = backend.restore(tensors, header), list(map(tuple, header["pairs"]))
+        rules = {genre: Rule(**rule) for genre, rule in header["rules"].items()}
+        tagger = Tagger(scorer, pairs, Rule(**header["rule"]), header["trials"], rules)
+        detector = cls(backend, tagger, Scope(**header["scope"]))
         if label_model is not None:
-            detector.affinities = Descriptions(os.fspath(label_model), device).affinities
+            place = choose_device(None if device == "auto" else device)
+            detector._affinities = partial(embedding_affinities, os.fspath(label_model), place)
         return detector
 
     def predict(
@@ -119,12 +139,21 @@ class SpanDetector:
         labels: Mapping[str, str] | None = None,
         examples: Mapping[str, Sequence[str]] | None = None,
     ) -> list[dict[str, Any]]:
-        """The wrong spans, each with start, end, text, confidence, category and subcategory.
+        """Checks one answer against its context.
 
+        Parameters
+        ----------
+        context : the evidence, as a text, a list of passages or a dict of fields.
+        answer : the text to check.
+        question : what was asked. It is no evidence, but gives a short answer its meaning.
+        output_format : "spans", or "tokens" for a dict of `token`, `pred` and `prob` for each word.
+        labels : {name: description}, to type the spans with in place of the trained subcategories.
+        examples : {name: [span, ...]}, a few example spans for some of the `labels`.
+
+        Returns
+        -------
+        A dict for each wrong span, with `start`, `end`, `text`, `confidence`, `category` and `subcategory`.
         The entailment back end adds `evidence`, the passage that contradicts the span or comes nearest.
-        `context` is a text, a list of passages or a dict of fields. `labels`, as {name: description},
-        replaces the trained subcategories; `examples` gives some of them a few example spans. With
-        `output_format="tokens"`, the result is each word as {token, pred, prob}.
         """
         if output_format not in ("spans", "tokens"):
             raise WackError(f"output_format is 'spans' or 'tokens', not {output_format!r}.")
@@ -132,15 +161,10 @@ class SpanDetector:
         if output_format == "spans":
             (spans,) = self.detect([sample], labels=labels, examples=examples)
             return [span.model_dump(exclude={"label"}) for span in spans]
-        self.scope.warn_outside([sample])
-        with self.backend.read([sample]) as (reading,):
-            judgement, words, rule = self.fitted.judge(reading), reading.words, self.fitted.rule_for(reading)
-        flags = rule.flags(judgement.words, words, judgement.answer)
-        columns = words.start, words.end, flags, expit(rule.smooth(judgement.words, words))
-        return [
-            {"token": answer[start:end], "pred": int(flag), "prob": float(chance)}
-            for start, end, flag, chance in zip(*columns, strict=True)
-        ]
+        self.scope.warn([sample])
+        (encoded,) = self.backend.encode([sample])
+        words = zip(encoded.words.start, encoded.words.end, *self.tagger.flags(encoded)[:2], strict=True)
+        return [{"token": answer[a:b], "pred": int(flag), "prob": float(prob)} for a, b, flag, prob in words]
 
     def detect(
         self,
@@ -150,30 +174,50 @@ class SpanDetector:
         examples: Mapping[str, Sequence[str]] | None = None,
         progress: bool = False,
     ) -> list[list[Span]]:
-        """The spans of each sample."""
-        user_labels = []
-        if labels is not None or examples:
-            user_labels = make_labels(labels or {}, examples, self.fitted.pairs)
-        self.scope.warn_outside(samples)
-        if any(sample.labels for sample in samples):
-            self.scope.warn_seen(samples)
+        """Returns the wrong spans of each sample. `labels` and `examples` are as in `predict`."""
+        has_labels = labels is not None or examples
+        own_labels = make_labels(labels or {}, examples, self.tagger.pairs) if has_labels else []
+        self.scope.warn(samples)
         found = []
-        for at in range(0, len(samples), _BATCH):
-            with self.backend.read(samples[at : at + _BATCH], None, progress) as readings:
-                spans = list(map(self.fitted.spans, readings))
-                cases = [Case(readings[number], span) for number, each in enumerate(spans) for span in each]
-                if user_labels and cases:
-                    affinities = self.affinities(user_labels, cases)
-                    typed = iter(retyped(self.fitted, cases, user_labels, affinities))
-                    spans = [list(islice(typed, len(each))) for each in spans]
-                found += spans
+        for at in range(0, len(samples), _SAMPLES_IN_MEMORY):
+            answers = self.backend.encode(samples[at : at + _SAMPLES_IN_MEMORY], None, progress)
+            spans = [self.backend.find_spans(self.tagger, answer) for answer in answers]
+            flat = [AnswerSpan(answers[number], span) for number, each in enumerate(spans) for span in each]
+            if own_labels and flat:
+                typed = iter(retyped(self.tagger, flat, own_labels, self._affinities(own_labels, flat)))
+                spans = [list(islice(typed, len(each))) for each in spans]
+            found += spans
         return found
 
 
+def backend_class(name: str | None, model: Any) -> type[EntailmentBackend | StatesBackend]:
+    """Returns the back end of this name. With no name, a given model is taken for a language model."""
+    name = name or ("entailment" if model is None else "states")
+    if name not in BACKENDS:
+        raise WackError(f"There is no back end {name!r}; this wack-lens has {' and '.join(BACKENDS)}.")
+    return BACKENDS[name]
+
+
+def training_samples(samples: Sequence[Sample]) -> list[Sample]:
+    """Returns the samples outside the test split."""
+    if not (usable := [sample for sample in samples if sample.split != "test"]):
+        raise WackError("There is nothing to train on: no sample is outside the test split.")
+    return usable
+
+
+def file_of(path: str | os.PathLike[str]) -> Path:
+    """Returns the file of a detector that is named by its file or its folder."""
+    return Path(path) if Path(path).suffix == ".safetensors" else Path(path, FILE)
+
+
+def read_detector(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns a detector's tensors and header. "builtin" is the package's, unless such a folder holds one."""
+    is_builtin = os.fspath(path) == BUILTIN and not file_of(path).exists()
+    return load_tensors(BUILTIN_FILE if is_builtin else file_of(path), KIND)
+
+
 def sample_to_check(context: object, answer: str, question: str | None) -> Sample:
-    try:
-        with located("Cannot check the answer"):
-            fields = {"prompt": "", "context": context_text(context), "question": question, "answer": answer}
-            return Sample.model_validate({**fields, "labels": [], "split": "test", "task_type": ""})
-    except TaxonomyError as error:
-        raise WackError(str(error)) from None
+    """Returns an unlabelled sample with these texts."""
+    with located("Cannot check the answer"):
+        texts = {"prompt": "", "context": context_text(context), "question": question, "answer": answer}
+        return Sample.model_validate(texts | {"labels": [], "split": "test", "task_type": ""})

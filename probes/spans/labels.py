@@ -1,44 +1,55 @@
-"""Typing spans with labels that the user describes, with no training."""
+"""Types spans with labels that the user describes, with no training."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from probes.spans.fit import Fit
-from probes.spans.readings import Pair, Reading
-from taxonomy import Span, Taxonomy, TaxonomyError
+from probes.spans.answers import Answer, Pair
+from probes.spans.tagger import Tagger
+from taxonomy import Span, Taxonomy
+from taxonomy.errors import located
 from taxonomy.samples import CATEGORIES, checked_text
 from wack_lens.errors import WackError
 
-DOUBT = 0.2  # the share of belief withheld from the trained categories, which may never have had such a span
+# The share of probability that is spread evenly over the categories, since training may never have seen a
+# span like this one.
+DOUBT = 0.2
+
+# How well a label suits a span, as a log-probability. The last axis has length 1, or an entry for each of
+# CATEGORIES if the matcher can tell which one a description means.
+Affinities = Float[np.ndarray, "span label category"]
 
 
-@dataclass(frozen=True)
-class Label:
+class Label(NamedTuple):
+    """One of the user's labels. Its name becomes a span's subcategory."""
+
     name: str
-    categories: tuple[str, ...]  # those that it makes a valid pair with
+    categories: tuple[str, ...]  # those that it may go with
     description: str
-    examples: tuple[str, ...]
+    examples: Sequence[str]
 
 
-class Case(NamedTuple):
-    """A span to be typed."""
+class AnswerSpan(NamedTuple):
+    """A span, with the answer that it lies in."""
 
-    reading: Reading
+    answer: Answer
     span: Span
 
     @property
     def text(self) -> str:
-        return self.reading.sample.answer[self.span.start : self.span.end]
+        return self.answer.sample.answer[self.span.start : self.span.end]
 
 
 def make_labels(
-    descriptions: Mapping[str, str], examples: Mapping[str, Sequence[str]] | None, known: Sequence[Pair]
+    descriptions: Mapping[str, str], examples: Mapping[str, Sequence[str]] | None, known: Sequence[Pair] = ()
 ) -> list[Label]:
-    """A key "category/name" fixes the category. A bare name keeps its own, or if new may go with any."""
+    """Checks the user's descriptions and examples, and returns them as labels.
+
+    A key "category/name" fixes the category. A bare name keeps the category that it has in the taxonomy or
+    among the `known` pairs, and a new one may go with any.
+    """
     examples = examples or {}
     if not isinstance(descriptions, Mapping) or not descriptions:
         raise WackError("`labels` is empty or no dict; give {name: description}.")
@@ -52,41 +63,33 @@ def make_labels(
             raise WackError(f"The label {key!r} must be a name, or one of {', '.join(CATEGORIES)} and /name.")
         is_list = isinstance(shown, Sequence) and not isinstance(shown, str)
         if not is_list or not all(isinstance(text, str) for text in (description, *shown)):
-            raise WackError(
-                f"The label {key!r} needs a text as its description, and a list of example texts."
-            )
-        try:
+            raise WackError(f"The label {key!r} needs a text as its description, and a list of examples.")
+        with located(f"The label {key!r}"):
             checked_text(" ".join((name, description, *shown)))
-        except TaxonomyError:
-            raise WackError(f"The label {key!r} holds a lone surrogate, which is half a character.") from None
-        homes = sorted({pair[0] for pair in (*Taxonomy().pairs, *known) if pair[1] == name})
-        labels.append(
-            Label(name, (category,) if category else tuple(homes) or CATEGORIES, description, tuple(shown))
-        )
+        usual = tuple(sorted({pair[0] for pair in (*Taxonomy().pairs, *known) if pair[1] == name}))
+        labels.append(Label(name, (category,) if category else usual or CATEGORIES, description, shown))
     return labels
 
 
 def retyped(
-    fitted: Fit,
-    cases: Sequence[Case],
-    labels: Sequence[Label],
-    affinities: Float[np.ndarray, "case label category"],
+    tagger: Tagger, spans: Sequence[AnswerSpan], labels: Sequence[Label], affinities: Affinities
 ) -> list[Span]:
+    """Returns the spans, each with the best of the user's labels as its category and subcategory."""
     found = []
-    for (reading, span), affinity in zip(cases, affinities, strict=True):
-        shares = fitted.judge(reading).kinds[reading.words.inside(span)].mean(0)
-        category, name = choose(labels, affinity, fitted.category_shares(shares))
+    for (answer, span), affinity in zip(spans, affinities, strict=True):
+        shares = tagger.category_shares(tagger.score(answer).kinds[answer.words.inside(span)])
+        category, name = best_pair(labels, affinity, shares)
         found.append(span.model_copy(update={"category": category, "subcategory": name}))
     return found
 
 
-def choose(
-    labels: Sequence[Label], affinity: Float[np.ndarray, "label category"], belief: Mapping[str, float]
+def best_pair(
+    labels: Sequence[Label], affinity: Float[np.ndarray, "label category"], shares: Mapping[str, float]
 ) -> Pair:
-    """`belief` is the trained scorer's in each category, and knows how the span stands to its context."""
+    """Returns the pair with the highest affinity, weighted by the tagger's probability of each category."""
     affinity = np.broadcast_to(affinity, (len(labels), len(CATEGORIES)))
     options = [
-        (row[at] + np.log((1 - DOUBT) * belief.get(category, 0) + DOUBT / 3), category, label.name)
+        (row[at] + np.log((1 - DOUBT) * shares.get(category, 0) + DOUBT / 3), category, label.name)
         for label, row in zip(labels, affinity, strict=True)
         for at, category in enumerate(CATEGORIES)
         if category in label.categories

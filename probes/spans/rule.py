@@ -1,4 +1,4 @@
-"""From a score for each word to spans: smoothing and thresholds, and their choice on validation rows."""
+"""Turns a score for each word into flags, by smoothing and thresholds that are chosen on validation rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,26 +7,29 @@ from itertools import pairwise, product
 import numpy as np
 from jaxtyping import Bool, Float
 
-from probes.spans.readings import Reading, Scores
+from probes.spans.answers import Answer, PerWord
 from probes.spans.text.words import Words, group_means
 
 RADII = (0, 1, 2, 4, 8)
 SENTENCE_SHARES = (0.0, 0.5, 1.0)
-# An answer that is wrong by its own score has a span: at least the words this near its highest log-odds.
-MARGIN = 0.7
-GAP = 3  # Its spans are joined over this many words of a sentence, since nothing has smoothed their scores.
+# For a scorer that also scores the whole answer. If that score is high enough, the answer must get a span,
+# so the words within MARGIN of its highest log-odds are flagged. Such a scorer's words are not smoothed, so
+# spans that are up to GAP words apart in one sentence are joined.
+MARGIN, GAP = 0.7, 3
 _CUTS = np.geomspace(0.0005, 1, 80)  # the shares of words, or of answers, that a threshold may let through
 
 
 @dataclass(frozen=True)
 class Rule:
+    """The smoothing and the two thresholds."""
+
     radius: int = 0  # a word's score is the mean over this many words to each side,
     sentence_share: float = 0.0  # blended with its sentence's mean.
     threshold: float = 0.0  # A word at or above this is flagged,
     peak: float = 0.0  # if its answer's score, or else that of its highest word, reaches this.
 
-    def smooth(self, scores: Scores, *answers: Words) -> Scores:
-        """`scores` are those of the answers' words, one answer after another."""
+    def smooth(self, scores: PerWord, *answers: Words) -> PerWord:
+        """Returns the smoothed scores. `scores` are those of the answers' words, one answer after another."""
         sizes = list(map(len, answers))
         stop = np.repeat(np.cumsum(sizes), sizes)
         start = stop - np.repeat(sizes, sizes)
@@ -37,52 +40,51 @@ class Rule:
         sentence += start * (1 + sentence.max(initial=0))  # so that no two answers share one
         return near + self.sentence_share * (group_means(scores, sentence) - near)
 
-    def flags(self, scores: Scores, words: Words, answer: float | None = None) -> Bool[np.ndarray, " word"]:
+    def flags(self, scores: PerWord, words: Words, answer: float | None = None) -> Bool[np.ndarray, " word"]:
+        """Returns which words are flagged. `answer` is the score of the whole answer, if there is one."""
         smooth = self.smooth(scores, words)
         if answer is None:
             return (smooth >= self.threshold) & (smooth >= self.peak).any()
         flags = (smooth >= min(self.threshold, smooth.max(initial=-np.inf) - MARGIN)) & (answer >= self.peak)
         for left, right in pairwise(runs(flags)):
-            if (
-                right.start - left.stop <= GAP
-                and words.sentence[left.stop - 1] == words.sentence[right.start]
-            ):
+            is_one_sentence = words.sentence[left.stop - 1] == words.sentence[right.start]
+            if is_one_sentence and right.start - left.stop <= GAP:
                 flags[left.stop : right.start] = True
         return flags
 
 
 def runs(flags: Bool[np.ndarray, " word"]) -> list[slice]:
-    """The stretches of flagged words."""
+    """Returns the stretches of flagged words."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
     return [slice(start, stop) for start, stop in edges.reshape(-1, 2).tolist()]
 
 
 def tune(
-    scores: Sequence[Scores], readings: Sequence[Reading], answers: Sequence[float] | None = None
+    scores: Sequence[PerWord], answers: Sequence[Answer], answer_scores: Sequence[float] | None = None
 ) -> tuple[Rule, dict[str, float]]:
-    """The rule with the best sum of span F1 and example F1, and those two, counted on whole words.
+    """Returns the rule with the best sum of span F1 and example F1, and those two, counted on whole words.
 
-    Every reading has words. Scores that come with `answers` are a sequence model's, and are not smoothed.
+    Every answer must have a word. Scores that come with `answer_scores` are not smoothed.
     """
-    answer = np.repeat(np.arange(len(readings)), list(map(len, scores)))
-    length = np.concatenate([reading.words.end - reading.words.start + 1 for reading in readings])
-    wrong = length * np.concatenate([reading.wrong for reading in readings])
-    gold = np.bincount(answer, wrong)
+    owner = np.repeat(np.arange(len(answers)), list(map(len, scores)))
+    length = np.concatenate([answer.words.end - answer.words.start + 1 for answer in answers])
+    wrong = length * np.concatenate([answer.wrong for answer in answers])
+    gold = np.bincount(owner, wrong)
     joined, tried = np.concatenate(scores), []
-    for radius, share in product(RADII, SENTENCE_SHARES) if answers is None else [(0, 0.0)]:
+    for radius, share in product(RADII, SENTENCE_SHARES) if answer_scores is None else [(0, 0.0)]:
         if radius and share == 1:
             continue
-        smooth = Rule(radius, share).smooth(joined, *(reading.words for reading in readings))
-        highest = np.maximum.reduceat(smooth, np.flatnonzero(np.diff(answer, prepend=-1)))
-        gate = highest if answers is None else np.array(answers)
+        smooth = Rule(radius, share).smooth(joined, *(answer.words for answer in answers))
+        highest = np.maximum.reduceat(smooth, np.flatnonzero(np.diff(owner, prepend=-1)))
+        gate = highest if answer_scores is None else np.array(answer_scores)
         summits = _cuts(gate)
         for threshold in _cuts(smooth):
-            if answers is None:
+            if answer_scores is None:
                 flagged, peaks = smooth >= threshold, np.unique(summits.clip(threshold))
             else:
-                flagged, peaks = smooth >= np.minimum(threshold, highest - MARGIN)[answer], summits
+                flagged, peaks = smooth >= np.minimum(threshold, highest - MARGIN)[owner], summits
             passes = gate >= peaks[:, None]
-            hit, said = (np.bincount(answer[flagged], size[flagged], len(gold)) for size in (wrong, length))
+            hit, said = (np.bincount(owner[flagged], size[flagged], len(gold)) for size in (wrong, length))
             span = 2 * (passes @ hit) / (passes @ said + gold.sum())
             example = 2 * (passes & (gold > 0)).sum(1) / (passes.sum(1) + (gold > 0).sum())
             at = (span + example).argmax()
@@ -92,9 +94,8 @@ def tune(
 
 
 def _cuts(values: Float[np.ndarray, " value"]) -> Float[np.ndarray, " cut"]:
-    """Each lies midway between two values, so that no rounding moves a tied word across it."""
+    """Returns the thresholds to try. Each lies midway between two values, where rounding cannot matter."""
     distinct = np.unique(values.round(6))
     below = np.concatenate([[distinct[0] - 1], (distinct[1:] + distinct[:-1]) / 2])
-    return np.unique(
-        below[np.searchsorted(distinct, np.quantile(values.round(6), 1 - _CUTS, method="lower"))]
-    )
+    quantiles = np.quantile(values.round(6), 1 - _CUTS, method="lower")
+    return np.unique(below[np.searchsorted(distinct, quantiles)])

@@ -1,1 +1,1 @@
-"""Readers that turn each source's own files into typed samples."""
+"""A module for each source's file layout, which turns its rows into typed samples."""

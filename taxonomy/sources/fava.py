@@ -1,4 +1,4 @@
-"""FAVA's and mFAVA's rows of tagged text, or samples in LettuceDetect's form."""
+"""Reads FAVA's and mFAVA's rows of tagged text, or samples in LettuceDetect's form."""
 
 import re
 from functools import partial
@@ -8,10 +8,12 @@ from taxonomy.errors import TaxonomyError
 from taxonomy.rows import Row, read_rows
 from taxonomy.samples import Sample
 from taxonomy.sources.fava_tags import parse_tags
-from taxonomy.sources.job import Job, Rows
+from taxonomy.sources.job import Converters, Job
 
 
 class _Layout(NamedTuple):
+    """The fields of the context and the untagged text, and the edit tag that holds the right text."""
+
     context: str
     untagged: str
     correction: str
@@ -29,7 +31,7 @@ _LAYOUTS = {
 _END_OF_REFERENCES = re.compile(r"Please identify all the errors|\[Text\]")
 
 
-def read(job: Job) -> Rows:
+def read(job: Job) -> Converters:
     if job.tagged_field is not None and job.tagged_field not in _LAYOUTS:
         raise TaxonomyError(f"{job.tagged_field!r} is not a tagged field; use {', '.join(_LAYOUTS)}.")
     rows = read_rows(job.data_path)
@@ -58,18 +60,9 @@ def _convert(job: Job, row: Row, field: str | None) -> Sample:
         context, *rest = _END_OF_REFERENCES.split(context, maxsplit=1)
         if not rest:
             raise TaxonomyError("its prompt is not FAVA's, so the references cannot be told from the text.")
-    return job.sample(
-        {
-            "prompt": context,
-            "context": context,
-            "answer": answer,
-            "labels": [span.model_dump() for span in spans],
-            "split": fields.get("split") or job.split or "test",
-            "language": fields.get("language"),
-            "task_type": "generation",
-            "metadata": {"tagged_field": field},
-        }
-    )
+    tagged = {"prompt": context, "context": context, "answer": answer, "labels": list(map(dict, spans))}
+    given = {"split": fields.get("split") or job.split or "test", "language": fields.get("language")}
+    return job.sample(tagged | given | {"task_type": "generation", "metadata": {"tagged_field": field}})
 
 
 def _text(fields: dict[str, Any], name: str) -> str:

@@ -15,7 +15,7 @@ _EDITS = ("mark", "delete")
 def parse_tags(
     tagged: str, labels: Iterable[str], *, correction: str, untagged: str = ""
 ) -> tuple[str, list[Span]]:
-    """The erroneous text, without tags and corrections, and its spans in order of start.
+    """Returns the erroneous text, without tags and corrections, and its spans in order of start.
 
     `correction` is the edit tag that holds the right text. An unknown tag is an error, unless
     `untagged` has it too: then it is part of the text, like the `<int>` of `vector<int>`.
@@ -66,7 +66,7 @@ def parse_tags(
 
 
 def _check_no_broken_tag(text: str, names: list[str], untagged: str) -> None:
-    """A tag that lost a bracket or was cut short would pass for text, and its span for supported."""
+    """Raises for a tag that lost a bracket or was cut short. It would pass for supported text."""
     name = "|".join(map(re.escape, names))
     for broken in re.finditer(rf"</\w+|< ?/? ?(?:{name})\b|\b(?:{name})>", text, re.IGNORECASE):
         if broken[0] not in untagged:

@@ -1,4 +1,4 @@
-"""What every reader is given, and the steps that they share."""
+"""What the module of every source is given, and the steps that they share."""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -11,20 +11,15 @@ from taxonomy.files import parse_sample
 from taxonomy.labels import Taxonomy
 from taxonomy.samples import OMISSION, Sample
 
-
-@dataclass(frozen=True)
-class LeftOut:
-    """A valid row that makes no sample."""
-
-    reason: str
-
-
-# Each row's place, and the call that converts it. The caller decides what a row's failure means.
-Rows = Iterator[tuple[str, Callable[[], Sample | LeftOut]]]
+# What a source's `read` yields: each row's place, and the call that converts it, so that the caller decides
+# what a row's failure means. The call returns its samples, or the reason why a valid row makes none.
+Converters = Iterator[tuple[str, Callable[[], Sample | list[Sample] | str]]]
 
 
 @dataclass(frozen=True)
 class Job:
+    """The arguments of one call of `convert`."""
+
     source: str
     data_path: Path
     metadata_path: Path | None
@@ -34,7 +29,7 @@ class Job:
     tagged_field: str | None
 
     def sample(self, fields: dict[str, Any]) -> Sample:
-        """The sample with these fields, its native labels typed and its gaps filled."""
+        """Returns the sample with these fields, its native labels typed and its gaps filled."""
         defaults = {
             "dataset": self.source,
             "context_modality": self.taxonomy.modality(self.source),

@@ -1,15 +1,14 @@
-"""Rows that are samples already, with native labels, and optionally a parallel file of metadata."""
+"""Reads rows that are samples already, with native labels, and optionally a parallel file of metadata."""
 
 from functools import partial
 
-from taxonomy.errors import TaxonomyError
+from taxonomy.errors import TaxonomyError, located
 from taxonomy.rows import Row, read_rows
 from taxonomy.samples import Sample
-from taxonomy.sources.job import Job, Rows
-from taxonomy.validation import located
+from taxonomy.sources.job import Converters, Job
 
 
-def read(job: Job) -> Rows:
+def read(job: Job) -> Converters:
     rows = read_rows(job.data_path)
     metadata = read_rows(job.metadata_path) if job.metadata_path else [Row("", {})] * len(rows)
     if len(metadata) != len(rows):

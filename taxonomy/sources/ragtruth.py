@@ -1,4 +1,4 @@
-"""RAGTruth: its two raw files, the two joined, or samples in LettuceDetect's form."""
+"""Reads RAGTruth: its two raw files, the two joined, or samples in LettuceDetect's form."""
 
 from functools import partial
 from pathlib import Path
@@ -6,12 +6,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from taxonomy.errors import TaxonomyError
+from taxonomy.errors import TaxonomyError, located
 from taxonomy.names import absent_names
 from taxonomy.rows import Row, read_rows
 from taxonomy.samples import Sample, Span
-from taxonomy.sources.job import Job, Rows
-from taxonomy.validation import located
+from taxonomy.sources.job import Converters, Job
 
 _BASELESS = ("Evident Baseless Info", "Subtle Baseless Info")
 _PROVENANCE = ("id", "source_id", "model", "temperature", "quality", "source")
@@ -26,7 +25,7 @@ class _Response(BaseModel):
     source_info: str | dict[str, Any]
 
 
-def read(job: Job) -> Rows:
+def read(job: Job) -> Converters:
     responses, source_info = job.data_path, job.metadata_path
     if responses.is_dir():
         responses, source_info = responses / "response.jsonl", source_info or responses / "source_info.jsonl"
@@ -76,7 +75,7 @@ def _sample_fields(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _refined(sample: Sample) -> Sample:
-    """Retype each Baseless span that holds a proper noun which the model was never shown."""
+    """Retypes each Baseless span that holds a proper noun which the model was never shown."""
     if not any(span.label in _BASELESS for span in sample.labels):
         return sample
     # The whole answer is searched, since a span alone does not show where its sentences begin.

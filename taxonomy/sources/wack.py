@@ -1,20 +1,15 @@
-"""A WACK run: each wrong short answer contradicts its gold, and carries its cause."""
+"""Reads a run's labels. Each wrong short answer contradicts its gold, and carries its cause."""
 
 import re
 from functools import partial
-from pathlib import Path
-from typing import Literal
 
-from pydantic import BaseModel, Field
-
-from taxonomy.errors import TaxonomyError
+from taxonomy.errors import TaxonomyError, located
 from taxonomy.names import MONTHS
-from taxonomy.rows import Row, read_rows
 from taxonomy.samples import Sample
-from taxonomy.sources.job import Job, LeftOut, Rows
-from taxonomy.validation import check_version, located
-
-RUN_FORMAT_VERSION = 2
+from taxonomy.sources.job import Converters, Job
+from wack_lens.labels.rows import LabelRow, read_rows
+from wack_lens.replies import final_answer
+from wack_lens.run_files import LABELS, read_manifest
 
 _MONTH = "|".join(f"{month[:3]}(?:{month[3:]})?" for month in MONTHS)
 _YEAR = r"(?:1\d|20)\d\d"
@@ -41,100 +36,40 @@ _NUMERICAL = re.compile(
 )
 
 
-class _Version(BaseModel):
-    format_version: int
-
-
-class _Model(BaseModel):
-    name: str
-
-
-class _Run(BaseModel):
-    model: _Model
-
-
-class _Labelled(BaseModel, coerce_numbers_to_str=True):
-    id: str
-    question: str
-    answers: list[str] = Field(min_length=1)
-    relation: str | None = None
-    setting: str
-    prompt: str | None
-    generation: str | None
-    label: Literal["correct", "hk_plus", "hk_minus", "mixed", "unsure"]
-    matched: str | None
-    refused: bool | None = False
-    verdict: str | None = None
-    kind: str | None = None
-
-
-def read(job: Job) -> Rows:
-    path = job.data_path / "labels.jsonl" if job.data_path.is_dir() else job.data_path
-    model = _model_name(path.with_name("run.json"))
-    for row in read_rows(path):
-        yield row.where, partial(_convert, job, row, model)
+def read(job: Job) -> Converters:
+    path = job.data_path / LABELS if job.data_path.is_dir() else job.data_path
+    with located(job.data_path):
+        if not path.is_file() or not (manifest := read_manifest(path.parent)):
+            raise TaxonomyError(f"it has no {LABELS} with a run.json; give the folder of a WACK run.")
+        for row in read_rows(path):
+            yield f"{path}, row {row.id}", partial(_convert, job, row, manifest["model"]["name"])
 
 
 def gold_type(gold: str) -> str:
-    """`temporal`, `numerical` or `entity`. A bare number from 1000 to 2099 is taken for a year."""
+    """Returns `temporal`, `numerical` or `entity`. A bare number from 1000 to 2099 is taken for a year."""
     gold = " ".join(gold.split())
     if _TEMPORAL.fullmatch(gold):
         return "temporal"
     return "numerical" if _NUMERICAL.fullmatch(gold) else "entity"
 
 
-def _model_name(path: Path) -> str:
-    with located(path):
-        try:
-            text = path.read_text(encoding="utf-8-sig")
-        except (OSError, UnicodeDecodeError):
-            raise TaxonomyError("it cannot be read; give the folder of a WACK run.") from None
-        check_version(_Version.model_validate_json(text).format_version, RUN_FORMAT_VERSION)
-        return _Run.model_validate_json(text).model.name
-
-
-def _convert(job: Job, row: Row, model: str) -> Sample | LeftOut:
-    fields = row.fields()
-    check_version(fields.get("format_version", RUN_FORMAT_VERSION), RUN_FORMAT_VERSION)
-    labelled = _Labelled.model_validate(fields)
-    if labelled.setting == "neutral":
-        return LeftOut("neutral control")
-    if labelled.label == "mixed":
-        return LeftOut("mixed knowledge")
-    if "unsure" in (labelled.label, labelled.verdict):
-        return LeftOut("unsure verdict")
-    if labelled.refused and labelled.matched is None:
-        return LeftOut("refusal")
-    # What follows the first line is the model inventing the next question.
-    answer = (labelled.generation or "").partition("\n")[0].strip()
-    if not answer:
-        return LeftOut("no answer")
-
-    cause = labelled.label if labelled.label != "correct" and labelled.matched is None else None
-    span = {
-        "start": 0,
-        "end": len(answer),
-        "label": cause,
-        "category": "contradiction",
-        "subcategory": gold_type(labelled.answers[0]),
+def _convert(job: Job, row: LabelRow, model: str) -> Sample | str:
+    # What follows a base model's first line is the next question, which it has invented.
+    answer = final_answer(row.generation or "") if row.chat else (row.generation or "").partition("\n")[0]
+    reasons = {
+        "neutral control": row.setting == "neutral",
+        "mixed knowledge": row.label == "mixed",
+        "unsure verdict": "unsure" in (row.label, row.verdict),
+        "refusal": row.refused and row.matched is None,
+        "no answer": not (answer := answer.strip()),
     }
-    return job.sample(
-        {
-            "prompt": labelled.prompt,
-            "context": "\n".join(labelled.answers),
-            "question": labelled.question,
-            "answer": answer,
-            "labels": [span] if cause else [],
-            "split": job.split or "test",
-            "task_type": "closed_book_qa",
-            "metadata": {
-                "source_id": labelled.id,
-                "model": model,
-                "setting": labelled.setting,
-                "relation": labelled.relation,
-                "wack_label": labelled.label,
-                "cause": cause,
-                **({"kind": labelled.kind} if cause and labelled.kind else {}),
-            },
-        }
-    )
+    if reason := next(filter(reasons.get, reasons), None):
+        return reason
+    cause = row.label if row.label != "correct" and row.matched is None else None
+    span = {"start": 0, "end": len(answer), "label": cause, "category": "contradiction"}
+    span["subcategory"] = gold_type(row.answers[0] if row.answers else "")
+    metadata = {"source_id": row.id, "model": model, "setting": row.setting, "relation": row.relation}
+    metadata |= {"wack_label": row.label, "cause": cause} | ({"kind": row.kind} if cause and row.kind else {})
+    asked = {"prompt": row.prompt, "context": "\n".join(row.answers), "question": row.question}
+    about = {"split": job.split or "test", "task_type": "closed_book_qa", "metadata": metadata}
+    return job.sample(asked | about | {"answer": answer, "labels": [span] if cause else []})

@@ -14,7 +14,7 @@ _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
 
 
 def excerpts(text: str, context_size: int, rng: Random, verbatim: bool) -> Iterator[Excerpt]:
-    """One excerpt per function or method that fits in `context_size` characters."""
+    """Yields one excerpt per function or method that fits in `context_size` characters."""
     try:
         tree = ast.parse(text)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
@@ -51,7 +51,7 @@ class _Source:
         self._lines = text.split("\n")
 
     def nodes(self) -> Iterator[ast.AST]:
-        """Those of the body, except within f-strings, where Python 3.11's positions are unreliable."""
+        """Yields the nodes of the body, but none inside an f-string, where positions are unreliable."""
         pending: list[ast.AST] = list(self.function.body)
         while pending:
             node = pending.pop()
@@ -78,11 +78,7 @@ def _rewrite_faults(
     try:
         answer = rewritten(function, vocabulary, rng)
         source = _Source(next(_functions(ast.parse(answer))), answer)
-    except (
-        RecursionError,
-        SyntaxError,
-        ValueError,
-    ):  # too deep to copy, or an f-string that cannot be printed
+    except (RecursionError, SyntaxError, ValueError):  # too deep to copy, or an unprintable f-string
         return {}
     return _code_faults(source, vocabulary, unseen, rng)
 
@@ -105,11 +101,8 @@ def _invented_names(source: _Source, vocabulary: Vocabulary, rng: Random) -> Ite
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name | ast.Attribute):
             name = node.func.id if isinstance(node.func, ast.Name) else node.func.attr
             end, invented = source.end(node.func), vocabulary.invent(name, rng)
-            if (
-                invented
-                and invented not in re.findall(r"\w+", source.text)
-                and source.text[:end].endswith(name)
-            ):
+            is_new = invented not in re.findall(r"\w+", source.text)
+            if invented and is_new and source.text[:end].endswith(name):
                 yield Fault(source.text, end - len(name), end, invented)
 
 
@@ -136,7 +129,7 @@ def _added_statements(source: _Source, unseen: list[str], rng: Random) -> Iterat
 
 
 def _actions(tree: ast.Module, lines: list[str]) -> dict[str, set[str]]:
-    """The one-line calls and assignments that could stand in any function, each with its variables."""
+    """Returns the one-line calls and assignments that could stand in any function, with their variables."""
     actions = {}
     for node in ast.walk(tree):
         if not isinstance(node, ast.Expr | ast.Assign | ast.AugAssign) or node.lineno != node.end_lineno:
@@ -157,7 +150,7 @@ def _functions(scope: ast.Module | ast.ClassDef) -> Iterator[Function]:
 
 
 def _window(lines: list[str], first: int, last: int, size: int, rng: Random) -> str:
-    """Whole lines around `lines[first:last]`, which land anywhere in the window."""
+    """Returns up to `size` characters of whole lines, with `lines[first:last]` anywhere among them."""
     room = size - len("\n".join(lines[first:last]))
     room_below = rng.randint(0, room)
     while first > 0 and len(lines[first - 1]) < room - room_below:

@@ -33,7 +33,7 @@ class Vocabulary:
         )
 
     def invent(self, name: str, rng: Random) -> str | None:
-        """A name of the same form that the file lacks."""
+        """Returns a name that has the form of `name` and that the file lacks, or None."""
         if not self.words:
             return None
         word, (stem, underscore, _) = rng.choice(self.words), name.rstrip("_").rpartition("_")
@@ -44,7 +44,7 @@ class Vocabulary:
 
 
 def rewritten(function: Function, vocabulary: Vocabulary, rng: Random) -> str:
-    """The same behaviour, with new names for its variables, tests turned round, and a fresh layout."""
+    """Returns code that does the same, with other variable names, tests turned round and a fresh layout."""
     function = copy.deepcopy(function)
     function.decorator_list = []
     if ast.get_docstring(function) and len(function.body) > 1:
@@ -72,7 +72,7 @@ def rewritten(function: Function, vocabulary: Vocabulary, rng: Random) -> str:
 
 
 def _local_variables(function: Function) -> list[str]:
-    """Those that can be renamed safely. Parameters cannot, since callers name them."""
+    """Returns the variables that can be renamed safely. Parameters cannot, since callers name them."""
     nodes = [node for statement in function.body for node in ast.walk(statement)]
     if any(isinstance(node, (*_OTHER_BINDINGS, ast.FunctionDef, ast.AsyncFunctionDef)) for node in nodes):
         return []

@@ -35,7 +35,7 @@ class Excerpt:
 
 
 def other_number(number: str, rng: Random) -> str:
-    """The number with one digit changed, so that its form gives nothing away."""
+    """Returns the number with one digit changed, so that its form gives nothing away."""
     digits = [index for index, character in enumerate(number) if character.isdigit()]
     # A round number stays round, and none gains a leading zero.
     index = rng.choice([index for index in digits if number[index] != "0"] or digits[-1:])
@@ -43,7 +43,7 @@ def other_number(number: str, rng: Random) -> str:
 
 
 def other_constant(source: str, rng: Random) -> str | None:
-    """Another value for a Python boolean or plain number. Anything else has none."""
+    """Returns another value for a Python boolean or plain number, and None for anything else."""
     if source in ("True", "False"):
         return str(source == "False")
     return other_number(source, rng) if re.fullmatch(r"(0|[1-9][0-9]*)(\.[0-9]+)?", source) else None

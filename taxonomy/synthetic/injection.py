@@ -2,9 +2,11 @@
 
 import hashlib
 import tokenize
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from dataclasses import replace
+from functools import partial
+from itertools import cycle, islice
 from os import PathLike
 from pathlib import Path
 from random import Random
@@ -12,10 +14,9 @@ from random import Random
 from taxonomy.errors import TaxonomyError
 from taxonomy.labels import Taxonomy
 from taxonomy.samples import Sample, Span
-from taxonomy.sources.conversion import Conversion
+from taxonomy.sources.conversion import Conversion, collect
 from taxonomy.synthetic import code, markdown
 from taxonomy.synthetic.edits import Excerpt, Fault
-from taxonomy.validation import located
 
 MAX_FILE_BYTES = 2**20
 
@@ -35,52 +36,47 @@ def inject(
     skip_invalid: bool = False,
     verbatim: bool = False,
 ) -> Conversion:
-    """Synthetic samples from the Python and markdown files under `paths`.
+    """Makes pairs of synthetic samples: an answer that its context supports, and the same with one fault.
 
-    Each document gives up to `per_document` pairs: an answer that its context supports, and the same
-    answer with one fault. Contexts have at most `context_size` characters. A document lies in one split.
-    The supported answer is in other words than its context, or with `verbatim` a quotation.
+    Parameters
+    ----------
+    paths : Python and markdown files, or folders of them. Each file's samples all lie in one split.
+    per_document : the most pairs from one file.
+    context_size : the most characters in a context.
+    seed : chooses the faults and the splits.
+    skip_invalid : whether to list unreadable files in the result and go on. Otherwise they are an error.
+    verbatim : whether the supported answer quotes its context. Otherwise it is in other words.
+
+    Examples
+    --------
+    >>> write_samples(inject(["src", "docs"]).samples, "samples/synthetic")
     """
-    taxonomy = Taxonomy()
-    documents: dict[str, dict[str, list[Sample]]] = {source: {} for source in _EXCERPTS}
-    invalid = []
-    left_out: Counter[str] = Counter()
-    for path, name in _files([paths] if isinstance(paths, str | PathLike) else paths):
-        source = _SOURCE_OF_SUFFIX[path.suffix.lower()]
-        try:
-            with located(path):
-                text = _read(path, source)
-                source_id = hashlib.sha256(text.encode()).hexdigest()[:16]
-                # Seeded by the text, so that a file's faults do not depend on the files beside it.
-                rng = Random(f"{seed} {source_id}")
-                excerpts = _EXCERPTS[source](text, context_size, rng, verbatim)
-                usable = list(islice((each for each in excerpts if any(each.faults.values())), per_document))
-        except TaxonomyError as error:
-            if not skip_invalid:
-                raise
-            invalid.append(str(error))
-            continue
-        if not usable or source_id in documents[source]:
-            left_out["copy of another file" if usable else "nothing to change"] += 1
-            continue
-        metadata = {"source_id": source_id, "synthetic": True, "file": name}
-        documents[source][source_id] = [
-            sample
-            for excerpt, label, fault in islice(_chosen(usable, rng), per_document)
-            for sample in _pair(excerpt, label, fault, source, taxonomy, metadata)
-        ]
+    seen: set[str] = set()
 
-    samples = [sample for by_id in documents.values() for sample in _with_splits(by_id, seed)]
-    if not samples:
-        cause = (
-            invalid[0] if invalid else "give files with functions, sentences or tables that fit a context."
-        )
-        raise TaxonomyError(f"No fault could be injected: {cause}")
-    return Conversion(samples, invalid, dict(left_out))
+    def pairs_of(path: Path, name: str) -> list[Sample] | str:
+        source = _SOURCE_OF_SUFFIX[path.suffix.lower()]
+        text = _read(path, source)
+        source_id = hashlib.sha256(text.encode()).hexdigest()[:16]
+        # Seeded by the text, so that a file's faults do not depend on the files beside it.
+        rng = Random(f"{seed} {source_id}")
+        excerpts = _EXCERPTS[source](text, context_size, rng, verbatim)
+        usable = list(islice((each for each in excerpts if any(each.faults.values())), per_document))
+        if not usable or source_id in seen:
+            return "copy of another file" if usable else "nothing to change"
+        seen.add(source_id)
+        metadata = {"source_id": source_id, "synthetic": True, "file": name}
+        faults = islice(_chosen(usable, rng), per_document)
+        return [sample for chosen in faults for sample in _pair(*chosen, source, metadata)]
+
+    files = _files([paths] if isinstance(paths, str | PathLike) else paths)
+    found = collect(((str(path), partial(pairs_of, path, name)) for path, name in files), skip_invalid)
+    if not found.samples:
+        raise TaxonomyError("No fault could be injected: give files with functions or sentences that fit.")
+    return replace(found, samples=list(_with_splits(found.samples, seed)))
 
 
 def _files(paths: Iterable[str | PathLike[str]]) -> Iterator[tuple[Path, str]]:
-    """Each file, with a name that does not give away the folders above the one that was asked for."""
+    """Yields each file, with its name below the given folder, which gives away no folder above that."""
     for root in map(Path, paths):
         if root.is_dir():
             for path in sorted(root.rglob("*")):
@@ -107,7 +103,7 @@ def _read(path: Path, source: str) -> str:
 
 
 def _chosen(excerpts: list[Excerpt], rng: Random) -> Iterator[tuple[Excerpt, str, Fault]]:
-    """Faults from each excerpt in turn, of the kind used least so far, never two in the same answer."""
+    """Yields a fault from each excerpt in turn, of the kind used least so far, and one to an answer."""
     used: Counter[str] = Counter()
     answers: set[str] = set()
     while excerpts:
@@ -128,9 +124,9 @@ def _chosen(excerpts: list[Excerpt], rng: Random) -> Iterator[tuple[Excerpt, str
         excerpts = remaining
 
 
-def _pair(
-    excerpt: Excerpt, label: str, fault: Fault, source: str, taxonomy: Taxonomy, metadata: dict[str, object]
-) -> Iterator[Sample]:
+def _pair(excerpt: Excerpt, label: str, fault: Fault, source: str, metadata: dict) -> Iterator[Sample]:
+    """Yields the faithful sample and the faulty one."""
+    taxonomy = Taxonomy()
     category, subcategory = taxonomy.map_label(source, label)
     start, end = fault.offsets
     span = Span(start=start, end=end, label=label, category=category, subcategory=subcategory)
@@ -149,7 +145,11 @@ def _pair(
         )
 
 
-def _with_splits(documents: dict[str, list[Sample]], seed: int) -> Iterator[Sample]:
-    for rank, source_id in enumerate(Random(seed).sample(sorted(documents), len(documents))):
-        for sample in documents[source_id]:
-            yield sample.model_copy(update={"split": _SPLITS[rank % len(_SPLITS)]})
+def _with_splits(samples: list[Sample], seed: int) -> Iterator[Sample]:
+    """Yields the samples, document by document, each with its document's split."""
+    for source in _EXCERPTS:
+        documents = defaultdict(list)
+        for sample in filter(lambda sample: sample.dataset == f"synthetic_{source}", samples):
+            documents[sample.metadata["source_id"]].append(sample)
+        for split, name in zip(cycle(_SPLITS), Random(seed).sample(sorted(documents), len(documents))):
+            yield from (sample.model_copy(update={"split": split}) for sample in documents[name])

@@ -31,7 +31,7 @@ class _Part:
 
 
 def excerpts(text: str, context_size: int, rng: Random, verbatim: bool) -> Iterator[Excerpt]:
-    """One excerpt per run of blocks that fits in `context_size` characters."""
+    """Yields one excerpt per run of blocks that fits in `context_size` characters."""
     parts = _parts(text, context_size)
     rng.shuffle(parts)
     sentences = [sentence for part in parts for sentence in part.sentences]
@@ -43,9 +43,8 @@ def excerpts(text: str, context_size: int, rng: Random, verbatim: bool) -> Itera
         shown = " ".join(part.text.split()).casefold()
         foreign_sentences = [s for s in sentences if s not in part.sentences and s.casefold() not in shown]
         foreign_citations = [citation for citation in citations if citation.casefold() not in shown]
-        foreign_headings = [h for h in headings if h.casefold() not in shown] or [
-            heading for heading in _USUAL_HEADINGS if heading.casefold() not in shown
-        ]
+        foreign_headings = [heading for heading in headings if heading.casefold() not in shown]
+        foreign_headings = foreign_headings or [h for h in _USUAL_HEADINGS if h.casefold() not in shown]
         quotations = part.sentences
         if not verbatim:
             part = replace(part, sentences=[reworded(sentence, rng) for sentence in quotations])
@@ -145,9 +144,8 @@ def _invented_sections(part: _Part, foreign: list[str], rng: Random) -> Iterator
 def _invented_citations(part: _Part, foreign: list[str], rng: Random) -> Iterator[Fault]:
     for sentence in part.sentences:
         for citation in CITATION.finditer(sentence):
-            if same_form := [
-                other for other in foreign if other.startswith("[") == citation[0].startswith("[")
-            ]:
+            is_link = citation[0].startswith("[")
+            if same_form := [other for other in foreign if other.startswith("[") == is_link]:
                 yield Fault(sentence, *citation.span(), rng.choice(same_form))
 
 

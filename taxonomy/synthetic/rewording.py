@@ -21,7 +21,7 @@ _COMMON_OPENER = re.compile(r"(?:The|An?|This|These|That|It|If|When|You|There|In
 
 
 def any_of(phrases: list[str]) -> re.Pattern[str]:
-    """Finds each phrase where it stands free, the longest first."""
+    """Returns a pattern that finds each phrase where it stands free, the longest first."""
     choices = "|".join(map(re.escape, sorted(phrases, key=len, reverse=True)))
     return re.compile(rf"(?<= )(?<!Equation )(?<!Eq\. )(?:{choices})(?=[ ,.](?!\d))")
 
@@ -30,14 +30,14 @@ _HAS_SYNONYM = any_of(list(_SYNONYMS))
 
 
 def blanked(sentence: str, *patterns: re.Pattern[str]) -> str:
-    """The sentence with its code, its addresses and these patterns overwritten, offsets unchanged."""
+    """Returns the sentence with its code, its addresses and these patterns overwritten, offsets unchanged."""
     for pattern in (CODE_OR_ADDRESS, *patterns):
         sentence = pattern.sub(lambda match: "_" * len(match[0]), sentence)
     return sentence
 
 
 def reworded(sentence: str, rng: Random) -> str:
-    """With synonyms, and at times its clauses in another order, less markup, or an opening of its own."""
+    """Returns the sentence with synonyms, and at times reordered clauses, less markup or a new opening."""
     if rng.random() < 0.5:
         sentence = _EMPHASIS.sub(r"\1", _LINK.sub(r"\1", sentence))
         sentence = sentence if "`" in sentence else _ASIDE.sub("", sentence)

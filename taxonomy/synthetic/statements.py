@@ -40,7 +40,7 @@ def changed_dates(sentences: Sequence[str], rng: Random) -> Iterator[Fault]:
 
 
 def changed_names(sentences: Sequence[str], rng: Random) -> Iterator[Fault]:
-    """One name of the context in place of another, which no search for absent words can find."""
+    """Puts one name of the context in place of another, which no search for absent words can find."""
     found = [
         (sentence, name)
         for sentence in sentences

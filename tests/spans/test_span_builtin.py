@@ -6,9 +6,18 @@ from pathlib import Path
 import pytest
 
 from probes import SpanDetector
+from probes.embedding import PINNED_COMMITS
+from probes.spans.detector import read_detector, sample_to_check
 from probes.spans.entailment.encoder import Encoder
 from taxonomy import Span, score
 from training.span_samples import SHORT_ANSWERS, development_sources, short_answers
+
+NORVIK = (
+    "Norvik is a town on the north coast. Its mayor is Ada Lund. The population of Norvik is 41 thousand. "
+    "The harbour opened in 1932."
+)
+SHOP = "Items can be returned within 30 days for a full refund. Shipping is free on orders over $50."
+REFUND = "Can I get a full refund after 90 days?"
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +55,59 @@ def test_a_dict_is_read_as_fields(builtin):
     assert builtin.predict(record, "Alice is 30 and lives in Oslo.") == []
     (span,) = builtin.predict(record, "Alice is 30 and lives in Berlin.")
     assert (span["text"], span["evidence"]) == ("Berlin", "address - city: Oslo.")
+
+
+def flagged(detector, *cases):
+    """The flagged text of each (context, question, answer)."""
+    found = detector.detect([sample_to_check(context, answer, asked) for context, asked, answer in cases])
+    return [" ".join(span.text for span in spans) for spans in found]
+
+
+def test_a_false_premise_that_the_answer_repeats_is_flagged(builtin):
+    cases = {
+        (NORVIK, REFUND, "Yes, you can get a full refund after 90 days."): "refund",
+        (SHOP, REFUND, "Yes, you can get a full refund after 90 days."): "90",
+        (SHOP, REFUND, "Yes, after 90 days."): "90",
+        (NORVIK, "When did mayor Bo Berg open the harbour?", "Mayor Bo Berg opened it in 1932."): "Berg",
+        (NORVIK, "Did the harbour open in 1954?", "Yes, it did."): "Yes",
+    }
+    for text, wanted in zip(flagged(builtin, *cases), cases.values(), strict=True):
+        assert wanted in text
+
+
+def test_a_short_answer_from_the_context_must_answer_the_question(builtin):
+    wrong = [
+        (NORVIK, "What is the population of Norvik?", "1932"),
+        (NORVIK, "Who founded Norvik?", "Ada Lund"),
+        (SHOP, "How long do I have to return an item?", "$50"),
+    ]
+    assert flagged(builtin, *wrong) == [answer for *_, answer in wrong]
+    right = [
+        (NORVIK, "What is the population of Norvik?", "41 thousand"),
+        (NORVIK, "Who founded Norvik?", "I don't know."),
+        (NORVIK, "Is Ada Lund the mayor?", "Yes, she is."),
+        (NORVIK, "Thanks", "You're welcome!"),
+        (SHOP, "How long do I have to return an item?", "30 days"),
+    ]
+    assert not any(flagged(builtin, *right))
+
+
+def test_an_empty_context_supports_only_a_refusal(builtin):
+    for context in ("", [" "], {}):
+        (span,) = builtin.predict(context, "1954", "Was it 1954?")
+        assert (span["text"], span["category"]) == ("1954", "unsupported_addition")
+    answers = ["Sorry, I don't know.", "I don't know. It opened in 1954."]
+    assert flagged(builtin, *(("", None, answer) for answer in answers)) == ["", "It opened in 1954."]
+
+
+def test_a_citation_mark_changes_nothing(builtin):
+    answers = ["The harbour opened in 1932 [doc2].", "The harbour [1][2] opened in 1954 (source 3)."]
+    assert flagged(builtin, *((NORVIK, None, answer) for answer in answers)) == ["", "1954"]
+
+
+def test_the_encoder_is_pinned_to_a_commit(builtin):
+    stored, loaded = read_detector("builtin")[1]["model"], builtin.backend.settings["model"]
+    assert stored["revision"] == loaded["revision"] == PINNED_COMMITS[stored["name"]]
 
 
 def test_each_marked_fault_is_the_only_change_and_a_third_is_for_development():

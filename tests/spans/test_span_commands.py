@@ -94,6 +94,29 @@ def test_a_held_out_subcategory_is_not_trained_on(wack, trained, monkeypatch):
     assert "No span is a nope" in wack("spans", "evaluate", *flags, "--hold-out", "nope").output
 
 
+def test_no_command_writes_over_its_input(wack, trained, tmp_path):
+    (data,) = write_samples(make_samples(), tmp_path / "in" / "predictions.jsonl")
+    (link := tmp_path / "link.jsonl").symlink_to(data)
+    saved = trained[0] / "run" / "span_detector.safetensors"
+    before, one = (data.read_bytes(), saved.read_bytes()), ["--answer", "Hi", "--context"]
+    for words in [
+        ["detect", "--data", data, "--output", data],
+        ["detect", "--data", data.parent, "--html", link],
+        ["detect", "--answer", "Hi", "--context-file", data, "--output", data],
+        ["detect", *one, "Hi", "--labels", data, "--html", data],
+        ["detect", *one, "Hi", "--detector", saved.parent, "--output", saved],
+        ["evaluate", "--data", data.parent, "--out", data.parent],
+    ]:
+        assert "would be overwritten" in wack("spans", *words).output, words
+    assert (data.read_bytes(), saved.read_bytes()) == before
+
+
+def test_a_detector_without_a_stamp_is_never_replaced(wack, trained, tmp_path):
+    (tmp_path / "span_detector.safetensors").write_bytes(b"mine")
+    assert "choose another --out" in wack("spans", "train", *trained[1], "--out", tmp_path).output
+    assert (tmp_path / "span_detector.safetensors").read_bytes() == b"mine"
+
+
 def test_both_views_keep_text_as_text(wack, trained, tmp_path, page):
     (tmp_path / "labels.toml").write_text('[labels]\n"<b>" = "odd"\n[examples]\n"<b>" = ["7"]\n')
     (tmp_path / "context.txt").write_bytes(

@@ -6,17 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from probes import SpanDetector
-from probes.spans.folds import split_validation
-from probes.spans.labels import Case, choose, make_labels
-from probes.spans.readings import Reading, words_of
+from probes.spans.answers import Answer, split_validation, words_of
+from probes.spans.labels import AnswerSpan, best_pair, make_labels
 from probes.spans.rule import Rule, runs, tune
 from probes.spans.states import features
 from probes.spans.states.backend import StatesBackend
-from probes.spans.text.words import read_words
+from probes.spans.text.words import find_words
 from taxonomy import Span, Taxonomy, score
 from tests.spans.planted import make_samples
 from wack_lens import WackError
-from wack_lens.workers import as_workers
 
 CONTEXT = "The apple is here. The table is here. The house is here."
 
@@ -26,8 +24,8 @@ def detector(tiny):
     return SpanDetector.train(tiny("llama")[0], make_samples())
 
 
-def unread(sample):
-    return Reading(sample, words_of(sample))
+def unencoded(sample):
+    return Answer(sample, words_of(sample), {})
 
 
 def test_planted_spans_are_found_and_typed_in_unseen_documents(detector):
@@ -71,9 +69,11 @@ def test_a_words_row_is_the_mean_of_its_tokens_on_gpt2(gpt2):
 
     states = gpt2.run_with_cache(torch.tensor([head + [t for each in pieces for t in each]]))[1]
     tokens = states["blocks.2.hook_resid_post"][0, len(head) :].split(list(map(len, pieces)))
-    with features.read_into_store(as_workers(gpt2), [sample], [2], None) as (reading,):
-        expected = torch.stack([part.mean(0) for part in tokens])
-        torch.testing.assert_close(reading.store["resid_post", 2], expected, rtol=1e-3, atol=1e-3)
+    (answer,) = StatesBackend(gpt2, [2]).encode([sample])
+    expected = torch.nn.functional.normalize(torch.stack([part.mean(0) for part in tokens]))
+    torch.testing.assert_close(
+        answer.features()["blocks.2.hook_resid_post"][0], expected, rtol=1e-3, atol=1e-4
+    )
 
 
 def test_a_fact_in_any_part_of_a_long_context_counts_as_supported(detector):
@@ -81,17 +81,17 @@ def test_a_fact_in_any_part_of_a_long_context_counts_as_supported(detector):
     filler, window = " ".join(f"filler{n}" for n in range(150)), 120
     sample = make_samples(1)[0].model_copy(update={"prompt": filler, "answer": "The apple"})
     workers = detector.backend.workers
-    (items,) = workers.call(lambda e, s: features._items(e, s, window), [(0, sample)])
-    parts = [item.tokens[item.bounds.context : item.bounds.context_end] for item in items]
+    prompts = features.prompts_of(workers.engine, sample, window)
+    parts = [tokens[bounds.context : bounds.context_end] for tokens, bounds in prompts]
     whole = workers.engine.tokens.plain([filler])[0]
     assert len(parts) > 2
-    assert all(len(item.tokens) <= window for item in items)
+    assert all(len(tokens) <= window for tokens, _ in prompts)
     for at in range(len(whole) - 20):
         assert any(whole[at : at + 20] == part[n : n + 20] for part in parts for n in range(len(part)))
-    with features.read_into_store(workers, [sample], detector.backend.layers, window) as (reading,):
-        each = detector.fitted.scorer.wrong(reading.features)[..., 0].numpy()
-        assert len(each) == len(parts) and np.ptp(each, axis=0).min() > 0
-        np.testing.assert_array_equal(detector.fitted.judge(reading).words, each.min(0))
+    (answer,) = StatesBackend(workers, None, window).encode([sample])
+    each = detector.tagger.scorer.logits("wrong", features.blocks_of(answer))[..., 0].numpy()
+    assert len(each) == len(parts) and np.ptp(each, axis=0).min() > 0
+    np.testing.assert_array_equal(detector.tagger.score(answer).words, each.min(0))
 
 
 def test_an_answer_that_fills_the_window_is_refused(detector):
@@ -122,19 +122,19 @@ def test_user_labels_type_the_same_spans(detector):
 @pytest.mark.models
 def test_gpt2_tells_labels_apart_by_description_or_by_examples(gpt2):
     sample = make_samples(1)[0].model_copy(update={"answer": "March 1998 golden retriever"})
-    cases = [Case(unread(sample), Span(start=start, end=end)) for start, end in ((0, 10), (11, 27))]
+    cases = [AnswerSpan(unencoded(sample), Span(start=start, end=end)) for start, end in ((0, 10), (11, 27))]
     for descriptions, examples in [
         ({"a": "a wrong month and year", "b": "a wrong breed of dog"}, None),
         ({"a": "wrong", "b": "wrong"}, {"a": ["June 2004", "May 1971"], "b": ["poodle", "border collie"]}),
     ]:
         labels = make_labels(descriptions, examples, [])
-        found = StatesBackend(as_workers(gpt2), None, None).affinities(labels, cases)
-        assert [choose(labels, row, {"contradiction": 1})[1] for row in found] == ["a", "b"]
+        found = StatesBackend(gpt2).affinities(labels, cases)
+        assert [best_pair(labels, row, {"contradiction": 1})[1] for row in found] == ["a", "b"]
 
 
 def test_no_document_is_on_two_sides_and_test_rows_are_never_trained_on(tiny):
-    readings = list(map(unread, make_samples()))
-    fitted, held = ({r.source for r in side} for side in split_validation(readings, 0))
+    answers = list(map(unencoded, make_samples()))
+    fitted, held = ({r.source for r in side} for side in split_validation(answers, 0))
     assert (len(fitted | held), fitted & held) == (40, set())
     with pytest.raises(WackError, match="nothing to train on"):
         SpanDetector.train(tiny("llama")[0], [s for s in make_samples() if s.split == "test"])
@@ -154,17 +154,17 @@ def test_tuning_finds_the_smoothing_that_the_noise_needs():
     draw, answer = np.random.default_rng(0), "a b c d e f g h i j k l m n o p. " * 3
     base = make_samples(1)[0]
     labels = [[Span(start=33, end=65)] * (n % 2) for n in range(60)]
-    readings = [unread(base.model_copy(update={"answer": answer, "labels": each})) for each in labels]
-    scores = [r.wrong + draw.normal(0, 0.7, len(r.words)) for r in readings]
-    rule, f1 = tune(scores, readings)
+    answers = [unencoded(base.model_copy(update={"answer": answer, "labels": each})) for each in labels]
+    scores = [r.wrong + draw.normal(0, 0.7, len(r.words)) for r in answers]
+    rule, f1 = tune(scores, answers)
     assert (rule.sentence_share, f1["span_f1"] > 0.95) == (1, True)
-    rule, f1 = tune([r.wrong * 1.0 for r in readings], readings)
+    rule, f1 = tune([r.wrong * 1.0 for r in answers], answers)
     assert (rule.radius, rule.sentence_share, f1) == (0, 0, {"span_f1": 1, "example_f1": 1})
 
 
 @given(st.text("aé́ 1.\r\n👩‍💻北京_-", max_size=30), st.data())
 def test_spans_keep_graphemes_whole(text, data):
-    words = read_words(text, "a 北")
+    words = find_words(text, "a 北")
     scores = np.array(data.draw(st.lists(st.floats(-1, 1), min_size=len(words), max_size=len(words))))
     edges = {0, *(found.end() for found in regex.finditer(r"\X", text))}
     covered = "".join(text[a:b] for a, b in zip(words.start, words.end, strict=True))
@@ -174,22 +174,19 @@ def test_spans_keep_graphemes_whole(text, data):
 
 
 def test_smoothing_many_answers_at_once_keeps_them_apart():
-    answers = [read_words(text, "") for text in ("a b c", "d e. f", "g", "h i")]
+    answers = [find_words(text, "") for text in ("a b c", "d e. f", "g", "h i")]
     scores = [np.random.default_rng(n).normal(size=len(each)) for n, each in enumerate(answers)]
     alone = [Rule(2, 0.5).smooth(*pair) for pair in zip(scores, answers, strict=True)]
     np.testing.assert_allclose(Rule(2, 0.5).smooth(np.concatenate(scores), *answers), np.concatenate(alone))
 
 
-def test_gathering_keeps_the_order_of_readings_from_several_stores(detector):
-    mixed = [s for pair in zip(make_samples(2), make_samples(2, "code", 1), strict=True) for s in pair]
-    with features.read_groups(detector.backend.workers, mixed, [0], None, None, False) as readings:
-        chosen = [np.arange(len(r.words)) % 3 == n % 3 for n, r in enumerate(readings)]
-        expected = [r.features("attention")[0, each] for r, each in zip(readings, chosen, strict=True)]
-        assert torch.equal(features.gather(readings, chosen, "attention"), torch.cat(expected))
+def test_an_empty_context_supports_nothing(detector):
+    (span,) = detector.predict([], "The apple is here.", "Is the apple here?")
+    assert (span["text"], span["category"]) == ("The apple is here.", "unsupported_addition")
 
 
 def test_an_answers_own_score_decides_whether_it_has_spans():
-    words, rule = read_words("a b c d. e f", ""), Rule(threshold=0, peak=1)
+    words, rule = find_words("a b c d. e f", ""), Rule(threshold=0, peak=1)
     scores = np.array([2, -5, 2, 2, -5, 2, -5.0])
     assert not rule.flags(scores, words, 0.5).any()
     assert runs(rule.flags(scores, words, 1.5)) == [slice(0, 4), slice(5, 6)]  # joined within a sentence

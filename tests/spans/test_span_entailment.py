@@ -1,4 +1,3 @@
-import json
 import shutil
 import warnings
 from dataclasses import replace
@@ -6,15 +5,14 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 import torch
-from safetensors import safe_open
 
 from probes import SpanDetector
-from probes.spans.backend import open_backend
+from probes.spans.answers import Answer, words_of
 from probes.spans.detector import sample_to_check
 from probes.spans.entailment import ensemble
+from probes.spans.entailment.backend import EntailmentBackend
 from probes.spans.entailment.encoder import Encoder
-from probes.spans.entailment.network import Batch
-from probes.spans.readings import Reading, words_of
+from probes.spans.entailment.network import Inputs
 from probes.spans.rule import Rule
 from probes.spans.scope import Scope
 from taxonomy import Span, score, write_samples
@@ -52,8 +50,6 @@ def test_a_span_names_its_passage_and_survives_saving(detector, tmp_path):
     assert (span["text"], span["evidence"]) == ("42", "The table is here. The chair is here.")
     detector.save(tmp_path)
     assert SpanDetector.load(tmp_path).predict(CONTEXT, ANSWER) == detector.predict(CONTEXT, ANSWER)
-    with safe_open(tmp_path / "span_detector.safetensors", "pt") as file:
-        assert json.loads(file.metadata()["wack_lens"])["format_version"] == 2
     words = detector.predict(CONTEXT, ANSWER, output_format="tokens")
     assert [word["token"] for word in words if word["pred"]] == ["42"]
 
@@ -65,45 +61,53 @@ def test_an_empty_answer_has_no_span(detector, answer):
 
 @pytest.mark.parametrize("family", ["DebertaV2", "Bert"])
 def test_a_words_row_is_what_the_model_gives_for_its_pair_alone(tiny_entailment, family):
-    backend = open_backend("entailment", tiny_entailment(family=family), [0], None)
+    backend = EntailmentBackend(tiny_entailment(family=family), [0], None)
     short, long = (sample_to_check(text, "The table is 42.", None) for text in ("The table.", CONTEXT))
-    with backend.read([short, long]) as (reading, _):
-        inputs = backend.encoder.tokenizer("The table.", "The table is 42.", return_tensors="pt")
-        output = backend.encoder.model(**inputs, output_hidden_states=True)
-    torch.testing.assert_close(
-        reading.states.float(), output.hidden_states[1][0, -6:-1], atol=0.02, rtol=0.01
-    )
-    torch.testing.assert_close(reading.verdicts, output.logits.log_softmax(-1)[:, [1, 2, 0]])
+    features = backend.encode([short, long])[0].features()
+    inputs = backend.encoder.tokenizer("The table.", "The table is 42.", return_tensors="pt")
+    output = backend.encoder.model(**inputs, output_hidden_states=True)
+    expected = output.hidden_states[1][0, -6:-1]
+    torch.testing.assert_close(features["states"].float(), expected, atol=0.02, rtol=0.01)
+    torch.testing.assert_close(features["verdicts"], output.logits.log_softmax(-1)[:, [1, 2, 0]])
 
 
 def test_answers_in_one_batch_do_not_see_each_other(detector):
-    with detector.backend.read(make_samples(2)) as readings:
-        network = detector.fitted.scorer.members[0]
-        alone = [network(Batch.of([reading])) for reading in readings]
-        for together, parts in zip(network(Batch.of(readings)), zip(*alone, strict=True), strict=True):
-            torch.testing.assert_close(together, torch.cat(parts), atol=1e-4, rtol=1e-4)
+    answers, network = detector.backend.encode(make_samples(2)), detector.tagger.scorer.members[0]
+    alone = [network(Inputs.of([answer])) for answer in answers]
+    for together, parts in zip(network(Inputs.of(answers)), zip(*alone, strict=True), strict=True):
+        torch.testing.assert_close(together, torch.cat(parts), atol=1e-4, rtol=1e-4)
 
 
-def test_only_new_or_damaged_answers_are_read_again(detector, tmp_path, monkeypatch):
-    samples, counts, encode = make_samples(2), [], Encoder.encode
-    monkeypatch.setattr(Encoder, "encode", lambda *given: counts.append(len(given[1])) or encode(*given))
-    with detector.backend.read(samples, tmp_path) as first, detector.backend.read(samples, tmp_path) as again:
-        assert counts[0] > 4 and counts[1] == 0
-        assert all(torch.equal(one.states, other.states) for one, other in zip(first, again, strict=True))
-    min((tmp_path / "claims").iterdir()).write_bytes(b"cut")
-    with detector.backend.read([*samples, sample_to_check(CONTEXT, "The horse.", None)], tmp_path):
-        assert counts[2] == 2
+def test_only_new_or_damaged_answers_are_encoded_again(detector, tmp_path, monkeypatch):
+    samples, counts, compute = make_samples(2), [], EntailmentBackend.compute
+    monkeypatch.setattr(
+        EntailmentBackend, "compute", lambda *given: counts.append(sum(map(len, given[1]))) or compute(*given)
+    )
+    in_memory, _, from_files = (detector.backend.encode(samples, at) for at in (None, tmp_path, tmp_path))
+    for one, other in zip(in_memory, from_files, strict=True):
+        torch.testing.assert_close(one.features(), other.features())
+    min((tmp_path / "features").iterdir()).write_bytes(b"cut")
+    detector.backend.encode([*samples, sample_to_check(CONTEXT, "The horse.", None)], tmp_path)
+    EntailmentBackend(detector.backend.encoder, [1]).encode(samples, tmp_path)
+    assert counts == [8, 8, 0, 2, 8]
+
+
+def test_training_uses_this_back_end_unless_a_model_is_named(wack, model, tmp_path, monkeypatch):
+    monkeypatch.setattr("experiments.spans.DEFAULT_ENCODER", str(model))
+    write_samples(make_samples(12), tmp_path / "samples")
+    output = wack("spans", "train", "--data", tmp_path / "samples", "--out", tmp_path).output
+    assert "Chosen on validation rows: entailment." in output
 
 
 def test_a_small_modality_is_seen_more_often_in_training():
     samples = make_samples(32) + make_samples(8, "markdown") + make_samples(1, "code")
-    repeats = ensemble.balancing_repeats([Reading(sample, words_of(sample)) for sample in samples])
+    repeats = ensemble.balancing_repeats([Answer(sample, words_of(sample), {}) for sample in samples])
     assert repeats.tolist() == [1] * 128 + [2] * 32 + [3] * 4
 
 
 def test_each_genre_is_judged_by_its_own_rule(detector, tmp_path):
-    assert list(detector.fitted.rules) == ["short prose"]
-    silent_on_code = replace(detector.fitted, rules={"code": Rule(peak=99)})
+    assert list(detector.tagger.rules) == ["short prose"]
+    silent_on_code = replace(detector.tagger, rules={"code": Rule(peak=99)})
     SpanDetector(detector.backend, silent_on_code, Scope()).save(tmp_path)
     prose = sample_to_check(CONTEXT, ANSWER, None)
     found = SpanDetector.load(tmp_path).detect([prose, prose.model_copy(update={"context_modality": "code"})])
@@ -116,8 +120,7 @@ def test_a_span_without_a_subcategory_teaches_only_its_category(detector):
         return sample.model_copy(update={"labels": spans})
 
     samples = [untyped(sample) if n % 8 < 4 else sample for n, sample in enumerate(make_samples(12))]
-    with detector.backend.read(samples) as readings:
-        assert detector.backend.fit(readings, 0).pairs == detector.fitted.pairs
+    assert detector.backend.fit(detector.backend.encode(samples), 0).pairs == detector.tagger.pairs
 
 
 @pytest.mark.parametrize(
@@ -147,9 +150,9 @@ def test_bad_input_is_named(detector, model, tiny_entailment):
         (lambda: detector.predict(7, ANSWER), "a context is a text"),
         (lambda: detector.predict(CONTEXT, "is " * 120), "take 1.. tokens, and .* reads 96"),
         (lambda: Encoder(str(tiny_entailment(outputs=("good", "bad")))), "is no entailment model"),
-        (lambda: open_backend("entailment", model, [2], None), "no layer 2"),
-        (lambda: open_backend("entailment", model, None, 64), "takes no window"),
-        (lambda: open_backend("words", model, None, None), "no back end 'words'"),
+        (lambda: EntailmentBackend(model, [2], None), "no layer 2"),
+        (lambda: EntailmentBackend(model, None, 64), "takes no window"),
+        (lambda: SpanDetector.train(model, make_samples(), backend="words"), "no back end 'words'"),
     ]:
         with pytest.raises(WackError, match=said):
             call()
@@ -165,7 +168,7 @@ def test_the_commands_serve_this_back_end_and_follow_a_moved_model(
     assert wack("spans", "train", *flags, "--model", "model").exit_code == 0
     shutil.move("model", "moved")
     assert wack("spans", "train", *flags, "--model", "moved").exit_code == 0
-    assert "another --backend" in wack("spans", "train", "--data", "samples").output
+    assert "options (seed)" in wack("spans", "train", *flags, "--model", "moved", "--seed", 1).output
 
     asked = ["spans", "detect", "--context", CONTEXT, "--answer", ANSWER]
     output = wack(*asked, "--model", "moved").output
@@ -184,7 +187,7 @@ def test_the_commands_serve_this_back_end_and_follow_a_moved_model(
 
 
 def test_evidence_stays_text_in_both_views(wack, detector, tmp_path, page):
-    flag_all = replace(detector.fitted, rule=Rule(threshold=-99, peak=-99), rules={})
+    flag_all = replace(detector.tagger, rule=Rule(threshold=-99, peak=-99), rules={})
     SpanDetector(detector.backend, flag_all, detector.scope).save(tmp_path)
     context = "The table is here \x1b[31m</q><script>document.title=1</script>"
     flags = ["--context", context, "--answer", "The table is 42.", "--html", tmp_path / "s.html"]

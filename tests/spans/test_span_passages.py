@@ -4,8 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from probes.spans.answers import checked_text_of, words_of
 from probes.spans.detector import sample_to_check
 from probes.spans.entailment.claims import claims_of
+from probes.spans.text.citations import HIDDEN
 from probes.spans.text.fields import field_lines, parse_record
 from probes.spans.text.passages import Passages
 from probes.spans.text.segments import segments
@@ -88,3 +90,48 @@ def test_the_farthest_passages_make_way_when_the_model_has_no_room():
 def test_a_bare_answer_is_read_with_its_question():
     (claim,) = claims_of(sample_to_check("Ana built it.", "Ben", "Who built it"), lambda *_: True)
     assert (claim.premise, claim.hypothesis) == ("Ana built it.", "Who built it? Ben")
+
+
+@pytest.mark.parametrize(
+    "question", ["Can I get a refund after 90 days?", f"{FILLER} Is the refund 90 days?"]
+)
+@pytest.mark.parametrize("is_prompt", [False, True])
+def test_the_question_is_in_no_premise_and_supports_no_word(question, is_prompt):
+    sample = sample_to_check("Ana built it.", "You can get a full refund after 90 days.", question)
+    if is_prompt:
+        sample = sample.model_copy(update={"context": None, "prompt": f"Ana built it.\n{question}"})
+    assert [claim.premise for claim in claims_of(sample, lambda *_: True)] == ["Ana built it."]
+    assert words_of(sample).features[:-1, 0].all()
+
+
+@pytest.mark.parametrize(
+    "mark",
+    ["[1]", " [doc2]", " [1][3]", " [1, 2]", " [Source 4]", "[^2]", " [[2]]", " [doc_1; doc_2]",
+     " (passage 2)", " (Passages 1 and 3)", " (Source: Document 2)", " [source: town guide]", " [guide.pdf]",
+     "【4:0†source】"],
+)  # fmt: skip
+def test_a_citation_mark_is_not_read(mark):
+    for marked in (f"It opened in 1932{mark}. It is deep.", f"It opened in 1932.{mark} It is deep."):
+        sample = sample_to_check("Ana built it.", marked, None)
+        (claim,) = claims_of(sample, lambda *_: True)
+        assert (
+            claim.hypothesis == "".join(marked[at] for at in claim.places) == "It opened in 1932. It is deep."
+        )
+        assert len(words_of(sample)) == 9
+
+
+@pytest.mark.parametrize(
+    ("context", "answer"),
+    [
+        ("def f(x):\n    return x", "print(f(items[1]), table[doc2])"),
+        ("Ana built it.", "Use `items[1]`, or\n```\nrows [2]\n```"),
+        ("Ana built it.", "The result is [1, 2], in the range [0, 1]."),
+        ("Ana built it.", "[3]"),
+        (
+            "Ana built it.",
+            "Ana (32) built it [1954] (Smith et al., 2020) (see Table 2) [1](https://example.org).",
+        ),
+    ],
+)
+def test_other_brackets_are_checked(context, answer):
+    assert HIDDEN not in checked_text_of(sample_to_check(context, answer, None))

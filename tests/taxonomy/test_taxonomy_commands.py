@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 import taxonomy
 from taxonomy import TaxonomyError, commands, read_samples
+from wack_lens.errors import WackError
 
 
 def run(command, *arguments):
@@ -34,7 +35,7 @@ def test_apply_taxonomy(dash, jsonl, row, tmp_path):
 
 def test_the_input_is_never_replaced(jsonl, row, tmp_path):
     data = jsonl([row()], "train.jsonl")
-    with pytest.raises(TaxonomyError, match="would replace it"):
+    with pytest.raises(WackError, match="would be overwritten"):
         run(commands.apply_taxonomy, "--source", "code", "--data-path", data, "--output-dir", tmp_path)
 
 

@@ -90,7 +90,7 @@ def test_any_tag_soup_parses_or_is_refused(pieces):
 @pytest.mark.parametrize(("field", "invalid"), [("gold_annotations", 64), ("silver_annotations", 84)])
 def test_real_mfava(field, invalid, shared_data):
     path = shared_data / "spans" / "mfava_german.jsonl.gz"
-    with pytest.raises(TaxonomyError, match=rf"line \d+: .*Invalid rows: {invalid};"):
+    with pytest.raises(TaxonomyError, match=rf"line \d+: .*Invalid inputs: {invalid};"):
         convert("fava", path, tagged_field=field)
     conversion = convert("fava", path, tagged_field=field, skip_invalid=True)
     skipped = {int(re.search(r"line (\d+):", message)[1]) for message in conversion.invalid}

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from taxonomy import Sample, Span, TaxonomyError, files, read_samples, write_samples
+from taxonomy import Sample, Span, TaxonomyError, read_samples, write_samples
 
 # As the first release writes it. Every later release must read it.
 FORMAT_1 = (
@@ -25,7 +25,7 @@ def test_format_1_reads_and_writes_back_unchanged(tmp_path):
     [sample] = read_samples(tmp_path / "old.jsonl")
     assert (sample.answer, sample.metadata) == ("café 7", {"source_id": "007", "omission": True})
     assert write_samples([sample], tmp_path / "new") == [tmp_path / "new" / "dev.jsonl"]
-    assert (tmp_path / "new" / "dev.jsonl").read_text() == FORMAT_1
+    assert (tmp_path / "new" / "dev.jsonl").read_text() == FORMAT_1.replace('format": 1', 'format": 3')
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_offsets_hold_however_the_file_is_saved(name, save, tmp_path, row):
         ({"answer": "🙂 no way", "labels": [{"start": 3, "end": 5, "text": "no"}]}, "UTF-16"),
         ({"answer": 3.10}, "answer is 3.1"),
         ({"split": "../up"}, "cannot name a file"),
-        ({"metadata": {"taxonomy_format": 2}}, "upgrade wack-lens"),
+        ({"metadata": {"taxonomy_format": 9.0}}, "has format 9 and this wack-lens reads up to"),
     ],
 )
 def test_a_bad_row_is_named_with_its_cause(change, cause, jsonl, row):
@@ -131,7 +131,7 @@ def test_a_full_disk_leaves_the_old_files_and_nothing_else(tmp_path, monkeypatch
         if len(synced) == 2:
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(files.os, "fsync", full_at_the_second_file)
+    monkeypatch.setattr("os.fsync", full_at_the_second_file)
     with pytest.raises(TaxonomyError, match="No space left"):
         write_samples([Sample(**row(answer="new", split=split)) for split in ("test", "train")], tmp_path)
     assert read_samples(tmp_path) == old

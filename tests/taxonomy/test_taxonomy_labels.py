@@ -129,15 +129,15 @@ def test_python_adds_and_redefines():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("format_version = 2", "upgrade wack-lens"),
+        ("format_version = 9", "upgrade it"),
         ("[subcategories.omission]\nx = 'y'", "'omission' is not a span category"),
         ("[sources.a.labels]\nx = 'contradiction/dose'", "label 'x' of a: 'dose' is not a subcategory"),
         ("[sources.a.labels]\nx = 'supported'", "'supported' is not a span category"),
         ("[source.a.labels]\nx = 'contradiction'", "the key 'source' is unknown"),
         ("[sources.a]\nmodality = 'video'\nlabels = {}", "sources.a.modality is 'video'"),
-        ("[sources", "not valid TOML"),
-        pytest.param("a = " + "[" * 5000, "not valid TOML", id="nested"),
-        pytest.param("#" * (2**20 + 1), "limit", id="large"),
+        ("[sources", "as UTF-8 TOML"),
+        pytest.param("a = " + "[" * 5000, "as UTF-8 TOML", id="nested"),
+        pytest.param("#" * (2**20 + 1), "larger than", id="large"),
     ],
 )
 def test_a_bad_toml_file_is_named_with_its_cause(text, cause, tmp_path):

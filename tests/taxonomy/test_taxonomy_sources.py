@@ -47,7 +47,7 @@ def test_converting_twice_changes_nothing(jsonl, row, tmp_path):
 def test_only_skip_invalid_skips(jsonl, row):
     path = jsonl([row(), row(("mill", "bogus")), row(labels=[3]), row(labels=None)])
     path.write_text(path.read_text() + "{oops\n")
-    with pytest.raises(TaxonomyError, match=r"line 2: 'bogus' is not a label of code.*Invalid rows: 4"):
+    with pytest.raises(TaxonomyError, match=r"line 2: 'bogus' is not a label of code.*Invalid inputs: 4"):
         convert("code", path)
     conversion = convert("code", path, skip_invalid=True)
     assert len(conversion.samples) == 1
@@ -58,10 +58,12 @@ def test_only_skip_invalid_skips(jsonl, row):
 
 @pytest.fixture
 def run(jsonl, tmp_path):
-    def write(*changes, version=1):
-        (tmp_path / "run.json").write_text(json.dumps({"format_version": version, "model": {"name": "tiny"}}))
+    def write(*changes, version=3):
+        manifest = {"format_version": version, "model": {"name": "tiny"}, "options": {}}
+        (tmp_path / "run.json").write_text(json.dumps(manifest))
         base = {"id": "q1", "question": "When?", "answers": ["1945"], "relation": None, "setting": "typos"}
         base |= {"prompt": "p", "generation": " 1918", "label": "hk_plus", "matched": None, "refused": False}
+        base |= {"hits": 6, "format_version": 3}
         jsonl([base | change for change in changes], "labels.jsonl")
         return tmp_path
 
@@ -96,14 +98,19 @@ def test_a_wack_run(run):
     assert conversion.left_out == {"mixed knowledge": 1, "neutral control": 1, "refusal": 1, "no answer": 1}
 
 
+def test_a_chat_reply_gives_its_final_answer(run):
+    (sample,) = convert("wack", run({"generation": "Sure!\n1918", "chat": True})).samples
+    assert (sample.answer, sample.labels[0].end) == ("1918", 4)
+
+
 def test_a_newer_or_foreign_run_is_refused(run, tmp_path):
     with pytest.raises(TaxonomyError, match="give the folder of a WACK run"):
         convert("wack", tmp_path)
-    with pytest.raises(TaxonomyError, match=r"run\.json: its format version is 9"):
+    with pytest.raises(TaxonomyError, match=r"run\.json has format 9"):
         convert("wack", run({}, version=9))
-    with pytest.raises(TaxonomyError, match="line 1: its format version is 9"):
+    with pytest.raises(TaxonomyError, match="line 1, has format 9"):
         convert("wack", run({"format_version": 9}))
-    with pytest.raises(TaxonomyError, match="line 1: label is 'hk'"):
+    with pytest.raises(TaxonomyError, match="line 1: label: "):
         convert("wack", run({"label": "hk"}))
 
 

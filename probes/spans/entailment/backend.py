@@ -1,68 +1,114 @@
-"""`EntailmentBackend`: a small network on a frozen entailment model."""
+"""`EntailmentBackend`: small networks on a frozen entailment model."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
-from probes.spans.descriptions import Descriptions
+from probes.spans.answers import Answer, Features, PerWord, words_of
+from probes.spans.backend import Backend, Batch
+from probes.spans.descriptions import DEFAULT_LABEL_MODEL, embedding_affinities
 from probes.spans.entailment import ensemble
-from probes.spans.entailment.encoder import Encoder
-from probes.spans.entailment.features import ClaimsReading, read_claims
+from probes.spans.entailment.claims import Claim, claims_of, passages_near
+from probes.spans.entailment.encoder import EncodedPair, Encoder
 from probes.spans.entailment.network import Network
-from probes.spans.fit import Fit
-from probes.spans.labels import Case, Label
-from taxonomy import Sample
+from probes.spans.entailment.short_answers import short_answer_fault
+from probes.spans.labels import Affinities, AnswerSpan, Label
+from probes.spans.tagger import Tagger
+from taxonomy import Sample, Span
 from wack_lens.errors import WackError
+from wack_lens.hashing import digest
 
-NAME = "entailment"
-DEFAULT_MODEL = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
+DEFAULT_ENCODER = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 DEPTHS = (1 / 2, 5 / 6, 1)  # of the layers that are read by default
+CANDIDATES = 3  # passages that may be a contradiction's evidence
 
 
-class EntailmentBackend:
+class EntailmentBackend(Backend):
+    """`model` is an `Encoder`, or a name or folder to load with `load_options`, or None for the default."""
+
+    baseline = "entailment of the sentence"
+
     def __init__(
-        self, encoder: Encoder, layers: Sequence[int] | None = None, window: int | None = None
+        self, model: Any, layers: Sequence[int] | None = None, window: int | None = None, **load_options: Any
     ) -> None:
-        depth = encoder.n_layers
-        if outside := [layer for layer in layers or () if not -depth <= layer < depth]:
-            raise WackError(f"{encoder.name} has layers 0 to {depth - 1}, and no layer {outside[0]}.")
         if window is not None:
-            raise WackError("The entailment back end picks its passages itself, so it takes no window.")
-        self.encoder, self._descriptions = encoder, Descriptions(device=encoder.device)
+            raise WackError("The entailment back end takes no window; --backend states does.")
+        if not isinstance(model, Encoder | str | os.PathLike | None):
+            raise WackError("The entailment back end takes the name or folder of an entailment model.")
+        if not isinstance(model, Encoder):
+            model = Encoder(os.fspath(model or DEFAULT_ENCODER), **load_options)
+        depth = model.n_layers
+        if outside := [layer for layer in layers or () if not -depth <= layer < depth]:
+            raise WackError(f"{model.name} has layers 0 to {depth - 1}, and no layer {outside[0]}.")
         wanted = layers or [max(1, round(share * depth)) - 1 for share in DEPTHS]
-        self.layers = sorted({int(layer) % depth for layer in wanted})
+        self.encoder, self.layers = model, sorted({int(layer) % depth for layer in wanted})
+        self.settings = {
+            "backend": "entailment",
+            "model": model.identity,
+            "layers": self.layers,
+            "window": None,
+        }
+        self.model_key = digest(model.identity["weights"], model.identity["dtype"])
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {"backend": NAME, "model": self.encoder.identity, "layers": self.layers}
+    def compute(self, batches: Sequence[Batch]) -> Iterator[dict[str, Features]]:
+        for batch in batches:
+            claims = {name: claims_of(sample, self.encoder.fits) for name, sample in batch.items()}
+            pairs = [(claim.premise, claim.hypothesis) for each in claims.values() for claim in each]
+            encoded = dict(self.encoder.encode(pairs, self.layers))
+            yield {name: self._features(sample, claims[name], encoded) for name, sample in batch.items()}
 
-    def check_model(self, made_with: Mapping[str, Any], what: str) -> None:
-        if made_with["weights"] != self.encoder.identity["weights"]:
-            raise WackError(
-                f"{what} was made for {made_with['name']}, and the weights of {self.encoder.name} "
-                "are another model's."
-            )
+    def _features(
+        self, sample: Sample, claims: list[Claim], encoded: Mapping[tuple[str, str], EncodedPair]
+    ) -> Features:
+        """Returns `states` and `matches` for each word, as means over its tokens, and the rest by claim."""
+        words = words_of(sample)
+        results = [encoded[claim.premise, claim.hypothesis] for claim in claims]
+        claim_of_word = np.searchsorted([claim.places[-1] for claim in claims], words.start)
+        word_bounds = torch.from_numpy(np.c_[words.start, words.end])
+        means = []
+        for number, (claim, result) in enumerate(zip(claims, results, strict=True)):
+            places, bounds = torch.tensor(claim.places), word_bounds[claim_of_word == number]
+            first, last = places[result.offsets[:, 0]], places[result.offsets[:, 1] - 1]
+            means.append(normalize(((first < bounds[:, 1:]) & (last >= bounds[:, :1])).float(), p=1))
+        parts = list(zip(means, results, strict=True))
+        return {
+            "states": torch.cat([mean @ result.states for mean, result in parts]).bfloat16(),
+            "matches": torch.cat([mean @ result.matches for mean, result in parts]),
+            "summaries": torch.stack([result.summary for result in results]),
+            "verdicts": torch.stack([result.verdict for result in results]),
+            "claim_words": torch.tensor(list(map(len, means))),
+            "short_answer_fault": torch.tensor([short_answer_fault(self.encoder, sample)]),
+        }
 
-    def read(
-        self, samples: Sequence[Sample], folder: Path | None = None, progress: bool = False
-    ) -> AbstractContextManager[list[ClaimsReading]]:
-        return nullcontext(read_claims(self.encoder, samples, self.layers, folder, progress))
+    def find_spans(self, tagger: Tagger, answer: Answer) -> list[Span]:
+        """Returns the spans, each with its `evidence` unless the context is empty."""
+        found = []
+        for span in tagger.spans(answer):
+            claim, passages = passages_near(answer.sample, span, CANDIDATES)
+            best = passages[0]
+            # Shared words cannot find the passage whose word was replaced, so the model picks among a few.
+            if span.category == "contradiction" and len(passages) > 1:
+                best = next((p for p in passages if self.encoder.verdict(p.text, claim)[-1] > 0.5), best)
+            found.append(span.model_copy(update={"evidence": best.quote} if best.quote else {}))
+        return found
 
-    def fit(self, readings: Sequence[ClaimsReading], seed: int, device: str | None = None) -> Fit:
-        return ensemble.fit(readings, seed, device)
+    def fit(self, answers: Sequence[Answer], seed: int, device: str | None = None) -> Tagger:
+        return ensemble.fit(answers, seed, device)
 
     def restore(self, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> ensemble.Ensemble:
         members = nn.ModuleList(Network(*shape) for shape in header["networks"])
         members.load_state_dict(tensors)
         return ensemble.Ensemble(members.eval())
 
-    def affinities(
-        self, labels: Sequence[Label], cases: Sequence[Case]
-    ) -> Float[np.ndarray, "case label category"]:
-        """An entailment model matches descriptions with spans far worse than an embedding model does."""
-        return self._descriptions.affinities(labels, cases)
+    def baseline_scores(self, answer: Answer) -> PerWord:
+        features = answer.features()
+        return -features["verdicts"][:, 0].repeat_interleave(features["claim_words"]).numpy()
+
+    def affinities(self, labels: Sequence[Label], spans: Sequence[AnswerSpan]) -> Affinities:
+        """Uses an embedding model, which matches descriptions far better than an entailment model does."""
+        return embedding_affinities(DEFAULT_LABEL_MODEL, self.encoder.device, labels, spans)

@@ -1,4 +1,4 @@
-"""Training a few networks, each without a share of the sources, on which the rule is then chosen."""
+"""Trains a few networks, each without a share of the sources, and chooses the thresholds on those."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from probes.spans.entailment.features import ClaimsReading
-from probes.spans.entailment.network import Batch, Network
-from probes.spans.fit import Fit, genre_of
-from probes.spans.folds import assign_folds, check_both_classes
-from probes.spans.readings import Judgement, Pair
-from probes.spans.rule import Rule, tune
+from probes.spans.answers import Answer, Pair, require_both_classes
+from probes.spans.entailment.network import Inputs, Network
+from probes.spans.rule import tune
+from probes.spans.tagger import CERTAIN, Tagger, WordScores, genre_of
+from probes.splits import cross_validation
+from wack_lens.errors import WackError
 from wack_lens.models.devices import choose_device
 
 MEMBERS = 3
 EPOCHS, MIN_STEPS = 5, 150
 ANSWERS_PER_STEP = 16
 LEARNING_RATE, WEIGHT_DECAY = 2e-3, 0.1
-ANSWER_LOSS, KIND_LOSS = 0.2, 0.05  # beside the words' loss
+ANSWER_LOSS, KIND_LOSS = 0.2, 0.05  # their weights beside the words' loss
 MAX_REPEATS = 3  # in one epoch, of an answer from a small data set or modality
 MIN_GENRE_ANSWERS = 30  # faithful ones, and wrong ones, for a genre to get a rule of its own
 _ANSWERS_TO_STANDARDISE = 200
@@ -31,67 +31,79 @@ _ANSWERS_TO_STANDARDISE = 200
 
 @dataclass(frozen=True)
 class Ensemble:
+    """Scores words by the mean of its networks. A short answer that failed its check gets a span."""
+
     members: nn.ModuleList
 
     @torch.no_grad()
-    def __call__(self, reading: ClaimsReading) -> Judgement:
-        batch = Batch.of([reading])
-        logits = [member(batch) for member in self.members]
-        words, kinds, answers = (torch.stack(outputs) for outputs in zip(*logits, strict=True))
-        return Judgement(words.mean(0).numpy(), kinds.softmax(-1).mean(0).numpy(), float(answers.mean()))
+    def __call__(self, answer: Answer) -> WordScores:
+        inputs = Inputs.of([answer])
+        words, kinds, whole = map(torch.stack, zip(*(member(inputs) for member in self.members), strict=True))
+        scores = WordScores(words.mean(0).numpy(), kinds.softmax(-1).mean(0).numpy(), float(whole.mean()))
+        if not (fault := answer.features()["short_answer_fault"]):
+            return scores
+        if scores.words.max() < 0:  # the networks point to no word, so the whole answer is flagged
+            scores.words[:] = float(fault.logit(1e-6))
+        return scores._replace(answer=CERTAIN)
 
     def stored(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         tensors = {name: tensor.half() for name, tensor in self.members.state_dict().items()}
         return tensors, {"networks": [member.shape for member in self.members]}
 
 
-def fit(readings: Sequence[ClaimsReading], seed: int, device: str | None = None) -> Fit:
-    """Every sample is trained on by the other members, and is a validation row of one."""
-    readings = [reading for reading in readings if len(reading.words)]
-    folds = np.array(assign_folds(readings, MEMBERS, seed, "member"))
-    pairs = _pairs(readings)
-    members = nn.ModuleList()
-    judgements: dict[int, Judgement] = {}
-    for fold in range(MEMBERS):
-        training = [readings[number] for number in np.flatnonzero(folds != fold)]
-        check_both_classes(training, "training")
+def fit(answers: Sequence[Answer], seed: int, device: str | None = None) -> Tagger:
+    """Trains the ensemble. Each answer validates one member, and is trained on by the others."""
+    answers = [answer for answer in answers if len(answer.words)]
+    pairs, members = _pairs(answers), nn.ModuleList()
+    held_out: dict[int, WordScores] = {}
+    # The prefix keeps these folds independent of those that an evaluation has made.
+    for used, held in cross_validation((f"member {answer.source}" for answer in answers), MEMBERS, seed):
+        require_both_classes(training := [answers[number] for number in used], "training")
         with torch.random.fork_rng():  # the caller's random numbers are left as they were
-            torch.manual_seed(seed * MEMBERS + fold)
+            torch.manual_seed(seed * MEMBERS + len(members))
             members.append(_train(training, pairs, choose_device(device)))
-        alone = Ensemble(members[-1:])
-        judgements |= {number: alone(readings[number]) for number in np.flatnonzero(folds == fold)}
+        held_out |= {number: Ensemble(members[-1:])(answers[number]) for number in held}
+    if not members:
+        raise WackError("No source is left to validate on; give samples from more source documents.")
 
-    def tuned(numbers: Sequence[int]) -> tuple[Rule, dict[str, float]]:
-        words, _, answers = zip(*(judgements[number] for number in numbers), strict=True)
-        return tune(words, [readings[number] for number in numbers], answers)
-
-    rule, f1 = tuned(range(len(readings)))
-    trials, rules = [{"blocks": ["entailment"], "genre": "all", **f1, "chosen": True}], {}
-    genres = np.array(list(map(genre_of, readings)))
-    is_wrong = np.array([reading.wrong.any() for reading in readings])
-    for genre in np.unique(genres).tolist():
-        if np.bincount(is_wrong[genres == genre], minlength=2).min() >= MIN_GENRE_ANSWERS:
-            rules[genre], f1 = tuned(np.flatnonzero(genres == genre).tolist())
+    genres, is_wrong = np.array(list(map(genre_of, answers))), np.array([a.wrong.any() for a in answers])
+    rules, trials = {}, []
+    for genre in ["all", *np.unique(genres).tolist()]:
+        numbers = np.flatnonzero((genres == genre) | (genre == "all"))
+        if genre == "all" or np.bincount(is_wrong[numbers], minlength=2).min() >= MIN_GENRE_ANSWERS:
+            words, _, whole = zip(*(held_out[number] for number in numbers), strict=True)
+            rules[genre], f1 = tune(words, [answers[number] for number in numbers], whole)
             trials.append({"blocks": ["entailment"], "genre": genre, **f1, "chosen": True})
-    return Fit(Ensemble(members), pairs, rule, trials, rules)
+    return Tagger(Ensemble(members), pairs, rules.pop("all"), trials, rules)
 
 
-def _pairs(readings: Sequence[ClaimsReading]) -> list[Pair]:
-    """A span without a subcategory has an unknown one, so it is an output only if its category has none."""
-    seen = {(str(span.category), span.subcategory) for reading in readings for span in reading.sample.labels}
+def balancing_repeats(answers: Sequence[Answer]) -> Int[Tensor, " answer"]:
+    """Returns how often each answer is seen in an epoch. Without this, long prose would crowd out code."""
+    groups = [(answer.sample.dataset, answer.sample.context_modality) for answer in answers]
+    words: Counter[tuple[str, str]] = Counter()
+    for group, answer in zip(groups, answers, strict=True):
+        words[group] += len(answer.words)
+    largest = max(words.values())
+    return torch.tensor([min(MAX_REPEATS, round((largest / words[group]) ** 0.5)) for group in groups])
+
+
+def _pairs(answers: Sequence[Answer]) -> list[Pair]:
+    """Returns the labels to predict. A bare category is one only if none of its spans has a subcategory."""
+    seen = {(str(span.category), span.subcategory) for answer in answers for span in answer.sample.labels}
     divided = {category for category, subcategory in seen if subcategory}
     return sorted((pair for pair in seen if pair[1] or pair[0] not in divided), key=str)
 
 
-def _train(readings: Sequence[ClaimsReading], pairs: list[Pair], device: str) -> Network:
-    some = Batch.of([readings[number] for number in torch.randperm(len(readings))[:_ANSWERS_TO_STANDARDISE]])
+@torch.enable_grad()
+def _train(answers: Sequence[Answer], pairs: list[Pair], device: str) -> Network:
+    some = Inputs.of([answers[number] for number in torch.randperm(len(answers))[:_ANSWERS_TO_STANDARDISE]])
     network = Network(some.states.shape[1], some.signals.shape[1], some.summaries.shape[1], len(pairs))
     for name in ("states", "signals", "summaries"):
         getattr(network, name).standardise(getattr(some, name))
     network.to(device)
-    kinds = [_allowed_kinds(reading, pairs) for reading in readings]
-    epoch = torch.repeat_interleave(balancing_repeats(readings))
-    words_per_step = ANSWERS_PER_STEP * np.mean([len(readings[number].words) for number in epoch])
+    kinds = [_allowed_kinds(answer, pairs) for answer in answers]
+    epoch = torch.repeat_interleave(balancing_repeats(answers))
+    words_per_step = ANSWERS_PER_STEP * float(np.mean([len(answers[number].words) for number in epoch]))
     steps: list[Tensor] = []
     while len(steps) < max(MIN_STEPS, EPOCHS * len(epoch) // ANSWERS_PER_STEP):
         steps += epoch[torch.randperm(len(epoch))].split(ANSWERS_PER_STEP)
@@ -99,47 +111,38 @@ def _train(readings: Sequence[ClaimsReading], pairs: list[Pair], device: str) ->
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, LEARNING_RATE, len(steps), pct_start=0.1, anneal_strategy="linear", cycle_momentum=False
     )
-    with torch.enable_grad():
-        for numbers in map(Tensor.tolist, steps):
-            chosen = [readings[number] for number in numbers]
-            batch = Batch.of(chosen, device)
-            wrong = torch.from_numpy(np.concatenate([reading.wrong for reading in chosen])).to(device)
-            has_wrong = torch.tensor([float(reading.wrong.any()) for reading in chosen], device=device)
-            allowed = torch.cat([kinds[number] for number in numbers]).to(device)
-            logits = network(batch)
-            word_loss = F.binary_cross_entropy_with_logits(logits.words, wrong.float(), reduction="sum")
-            kind_losses = -logits.kinds[wrong].log_softmax(-1).masked_fill(~allowed, -torch.inf).logsumexp(-1)
-            # Each answer's spans count alike, or long invented sentences would outvote wrong numbers.
-            shares = torch.cat([torch.ones(len(kinds[n])) / max(1, len(kinds[n])) for n in numbers]).to(
-                device
-            )
-            loss = (
-                word_loss / words_per_step
-                + ANSWER_LOSS * F.binary_cross_entropy_with_logits(logits.answers, has_wrong)
-                + KIND_LOSS * (kind_losses @ shares) / has_wrong.sum().clamp(min=1)
-            )
-            optimiser.zero_grad()
-            loss.backward()
-            nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-            optimiser.step()
-            schedule.step()
+    for step in steps:
+        optimiser.zero_grad()
+        loss = _loss(network, [answers[n] for n in step], [kinds[n] for n in step], words_per_step, device)
+        loss.backward()
+        nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+        optimiser.step()
+        schedule.step()
     # Rounded as it will be stored, so that a saved detector gives the same spans.
     return network.cpu().half().float().eval()
 
 
-def balancing_repeats(readings: Sequence[ClaimsReading]) -> Int[Tensor, " answer"]:
-    """How often each answer is seen in an epoch. Without this, long prose would crowd out code."""
-    groups = [(reading.sample.dataset, reading.sample.context_modality) for reading in readings]
-    words: Counter[tuple[str, str]] = Counter()
-    for group, reading in zip(groups, readings, strict=True):
-        words[group] += len(reading.words)
-    largest = max(words.values())
-    return torch.tensor([min(MAX_REPEATS, round((largest / words[group]) ** 0.5)) for group in groups])
+def _loss(
+    network: Network, answers: list[Answer], kinds: list[Tensor], words_per_step: float, device: str
+) -> Float[Tensor, ""]:
+    """Returns the weighted sum of the losses on the words, on the whole answers and on the kinds of fault."""
+    logits = network(Inputs.of(answers, device))
+    wrong = torch.from_numpy(np.concatenate([answer.wrong for answer in answers])).to(device)
+    has_wrong = torch.tensor([float(answer.wrong.any()) for answer in answers], device=device)
+    word_loss = F.binary_cross_entropy_with_logits(logits.words, wrong.float(), reduction="sum")
+    answer_loss = F.binary_cross_entropy_with_logits(logits.answers, has_wrong)
+    allowed = torch.cat(kinds).to(device)
+    kind_losses = -logits.kinds[wrong].log_softmax(-1).masked_fill(~allowed, -torch.inf).logsumexp(-1)
+    # Each answer's spans count alike, or long invented sentences would outvote wrong numbers.
+    shares = torch.cat([torch.ones(len(each)) / max(1, len(each)) for each in kinds]).to(device)
+    kind_loss = (kind_losses @ shares) / has_wrong.sum().clamp(min=1)
+    return word_loss / words_per_step + ANSWER_LOSS * answer_loss + KIND_LOSS * kind_loss
 
 
-def _allowed_kinds(reading: ClaimsReading, pairs: list[Pair]) -> Bool[Tensor, "wrong_word pair"]:
+def _allowed_kinds(answer: Answer, pairs: list[Pair]) -> Bool[Tensor, "wrong_word pair"]:
+    """Returns the pairs that agree with each wrong word's label. A bare category agrees with all its own."""
     rows = [
         [category == pair[0] and subcategory in (None, pair[1]) for pair in pairs]
-        for category, subcategory in reading.wrong_pairs()
+        for category, subcategory in answer.wrong_pairs()
     ]
     return torch.tensor(rows, dtype=torch.bool).reshape(-1, len(pairs))

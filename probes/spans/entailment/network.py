@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from probes.spans.entailment.features import ClaimsReading
+from probes.spans.answers import Answer
 
 WIDTH = 64
 REACHES = (1, 2)  # of each mixing step: how many words away its neighbours stand
@@ -18,8 +18,8 @@ DROPOUT = 0.3
 
 
 @dataclass(frozen=True)
-class Batch:
-    """Several answers, one after another with no padding."""
+class Inputs:
+    """The network's input: several answers, one after another with no padding."""
 
     states: Float[Tensor, "word feature"]
     signals: Float[Tensor, "word signal"]  # the few features that mean something singly
@@ -28,23 +28,20 @@ class Batch:
     sizes: list[int]  # the words of each answer
 
     @classmethod
-    def of(cls, readings: Sequence[ClaimsReading], device: str = "cpu") -> "Batch":
-        firsts = np.cumsum([0, *(len(reading.claims) for reading in readings[:-1])])
-        numbers = [first + reading.claim_of_word for first, reading in zip(firsts, readings, strict=True)]
-        claim = torch.from_numpy(np.concatenate(numbers))
-        verdicts = torch.cat([reading.verdicts for reading in readings])[claim]
-        overlaps = torch.from_numpy(np.concatenate([reading.words.features for reading in readings]))
-        matches = torch.cat([reading.matches for reading in readings])
-        return cls(
-            torch.cat([reading.states for reading in readings]).to(device).float(),
-            torch.cat([overlaps, matches, verdicts, verdicts.exp()], 1).to(device),
-            torch.cat([reading.summaries for reading in readings]).to(device),
-            claim.to(device),
-            [len(reading.words) for reading in readings],
-        )
+    def of(cls, answers: Sequence[Answer], device: str = "cpu") -> "Inputs":
+        each = [answer.features() for answer in answers]
+        joined = {name: torch.cat([features[name] for features in each]).to(device) for name in each[0]}
+        claim = torch.repeat_interleave(joined["claim_words"])
+        verdicts = joined["verdicts"][claim]
+        overlaps = torch.from_numpy(np.concatenate([answer.words.features for answer in answers])).to(device)
+        signals = torch.cat([overlaps, joined["matches"], verdicts, verdicts.exp()], 1)
+        sizes = [len(answer.words) for answer in answers]
+        return cls(joined["states"].float(), signals, joined["summaries"], claim, sizes)
 
 
 class Logits(NamedTuple):
+    """The network's output: whether each word is wrong, how, and whether each answer has a fault."""
+
     words: Float[Tensor, " word"]
     kinds: Float[Tensor, "word pair"]
     answers: Float[Tensor, " answer"]
@@ -71,6 +68,8 @@ class Projection(nn.Module):
 
 
 class Network(nn.Module):
+    """Mixes each word with its neighbours, its claim and its answer. The arguments are feature counts."""
+
     def __init__(self, states: int, signals: int, summaries: int, pairs: int) -> None:
         super().__init__()
         self.shape = [states, signals, summaries, pairs]
@@ -84,13 +83,11 @@ class Network(nn.Module):
         self.answer = nn.Linear(2 * WIDTH + 2, 1)
         nn.init.constant_(self.word.bias, -3)  # few words are wrong
 
-    def forward(self, batch: Batch) -> Logits:
+    def forward(self, batch: Inputs) -> Logits:
         claim = batch.claim
         answer = torch.repeat_interleave(torch.tensor(batch.sizes, device=claim.device))
-        hidden = (
-            self.states(batch.states) + self.signals(batch.signals) + self.summaries(batch.summaries)[claim]
-        )
-        hidden = self.dropout(F.gelu(hidden))
+        own = self.states(batch.states) + self.signals(batch.signals)
+        hidden = self.dropout(F.gelu(own + self.summaries(batch.summaries)[claim]))
         for reach, mixer in zip(REACHES, self.mixers, strict=True):
             same_claim = (claim[reach:] == claim[:-reach])[:, None]
             before, after = torch.zeros_like(hidden), torch.zeros_like(hidden)
@@ -98,9 +95,7 @@ class Network(nn.Module):
             around = [before, after, _means(hidden, claim)[claim], _means(hidden, answer)[answer]]
             hidden = hidden + self.dropout(F.gelu(mixer(torch.cat([hidden, *around], 1))))
         words = self.word(hidden)[:, 0]
-        peaks = torch.stack(
-            [torch.stack([part.max(), part.logsumexp(0)]) for part in words.split(batch.sizes)]
-        )
+        peaks = torch.stack([torch.stack([x.max(), x.logsumexp(0)]) for x in words.split(batch.sizes)])
         highest = torch.stack([part.max(0).values for part in hidden.split(batch.sizes)])
         correction = self.answer(0.3 * torch.cat([_means(hidden, answer), 0.3 * highest, peaks], 1))[:, 0]
         return Logits(words, self.kind(hidden), peaks[:, 0] + correction)

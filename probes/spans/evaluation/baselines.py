@@ -1,69 +1,52 @@
 """What a span detector has to beat. Each is tuned on the detector's own training and validation rows."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from probes.spans.readings import Reading, Scores
+from probes.spans.answers import Answer, PerWord
+from probes.spans.backend import Backend
 from probes.spans.rule import Rule, runs, tune
 from taxonomy import Span
+from taxonomy.scores import commonest_category, flag_everything
 
-Flagger = Callable[[Reading], list[Span]]
-WordScorer = Callable[[Reading], Scores]
+Method = Callable[[Answer], list[Span]]
 
 
-def baselines(training: Sequence[Reading], validation: Sequence[Reading]) -> dict[str, Flagger]:
-    """All of them type a span as the commonest category."""
-    category = commonest_category(training)
-    everyone = [reading for reading in (*training, *validation) if len(reading.words)]
+def baselines(
+    backend: Backend, training: Sequence[Answer], validation: Sequence[Answer]
+) -> dict[str, Method]:
+    """Returns each baseline by its name. All of them type a span as the commonest category."""
+    category = commonest_category([answer.sample for answer in training])
     rates = {
-        task: np.concatenate([r.wrong for r in everyone if r.sample.task_type == task]).mean()
-        for task in {reading.sample.task_type for reading in everyone}
+        task: np.concatenate([a.wrong for a in (*training, *validation) if a.sample.task_type == task]).mean()
+        for task in {answer.sample.task_type for answer in (*training, *validation) if len(answer.words)}
     }
-    scorers: dict[str, WordScorer] = {
-        "task type alone": lambda r: np.full(len(r.words), rates.get(r.sample.task_type, 1.0)),
-        "words absent from the context": lambda r: r.words.features[:, 0],
+    scorers: dict[str, Callable[[Answer], PerWord]] = {
+        "task type alone": lambda answer: np.full(len(answer.words), rates.get(answer.sample.task_type, 1.0)),
+        "words absent from the context": lambda answer: answer.words.features[:, 0],
         "words-only probe": _words_probe(training),
-        **{name: partial(_untrained, name) for name in everyone[0].untrained_scores()},
+        backend.baseline: backend.baseline_scores,
     }
 
-    def everything(reading: Reading) -> list[Span]:
-        answer = reading.sample.answer
-        return [Span(start=0, end=len(answer), category=category)] if answer else []
+    def flag(scorer: Callable[[Answer], PerWord], rule: Rule, answer: Answer) -> list[Span]:
+        flagged = runs(rule.flags(scorer(answer), answer.words)) if len(answer.words) else []
+        return [Span(start=a, end=b, category=category) for a, b in map(answer.words.offsets, flagged)]
 
-    def flag(scorer: WordScorer, rule: Rule, reading: Reading) -> list[Span]:
-        words = reading.words
-        stretches = runs(rule.flags(scorer(reading), words)) if len(words) else []
-        return [
-            Span(start=words.start[run][0], end=words.end[run][-1], category=category) for run in stretches
-        ]
-
-    held = [reading for reading in validation if len(reading.words)]
-    flaggers: dict[str, Flagger] = {"flag everything": everything}
+    held = [answer for answer in validation if len(answer.words)]
+    methods: dict[str, Method] = {"flag everything": lambda answer: flag_everything(answer.sample, category)}
     for name, scorer in scorers.items():
-        flaggers[name] = partial(flag, scorer, tune(list(map(scorer, held)), held)[0])
-    return flaggers
+        methods[name] = partial(flag, scorer, tune(list(map(scorer, held)), held)[0])
+    return methods
 
 
-def commonest_category(readings: Sequence[Reading]) -> str | None:
-    characters: Counter[str | None] = Counter()
-    for span in (span for reading in readings for span in reading.sample.labels):
-        characters[span.category] += span.end - span.start
-    return max(characters, key=characters.__getitem__, default=None)
-
-
-def _untrained(name: str, reading: Reading) -> Scores:
-    return reading.untrained_scores()[name]
-
-
-def _words_probe(training: Sequence[Reading]) -> WordScorer:
-    """A logistic probe on the features that need no model."""
-    wrong = np.concatenate([reading.wrong for reading in training])
+def _words_probe(training: Sequence[Answer]) -> Callable[[Answer], PerWord]:
+    """Returns a logistic probe on the features that need no model."""
+    wrong = np.concatenate([answer.wrong for answer in training])
     if wrong.all() or not wrong.any():
-        return lambda reading: np.zeros(len(reading.words))
-    rows = np.concatenate([reading.words.features for reading in training]).astype(float)
+        return lambda answer: np.zeros(len(answer.words))
+    rows = np.concatenate([answer.words.features for answer in training]).astype(float)
     probe = LogisticRegression(solver="newton-cholesky").fit(rows, wrong)
-    return lambda reading: reading.words.features @ probe.coef_[0] + probe.intercept_[0]
+    return lambda answer: answer.words.features @ probe.coef_[0] + probe.intercept_[0]

@@ -1,15 +1,14 @@
-"""How well a label works that the detector was never trained on, given only its description."""
+"""Measures how well a label works that the detector was never trained on, given only its description."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
+from probes.spans.answers import Answer
 from probes.spans.backend import Backend
 from probes.spans.evaluation.predictions import Fold
-from probes.spans.labels import Case, Label, make_labels, retyped
-from probes.spans.readings import Reading
+from probes.spans.labels import AnswerSpan, make_labels, retyped
 from probes.stats import interval, resample_weights
 from taxonomy import Span, Taxonomy
 from wack_lens.errors import WackError
@@ -20,59 +19,70 @@ EXAMPLES = 3
 
 def hold_out(
     backend: Backend,
-    readings: Sequence[Reading],
+    answers: Sequence[Answer],
     folds: Sequence[Fold],
     names: Sequence[str],
     taxonomy: Taxonomy,
     seed: int,
     device: str | None = None,
 ) -> pd.DataFrame:
-    """For each "category/subcategory" of `names`, trains without the samples that have it.
+    """For each "category/subcategory" of `names`, trains without the samples that have it, and scores it.
 
-    `found` is the share of its spans that the detector still touches. The gold spans of each modality are
-    then typed among that modality's subcategories, which gives the label's precision, recall and F1, and
-    the accuracy over all those spans.
+    In the table, `found` is the share of its spans that the detector still touches. The gold spans of each
+    modality are then typed among that modality's subcategories, from descriptions alone and with examples.
+    That gives the label's precision, recall and F1, and the accuracy over all those spans.
     """
-    cases = {
-        number: [
-            Case(reading, s) for s in reading.sample.labels if s.subcategory and reading.words.inside(s).any()
-        ]
-        for number, reading in enumerate(readings)
-    }
-    present = {_name(case.span) for each in cases.values() for case in each}
+    golds = [AnswerSpan(answer, span) for answer in answers for span in answer.sample.labels]
+    golds = [gold for gold in golds if gold.span.subcategory and gold.answer.words.inside(gold.span).any()]
+    present = {_name(span) for _, span in golds}
     if absent := set(names) - present:
         raise WackError(f"No span is a {min(absent)}; the samples have {', '.join(sorted(present))}.")
-    labels = _labels_by_modality(cases, {number for _, tested in folds for number in tested}, taxonomy, seed)
+    tested_sources = [{answers[number].source for number in tested} for _, tested in folds]
+    examples, used = _examples(golds, set().union(*tested_sources), seed)
     outcomes = []
-    for training, tested in folds:
-        by_modality: dict[str, list[Case]] = defaultdict(list)
-        for case in (case for number in tested for case in cases[number]):
-            by_modality[case.reading.sample.context_modality].append(case)
-        affinities = {
-            key: backend.affinities(labels[key], by_modality[key[0]])
-            for key in labels
-            if key[0] in by_modality
+    for (training, _), sources in zip(folds, tested_sources, strict=True):
+        taggers = {
+            name: backend.fit([a for a in training if name not in map(_name, a.sample.labels)], seed, device)
+            for name in names
         }
-        for name in names:
-            fitted = backend.fit(
-                [r for r in training if name not in map(_name, r.sample.labels)], seed, device
-            )
-            for (modality, given), affinity in affinities.items():
-                members, choices = by_modality[modality], labels[modality, given]
-                for (reading, gold), said in zip(
-                    members, retyped(fitted, members, choices, affinity), strict=True
-                ):
-                    flagged = fitted.spans(reading) if _name(gold) == name else []
-                    touched = any(span.start < gold.end and gold.start < span.end for span in flagged)
-                    outcome = (reading.source, _name(gold), _name(said), touched, len(choices))
-                    outcomes.append((name, modality, given, *outcome))
+        for modality, shown in examples.items():
+            descriptions = {name: taxonomy.describe(*name.split("/", 1)) for name in sorted(shown)}
+            members = [g for g in golds if g.answer.sample.context_modality == modality]
+            members = [g for g in members if g.answer.source in sources and g.answer.source not in used]
+            for given in ("description", "examples") if members else ():
+                labels = make_labels(descriptions, shown if given == "examples" else None)
+                affinities = backend.affinities(labels, members)
+                for name, tagger in taggers.items():
+                    typed = retyped(tagger, members, labels, affinities)
+                    for (answer, gold), said in zip(members, typed, strict=True):
+                        flagged = tagger.spans(answer) if _name(gold) == name else []
+                        touched = any(span.start < gold.end and gold.start < span.end for span in flagged)
+                        outcome = (answer.source, _name(gold), _name(said), touched, len(labels))
+                        outcomes.append((name, modality, given, *outcome))
     keys = ["held_out", "modality", "given"]
     table = pd.DataFrame(outcomes, columns=[*keys, "source", "gold", "said", "touched", "choices"])
     return pd.DataFrame(
         dict(zip(keys, key, strict=True)) | _scores(rows, key[0], seed)
-        for key, rows in table.groupby(keys, sort=False)
+        for key, rows in table.groupby(keys)
         if (rows["gold"] == key[0]).any()
     )
+
+
+def _examples(
+    golds: Sequence[AnswerSpan], tested: set[str], seed: int
+) -> tuple[dict[str, dict[str, list[str]]], set[str]]:
+    """Returns a few spans of each modality and label, and their sources, which must then not be scored.
+
+    Sources that no fold tests are used first.
+    """
+    examples: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    used = set()
+    order = shuffled(golds, seed, "examples", name=lambda gold: gold.answer.source)
+    for gold in sorted(order, key=lambda gold: gold.answer.source in tested):
+        if len(texts := examples[gold.answer.sample.context_modality][_name(gold.span)]) < EXAMPLES:
+            texts.append(gold.text)
+            used.add(gold.answer.source)
+    return examples, used
 
 
 def _scores(rows: pd.DataFrame, name: str, seed: int) -> dict[str, float]:
@@ -89,32 +99,8 @@ def _scores(rows: pd.DataFrame, name: str, seed: int) -> dict[str, float]:
         "f1_low": low,
         "f1_high": high,
         "chance_f1": 2 * gold / (len(rows) + gold * rows["choices"].iloc[0]),  # of a uniform guess
-        "accuracy": np.mean(rows["gold"] == rows["said"]),
+        "accuracy": (rows["gold"] == rows["said"]).mean(),
     }
-
-
-def _labels_by_modality(
-    cases: dict[int, list[Case]], tested: set[int], taxonomy: Taxonomy, seed: int
-) -> dict[tuple[str, str], list[Label]]:
-    """With and without examples. Those come from a few source documents, whose cases are then removed.
-
-    Documents that no fold tests are used first.
-    """
-    examples: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    used = set()
-    numbers = shuffled(filter(cases.get, cases), seed, "examples", name=lambda n: cases[n][0].reading.source)
-    for case in (case for number in sorted(numbers, key=tested.__contains__) for case in cases[number]):
-        texts = examples[case.reading.sample.context_modality][_name(case.span)]
-        if len(texts) < EXAMPLES:
-            texts.append(case.text)
-            used.add(case.reading.source)
-    cases.update({number: [] for number in numbers if cases[number][0].reading.source in used})
-    labels = {}
-    for modality, shown in examples.items():
-        descriptions = {name: taxonomy.describe(*name.split("/", 1)) for name in sorted(shown)}
-        labels[modality, "description"] = make_labels(descriptions, None, [])
-        labels[modality, "examples"] = make_labels(descriptions, shown, [])
-    return labels
 
 
 def _name(span: Span) -> str:

@@ -1,22 +1,24 @@
-"""Held-out predictions of a back end and its baselines."""
+"""Trains on each fold, and finds the spans of its held-out answers with the detector and its baselines."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 
+from probes.spans.answers import Answer, source_of, split_validation
 from probes.spans.backend import Backend
-from probes.spans.evaluation.baselines import baselines, commonest_category
-from probes.spans.fit import Fit
-from probes.spans.folds import assign_folds, split_validation
-from probes.spans.readings import Reading, group_of, source_of
+from probes.spans.evaluation.baselines import Method, baselines
+from probes.spans.tagger import Tagger
+from probes.splits import cross_validation
 from taxonomy import Sample, Span
+from taxonomy.scores import commonest_category
 from wack_lens.errors import WackError
 from wack_lens.progress import bar
 
-Fold = tuple[list[Reading], list[int]]  # what is trained on, and the numbers of the readings that are tested
-Predictions = dict[str, dict[int, list[Span]]]  # by method, then by reading
+Fold = tuple[list[Answer], list[int]]  # what is trained on, and the numbers of the answers that are tested
+Predictions = dict[str, dict[int, list[Span]]]  # by method, then by the answer's number
 
 DETECTOR = "detector"
 PER_MODALITY = "detector of this modality alone"
@@ -24,7 +26,7 @@ UNTYPED = "detector, commonest category"
 
 
 def check_splits(samples: Sequence[Sample], training: bool) -> None:
-    """Whether the samples' own splits can be scored. It needs no model, so it comes before the reading."""
+    """Raises unless the samples' own splits can be scored. Call it before the model is loaded."""
     tested = {source_of(sample) for sample in samples if sample.split == "test"}
     rest = {source_of(sample) for sample in samples if sample.split != "test"}
     if not tested:
@@ -38,57 +40,58 @@ def check_splits(samples: Sequence[Sample], training: bool) -> None:
         )
 
 
-def make_folds(readings: Sequence[Reading], count: int | None, seed: int) -> list[Fold]:
-    """`count` folds over the source documents; with None, the samples' own train and test splits."""
+def make_folds(answers: Sequence[Answer], count: int | None, seed: int) -> list[Fold]:
+    """Returns `count` folds over the source documents, or with None one from the samples' own splits."""
     if count is None:
-        tested = [n for n, reading in enumerate(readings) if reading.sample.split == "test"]
-        return [([reading for reading in readings if reading.sample.split != "test"], tested)]
-    fold_of = assign_folds(readings, count, seed, "fold")
-    pooled = [replace(r, sample=r.sample.model_copy(update={"split": "train"})) for r in readings]
-    return [
-        (
-            [reading for n, reading in enumerate(pooled) if fold_of[n] != fold],
-            [n for n in range(len(readings)) if fold_of[n] == fold],
-        )
-        for fold in range(count)
-    ]
+        tested = [number for number, answer in enumerate(answers) if answer.sample.split == "test"]
+        return [([answer for answer in answers if answer.sample.split != "test"], tested)]
+    pooled = [replace(a, sample=a.sample.model_copy(update={"split": "train"})) for a in answers]
+    if not (folds := list(cross_validation((answer.source for answer in answers), count, seed))):
+        raise WackError("All the samples fall into one fold; give samples from more source documents.")
+    return [([pooled[number] for number in used], held.tolist()) for used, held in folds]
 
 
 def predict(
     backend: Backend,
-    readings: Sequence[Reading],
+    answers: Sequence[Answer],
     folds: Sequence[Fold],
     seed: int,
-    given: Fit | None = None,
+    given: Tagger | None = None,
     device: str | None = None,
     progress: bool = False,
 ) -> tuple[Predictions, pd.DataFrame]:
-    """Each method's spans, and what validation saw. Several modalities also get a detector each.
+    """Returns each method's spans, and the scores of every candidate on the validation rows.
 
-    Synthetic samples count as modalities of their own.
+    A `given` tagger is scored in place of training one. Otherwise, if there are several modalities, each
+    also gets a detector of its own. Synthetic samples count as modalities of their own.
     """
     found: Predictions = defaultdict(dict)
     trials = []
-    groups = sorted({group_of(reading.sample) for reading in readings})
+    groups = sorted(set(map(_group, answers)))
     with bar("Fitting", len(folds) * len(groups), "steps", progress) as shown:
         for number, (training, tested) in enumerate(folds):
             joint = given or backend.fit(training, seed, device)
             trials += [{"fold": number, "modality": "all", **trial} for trial in joint.trials]
             for group in groups:
-                trained_on = [reading for reading in training if group_of(reading.sample) == group]
-                members = {n: readings[n] for n in tested if group_of(readings[n].sample) == group}
-                methods = {DETECTOR: joint.spans}
-                if members and trained_on and len(groups) > 1 and given is None:
+                shown.update()
+                trained_on = [answer for answer in training if _group(answer) == group]
+                if not (members := {n: answers[n] for n in tested if _group(answers[n]) == group}):
+                    continue
+                methods: dict[str, Method] = {DETECTOR: partial(backend.find_spans, joint)}
+                if trained_on and len(groups) > 1 and given is None:
                     alone = backend.fit(trained_on, seed, device)
                     methods[PER_MODALITY] = alone.spans
                     trials += [{"fold": number, "modality": group[1], **trial} for trial in alone.trials]
-                if members:
-                    # With nothing to train on, the baselines are tuned on the test rows, to their advantage.
-                    sides = split_validation(trained_on, seed) if trained_on else [list(members.values())] * 2
-                    for name, method in (methods | baselines(*sides)).items():
-                        found[name].update({n: method(reading) for n, reading in members.items()})
-                    guess = {"category": commonest_category(sides[0]), "subcategory": None}
-                    for n in members:
-                        found[UNTYPED][n] = [span.model_copy(update=guess) for span in found[DETECTOR][n]]
-                shown.update()
+                # With nothing to train on, the baselines are tuned on the test rows, to their advantage.
+                sides = split_validation(trained_on, seed) if trained_on else [list(members.values())] * 2
+                for name, method in (methods | baselines(backend, *sides)).items():
+                    found[name] |= {n: method(answer) for n, answer in members.items()}
+                guess = {"category": commonest_category([a.sample for a in sides[0]]), "subcategory": None}
+                found[UNTYPED] |= {
+                    n: [s.model_copy(update=guess) for s in found[DETECTOR][n]] for n in members
+                }
     return found, pd.DataFrame(trials)
+
+
+def _group(answer: Answer) -> tuple[bool, str]:
+    return answer.sample.synthetic, answer.sample.context_modality

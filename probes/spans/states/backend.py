@@ -1,68 +1,72 @@
 """`StatesBackend`: linear probes on a causal language model."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
-from pathlib import Path
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 from torch import Tensor
 
-from probes.spans.fit import Fit
-from probes.spans.labels import Case, Label
-from probes.spans.states import probes
-from probes.spans.states.features import StatesReading, check_layers, read_groups
-from taxonomy import Sample
+from probes.spans.answers import Answer, Features, PerWord
+from probes.spans.backend import Backend, Batch
+from probes.spans.labels import Affinities, AnswerSpan, Label
+from probes.spans.states import features, probes
+from probes.spans.tagger import Tagger
 from wack_lens.engine.core import Engine
-from wack_lens.models.identity import check_same_model
-from wack_lens.workers import Workers
+from wack_lens.engine.tracing import LIKELIHOOD
+from wack_lens.errors import WackError
+from wack_lens.models.identity import model_key
+from wack_lens.models.loading import load_model
+from wack_lens.workers import as_workers
+
+DEPTHS = (0.3, 0.5, 0.7, 0.9)  # of the layers that validation chooses among by default
 
 
-class StatesBackend:
-    def __init__(self, workers: Workers, layers: Sequence[int] | None, window: int | None) -> None:
-        self.workers, self.layers, self.window = workers, check_layers(workers, layers), window
+class StatesBackend(Backend):
+    """`model` is a loaded language model or its workers, or a name or folder to load with `load_options`."""
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {"model": self.workers.identity, "layers": self.layers, "window": self.window}
+    baseline = "token log-probability"
 
-    def check_model(self, made_with: Mapping[str, Any], what: str) -> None:
-        check_same_model(made_with, self.workers.identity, what)
+    def __init__(
+        self, model: Any, layers: Sequence[int] | None = None, window: int | None = None, **load_options: Any
+    ) -> None:
+        if model is None:
+            raise WackError("The states back end needs a language model.")
+        is_name = isinstance(model, str | os.PathLike)
+        self.workers = as_workers(load_model(model, **load_options) if is_name else model)
+        self.workers.call(lambda engine, _: engine.adapter.hook_names("resid_post", layers), None)  # a check
+        identity, depth = self.workers.identity, self.workers.identity["n_layers"]
+        layers = sorted({layer % depth for layer in layers or (int(share * depth) for share in DEPTHS)})
+        self.settings = {"backend": "states", "model": identity, "layers": layers, "window": window}
+        self.model_key = model_key(identity)
 
-    def read(
-        self, samples: Sequence[Sample], folder: Path | None = None, progress: bool = False
-    ) -> AbstractContextManager[list[StatesReading]]:
-        return read_groups(self.workers, samples, self.layers, self.window, folder, progress)
+    def compute(self, batches: Sequence[Batch]) -> Iterator[dict[str, Features]]:
+        work = partial(features.compute, layers=self.settings["layers"], window=self.settings["window"])
+        return self.workers.map(work, batches)
 
-    def fit(self, readings: Sequence[StatesReading], seed: int, device: str | None = None) -> Fit:
-        return probes.fit(readings, seed, device)
+    def fit(self, answers: Sequence[Answer], seed: int, device: str | None = None) -> Tagger:
+        return probes.fit(answers, seed, device)
 
     def restore(self, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> probes.WordProbes:
-        wrong, kind = (
-            probes.WordProbe(
-                {block: tensors[f"{name}/{block}"] for block in header["blocks"]}, tensors[f"{name}/bias"]
-            )
-            for name in ("wrong", "kind")
-        )
-        return probes.WordProbes(wrong, kind)
+        return probes.WordProbes(dict(tensors), header["blocks"])
 
-    def affinities(self, labels: Sequence[Label], cases: Sequence[Case]) -> Float[np.ndarray, "case label 1"]:
-        """How readily the model goes on with the span, behind a label's description and examples.
+    def baseline_scores(self, answer: Answer) -> PerWord:
+        return -answer.features()[LIKELIHOOD][..., 0].amax(0).numpy()
+
+    def affinities(self, labels: Sequence[Label], spans: Sequence[AnswerSpan]) -> Affinities:
+        """Returns the model's log-probability of each span, behind each label's description and examples.
 
         Scoring the span, not the label, needs no correction for names that are likelier than others.
         """
-        pairs = [(_prompt(label), case.text) for case in cases for label in labels]
-        distinct = sorted(set(pairs))
-        score_of = dict(zip(distinct, self.workers.each(_log_probabilities, distinct), strict=True))
-        return np.reshape([score_of[pair] for pair in pairs], (len(cases), len(labels), 1))
+        pairs = [(_prompt(label), span.text) for span in spans for label in labels]
+        return np.reshape(self.workers.each(_log_probabilities, pairs), (len(spans), len(labels), 1))
 
 
 def _prompt(label: Label) -> str:
     lines = "".join(f'- "{text}"\n' for text in label.examples)
-    return (
-        f'Errors of the kind "{label.name}": {label.description}.\nExcerpts with such an error:\n{lines}- "'
-    )
+    kind = f'Errors of the kind "{label.name}": {label.description}.'
+    return f'{kind}\nExcerpts with such an error:\n{lines}- "'
 
 
 def _log_probabilities(engine: Engine, pairs: list[tuple[str, str]]) -> list[float]:

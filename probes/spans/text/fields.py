@@ -14,7 +14,7 @@ _HOURS = regex.compile(rf"({_CLOCK}) ?- ?({_CLOCK})")
 
 
 def parse_record(text: str) -> dict | list | None:
-    """The record, or the list of records, that is the whole of `text`."""
+    """Returns the record, or list of records, that is the whole of `text`, or else None."""
     text = text.strip()
     if not text.startswith(("{", "[")):
         return None
@@ -29,7 +29,7 @@ def parse_record(text: str) -> dict | list | None:
 
 
 def field_lines(record: dict | list) -> Iterator[str]:
-    """A line for the short fields of each object, which explain each other, and one for each long text."""
+    """Yields one line for all the short fields of each object, and a line for each long text."""
     pending: list[tuple[str, object]] = [("", record)]
     while pending:
         name, value = pending.pop()
@@ -51,7 +51,7 @@ def _is_short(value: object) -> bool:
 
 
 def _spoken(value: object) -> str:
-    """As a sentence would put it, since an entailment model has read sentences and no records."""
+    """Returns a value as a sentence would put it. An entailment model was trained on sentences."""
     if value is None:
         return "unknown"
     if isinstance(value, bool):

@@ -28,14 +28,16 @@ class Passage:
 
 
 def terms(text: str) -> list[str]:
-    """Stems, with the parts of a name such as `readFile` or `read_file` apart."""
+    """Returns a text's stems, with the parts of a name such as `readFile` or `read_file` apart."""
     return [term.casefold()[:_STEM] for term in _TERM.findall(text)]
 
 
 class Passages:
-    def __init__(self, context: str, request: str = "") -> None:
+    """A context cut into passages, which can be searched by the terms that they share with a claim."""
+
+    def __init__(self, context: str) -> None:
         record = parse_record(context)
-        texts = [*([context] if record is None else field_lines(record)), request]
+        texts = [context] if record is None else field_lines(record)
         self.all = [passage for text in texts for passage in _passages(text)] or [Passage("", "")]
         self._sizes = np.array([len(passage.text) + 1 for passage in self.all])
         # The empty term keeps the vocabulary from being empty, and no claim has it.
@@ -45,7 +47,7 @@ class Passages:
         self._rarity = np.log((len(self.all) + 1) / (np.diff(self._has_term.indptr) + 0.5))
 
     def nearest(self, claim: str, budget: int) -> list[int]:
-        """The numbers of passages of `budget` characters in all, the nearest first.
+        """Returns the numbers of passages that have `budget` characters in all, the nearest first.
 
         Each is the one that adds most of the claim's rare terms, so that a claim which joins two facts gets
         both. Ties go to the neighbours of those chosen, which often say whom a pronoun means.
@@ -65,7 +67,7 @@ class Passages:
         return chosen
 
     def most_about(self, sentence: str, focus: str, count: int) -> list[Passage]:
-        """Those most about the sentence, and above all about the `focus` in it, the nearest first."""
+        """Returns the passages that share most with the sentence, and above all with the `focus` in it."""
         gain = np.zeros(len(self.all))
         for text in (sentence, focus):
             columns = self._columns(text)
@@ -77,12 +79,11 @@ class Passages:
         return sorted({self._column[term] for term in terms(text) if term in self._column})
 
     def premise(self, numbers: list[int]) -> str:
+        """Returns these passages as one text, in the context's order."""
         return " ".join(self.all[number].text for number in sorted(numbers))
 
 
-@lru_cache(8)
-def passages_of(context: str, request: str = "") -> Passages:
-    return Passages(context, request)
+passages_of = lru_cache(8)(Passages)
 
 
 def _passages(text: str) -> Iterator[Passage]:

@@ -14,7 +14,7 @@ _SPACE = regex.compile(r"(?r)\s")
 
 
 def segments(text: str, shortest: int, longest: int) -> list[tuple[int, int]]:
-    """The offsets of consecutive pieces of at most `longest` characters, which hold all but white space.
+    """Returns the offsets of pieces of at most `longest` characters. Only white space is left out.
 
     A piece under `shortest` characters, such as a heading or a short line of code, joins the next one.
     """

@@ -18,6 +18,8 @@ _STEM = 5
 
 @dataclass(frozen=True)
 class Words:
+    """The words of one answer, punctuation included: their offsets, sentence numbers and features."""
+
     start: Int[np.ndarray, " word"]
     end: Int[np.ndarray, " word"]
     sentence: Int[np.ndarray, " word"]
@@ -27,21 +29,26 @@ class Words:
         return len(self.start)
 
     def inside(self, span: Span) -> Bool[np.ndarray, " word"]:
+        """Returns which words overlap the span."""
         return (self.start < span.end) & (span.start < self.end)
 
+    def offsets(self, run: slice) -> tuple[int, int]:
+        """Returns where a run of words starts and ends in the answer."""
+        return int(self.start[run][0]), int(self.end[run][-1])
 
-def bounds(text: str) -> Int[np.ndarray, "word 2"]:
-    return np.array([found.span() for found in _WORD.finditer(text)], dtype=np.int64).reshape(-1, 2)
 
+def find_words(answer: str, context: str) -> Words:
+    """Splits an answer into words, and notes which of them, their stems and their n-grams the context lacks.
 
-def read_words(answer: str, evidence: str) -> Words:
-    start, end = bounds(answer).T
+    Each word also gets the means of those notes over its sentence and its answer, and its place.
+    """
+    start, end = np.array([found.span() for found in _WORD.finditer(answer)], dtype=int).reshape(-1, 2).T
     ends = [found.end() for found in _SENTENCE_END.finditer(answer)]
     sentence = np.asarray(np.searchsorted(ends, start, "right"))
     texts = [answer[a:b] for a, b in zip(start, end, strict=True)]
     lexical = [at for at, text in enumerate(texts) if text[0].isalnum() or text[0] == "_"]
     keys = [texts[at].casefold() for at in lexical]
-    folded, grams, stems = _index(evidence)
+    folded, grams, stems = _index(context)
     overlap = np.zeros((len(texts), 9), dtype=np.float32)
     for rank, (at, key) in enumerate(zip(lexical, keys, strict=True)):
         absent = (key,) not in grams
@@ -63,7 +70,7 @@ def read_words(answer: str, evidence: str) -> Words:
 def group_means(
     values: Float[np.ndarray, "word ..."], groups: Int[np.ndarray, " word"]
 ) -> Float[np.ndarray, "word ..."]:
-    """The mean of each word's group. Groups are runs of equal numbers."""
+    """Returns the mean of each word's group. Groups are runs of equal numbers."""
     if not len(values):
         return values
     first = np.flatnonzero(np.diff(groups, prepend=groups[0] - 1))
@@ -72,8 +79,9 @@ def group_means(
 
 
 @lru_cache(8)
-def _index(evidence: str) -> tuple[str, set[tuple[str, ...]], set[str]]:
-    folded = evidence.casefold()
+def _index(context: str) -> tuple[str, set[tuple[str, ...]], set[str]]:
+    """Returns the context in lower case, its n-grams of up to three words, and its stems."""
+    folded = context.casefold()
     keys = [word for word in _WORD.findall(folded) if word[0].isalnum() or word[0] == "_"]
     grams = {tuple(keys[at : at + size]) for size in (1, 2, 3) for at in range(len(keys))}
     return folded, grams, {key[:_STEM] for key in keys}
