@@ -79,6 +79,7 @@ def test_a_short_answer_from_the_context_must_answer_the_question(builtin):
     wrong = [
         (NORVIK, "What is the population of Norvik?", "1932"),
         (NORVIK, "Who founded Norvik?", "Ada Lund"),
+        (NORVIK, None, "1954"),
         (SHOP, "How long do I have to return an item?", "$50"),
     ]
     assert flagged(builtin, *wrong) == [answer for *_, answer in wrong]

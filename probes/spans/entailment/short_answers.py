@@ -24,6 +24,7 @@ from wack_lens.replies import has_answered, is_refusal
 
 EXTRACTOR = "distilbert/distilbert-base-cased-distilled-squad"
 LONGEST_PHRASE = 80  # characters of an answer that is a part of one of the context's sentences
+MAX_WORDS_ALONE = 3  # without a question, a longer answer is a sentence, which the networks can judge
 LONGEST_EXTRACT = 30  # tokens
 # An answer passes if its probability of entailment is SURE, or if it reaches both of the other two.
 SURE, MIN_ENTAILMENT, MIN_EXTRACTION = 0.99, 0.5, 0.3
@@ -34,9 +35,9 @@ _ASKS = regex.compile(r"(?i)\?|\b(?:what|which|who|whom|whose|when|where|how)\b|
 def short_answer_fault(encoder: Encoder, sample: Sample) -> float:
     """Returns the probability that a short answer is wrong if it fails the check, and otherwise 0."""
     answer = " ".join(checked_text_of(sample).split()).rstrip(" .")
-    if not _is_checked(answer, sample):
-        return 0.0
     question = question_of(sample) if _ASKS.search(sample.question or "") else ""
+    if not (question or len(answer.split()) <= MAX_WORDS_ALONE) or not _is_checked(answer, sample):
+        return 0.0
     passages = passages_of(context_of(sample))
     premise = passages.premise(passages.nearest(f"{question} {answer}", PREMISE))
     hypothesis = f'The answer to the question "{question}" is: {answer}.' if question else f"{answer}."
