@@ -45,7 +45,7 @@ def short_answer_fault(encoder: Encoder, sample: Sample) -> float:
     words = regex.findall(r"\w+", answer.lower())
     words = [word for word in words if word not in ENGLISH_STOP_WORDS] or words
     places = [[found.span() for found in regex.finditer(rf"(?i)\b{word}\b", premise)] for word in words]
-    if question and all(places) and entailment < SURE:
+    if question and entailment < SURE and places and all(places) and "yes" not in words:
         extraction = _extraction(question, premise, list(chain(*places)), encoder.device)
     passes = entailment >= MIN_ENTAILMENT and extraction >= MIN_EXTRACTION
     return 0.0 if passes else 1 - min(entailment, extraction)
