@@ -6,8 +6,10 @@ import pytest
 from scipy.stats import binom
 from sklearn.metrics import roc_auc_score
 
-from probes import Results, sweep
+from probes import Results, sweep, sweep_labels
 from probes.stats import binary_auroc, holm, resample_weights, sign_flip_p
+from tests.toys import row, write_store
+from wack_lens import Labels
 
 ROWS, LAYERS, WIDTH = 300, 8, 16
 TOPICS = ["rivers", "music", "metals", "kings", "birds", "chess"]
@@ -47,6 +49,36 @@ def test_how_often_a_sweep_claims_something(kind, protocol, request):
     else:
         assert claims <= binom.ppf(0.975, count, 0.05)
     assert strays <= binom.ppf(0.975, count, 0.05)
+
+
+def test_how_often_a_run_claims_what_its_relations_shots_and_text_explain(request, tmp_path):
+    """Here the rows are matched within relations and shots, and so the weights are far from even."""
+    count, claims = request.config.getoption("--sweeps"), 0
+    for seed in range(count):
+        states, _, texts = world("noise", seed)
+        rng, rows = np.random.default_rng([seed, 1]), []
+        for number, text in enumerate(texts):
+            name, topic, shots = text.split()[2], text.split()[-1][:-1], int(rng.integers(8))
+            states[number, 3:, 8 + shots] += 3
+            log_odds = (len(name) - 7.5) / 2 + (TOPICS.index(topic) - 2.5) / 2 + (shots - 3.5) / 4
+            label = "hk_plus" if log_odds + rng.logistic() > 0 else "correct"
+            rows.append(
+                row(
+                    number,
+                    label,
+                    question=text,
+                    prompt=text,
+                    question_span=(0, len(text)),
+                    relation=topic,
+                    shots=(shots,),
+                )
+            )
+        named = {f"blocks.{layer}.hook_mlp_out": states[:, layer : layer + 1] for layer in range(LAYERS)}
+        with write_store(tmp_path / f"{seed}.h5", named, [line.id for line in rows], ("pre",)) as store:
+            results = sweep_labels(Labels(rows), {"typos": store}, reader=None, seed=seed)
+        claims += results.best()["significant"].item()
+    print(f"relations, shots and text, default: {claims} claims in {count}")
+    assert claims <= binom.ppf(0.975, count, 0.05)
 
 
 def test_controls_that_explain_a_probe_only_together():
