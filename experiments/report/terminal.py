@@ -8,7 +8,7 @@ from experiments.runs.run import Run
 from probes.stats import share_text
 from probes.sweeps.results import Results
 from wack_lens.labels.table import Labels
-from wack_lens.terminal import console, printable, say, show_table  # noqa: F401 (SHIM for report/spans.py)
+from wack_lens.terminal import say, show_table
 
 
 def show_labels(run: Run) -> None:
