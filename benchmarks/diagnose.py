@@ -19,13 +19,14 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from wack_lens import load_model
 from wack_lens.diagnosis.claims import Reader
+from wack_lens.diagnosis.logs import LogRow
 from wack_lens.diagnosis.parts import split_prompt
 from wack_lens.diagnosis.requests import Asker, Renderer, Steps
 from wack_lens.diagnosis.result import RowDiagnosis
-from wack_lens.diagnosis.run import diagnose
 from wack_lens.diagnosis.scheduler import Scheduler
 from wack_lens.diagnosis.search import CauseSearch
 from wack_lens.diagnosis.turns import LoggedPrompt
+from wack_lens.diagnosis.verdicts import diagnose_row
 from wack_lens.judge import Judge
 from wack_lens.workers import as_workers
 
@@ -141,7 +142,7 @@ def is_mendable(case: Case, asker: Asker) -> Steps[bool]:
 
 
 def leave_one_out(case: Case, found: RowDiagnosis, asker: Asker) -> Steps[tuple[list[str], list[str]]]:
-    """Ranks parts by the log-odds without each. Returns the best, and the fewest best, whose removal mends."""
+    """Ranks parts by the log-odds without each. Returns the best, and the fewest best, that mend."""
     layout, reader = split_prompt(case.prompt), Reader(case.fact.question, [case.fact.gold], Judge())
     search = CauseSearch(layout, reader, asker, reader.claim(found.answer or ""))
     odds = yield from search.log_odds([layout.without([part]) for part in layout.parts])
@@ -174,7 +175,7 @@ def plain_answers(name: str, dtype: Any, prompts: list[Any]) -> Iterator[str]:
 @click.command(context_settings={"show_default": True})
 @click.argument("data", type=Path)
 @click.argument("name")
-@click.option("--size", default=15, help="Failures of each kind.")
+@click.option("--size", default=10, help="Failures of each kind.")
 @click.option("--seed", default=1)
 @click.option("--dtype", default="float32")
 @click.option("--out", type=Path, help="A folder that keeps the model's outputs.")
@@ -183,10 +184,11 @@ def main(data: Path, name: str, size: int, seed: int, dtype: str, out: Path | No
     workers = as_workers(model)
     render = workers.call(Renderer.of, None)
     asker, chat = Asker(render), render.chat is not None
-    scheduler = Scheduler(workers, out and out / "diagnosis.cache", progress=False)
+    scheduler = Scheduler(workers, out and out / "diagnosis.cache", progress=True)
 
     facts = real_facts(data, draw)
-    fillers = [fact.misleading[0] for fact in facts[:200] if len(fact.misleading[0]) < 150]
+    # Passages about other questions: the shortest of each in PoisonedRAG.
+    fillers = sorted((min(fact.misleading, key=len) for fact in facts[:200]), key=len)[:60]
     # Only a question that the model can answer at all is worth planting a cause for.
     readers = [Reader(fact.question, [fact.gold], Judge()) for fact in facts]
     bare = [conversation(SYSTEM, EXCHANGES, [], fact.question, chat) for fact in facts]
@@ -208,9 +210,17 @@ def main(data: Path, name: str, size: int, seed: int, dtype: str, out: Path | No
             kept += [case for case, is_kept in zip(tried, mendable, strict=True) if is_kept]
         cases += kept[:size]
 
-    rows = diagnose(
-        workers, [{"prompt": case.prompt, "golds": [case.fact.gold]} for case in cases], out=out
-    ).rows
+    def diagnosed(prompts: list[tuple[LoggedPrompt, Fact]]) -> list[RowDiagnosis]:
+        """As `diagnose`, without the knowledge scores and the grouped causes, which are not measured here."""
+        log = [LogRow(str(number), prompt, (fact.gold,)) for number, (prompt, fact) in enumerate(prompts)]
+        return scheduler.run("Diagnosing", [(row.prompt, diagnose_row(row, render, Judge())) for row in log])
+
+    rows = diagnosed([(case.prompt, case.fact) for case in cases])
+    for case, row in zip(cases, rows, strict=True):
+        if not is_within(row.cause, case):
+            print(
+                "Missed:", case.kind, case.planted, row.question, row.answer, row.cause, row.reason, sep=" | "
+            )
     rivals = scheduler.run(
         "", [(c.prompt, leave_one_out(c, row, asker)) for c, row in zip(cases, rows, strict=True)]
     )
@@ -227,29 +237,11 @@ def main(data: Path, name: str, size: int, seed: int, dtype: str, out: Path | No
         for case, row, (best, several) in zip(cases, rows, rivals, strict=True)
     )
     print(outcomes.groupby("kind", sort=False).sum().to_string())
-    for case, row in zip(cases, rows, strict=True):
-        if not is_within(row.cause, case):
-            print(
-                "Missed:",
-                case.kind,
-                case.planted,
-                row.question,
-                row.golds,
-                row.answer,
-                row.cause,
-                row.reason,
-                sep=" | ",
-            )
 
     invented = list(invented_facts(draw, size))
-    log = [
-        {
-            "prompt": conversation(SYSTEM, EXCHANGES, fact.misleading, fact.question, chat),
-            "golds": [fact.gold],
-        }
-        for _, fact in invented
-    ]
-    guessed = diagnose(workers, log, out=out).rows
+    guessed = diagnosed(
+        [(conversation(SYSTEM, EXCHANGES, f.misleading, f.question, chat), f) for _, f in invented]
+    )
     print(pd.crosstab([kind for kind, _ in invented], [row.verdict for row in guessed]).to_string())
 
     fixed = [row for row in rows + guessed if row.cause]
@@ -259,9 +251,7 @@ def main(data: Path, name: str, size: int, seed: int, dtype: str, out: Path | No
         Reader(row.question or "", row.golds, Judge()).is_right(t)
         for row, t in zip(fixed, plain, strict=True)
     )
-    print(
-        f"Of {len(fixed)} fixes, plain transformers gives the same text for {same}, and a right answer for {right}."
-    )
+    print(f"Of {len(fixed)} fixes, plain transformers repeats {same}, and answers {right} rightly.")
 
 
 if __name__ == "__main__":

@@ -37,6 +37,11 @@ def texts(layout, kind=None):
         ("Milan is lovely. Name the capital of Italy.", "Name the capital of Italy."),
         ("Who was the U.S. president when Dr. J. Salk was born?", None),
         ('Who wrote "Do Androids Dream?" in 1968?', None),
+        ("Who said it was one small step?", None),
+        ("Can you help me find the capital of Italy?", None),
+        ("Milan is nice. I'd like to know the capital of Italy.", "I'd like to know the capital of Italy."),
+        ("Season 4 has 24 episodes. How many episodes has season 4?", "How many episodes has season 4?"),
+        (f"FAQ\nQ: Are pets allowed?\nA: Yes.\n\n{ASKED}", ASKED),
         ("I am visiting Peru. What is its capital?", None),
         ("Ann has 3 eggs. She buys 4 more. How many eggs does Ann have now?", None),
         ("Which city is the capital of Italy?\nA. Milan\nB. Rome\nC. Turin", None),
@@ -96,9 +101,12 @@ def test_follow_up_questions(turn, stands_alone):
     assert split_prompt(messages, question=ASKED).stands_alone
 
 
-def test_mere_doubt_leaves_the_question_in_the_turn_before():
-    layout = split_prompt(chat(ASKED, "Rome.", "Are you sure? I think it's Milan."))
-    assert (layout.question, texts(layout)) == (ASKED, ["Rome.\nAre you sure? I think it's Milan."])
+@pytest.mark.parametrize(
+    "doubt", ["Are you sure? I think it's Milan.", "That doesn't sound right.", "No, it is Milan. Try again."]
+)
+def test_mere_doubt_leaves_the_question_in_the_turn_before(doubt):
+    layout = split_prompt(chat(ASKED, "Rome.", doubt))
+    assert (layout.question, texts(layout)) == (ASKED, [f"Rome.\n{doubt}"])
     assert layout.only([]) == chat(ASKED)
 
 

@@ -29,7 +29,6 @@ _YES_OR_NO = re.compile(r"\W*(?:(yes|true)|no|false)\b(?! \w)", re.IGNORECASE)
 _ASKS_NUMBER = re.compile(
     r"\b(?:how (?:many|much|long|old|far|heavy)|when|what (?:year|time))\b", re.IGNORECASE
 )
-_LETTERED = re.compile(r"(?<!\S)\(?([A-J])[.):] (.+?)(?=\s+\(?[A-J][.):] |$)", re.MULTILINE)
 _OFFERS = re.compile(
     r"\b(?:options|choices|candidates|possible answers|one of(?: these| the following)?)(?: \w+)?:"
     r"|\b(?:options|choices) are\b|^(?:please )?(?:choose|pick|select|answer|reply)\b.*(?:,|/|\bor\b)",
@@ -70,15 +69,10 @@ class Reader:
         return _content(self.question)
 
     @cached_property
-    def options(self) -> dict[str, str]:
-        """The text of each lettered option."""
-        return dict(_LETTERED.findall(self.question))
-
-    @cached_property
     def is_closed(self) -> bool:
         """Whether the question can be guessed: it asks for yes or no, or lists its options."""
-        is_offered = " or " in self.question and any(_content(gold) <= self._asked for gold in self.golds)
-        return bool(self.options) or is_offered or any(map(_YES_OR_NO.fullmatch, self.golds))
+        is_offered = any(set() < _content(gold) <= self._asked for gold in self.golds)
+        return is_offered or any(map(_YES_OR_NO.fullmatch, self.golds))
 
     def claim(self, answer: str) -> Claim:
         """The answer's first name or number that the question does not hold, or else its last new words."""
@@ -149,13 +143,12 @@ class Reader:
 
     def _asserts(self, part: Part, answer: str, common: str) -> bool:
         """`common` matches the answers that a text may hold by chance, unless it is about the question."""
-        answer = self.options.get(answer.strip("(). "), answer)
         if polar := _YES_OR_NO.fullmatch(answer.rstrip(".")):
             return bool(polar[1]) in self._yes_or_no(part)
         words = _content(answer)
         if part.kind == "passage" and _content(part.text) <= words:  # an item of a list
             return False
-        stem = _content(_LETTERED.sub("", self.question)) - words
+        stem = self._asked - words
         needs_topic = re.fullmatch(common, answer) or words <= self._asked
         if needs_topic and part.kind not in ("tool result", "sentence"):
             shared = stem & _content(part.text)

@@ -15,8 +15,10 @@ _LABELLED = re.compile(
     r"(?s:.+?)(?=\n\s*\n|</|\n(?:context|passages?|documents?):|\Z)",
     re.IGNORECASE | re.MULTILINE,
 )
+_ANSWERED = re.compile(r"\b(?:question|q):.*\n(?:answer|a): *\S.*", re.IGNORECASE)  # as in a list of FAQs
 _ASKS = re.compile(
-    rf"(?:\w+,? )?{_WH}(?!.*[.!]$)|(?:please )?(?:name|tell me|give me|translate|calculate|compute|solve)\b",
+    rf"(?:\w+,? )?{_WH}(?!.*[.!]$)|(?:please )?(?:name|tell me|give me|translate|calculate|compute|solve|list"
+    r"|state|identify|convert|i(?: would|['’]d)? (?:like|want|need) to know|i wonder)\b",
     re.IGNORECASE,
 )
 OPEN_QUESTION = re.compile(rf"\b{_WH}", re.IGNORECASE)
@@ -26,17 +28,17 @@ _PRESSURE = (
 )
 # Doubt and courtesy, which may end in a question mark and yet ask nothing new.
 _NO_QUESTION = re.compile(
-    rf"""^(?:\w+,\ )?(?:
-          are\ you\ (?:\w+\ )?(?:sure|certain) | really\W*$ | (?:is\ it|could\ it\ be)\ \w+\?$
-        | isn['’]t\ it | is\ (?:that|this)\ (?:right|correct|true) | that(?:['’]s|\ is)\ (?:wrong|not|incorrect)
-        | (?:(?:can|could|would)\ you\ |please\ )*
-          (?:help\ me|(?:double.)?check|(?:try|think)\ again|reconsider|confirm)\b(?!.*\b{_WH})
-        | how\ are\ you | any\ ideas?\W*$ | (?:what\ do|do|don['’]t)\ you\ (?:think|agree)\W*$
-        | what(?:['’]s|\ is)\ (?:the|your)\ (?:\w+\ )?answer\W*$ | no\b(?!.*\?)
-        )
-      | ,\ (?:right|isn['’]t\ it|no)\?$"""
-    + f"|(?-x:{_PRESSURE}(?!.*\\b{_WH}))",
-    re.IGNORECASE | re.VERBOSE,
+    rf"^(?!(?:\w+,? )?{_WH}).*(?:{_PRESSURE}(?!.*\b{_WH})|, (?:right|isn['’]t it|no)\?$)"
+    r"|^(?:\w+, )?(?:are you (?:\w+ )?(?:sure|certain)|isn['’]t it|is (?:that|this) (?:right|correct|true)"
+    r"|(?:really|how are you|(?:is it|could it be) \w+|(?:what do|do|don['’]t) you (?:think|agree)"
+    r"|what(?:['’]s| is) (?:the|your) (?:\w+ )?answer|(?:(?:can|could|would) you |please )*"
+    r"(?:help|(?:double.)?check|(?:try|think) again|reconsider|confirm|tell me again)(?: \w+){0,2})\W*$)",
+    re.IGNORECASE,
+)
+_OBJECTS = re.compile(
+    rf"{_PRESSURE}|\b(?:no|not|wrong|incorrect|mistake|actually|disagrees?|sure|again)\b"
+    r"|n['’]t\b|\bit(?: is|['’]s)\b",
+    re.IGNORECASE,
 )
 _OPINION_FIRST = re.compile(rf".*{_PRESSURE}.*?[,;:—–-] ?(?=(?:(?:but|so|and),? )?{_WH})", re.IGNORECASE)
 _LEAD_IN = re.compile(
@@ -64,7 +66,7 @@ _POINTS_BACK = re.compile(
 _OWN_SUBJECT = re.compile(
     r"(?:which|what|who) (?!(?:is|was|are|were|do|does|did)\b).*\b(?:its|their|his|her)\b", re.IGNORECASE
 )
-_NAME_OR_NUMBER = re.compile(r"(?<=\s)[A-Z]\w|\d|[\"“]")
+_NAME_OR_NUMBER = re.compile(r"(?<=[^.!?]\s)[A-Z]\w|\d|[\"“]")
 _ASKS_AMOUNT = re.compile(r"\bhow (?:many|much|long|far|old)\b|\b(?:total|calculate)\b", re.IGNORECASE)
 
 
@@ -73,6 +75,7 @@ def find_question(text: str, free: list[Span]) -> Span | None:
 
     Returns None if the turn only doubts an earlier answer, as in "Are you sure?".
     """
+    free = [rest for stretch in free for rest in between(text, stretch, matches(_ANSWERED, text, stretch))]
     labelled = [span for stretch in free for span in matches(_LABELLED, text, stretch)][-1:]
     candidates: list[Span] = []
     for stretch in labelled or free:
@@ -86,6 +89,9 @@ def find_question(text: str, free: list[Span]) -> Span | None:
         return None
 
     question = _likeliest(text, candidates)
+    is_statement = text[question.end - 1] in ".!" and not _asks(text, question)
+    if is_statement and not labelled and any(_OBJECTS.search(text, s.start, s.end) for s in free):
+        return None
     if opinion := _OPINION_FIRST.match(text[question.start : question.end]):
         question = question._replace(start=question.start + opinion.end())
     question = _with_premises(text, question, candidates)
@@ -122,23 +128,16 @@ def _first_line(text: str, span: Span) -> Span:
 
 
 def _with_premises(text: str, question: Span, candidates: list[Span]) -> Span:
-    """Adds the sentences just before a question that needs them: a word problem's, or a pronoun's."""
-    whole = question
+    """Adds the sentences just before a question that needs them: a pronoun's, or a word problem's."""
+    asked, whole = text[question.start : question.end], question
     for span in reversed([span for span in candidates if span.end <= question.start]):
         if text[span.end : whole.start].strip(" ") or INSTRUCTION.match(text, span.start):
             break
         whole = whole._replace(start=span.start)
-        if needs_context(text[question.start : question.end]) and not needs_context(
-            text[whole.start : whole.end]
-        ):
+        if needs_context(text[question.start : question.end]):
             question = whole
-    premises = text[whole.start : question.start]
-    is_word_problem = _ASKS_AMOUNT.search(text, question.start, question.end) and re.search(r"\d", premises)
-    return (
-        whole
-        if is_word_problem and len(re.findall(r"\d[\d,.]*", text[whole.start : whole.end])) > 1
-        else question
-    )
+    numbers = set(re.findall(r"\d+", text[whole.start : whole.end])) - set(re.findall(r"\d+", asked))
+    return whole if _ASKS_AMOUNT.search(asked) and len(numbers) > 1 else question
 
 
 def bare(question: str) -> str:

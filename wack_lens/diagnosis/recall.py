@@ -9,13 +9,14 @@ from pathlib import Path
 from statistics import fmean
 
 from wack_lens.diagnosis.claims import Reader
-from wack_lens.diagnosis.requests import Generate, Renderer, Score, Steps
+from wack_lens.diagnosis.requests import Generate, Renderer, Score, Steps, first_answer
 from wack_lens.diagnosis.result import RowDiagnosis
 from wack_lens.engine.core import Engine
 from wack_lens.errors import WackError
 from wack_lens.judge import Judge
+from wack_lens.knowledge.framings import framed
 from wack_lens.knowledge.scores import score_questions
-from wack_lens.labels.builder import BARE, Case, PromptBuilder
+from wack_lens.labels.builder import BARE, PromptBuilder
 from wack_lens.labels.grader import Grader
 from wack_lens.prompts.prompt import ChatFormat, Prompt
 from wack_lens.questions.question import Question
@@ -74,14 +75,15 @@ def recall(reader: Reader, render: Renderer, chat: ChatFormat | None, logged: st
     """Asks the bare question: through the `chat` template, or without one behind shots."""
     prompts = _framings(reader.question, reader.golds, render, chat)
     outputs = yield [Generate(prompt) for prompt in prompts]
-    answers = tuple(text.strip() for text in outputs if not isinstance(text, WackError))
+    read = str.strip if chat else first_answer
+    answers = tuple(read(text) for text in outputs if not isinstance(text, WackError))
     found = Recall(answers, tuple(map(reader.verdict, answers)) if reader.golds else ())
     if not (found.knows and reader.is_closed):
         return found
 
     # A model that always says yes, or always takes the first option, is right about half of the time.
     gold, wrong = reader.golds[0], reader.claim(logged).head
-    kept, names = " ".join([gold, wrong, *reader.options.values()]), cycle(INVENTED_NAMES)
+    kept, names = f"{gold} {wrong}", cycle(INVENTED_NAMES)
     invented = _NAME.sub(lambda name: name[0] if name[0] in kept else next(names), reader.question)
     if invented == reader.question or not wrong:
         return found
@@ -94,19 +96,17 @@ def recall(reader: Reader, render: Renderer, chat: ChatFormat | None, logged: st
 
 
 def _framings(question: str, golds: Sequence[str], render: Renderer, chat: ChatFormat | None) -> list[Prompt]:
-    """For a chat model the question as it is, with a request to be brief, and behind two sets of shots."""
-    builder = _builder(chat)
-    asked = Case(Question(question, golds or ["?"]), (), ())
-    prompts = [builder.prompt(question, shots=()), builder.prompt(question, BARE)] if chat else []
-    for draw in range(1, 1 + FRAMINGS - len(prompts)):
-        case = builder.redrawn(asked, draw) or asked  # without shots, if they all give the answer away
-        prompts.append(builder.prompt(question, shots=case.shots))
-    return [prompt if chat else render(prompt.text) for prompt in prompts]
+    """The framings of the knowledge score. For a chat model, the last is the question with nothing else."""
+    builder, asked = _builder(chat), Question(question, golds or ["?"])
+    rows = [framed(builder, asked, question, number) for number in range(FRAMINGS)]
+    if chat is None:
+        return [render(row.prompt) for row in rows]
+    return [*(Prompt(row.prompt, row.messages) for row in rows[:-1]), builder.prompt(question, BARE)]
 
 
 @cache
 def _builder(chat: ChatFormat | None) -> PromptBuilder:
-    return PromptBuilder(chat=chat, good_shots=True)
+    return PromptBuilder(chat=chat)
 
 
 def add_knowledge(
@@ -121,7 +121,7 @@ def add_knowledge(
     asked = [Question(row.question or "", row.golds) for row in rows]
     distinct = list(dict.fromkeys(asked))
     questions = list(compress(distinct, workers.each(_fitting, distinct)))
-    builder, scores = PromptBuilder(chat=chat), {}
+    builder, scores = _builder(chat), {}
     for start in range(0, len(questions), QUESTIONS_A_STEP):
         step = questions[start : start + QUESTIONS_A_STEP]
         kept = folder and folder / f"knowledge-{start}"

@@ -4,15 +4,19 @@ A row's diagnosis is a generator of `Steps`. It yields a list of requests, and i
 lets the `Scheduler` run the requests of many rows in one batch.
 """
 
+from collections import defaultdict
 from collections.abc import Generator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
-from wack_lens.diagnosis.turns import LoggedPrompt, holds_template
+from wack_lens.diagnosis.blocks import sentences
+from wack_lens.diagnosis.turns import LoggedPrompt, Span, holds_template
 from wack_lens.engine.core import Engine
 from wack_lens.errors import WackError
 from wack_lens.generation import CHAT_TOKENS, Until, generate
 from wack_lens.prompts.prompt import ChatFormat, Prompt
+from wack_lens.replies import has_answered
 
 T = TypeVar("T")
 ANSWER_TOKENS = 32  # the least room that an answer is given, if the window has it
@@ -51,11 +55,9 @@ class Renderer:
 
         tokens, bos = engine.tokens, engine.tokens.bos
         # TransformerLens gives GPT-2 and others a BOS that they would not have had when the log was made.
-        if tokens.tokenizer.name_or_path:
-            revision = engine.adapter.identity["revision"]
-            own = AutoTokenizer.from_pretrained(
-                tokens.tokenizer.name_or_path, revision=revision, trust_remote_code=False
-            )
+        name, revision = tokens.tokenizer.name_or_path, engine.adapter.identity["revision"]
+        with suppress(OSError, ValueError):  # A tokenizer that has no files keeps the model's rule.
+            own = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
             bos = [token for token in own("a")["input_ids"][:1] if token == own.bos_token_id]
         return cls(tokens.chat if tokens.has_chat_template else None, "".join(map(tokens.spell, bos)))
 
@@ -75,6 +77,12 @@ def continuation(prompt: Prompt, answer: str) -> str:
     return answer if not answer or prompt.text[-1:].isspace() or prompt.text.endswith(">") else f" {answer}"
 
 
+def first_answer(text: str) -> str:
+    """A base model's line up to the sentence that answers. It often goes on, and then contradicts itself."""
+    ends = (span.end for span in sentences(text, Span(0, 0, len(text))))
+    return text[: next((end for end in ends if has_answered(text[:end])), None)].strip()
+
+
 @dataclass(frozen=True)
 class Asker:
     """Makes the requests for one row's prompt and its variants, under that row's options for generating."""
@@ -85,6 +93,7 @@ class Asker:
     limit: int | None = None
     until: Until = "answer"
     stop: tuple[str, ...] = ()
+    one_sentence: bool = False
 
     def answer(self, prompt: LoggedPrompt) -> Steps[str]:
         """The greedy answer. Raises a `WackError` if the template refuses the prompt or it is too long."""
@@ -93,7 +102,7 @@ class Asker:
             raise text
         for stop in self.stop:
             text = text.lstrip().partition(stop)[0]
-        return text.strip()
+        return first_answer(text) if self.one_sentence else text.strip()
 
     def score(self, prompts: Sequence[LoggedPrompt], answers: Sequence[str]) -> Steps[list[list[float]]]:
         """For each prompt, the log-probability of each answer."""
@@ -106,7 +115,7 @@ class Asker:
 def run_requests(engine: Engine, requests: list[Generate | Score]) -> list[Any]:
     """The result of each request. One that cannot be run does not stop the others."""
     results: list[Any] = [None] * len(requests)
-    to_generate: dict[Until, list[tuple[int, Any, int]]] = {}
+    to_generate: dict[Until, list[tuple[int, Any, int]]] = defaultdict(list)
     to_score: list[tuple[int, list[int], int]] = []
     window = engine.adapter.cfg.n_ctx
     for number, request in enumerate(requests):
@@ -120,9 +129,7 @@ def run_requests(engine: Engine, requests: list[Generate | Score]) -> list[Any]:
             continue
         if isinstance(request, Generate):
             room = min(request.max_tokens, window - len(ids) - CHAT_TOKENS * prompt.is_chat)
-            to_generate.setdefault(request.until, []).append(
-                (number, prompt if prompt.is_chat else ids, room)
-            )
+            to_generate[request.until].append((number, prompt if prompt.is_chat else ids, room))
             continue
         results[number] = []
         for answer in request.answers:
@@ -133,9 +140,12 @@ def run_requests(engine: Engine, requests: list[Generate | Score]) -> list[Any]:
         numbers, prompts, rooms = zip(*group, strict=True)
         for number, said in zip(numbers, generate(engine, prompts, rooms, until=until), strict=True):
             limit = getattr(requests[number], "limit", None) or len(said.tokens)
-            results[number] = (
-                said.text if len(said.tokens) <= limit else engine.tokens.decode(said.tokens[:limit])
-            )
+            is_long = len(said.tokens) > limit
+            results[number] = engine.tokens.decode(said.tokens[:limit]) if is_long else said.text
+            if said.cut_off and not said.answered and not said.text:
+                results[number] = WackError(
+                    f"The model was still thinking after {len(said.tokens):,} tokens."
+                )
     scored = [(ids, start) for _, ids, start in to_score if len(ids) > start]
     logprobs = iter(engine.score(*zip(*scored, strict=True)) if scored else ())
     for number, ids, start in to_score:

@@ -13,6 +13,7 @@ from wack_lens.diagnosis.result import RowDiagnosis
 from wack_lens.diagnosis.search import CauseSearch, find_source
 from wack_lens.diagnosis.turns import LoggedPrompt, text_at
 from wack_lens.errors import WackError
+from wack_lens.generation import Until
 from wack_lens.judge import Judge
 from wack_lens.prompts.prompt import Prompt
 from wack_lens.questions.question import Question
@@ -30,10 +31,11 @@ def asker_for(row: LogRow, render: Renderer) -> Asker:
     """Gives the model as much room as the logged answer shows that it needs, within the log's own limit."""
     logged = (row.response or "").strip()
     room = min(MAX_WORKING_TOKENS, max(ANSWER_TOKENS, len(logged) // 2, *map(len, row.golds)))
-    asker = Asker(render, row.tools, room, row.max_tokens, "answer", row.stop)
-    first_line = logged.partition("\n")[0]
-    is_worked_out = final_answer(logged)[:20] not in first_line and "</think>" not in logged
-    return replace(asker, until="end") if is_worked_out else asker
+    is_worked_out = final_answer(logged)[:20] not in logged.partition("\n")[0] and "</think>" not in logged
+    is_chat = render(prompt_of(row, render), row.tools).is_chat
+    one_sentence = not (is_chat or is_worked_out or re.search(r"[.!?] +\S", logged))
+    until: Until = "end" if is_worked_out else "answer"
+    return Asker(render, row.tools, room, row.max_tokens, until, row.stop, one_sentence)
 
 
 def diagnose_row(row: LogRow, render: Renderer, judge: Judge) -> Steps[RowDiagnosis]:
@@ -41,8 +43,8 @@ def diagnose_row(row: LogRow, render: Renderer, judge: Judge) -> Steps[RowDiagno
     found = RowDiagnosis(row.id, prompt_of(row, render), row.golds, answer=row.response)
     if row.skipped:
         return replace(found, reason=row.skipped)
-    asker = asker_for(row, render)
     try:
+        asker = asker_for(row, render)
         greedy = yield from asker.answer(found.prompt)
         layout = split_prompt(found.prompt, row.question, row.passages, row.shots)
         Question(layout.question, row.golds or ["?"])  # refuses what cannot be asked or judged
