@@ -139,7 +139,7 @@ class Tokens:
         return self._special_text.search(text) is not None
 
     def plain(self, texts: Sequence[str], *, special: bool = False) -> list[list[int]]:
-        """Returns token ids without a BOS. Text such as `<|endoftext|>` stays text unless `special` is set."""
+        """Returns token ids without a BOS. `<|endoftext|>` stays text unless `special` is set."""
         if not texts:
             return []
         return self._tokenise(texts, split_special_tokens=not special)["input_ids"]
