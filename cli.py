@@ -12,7 +12,6 @@ import click
 from experiments.commands import answers, audits, compare, diagnose, stages, studies
 from experiments.commands import spans as detecting
 from taxonomy import commands as taxonomy
-from taxonomy.errors import TaxonomyError
 from wack_lens.errors import WackError
 
 
@@ -39,7 +38,7 @@ class _Group(click.Group):
                 return super().invoke(ctx)
         except BrokenPipeError:
             raise
-        except (WackError, TaxonomyError, OSError) as error:
+        except (WackError, OSError) as error:
             raise click.ClickException(str(error)) from error
         finally:
             log.removeHandler(handler)

@@ -114,7 +114,7 @@ def drop_journal(path: Path) -> None:
     shutil.rmtree(parts_folder(path), ignore_errors=True)
 
 
-def check_version(found: object, source: object, *_: object) -> None:
+def check_version(found: object, source: object) -> None:
     """Raises unless this release can read the format version `found`, which `source` has."""
     if not isinstance(found, int):
         raise WackError(f"{source} has no format version, so wack-lens did not write it.")

@@ -33,8 +33,6 @@ BATCH_BYTES = 128 * 2**20  # on a CPU; a GPU needs more to be busy, and gets a 3
 BATCH_PROMPTS = 512
 BATCH_TOKENS = 65_536
 
-Read = Callable[[Engine, Sequence[Item], Sequence[str]], dict[str, torch.Tensor]]  # a row for each pick
-
 
 class Size(NamedTuple):
     prompts: int
@@ -92,15 +90,15 @@ def collect_items(
     dtype: str | torch.dtype = "float32",
     stacked: bool = False,
     interventions: Sequence[Intervention] = (),
-    read: Read = _capture,
     stage: str = "Collecting",
 ) -> Store:
+    """Collects the items into the store at `path`, or into a temporary one. A finished store is reopened."""
     kind = str(dtype).removeprefix("torch.")
     if kind not in ("float32", "float16"):
         raise WackError(f"A store holds float32 or float16, not {kind}.")
     identity = workers.identity
     choice = (hooks if isinstance(hooks, str) else list(hooks), as_layers(layers, identity["n_layers"]))
-    layout = workers.call(partial(_layout, read=read), choice)
+    layout = workers.call(_layout, choice)
     edits = [bound.record for bound in interventions]
     options = {"hooks": layout.stored, "dtype": kind, "stacked": stacked, "interventions": edits}
 
@@ -118,7 +116,7 @@ def collect_items(
                 written = sum(part.stat().st_size for part in folder.glob("part-*"))
                 check_space(target.parent, 2 * whole - written, "While it is written, the store needs")
             with bar(stage, size[0] if size else None, "prompts", progress) as shown:
-                compute = partial(_compute, read=read, names=layout.names, kind=kind)
+                compute = partial(_compute, names=layout.names, kind=kind)
                 parts, contents = _write_parts(workers, _batches(items, layout), folder, compute, shown)
             summary = {"prompts": len(contents), "content": digest(contents)}
             join_parts(target, parts, {"model": identity, **options, **summary})
@@ -127,10 +125,10 @@ def collect_items(
     return store
 
 
-def _layout(engine: Engine, choice: tuple, read: Read) -> _Layout:
-    """The trial also shows that each hook point fires."""
+def _layout(engine: Engine, choice: tuple) -> _Layout:
+    """Runs a trial pass to learn the hook points' sizes. It also shows that each of them fires."""
     names = engine.adapter.hook_names(*choice)
-    trial = read(engine, [Item("", "", [0, 0], [("last", [1])])], names)
+    trial = _capture(engine, [Item("", "", [0, 0], [("last", [1])])], names)
     per_key = sum(value.numel() // 2 for name, value in trial.items() if has_key_axis(name))
     fixed = sum(value.numel() for value in trial.values()) - 2 * per_key
     on_cpu = engine.adapter.device.type == "cpu"
@@ -152,7 +150,7 @@ def _batches(items: Iterable[Item], layout: _Layout) -> Iterator[_Batch]:
             max(longest, len(item.tokens)),
         )
         memory = 4 * layout.numbers(rows, longest) / layout.batch_bytes
-        if max(memory, tokens / BATCH_TOKENS, len(batch.items) / BATCH_PROMPTS) >= 1 + item.shares_next:
+        if max(memory, tokens / BATCH_TOKENS, len(batch.items) / BATCH_PROMPTS) >= 1:
             yield batch
             batch, rows, tokens, longest = _Batch(number + 1, []), 0, 0, 0
     if batch.items:
@@ -184,7 +182,7 @@ def _holds(store: Store, items: Iterable[Item]) -> bool:
 def numbers_per_row(workers: Workers, hooks: Sequence[str], layers: Sequence[int] | None) -> int:
     """Returns how many numbers a store holds for one position, without counting attention patterns."""
     choice = (hooks, as_layers(layers, workers.identity["n_layers"]))
-    return workers.call(partial(_layout, read=_capture), choice).fixed
+    return workers.call(_layout, choice).fixed
 
 
 def check_space(folder: Path, needed: int, what: str) -> None:
@@ -264,10 +262,10 @@ def _texts(engine: Engine, items: Sequence[Item]) -> dict[str, Sequence]:
 
 
 def _compute(
-    engine: Engine, batch: _Batch, read: Read, names: list[str], kind: str
+    engine: Engine, batch: _Batch, names: list[str], kind: str
 ) -> tuple[_Batch, dict[str, Sequence], dict[str, np.ndarray]]:
     stored, columns = {}, _columns(batch) | _texts(engine, batch.items)
-    for name, value in read(engine, batch.items, names).items():
+    for name, value in _capture(engine, batch.items, names).items():
         narrow = value.to(getattr(torch, kind))
         if not torch.stack(narrow.aminmax()).isfinite().all():
             row = int(narrow.flatten(1).isfinite().all(1).int().argmin())
