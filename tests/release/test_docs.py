@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -41,13 +42,12 @@ def test_every_command_and_flag_of_a_page_exists(page):
 
 
 @pytest.fixture
-def surroundings(toy, gpt2, tmp_path, monkeypatch):
+def surroundings(gpt2, tmp_path, monkeypatch):
     """The files and variables that the examples speak of, with small stand-ins for large downloads."""
     monkeypatch.chdir(tmp_path)
     Path("quiz.csv").write_text("Clue,Solution\nThe capital of Peru?,Lima\n")
     with wack_lens.collect_cache(gpt2, ["Hi"], "typos.h5", hooks="resid_post", positions={"pre": [-1]}):
         pass
-    monkeypatch.setattr(wack_lens, "load_model", lambda name, **_: gpt2 if name == "gpt2" else toy)
     monkeypatch.setattr("wack_lens.questions.load.hub_questions", lambda *_: [])
     monkeypatch.setattr("taxonomy.convert", lambda *_: SimpleNamespace(samples=make_samples(4)))
     return {"h5py": h5py}
@@ -57,6 +57,8 @@ EXAMPLES = [page for page in PAGES if blocks(page, "python") and "tutorial" not 
 
 
 @pytest.mark.parametrize("page", EXAMPLES, ids=lambda page: page.name)
-def test_the_examples_of_a_page_run(page, surroundings):
+def test_the_examples_of_a_page_run(page, surroundings, toy_folder, request):
     for block in blocks(page, "python"):
-        exec(block, surroundings)
+        if "runs/small" in block:  # a finished run, so that the example only resumes it
+            shutil.copytree(request.getfixturevalue("toy_run")[0], "runs/small", dirs_exist_ok=True)
+        exec(re.sub(r"HuggingFaceTB/SmolLM2-[\w-]+", toy_folder.as_posix(), block), surroundings)
