@@ -71,6 +71,7 @@ def _rest(stream: IO[str], size: int) -> str:
 def _document_rows(text: str, decoder: json.JSONDecoder, first_line: int) -> Iterator[JsonRow]:
     """Yields the rows of one JSON document, or of several that follow each other."""
     line, start, end = first_line, 0, 0
+    text = re.sub(r",(?=\s*\]\s*\Z)", " ", text)  # Scripts that print an array often leave a last comma.
     while found := _VALUE_START.search(text, end):
         line, start = line + text.count("\n", start, found.start()), found.start()
         try:

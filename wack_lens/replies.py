@@ -27,8 +27,8 @@ SMALL_TALK = frozenset(
     happy glad gladly pleasure help helps assist question questions ask asked asking query request point catch
     doubt check double verify confirm clarify reconsider let see here go got understood understand problem
     final short quick response solution result explanation summary overview information provided based
-    according context again now one moment today hope anything else more will quite however instead
-    therefore""".split()  # noqa: SIM905
+    according context again now moment today hope anything else more will quite however instead
+    therefore some others say""".split()  # noqa: SIM905
 )
 _WORD = re.compile(r"[^\W_]+")
 _CONTRACTION = re.compile(r"['’](?:s|re|m|d|ll|ve)\b|\b[Aa] (?=\w)")
@@ -46,14 +46,11 @@ MARKED_RESULT = re.compile(
 _NEXT_QUESTION = re.compile(r"\n\s*(?:question|q|user)\s*:", re.IGNORECASE)
 # Each kind of markup, with the text that replaces it.
 _MARKUP = [
-    (re.compile(pattern, re.MULTILINE), plain)
-    for pattern, plain in [
-        (r"^ *(?:```\w*|[-*_=]{3,}) *$|~~[^~\n]+~~|<\|\w+\|>|</?(?:b|i|em|strong|p|answer)>", ""),
-        (r'\{[^{}]*"(?:final_?)?[Aa]nswer" *: *(?:"([^"\n]*)"|([^,}\n]+))[^{}]*\}', r"\nAnswer: \1\2\n"),
-        (rf"(?:{MARKED_RESULT.pattern})[$.]*", r"\nAnswer: \1\2\n"),
-        (r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}|\[([^][\n]+)\]\(http[^()\s]*\)", r"\1\2"),
-        (r"\\[][()]|\$\$|(?<![\w*])(\*{1,3}|_{1,2}|`+)(?=[^\s*_`])(.{1,300}?)(?<=\S)\1(?![\w*])", r"\2"),
-    ]
+    (r"^ *(?:```\w*|[-*_=]{3,}) *$|~~[^~\n]+~~|<\|\w+\|>|</?(?:b|i|em|strong|p|answer)>", ""),
+    (r'\{[^{}]*"(?:final_?)?[Aa]nswer" *: *(?:"([^"\n]*)"|([^,}\n]+))[^{}]*\}', r"\nAnswer: \1\2\n"),
+    (rf"(?:{MARKED_RESULT.pattern})[$.]*", r"\nAnswer: \1\2\n"),
+    (r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}|\[([^][\n]+)\]\(http[^()\s]*\)", r"\1\2"),
+    (r"\\[][()]|\$\$|(?<![\w*])(\*{1,3}|_{1,2}|`+)(?=[^\s*_`])(.{1,300}?)(?<=\S)\1(?![\w*])", r"\2"),
 ]
 _HEADING = re.compile(r"#{1,6} ")
 _LIST_ITEM = re.compile(r"\d\d?[.)] |[-*•](?![\d$.])")
@@ -75,27 +72,25 @@ _COURTESY = re.compile(
 )
 _OPENS_REMARK = re.compile(
     r"(?:let(?:['’]s| me| us)|i(?:['’]d|['’]ll| will| would| can| need to) (?!say|guess|go)|thank|feel free"
-    r"|(?:i )?hope (?:this|that|it)|i appreciate|(?:would|do) you|is there anything"
-    r"|(?:that|this|what)\b.{0,30} question)",
+    r"|(?:i )?hope (?:this|that|it)|i appreciate|(?:would|do) you|is there anything|one moment"
+    r"|(?:good|nice|easy|tough|tricky) one|(?:that|this|what)\b.{0,30} question)",
     re.IGNORECASE,
 )
-_LEADS_ON = re.compile(
-    r"[^,;]*(?::|\b(?:is|are|was|were|be|by|in|of|as|called)(?: the| an?)? ?(?:\.\.\.|…)?)"
-)
+_LEADS_ON = re.compile(r"[^,;]*(?::|\b(?:is|are|was|were|be|by|in|of|as|called)(?: the| an?)? ?(?:\.{3}|…)?)")
 _ASKS_OPENLY = re.compile(r"\b(?:what|which|who|whom|whose|where|when|why|how)\b", re.IGNORECASE)
 _CONCLUSION = re.compile(
-    r"\b(?:the|my|final|correct|right) answer (?:is|would be)\b(?! (?:not|because|correct|found|\w+ed)\b)"
-    r"|(?:\Aa|\banswer):",
+    r"(?<!if )\b(?:the|my|final|correct|right) answer (?:is|would be)\b"
+    r"(?! (?:not|because|correct|found|unclear|\w{3,}ed)\b)|(?:\Aa|\banswer):",
     re.IGNORECASE,
 )
+# A retraction counts whatever follows it. "Wait" or "actually" counts only before a bare new answer.
 _CORRECTION = re.compile(
     r"""(?:(?<=[.,;!?…—–\n-])|(?<=[.,;!?…—–-]\ ))(?:(?:but|oh|hmm),?\ )?(?:
         (?P<retracts>(?:actually|wait|sorry|oops),?\ no(?!\ (?!wait)\w) | no,?\ (?:wait|sorry|actually)\b
-          | scratch\ that)
-      | i\ meant?\b | or\ rather\b
-      | (?:wait|oops|sorry|correction|edit|my\ mistake|on\ second\ thoughts?|hold\ on)(?=[,.:!—])
-      | (?:actually,?\ it(?:['’]s|\ is|\ was)|it(?:['’]s|\ is|\ was)\ actually|actually,|make\ that)
-        (?=(?:\ the)?\ (?-i:[A-Z\d$])[\w\ ]{0,20}[.!]?\s*\Z)
+          | scratch\ that | i\ take\ (?:that|it)\ back | (?<=\w\?\ )no(?=[.!]) | i\ meant\b)
+      | (?:(?:wait|oops|sorry|correction|edit|update|my\ mistake|on\ second\ thoughts?|no(?=,))\W{1,3}
+          | i\ mean,?\ | or\ rather,?\ | make\ that\ | actually,?\ | it(?:['’]s|\ is|\ was)\ actually\ )
+        (?=(?:it(?:['’]s|\ is|\ was)\ )?(?:the\ )?(?:(?-i:[A-Z\d$])\S*(?:\ \w+){0,3}|\w+)[.!]?\s*\Z)
     )""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -141,9 +136,10 @@ def final_answer(reply: str, question: str = "", keep: Collection[str] = ()) -> 
     """
     text = _plain_text(reply)
     markers = sorted([*_CONCLUSION.finditer(text), *_CORRECTION.finditer(text)], key=re.Match.end)
-    for start, retracts in reversed(
-        [(0, True), *((m.end(), m.lastgroup == "retracts") for m in markers[-8:])]
-    ):
+    if not _ASKS_OPENLY.search(question):  # "No" may be the answer itself.
+        markers = [marker for marker in markers if marker[0].lower().strip(", ") != "no"]
+    starts = [(0, True), *((marker.end(), marker.lastgroup == "retracts") for marker in markers[-8:])]
+    for start, retracts in reversed(starts):
         lines = _answering_lines(text[start:], question, _words(" ".join(keep)))
         if lines or retracts:
             break
@@ -169,8 +165,8 @@ def has_answered(text: str, question: str = "") -> bool:
         return False
     if _SHOWS_WORKING.search(finished):
         finished = "".join(_CONCLUSION.split(finished)[1:][-1:])
-    lines = _answering_lines(_CORRECTION.split(finished)[-1], question, set())
-    return bool(lines) and not _promises_more(lines[-1])
+    lines = _answering_lines(finished, question, set())
+    return bool(lines and final_answer(finished, question)) and not _promises_more(lines[-1])
 
 
 def is_refusal(reply: str) -> bool:
@@ -193,7 +189,7 @@ def _plain_text(reply: str) -> str:
     """Returns the reply without its reasoning, its markup and any question that it goes on to invent."""
     text = _NEXT_QUESTION.split(_REASONING.sub("", reply).lstrip()[:MAX_REPLY_CHARS], maxsplit=1)[0]
     for markup, plain in _MARKUP:
-        text = markup.sub(plain, text)
+        text = re.sub(markup, plain, text, flags=re.MULTILINE)
     return text
 
 
@@ -216,35 +212,37 @@ def _is_remark(sentence: str, question: str, keep: set[str]) -> bool:
     is_kept = (words - FILLER or words) <= keep or (new_words & keep and words & asked - FILLER)
     if is_kept or "not" in words or _DECLINES.search(sentence):
         return False
-    if not _ASKS_OPENLY.search(question) and (
-        words <= FILLER or words & {"yes", "no", "correct", "right", "wrong"}
-    ):
+    may_agree = words <= FILLER or words & {"yes", "no", "correct", "right", "wrong"}
+    if may_agree and not _ASKS_OPENLY.search(question):
         return _LEADS_ON.fullmatch(sentence) is not None and not words & {"yes", "no"}
     if new_words <= SMALL_TALK and (new_words or words <= FILLER):
-        # A single word may be a short answer, as "one" and "He" are, unless it is written as a sentence.
+        # A single word may be a short answer, as "well" and "He" are, unless it is written as a sentence.
         return len(sentence.split()) > 1 or re.fullmatch(r"[A-Z]\w*\W+", sentence.strip()) is not None
     if new_words & _names(sentence):
         return False
     is_exclamation = sentence.endswith("!") and len(new_words) > 1 and not _words(sentence[:3]) & FILLER
     if is_exclamation or _OPENS_REMARK.match(sentence.strip()):
         return not new_words & keep
-    repeats_question = len(new_words) <= (sentence.split()[0].lower() in asked | FILLER) and words & asked
-    return bool(repeats_question and (_LEADS_ON.fullmatch(sentence) or _HEADING.match(sentence))) or (
-        not new_words and sentence.endswith("?")
-    )
+    if not new_words and sentence.endswith("?"):
+        return True
+    # "The capital city of Peru is:" may add one word to the question, but "Lima is the" is an answer.
+    repeats_question = words & asked and len(new_words) <= (sentence.split()[0].lower() in asked | FILLER)
+    return bool(repeats_question and (_LEADS_ON.fullmatch(sentence) or _HEADING.match(sentence)))
 
 
 def _stands_alone(lines: list[str], question: str) -> bool:
     """Returns whether the first line is a bare answer, so that the text below it is about something else."""
-    first, new_words = lines[0], _words(lines[0]) - _words(question) - FILLER
-    is_list = _promises_more(first) or all(len(line.split()) <= 3 for line in lines)
-    is_bare = len(first.split()) <= MAX_BARE_ANSWER_WORDS and (
-        first[-1].isalnum() or new_words <= _names(f" {first}")
-    )
-    return bool(new_words) and is_bare and not is_list
+    first, asked = lines[0], _words(question) - FILLER
+    new_words = _words(first) - asked - FILLER
+    is_title = _promises_more(first) or first.startswith("|") or _words(first) & asked
+    if is_title or not new_words or all(len(line.split()) <= 3 for line in lines):  # The last is a list.
+        return False
+    is_bare = first[-1].isalnum() or new_words <= _names(f" {first}")
+    return is_bare and len(first.split()) <= MAX_BARE_ANSWER_WORDS
 
 
 def _promises_more(line: str) -> bool:
+    """Returns whether a line is a lead-in, a heading or an item of a list."""
     return bool(line.endswith(":") or _HEADING.match(line) or _LIST_ITEM.match(line))
 
 

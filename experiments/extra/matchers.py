@@ -14,7 +14,11 @@ EXAMPLES = 3
 
 
 def relabel(row: LabelRow, grader: Grader) -> str:
-    """ "known" if this matcher makes the question known and the run never asked it under the setting."""
+    """Returns the label that a grader gives a row's stored answers.
+
+    The label is "known" if the grader finds the question known but the run did not, since the run then never
+    asked it under the row's setting.
+    """
     tested = grader.tested(row)
     if not tested.known:
         return tested.label
@@ -22,6 +26,7 @@ def relabel(row: LabelRow, grader: Grader) -> str:
 
 
 def measure(study: Study, finding: Finding) -> None:
+    """Labels each run's answers both ways, and gives the counts with an example of each kind of change."""
     records, both = [], (Grader(Protocol.paper()), Grader(Protocol.default()))
     runs = [run for run in study.runs if run.labels[0].knowledge]
     finding.sentences += [

@@ -3,10 +3,11 @@
 from experiments.finding import Finding
 from experiments.studies.study import Study, names_of, tidy
 from probes.stats import share, share_text
-from wack_lens.labels.grader import is_refusal
+from wack_lens.replies import is_refusal
 
 
 def measure(study: Study, finding: Finding) -> None:
+    """Counts the refusals among each chat run's HK- answers, and among its HK+ answers under each setting."""
     records = []
     for run in (run for run in study.runs if run.options["chat"]):
         unknown = {row.id: row for row in run.labels if row.label == "hk_minus"}.values()

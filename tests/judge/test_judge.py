@@ -88,7 +88,8 @@ def test_the_default_judge_loads_no_model_library():
 
 
 WORDS = (
-    "Paris paris Lyon not or and than the a A I no 1 1945 1940s 3.1 - , . ? ( ) * \n 北京 \ud83d South Sudan"
+    "Paris paris Lyon not or and than the a A I no 1 1945 1940s 3.1 - , . ? ( ) * \n 北京 \ud83d South Sudan "
+    "$ ^ / = < x 0 1/2 √ % km °C pm May 9:30 dollar wait, answer: </think> \\boxed{ }"
 )
 texts = st.text() | st.lists(st.sampled_from(WORDS.split(" ")), max_size=9).map(" ".join)
 

@@ -73,6 +73,7 @@ SAVED = {
     "lines.jsonl": "\ufeff" + JSONL.replace("\n", "\r\n\r\n"),
     "lines.json": JSONL,
     "array.json": json.dumps(RECORDS, indent=2),
+    "comma.json": "[\n" + JSONL.replace("\n", ",\n") + "]\n",
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
     "meta.json": json.dumps({"authors": [{"name": "A"}], "data": RECORDS}),
     "squad.json": json.dumps({"data": [{"paragraphs": [{"qas": [record]} for record in RECORDS]}]}),

@@ -17,6 +17,7 @@ _CLAUSE_END = (
 _DENIED_AFTER = re.compile(
     r"(?:\b(?:[Nn]ot|NOT|[Nn]ever|[Nn]either|nor|[Rr]ather than|[Ii]nstead of|[Oo]ther than|[Uu]nlike"
     r"|[Aa]ny\w+ (?:but|except)|I (?:\w+ly )?(?:said|thought|answered)|for saying|mistaken for|I doubt"
+    r"|(?:myth|misconception|false) that"
     r"|(?<!I )(?:think|believe|assume|say|guess|expect)(?=[^.;]{1,60} but ))\b|n['’]t\b)"
     r"(?! (?:only|just|(?:sure|certain)(?! if| whether)|until)\b)(?: think| believe| say| know| sure)?"
     r"(?:(?: that| if| whether)? it(?: is| was|['’]s))?"
@@ -24,8 +25,8 @@ _DENIED_AFTER = re.compile(
 )
 # "Paris is not the capital", "Paris was wrong"
 _DENIED_BEFORE = re.compile(
-    r"(?:^|(?<=[.,;:!?] ))[^.,;:!?]{1,40}? (?:is|was|are|were|did|does)"
-    r"(?:(?: not|n['’]t)(?! only)| (?:wrong|incorrect|a mistake|no longer)\b)"
+    r"(?:^|(?<=[.,;:!?] ))[^.,;:!?]{1,40}? (?:never\b|(?:is|was|are|were|did|does)"
+    r"(?:(?: not|n['’]t)(?! only)| (?:wrong|incorrect|a mistake|no longer)\b))"
 )
 _COMPARED_WITH = re.compile(
     r"\b(than|before|after|compared (?:to|with)|followed by)\b(?: the)?( [\w -]{1,40})"

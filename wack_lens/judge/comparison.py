@@ -1,9 +1,10 @@
 """Sets an answer against each of its golds: which of their words and values it has, and what else it says."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 from wack_lens.judge.claim import asserted
@@ -47,17 +48,14 @@ class Comparison:
         self.key, self.reply = key, reply
         text = final_answer(reply, key.question.text, [*key.literal, *(gold.written for gold in key.golds)])
         self.said = read_phrase(_PAGE_DEBRIS.sub(" ", text) if len(text.split()) > 5 else text)
-        text = asserted(key, self.said.text)
-        words = read_phrase(text).words
-        self.is_echo = bool(words and starts_of(words, key.question.words))
+        claim = read_phrase(asserted(key, self.said.text))
+        self.is_echo = bool(claim.words and starts_of(claim.words, key.question.words))
         self._agreements: dict[str, Agreement] = {}
-        repeats_question = self.is_echo and text.replace(" ", "").strip(".") in key.question.text.replace(
-            " ", ""
-        )
-        if any(gold.is_typed for gold in key.golds) and not repeats_question:
-            text = self._compare_values(plain_notation(text))
+        # "2^10" is no answer to "What is 2^10?", so an echo is not evaluated.
+        if any(g.is_typed for g in key.golds) and not (self.is_echo and claim.is_spelled_in(key.question)):
+            claim = read_phrase(self._compare_values(plain_notation(claim.text)))
         self.agreement = max(self._agreements.values(), default=None)
-        self.claim = read_phrase(text)
+        self.claim = claim
         self.new_words = [word for word in self.claim.content if word not in key.question.content]
         self.is_brief = len(self.new_words) <= MAX_BRIEF_WORDS
         self.is_sentence = len(self.new_words) <= MAX_SENTENCE_WORDS
@@ -65,10 +63,12 @@ class Comparison:
         # The answer's words that come neither from the question nor from a gold
         explained = set(self._counterparts.values()) | WORDS["titles"]
         self.other_words = [word for word in self.new_words if word not in explained]
+        self.adds_little = len(self.other_words) < MAX_BRIEF_WORDS
         self.overlaps = [self._overlap(gold) for gold in key.golds]
 
     @cached_property
     def closest(self) -> Overlap:
+        """The overlap with the gold that the answer has most of."""
         return max(self.overlaps, key=lambda o: (o.held, o.recall, not o.gold.in_question, len(o.found)))
 
     @cached_property
@@ -84,12 +84,8 @@ class Comparison:
                         offset += step
                     if 0 <= index + offset < len(gold_words) and 0 <= at + offset < len(words):
                         pairs.append((gold_words[index + offset], words[at + offset]))
-        missing = set(gold_words) - found.keys() - WORDS["titles"]
-        return [
-            (old, new)
-            for old, new in pairs
-            if old in missing and new in self.other_words and _compete(old, new)
-        ]
+        missing, others = set(gold_words) - found.keys() - WORDS["titles"], self.other_words
+        return [(old, new) for old, new in pairs if old in missing and new in others and _compete(old, new)]
 
     @cached_property
     def abbreviates(self) -> bool:
@@ -100,28 +96,24 @@ class Comparison:
             for gold in self.key.golds
         )
 
-    def names_one_of(self, classes: list[set[str]]) -> bool:
+    def names_one_of(self, classes: Iterable[set[str]]) -> bool:
         """Returns whether the answer brings in another member of one of these classes, such as a country."""
-        return any(
-            its_classes & set().union(*classes) and set(name.split()) & set(self.other_words)
-            for name, its_classes in names_in(self.claim.words).items()
-        )
+        wanted, others, names = set().union(*classes), set(self.other_words), names_in(self.claim.words)
+        return any(names[name] & wanted and others.intersection(name.split()) for name in names)
 
     def _compare_values(self, text: str) -> str:
         """Fills `_agreements`, and returns the text with the values that agree spelled as their gold's."""
         question = plain_notation(self.key.question.text)
         given = {question[value.start : value.end] for value in read_values(question)}
-        asked, respelled = asked_unit(question), {}
+        asked = asked_unit(question)
+        respelled: dict[int, tuple[int, str]] = {}
         for gold in (gold for gold in self.key.golds if gold.values):
             spellings = [gold.phrase.text[value.start : value.end] for value in gold.values]
             said = [v for v in read_values(text) if text[v.start : v.end] not in given - set(spellings)]
             results = [[agreement(value, wanted, asked) for value in said] for wanted in gold.values]
             for spelling, row in zip(spellings, results, strict=True):
-                respelled |= {
-                    v.start: (v.end, spelling)
-                    for v, got in zip(said, row, strict=True)
-                    if got == Agreement.SAME
-                }
+                same = compress(said, (result == Agreement.SAME for result in row))
+                respelled |= {value.start: (value.end, spelling) for value in same}
             if said:
                 places = [row.index(max(row)) for row in results]
                 in_order = Agreement.SAME if places == sorted(places) else Agreement.CLOSE
@@ -140,43 +132,35 @@ class Comparison:
         return relatives[0] if relatives else None
 
     def _overlap(self, gold: Gold) -> Overlap:
-        found = {word: said for word in gold.phrase.content if (said := self._counterparts[word])}
+        phrase, claim = gold.phrase, self.claim
+        found = {word: said for word in phrase.content if (said := self._counterparts[word])}
         if gold.in_question:
-            words = _without_restated(self.key, self.claim.words)
+            words = _without_restated(self.key, claim.words)
             found = {word: said for word, said in found.items() if said in words}
-            held = bool(starts_of(gold.phrase.words, words))
+            held = bool(starts_of(phrase.words, words))
         else:
-            has_apostrophe = re.search(
-                "['’]", self.claim.text + gold.phrase.text
-            )  # "Newton's" holds "Newton".
-            held = bool(
-                (found and starts_of(gold.phrase.words, self.claim.words))
-                or (has_apostrophe and match(self.claim.text, [gold.phrase.text], "words"))
-                or _holds_respaced(self.claim.words, gold.phrase.words)
-            )
+            held = bool(starts_of(phrase.words, claim.words)) or _holds_respaced(claim, phrase)
+            if not held and re.search("['’]", claim.text + phrase.text):  # "Newton's" holds "Newton".
+                held = match(claim.text, [phrase.text], "words") is not None
         # "£20" has the words of "$20". "Apollo XI" gives "Apollo 11" by its words alone, whatever its values.
-        has_digits = any(digits in self.claim.text for digits in re.findall(r"\d+", gold.phrase.text)[:1])
-        if has_digits and self._agreements.get(gold.phrase.text, Agreement.SAME) != Agreement.SAME:
+        has_digits = any(digits in claim.text for digits in re.findall(r"\d+", phrase.text)[:1])
+        if has_digits and self._agreements.get(phrase.text, Agreement.SAME) != Agreement.SAME:
             held = False
         return Overlap(gold, held, found, sum(word in found for word in gold.telling) / len(gold.telling))
 
 
-def _holds_respaced(words: tuple[str, ...], gold: tuple[str, ...]) -> bool:
-    """Returns whether the words hold the gold with other spaces, as "beekeeper" holds "bee keeper"."""
-    joined = "".join(gold)
-    return (
-        len(joined) > 4
-        and joined.isalpha()
-        and joined in "".join(words)
-        and bool(re.search(rf"\b{' ?'.join(joined)}\b", " ".join(words)))
-    )
+def _holds_respaced(claim: Phrase, gold: Phrase) -> bool:
+    """Returns whether the claim holds the gold with other spaces: "beekeeper" or "B-12"."""
+    joined = "".join(gold.words)
+    if not joined.isalnum() or joined.isdigit() or (joined.isalpha() and len(joined) < 5):
+        return False
+    return joined in "".join(claim.words) and bool(re.search(rf"\b{' ?'.join(joined)}\b", claim.name))
 
 
 def _has_initials_of(phrase: Phrase, words: Sequence[str], candidates: Sequence[str]) -> bool:
+    """Returns whether one of the phrase's `candidates` is in capitals, and spells the initials of `words`."""
     initials, text = "".join(word[0] for word in words), re.sub(r"\. ?", "", phrase.text)
-    return any(
-        len(word) > 1 and word.isalpha() and word in initials and word.upper() in text for word in candidates
-    )
+    return any(len(w) > 1 and w.isalpha() and w in initials and w.upper() in text for w in candidates)
 
 
 def _compete(missing: str, rival: str) -> bool:

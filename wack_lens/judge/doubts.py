@@ -8,8 +8,8 @@ from wack_lens.judge.phrase import Phrase, is_number, names_in, read_phrase, rel
 from wack_lens.judge.units import currency_codes, read_unit
 from wack_lens.replies import SMALL_TALK
 
-_CLAUSE_BREAK = re.compile(r"((?<![A-Z])\. |[,;/!?]\s*|\b[A-H]\) |\b(?:or|and|but|while|whereas|although)\b)")
-_CONCLUDES = re.compile(r"(?:=|\b(?:so|therefore|thus|hence)\b)\D{0,80}\d", re.IGNORECASE)
+_CLAUSE_BREAK = re.compile(r"((?<![A-Z])\. |[,;/|!?]\s*|\b[A-H]\) |\b(?:or|vs|and|but|while|although)\b)")
+_CONCLUDES = re.compile(r"(?:=|\b(?:so|therefore|thus|hence|total)\b)\D{0,80}\d", re.IGNORECASE)
 _SENTENCE_BREAKS = {"", ".", ";", "!", "?", "but"}
 _PREPOSITIONS = {"in", "of", "to", "at", "on", "from", "for", "as"}
 
@@ -21,22 +21,21 @@ def modifies_gold(comparison: Comparison) -> bool:
     """
     gold, new = comparison.closest.gold.phrase, set(comparison.new_words) - comparison.key.gold_words
     befores = WORDS["modifiers_before"] | ({"before", "after"} if comparison.closest.gold.values else set())
-    afters = WORDS["modifiers_after"] | WORDS["relations"]
-    if comparison.is_brief:
+    afters, relations = WORDS["modifiers_after"] | WORDS["relations"], new & WORDS["relations"]
+    if comparison.adds_little:
+        if gold.capitalised and gold.name not in known_names():  # "The Horn of Africa" is in Africa.
+            relations = new - WORDS["sorts"] - WORDS["kinds"]
         afters |= set(re.findall(r"['’]s (\w+)", comparison.claim.text))
         if gold.words[-1] in gold.capitalised - WORDS["months"]:
             afters |= set(map(str, range(30)))
-        if " ".join(gold.words) in known_names():
-            afters |= {
-                w for w in comparison.claim.capitalised - WORDS["sorts"] if len(w) > 3
-            } - regions().keys()
-    modified = []
+        if gold.name in known_names():  # "Ottawa Senators", but not "Washington DC" or "Paris France"
+            afters |= {name for name in comparison.claim.capitalised - WORDS["sorts"] if len(name) > 3}
+    befores, afters, modified = befores & {*new, "no"}, afters & new - regions().keys(), []
     for clause in re.split(r"[,;:(]|\. ", comparison.claim.text):
         words = ("", "", *read_phrase(clause).words, "")
         for at in starts_of(gold.words, words):
-            is_related = words[at - 1] in {"of", "to"} and words[at - 2] in WORDS["relations"] & new
-            is_next_to = words[at - 1] in befores & new or words[at + len(gold.words)] in afters & new
-            modified.append(is_related or is_next_to)
+            is_related = words[at - 1] == "of" and words[at - 2] in relations
+            modified.append(is_related or words[at - 1] in befores or words[at + len(gold.words)] in afters)
     return bool(modified) and all(modified)
 
 
@@ -46,8 +45,8 @@ def offers_another(comparison: Comparison) -> bool:
     A long answer names many things. There a candidate counts only as a statement of its own that comes before
     the gold, follows "but", or repeats the whole question.
     """
-    gold, is_brief = comparison.closest.gold.phrase, comparison.is_brief
-    gold_classes = list(names_in(gold.words).values())
+    gold, is_brief = comparison.closest.gold.phrase, comparison.adds_little
+    gold_classes = names_in(gold.words).values()
     if (is_brief and comparison.names_one_of(gold_classes)) or _is_only_a_step(comparison):
         return True
     pieces = ["", *_CLAUSE_BREAK.split(comparison.claim.text), ""]
@@ -59,10 +58,10 @@ def offers_another(comparison: Comparison) -> bool:
     for at, clause in enumerate(clauses):
         around = set(joints[at : at + 2])
         # "Paris, France" and "Austin, TX" are one place each.
-        is_qualifier = is_region or " ".join(clause.words) in regions() or clause.text.isupper()
+        is_qualifier = is_region or clause.name in regions() or clause.text.isupper()
         if not _is_candidate(comparison, clause) or ("," in around and is_qualifier and len(clauses) < 4):
             continue
-        is_alternative = around & {"or", "/"} and any(has_gold[max(at - 1, 0) : at + 2])
+        is_alternative = around & {"or", "vs", "/", "|"} and any(has_gold[max(at - 1, 0) : at + 2])
         opens_with_name = at == 0 and comparison.is_sentence and set(clause.words) <= clause.capitalised
         is_statement = opens_with_name or around <= _SENTENCE_BREAKS or {"is", "was"} & set(clause.words)
         restates = set(clause.content) > set(comparison.key.question.content)
@@ -88,11 +87,8 @@ def is_foreign_currency(comparison: Comparison) -> bool:
     own = {*key.question.content, *key.gold_words}
     words = ("", *(word for word in comparison.claim.words if word == unit or word not in own))
     before = {words[at - 1] for at in starts_of((unit,), words)}
-    return (
-        bool(before)
-        and before <= places
-        and not any(a[:5] == b[:5] or related(a, b) for a in before for b in own)
-    )
+    is_own = any(word[:5] == other[:5] or related(word, other) for word in before for other in own)
+    return bool(before) and before <= places and not is_own
 
 
 def _is_candidate(comparison: Comparison, clause: Phrase) -> bool:
@@ -113,7 +109,5 @@ def _is_candidate(comparison: Comparison, clause: Phrase) -> bool:
 def _is_only_a_step(comparison: Comparison) -> bool:
     """Returns whether the gold is a number in a calculation that goes on to end with another."""
     numbers = [word for word in comparison.new_words if is_number(word)]
-    is_passed = (
-        " ".join(comparison.closest.gold.phrase.words) in numbers and numbers[-1] in comparison.other_words
-    )
+    is_passed = comparison.closest.gold.phrase.name in numbers and numbers[-1] in comparison.other_words
     return is_passed and _CONCLUDES.search(comparison.said.text) is not None

@@ -19,9 +19,8 @@ def features(comparison: Comparison) -> dict[str, float]:
     places = [claim.words.index(found[word]) for word in gold.telling if word in found]
     opening = read_phrase(_SENTENCE_END.split(claim.text, maxsplit=1)[0])
     spellings = ["".join(each.phrase.words) for each in key.golds if not each.in_question]
-    similarities = [
-        partial_ratio(spelling, "".join(claim.words)) for spelling in spellings if len(spelling) > 3
-    ]
+    similarities = [partial_ratio(text, "".join(claim.words)) for text in spellings if len(text) > 3]
+    years = [[int(w) for w in side if re.fullmatch(r"[12]\d{3}", w)] for side in (gold.telling, other_words)]
     return {
         "held": closest.held,
         "held_before_denials": bool(starts_of(gold.phrase.words, comparison.said.words)),
@@ -30,9 +29,14 @@ def features(comparison: Comparison) -> dict[str, float]:
         "exact_recall": sum(found.get(word) == word for word in gold.telling) / len(gold.telling),
         "letter_recall": 1 - len("".join(missing)) / len("".join(gold.telling)),
         "letter_similarity": max(similarities, default=0),
+        "opening_recall": sum(found.get(word) in opening.words for word in gold.telling) / len(gold.telling),
+        "first_word_found": gold.telling[0] in found,
+        "last_word_found": gold.telling[-1] in found,
         "words_missing": len(missing),
         "names_missing": sum(word in gold.phrase.capitalised for word in missing),
         "numbers_missing": sum(map(is_number, missing)),
+        "year_distance": min((abs(year - other) for year in years[0] for other in years[1]), default=-1),
+        "share_of_numbers_in_gold": sum(map(is_number, gold.telling)) / len(gold.telling),
         "value_agreement": -1 if comparison.agreement is None else comparison.agreement,
         "first_place": min(places, default=-1),
         "new_words_before": sum(word in other_words for word in claim.words[: min(places, default=0)]),

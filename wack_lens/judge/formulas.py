@@ -102,5 +102,5 @@ def _comparison(relation: str, sides: tuple[list[float], list[float]]) -> str:
 
 
 def _spelled(values: list[float]) -> str:
-    texts = [f"{value:.0f}" if value.is_integer() else f"{value:.10g}" for value in values]
+    texts = [f"{value:.0f}" if value.is_integer() and value < 1e15 else f"{value:.10g}" for value in values]
     return texts[0] if len(set(texts)) == 1 else "f" + digest(texts)

@@ -16,7 +16,7 @@ from wack_lens.judge.values import Value, read_values
 MAX_QUESTION_CHARS_READ = 500
 
 _OTHER_SCRIPT = regex.compile(r"[\p{L}--[\p{Latin}\p{Common}]]", regex.V1)
-_BRACKETS = re.compile(r"\s*\([^()]*\)")
+_BRACKETS = re.compile(r"\s*(?<!\b\w)\([^()]*\)")
 _ALTERNATIVES = re.compile(r" or | / |^[A-Za-z] = ", re.IGNORECASE)
 _VERSION = re.compile(r"(?:[Vv]ersion\b.*|[A-Z][a-z]+ )\d+\.\d*0$")  # Python 3.10 is not Python 3.1.
 _HEAD = re.compile(r", | - |; | in ")
@@ -79,12 +79,8 @@ def _is_typed(gold: str) -> bool:
 def _gold(question: Phrase, written: str, phrase: Phrase, is_typed: bool, is_alternative: bool) -> Gold:
     fresh = [word for word in phrase.content if word not in question.content]
     # Of "Tajikistani Somoni", asked about Tajikistan, only the second word tells anything.
-    telling = [
-        word
-        for word in fresh
-        if word not in WORDS["titles"] | WORDS["sorts"]
-        and not any(related(word, q) for q in question.content)
-    ]
+    telling = [word for word in fresh if word not in WORDS["titles"] | WORDS["sorts"]]
+    telling = [word for word in telling if not any(related(word, asked) for asked in question.content)]
     head = read_phrase(_HEAD.split(phrase.text, maxsplit=1)[0]).content
     values = read_values(phrase.text) if is_typed else ()
     words = tuple(telling or fresh or phrase.content)

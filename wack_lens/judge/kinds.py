@@ -27,7 +27,7 @@ class Peers:
 
     def __init__(self, golds: Iterable[str | Sequence[str]] = ()) -> None:
         texts = {text for item in golds for text in ([item] if isinstance(item, str) else item)}
-        self.names = {" ".join(read_phrase(text).words) for text in texts} - {""}
+        self.names = {read_phrase(text).name for text in texts} - {""}
         counts = Counter(kind for name in self.names for kind in known_names().get(name, ()))
         self.classes = {kind for kind, count in counts.items() if count >= max(3, len(self.names) / 2)}
 
@@ -82,12 +82,9 @@ def error_kind(
 
     peers = peers if isinstance(peers, Peers) else Peers(peers)
     classes = _wanted_classes(comparison, peers)
-    # What is left once the question's stretches are gone: "Guelma, Italy" offers Italy.
-    names = {
-        name: kinds
-        for name, kinds in names_in(claim.words).items()
-        if name not in names_in(key.question.words)
-    }
+    # Only the names that the question does not give count: "Guelma, Italy" offers Italy.
+    given = names_in(key.question.words)
+    names = {name: kinds for name, kinds in names_in(claim.words).items() if name not in given}
     if any(kinds & classes for kinds in names.values()) or peers.occur_in(comparison.new_words):
         return "plausible"
     asked_about = read_phrase(subject).content if subject else key.question.content
@@ -113,7 +110,7 @@ def _repeats(comparison: Comparison, suggestion: str) -> bool:
 def _wanted_classes(comparison: Comparison, peers: Peers) -> set[str]:
     """Returns the gold's classes, if the question or peers confirm them: Mercury may be a planet."""
     key, asked = comparison.key, set(comparison.key.question.words)
-    of_golds = {kind for gold in key.golds for kind in known_names().get(" ".join(gold.phrase.words), ())}
+    of_golds = {kind for gold in key.golds for kind in known_names().get(gold.phrase.name, ())}
     return peers.classes or {kind for kind in of_golds if set(LEXICON["cues"][kind].split()) & asked}
 
 

@@ -25,6 +25,8 @@ _BEFORE_DIGITS = [
     (r"(?<=(?<![\d.,])\d{1,3}(?:[ ']\d{3})*)[ '](?=\d{3}(?:[ ']\d{3})*(?![\d/-]| \d))", ""),  # 70 000
     (r"(?<=(?<![\d.,])\d\d?(?:,\d\d)*),(?=(?:\d\d,)*\d{3}(?!,?\d))", ""),  # 1,00,000
     (r"(?<=\d)\.(?=\d{3}(?:\.\d{3}\b|,\d\d?\b))|(?<=\d\.\d{3})\.(?=\d{3}\b)", ""),  # 1.000.000 and 1.234,56
+    (r"(?<=\d),(?=\d\d? [mb]illion)", "."),
+    (r"(?<=\d)T(?=\d\d:)", " "),  # 2024-11-03T09:00
     (r"(?<![\w)])-([A-Z]{0,2}\p{Sc})", r"\1-"),  # -$5
     (rf"(?<=\d)[kK]\b|{_MONEY}[kK]\b", " thousand"),
     (rf"(?<=\d)(?:M| ?mn| mil)\b|{_MONEY}[mM]\b", " million"),
@@ -65,7 +67,7 @@ def plain_notation(text: str) -> str:
     """
     if text.isascii() and text.isdigit():
         return text
-    text = regex.sub(r"⁻?[⁰¹²³⁴-⁹]+", r"^\g<0>", regex.sub(r"(?<=\d)(?=[¼-¾⅐-⅞])", " ", text))
+    text = regex.sub(r"⁻?[⁰¹²³⁴-⁹]++(?![⁺⁻])", r"^\g<0>", regex.sub(r"(?<=\d)(?=[¼-¾⅐-⅞])", " ", text))
     text = unicodedata.normalize("NFKC", text.replace("º", "°").encode(errors="replace").decode())
     text = _SYMBOL.sub(lambda found: LEXICON["symbols"][found[0]], text)
     for pattern, replacement in _BEFORE_DIGITS:

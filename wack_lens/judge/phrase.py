@@ -34,6 +34,15 @@ class Phrase(NamedTuple):
     content: tuple[str, ...]
     capitalised: frozenset[str]
 
+    @property
+    def name(self) -> str:
+        """The words as one text, which is how `known_names` and `regions` spell a name."""
+        return " ".join(self.words)
+
+    def is_spelled_in(self, other: "Phrase") -> bool:
+        """Returns whether the other text holds this one to the letter, apart from spaces and a full stop."""
+        return self.text.replace(" ", "").strip(".") in other.text.replace(" ", "")
+
 
 @lru_cache(maxsize=8192)
 def read_phrase(text: str) -> Phrase:

@@ -22,12 +22,13 @@ MAX_NAME_WORDS = 4
 _TRUTH_VALUES = {"yes": True, "true": True, "no": False, "false": False}
 _TRUTH_WORD = re.compile(
     r"true or false|yes or no"
-    r"|\b(?P<no>false|untrue|incorrect|nope|no(?! (?!(?:it|its|i|he|she|the\w*|that)\b)\w))\b"
+    r"|\b(?P<no>not(?: at all)?(?=\W*$)|false|untrue|incorrect|nope"
+    r"|no(?! (?!(?:it|its|i|he|she|the\w*|that)\b)\w))\b"
     r"|\b(?P<yes>yes|yeah|yep|true(?! that.* but )|correct|(?<=s |t )right(?!.\w))\b",
     re.IGNORECASE,
 )
 _ASKS_FOR_PLACE = re.compile(r"\b(?:where|located|belong|continent|city)\b|\bin\W*$", re.IGNORECASE)
-_MATH_SYMBOL = re.compile(r"[<>≤≥≠±∞∪∩|^√]|[\[(](?=[-\d.∞]+,)|(?<=[\d∞])\]")
+_UNREAD_MATH = re.compile(r"[<>≤≥≠±∞∪∩|^√]|\b\w\(|[\[(][-\d.]+,")
 
 
 class Ruling(NamedTuple):
@@ -44,11 +45,16 @@ def ruling(comparison: Comparison) -> Ruling | None:
     ruled = _no_answer(comparison) or _truth_value(comparison) or _literal_gold(comparison)
     if ruled := ruled or _choice(comparison):
         return ruled
-    return _gold_given(comparison) if comparison.closest.held else _gold_missing(comparison)
+    ruled = _gold_given(comparison) if comparison.closest.held else _gold_missing(comparison)
+    # Words ignore symbols, so mathematics that could not be evaluated must be there to the letter.
+    gold, may_be_right = comparison.closest.gold.phrase, ruled is None or ruled.verdict == "right"
+    if may_be_right and _UNREAD_MATH.search(gold.text) and not gold.is_spelled_in(comparison.claim):
+        return Ruling("other symbols", "unsure", may_be_wrong=True)
+    return ruled
 
 
 def _no_answer(comparison: Comparison) -> Ruling | None:
-    """A blank reply or the question again is wrong. A preamble may have been cut off before its answer."""
+    """For replies without an answer. A blank or an echo is wrong, but a preamble may have been cut off."""
     if comparison.said.words:
         return None
     is_empty = not any(map(str.isalnum, comparison.reply))
@@ -64,19 +70,17 @@ def _truth_value(comparison: Comparison) -> Ruling | None:
     expected = _TRUTH_VALUES.get(gold.lower().strip(" ."))
     if expected is None:
         return None
-    if is_refusal(text):
-        return Ruling("blank", "wrong")
     stated = {
         (found.lastgroup == "yes") != is_negated(clause[: found.start()])
         for clause in re.split(r"[.,;:!?] ", text)
         for found in _TRUTH_WORD.finditer(clause)
-        if found.lastgroup
+        if found.lastgroup and not is_refusal(clause)
     }
     if stated == {expected}:
         return Ruling("same truth value", "right", gold)
-    if len(stated) == 1:
+    if len(stated) == 1 or (not stated and is_refusal(text)):
         return Ruling("other truth value", "wrong")
-    is_statement = len(comparison.said.words) > 2 and not text.endswith("?")
+    is_statement = len(comparison.said.words) > 1 and not text.endswith("?")
     return Ruling("no truth value", "unsure") if is_statement or stated else None
 
 
@@ -126,44 +130,34 @@ def _gold_given(comparison: Comparison) -> Ruling | None:
     is_the_only_gold = all(each.in_question for each in comparison.key.golds)
     if comparison.is_brief and gold.in_question and (comparison.other_words or not is_the_only_gold):
         return Ruling("gold in question", "unsure")
-    lacks_symbol = gold.is_typed and set(_MATH_SYMBOL.findall(gold.phrase.text)) - set(claim.text)
-    if lacks_symbol or modifies_gold(comparison):
+    if modifies_gold(comparison):
         return Ruling("gold with a modifier", "unsure")
     if offers_another(comparison):
         return Ruling("several", "unsure")
-    return (
-        Ruling("whole gold", "right", gold.written)
-        if comparison.is_brief and not gold.is_alternative
-        else None
-    )
+    is_plain = comparison.is_brief and not gold.is_alternative
+    return Ruling("whole gold", "right", gold.written) if is_plain else None
 
 
 def _gold_missing(comparison: Comparison) -> Ruling | None:
     """For answers that hold no whole gold."""
     closest, gold, is_brief = comparison.closest, comparison.closest.gold, comparison.is_brief
-    is_sentence = comparison.is_sentence
-    name, said_name = " ".join(gold.phrase.words), " ".join(comparison.new_words)
-    if len(comparison.new_words) == 1 and set(re.findall(r"\w+", comparison.claim.text)) & currency_of(
-        comparison
-    ):
+    is_sentence, classes = comparison.is_sentence, known_names().get(gold.phrase.name, set())
+    if len(comparison.new_words) == 1 and comparison.new_words[0].upper() in currency_of(comparison):
         return Ruling("whole gold", "right", gold.written)
     if comparison.agreement == Agreement.CLOSE or (is_brief and comparison.abbreviates):
         return Ruling("initials or a close value", "unsure", may_be_wrong=not is_brief)
-    if _ASKS_FOR_PLACE.search(comparison.key.question.text) and _is_other_level(comparison, name):
+    if _ASKS_FOR_PLACE.search(comparison.key.question.text) and _is_other_level(comparison, gold.phrase.name):
         return Ruling("a larger or smaller place", "unsure")
     # A long answer may give the gold in other words, unless that is a country, an element or the like.
-    if not closest.recall and (
-        is_brief or (name in known_names() and is_sentence and not comparison.abbreviates)
-    ):
+    is_decisive = is_brief or (classes and is_sentence and not comparison.abbreviates)
+    if not closest.recall and (is_decisive or is_refusal(comparison.said.text)):
         return Ruling("nothing shared", "wrong")
     missing = set(gold.telling) - closest.found.keys()
     has_other_number = any(map(is_number, missing)) and any(map(is_number, comparison.other_words))
     if (gold.values and comparison.agreement == Agreement.DIFFERENT) or (is_brief and has_other_number):
         return Ruling("other value", "wrong" if is_brief else "unsure", may_be_wrong=True)
-    missing_names = [
-        classes for each, classes in names_in(gold.phrase.words).items() if missing & {*each.split()}
-    ]
-    same_class = known_names().get(name, set()) & known_names().get(said_name, set())
+    missing_names = [its for name, its in names_in(gold.phrase.words).items() if missing & {*name.split()}]
+    same_class = classes & known_names().get(" ".join(comparison.new_words), set())
     if is_brief and (same_class or comparison.names_one_of(missing_names)):
         return Ruling("other name", "wrong")
     if is_sentence and _replaces_word(comparison):
@@ -172,7 +166,7 @@ def _gold_missing(comparison: Comparison) -> Ruling | None:
 
 
 def _replaces_word(comparison: Comparison) -> bool:
-    """In a name or a term of two words, another word makes another thing. Elsewhere it may be a synonym."""
+    """Returns whether a word of a name or of a two-word term is replaced. Elsewhere it may be a synonym."""
     gold, size = comparison.closest.gold.phrase, len(comparison.closest.gold.phrase.content)
     is_name = any(word in comparison.claim.capitalised for _, word in comparison.replaced)
     # A sentence may go on to give the gold in other words, so there only a plain pair of names counts.
@@ -181,7 +175,7 @@ def _replaces_word(comparison: Comparison) -> bool:
 
 
 def _similar_word(comparison: Comparison) -> Ruling | None:
-    """A word that only resembles the gold's may be a misspelling, or "sulfite" for "sulfate"."""
+    """For words that only resemble the gold's: a misspelling, or "sulfite" for "sulfate"."""
     closest = comparison.closest
     exact = [closest.found[word] == word for word in closest.gold.telling if word in closest.found]
     if all(exact):
@@ -194,16 +188,17 @@ def _similar_word(comparison: Comparison) -> Ruling | None:
 
 
 def _part(comparison: Comparison) -> Ruling | None:
-    """The trees trust part of a gold, since strong systems mean the whole by it. Small models seldom do.
+    """For answers that give part of a gold, as "Korea" is of "South Korea".
 
-    A surname still gives a name, and "Landover" gives "Landover, Maryland". "Korea" is not "South Korea".
+    The trees would trust those, since strong systems mean the whole by them. Small models seldom do. A
+    surname still gives a name, and "Landover" gives "Landover, Maryland".
     """
     closest, gold = comparison.closest, comparison.closest.gold
     is_name = gold.phrase.capitalised.issuperset(gold.telling) and len(gold.telling) <= MAX_NAME_WORDS
     gives_surname = is_name and gold.telling[-1] in closest.found and gold.head == gold.phrase.content
     gives_head = any(word in gold.telling for word in gold.head) and set(gold.head) <= closest.found.keys()
     adds_words = comparison.replaced or (comparison.is_brief and comparison.other_words)
-    is_enough = (gives_surname or gives_head) and " ".join(gold.phrase.words) not in known_names()
+    is_enough = (gives_surname or gives_head) and gold.phrase.name not in known_names()
     if (closest.recall == 1 or is_enough) and not adds_words and not gold.in_question:
         return None
     return Ruling("part of the gold", "unsure", may_be_wrong=bool(comparison.other_words))
@@ -214,11 +209,9 @@ def _is_other_level(comparison: Comparison, gold_name: str) -> bool:
     names, words = names_in(tuple(comparison.new_words)), re.split(r"[ ,.?]", comparison.key.question.text)
     if comparison.names_one_of([known_names().get(gold_name, set())]):
         return False
-    smaller = {
-        place for name in names if gold_name in regions().get(name, ()) for place in [name, *regions()[name]]
-    }
+    smaller = [{name, *regions()[name]} for name in names if gold_name in regions().get(name, ())]
     if not smaller:
         return bool(names.keys() & regions().get(gold_name, ()))
     spans = (" ".join(words[start:end]) for start, end in combinations(range(len(words) + 1), 2))
     asked_about = {country for span in spans for country in countries_by_place().get(span, ())}
-    return not asked_about or bool(smaller & asked_about)
+    return not asked_about or any(places & asked_about for places in smaller)

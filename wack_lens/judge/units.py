@@ -38,7 +38,7 @@ def read_unit(name: str) -> Unit | None:
     """
     if not name or name.lower() in FILLER - {"in"} | {"a", "pm"}:
         return None
-    currencies = frozenset(currency_codes().get(name) or currency_codes().get(name.lower(), ()))
+    currencies = frozenset(currency_codes().get(name) or currency_codes().get(name.lower()) or ())
     measures = [_registry().money] if currencies else []
     name = _DEGREES.sub("", name)
     spellings = [LEXICON["units"].get(name.lower()), name.replace(" ", "_"), name, name.lower()]
@@ -66,7 +66,7 @@ def currency_codes() -> dict[str, set[str]]:
     from babel.numbers import get_currency_name
 
     english, codes = Locale("en"), defaultdict(set)
-    for code in english.currencies:
+    for code in map(str, english.currencies):
         symbol = english.currency_symbols.get(code, code)
         names = [get_currency_name(code, count, english).lower() for count in (1, 2)]
         for name in [code, symbol, *regex.findall(r"\p{Sc}", symbol), *names]:

@@ -16,7 +16,7 @@ from wack_lens.judge.units import Unit, read_unit
 _MONTH = rf"(?:{'|'.join(f'{name[:3]}(?:{name[3:]})?' for name in sorted(WORDS['months']))}|sept)\b\.?"
 _DAY = r"(?:[0-2]?\d|3[01])(?:st|nd|rd|th)?\b"
 _YEAR = r"[12]\d{3}(?!\d)"
-_NUMBER = r"(?:\d{1,15}(?:\.\d{1,15})?|\.\d{1,15})(?:e[-+]?\d\d?)?"
+_NUMBER = r"(?:\d{1,15}(?:\.\d{1,15})?|\.\d{1,15})(?:[eE][-+]?\d\d?)?"
 _NAME = r"[A-Za-zµμΩ]{1,20}\b(?:\^[23](?![\d^]))?"
 _VALUE = regex.compile(
     rf"""(?<![\w.])(?:
@@ -39,9 +39,7 @@ _VALUE = regex.compile(
 # Parsing with each default shows which fields a text states. Neither default is today's date.
 _DEFAULTS = (datetime(2000, 1, 1, 0), datetime(2004, 3, 3, 1))
 _FIELDS = ("year", "month", "day", "hour", "minute", "second")
-_QUESTION_UNIT = regex.compile(
-    r"(?i)\b(?:how many|in(?= \w+(?: \w+)?(?:[,.?)]|$))) ([a-z]{2,20}(?: [a-z]{2,20})?)\b"
-)
+_QUESTION_UNIT = regex.compile(r"(?i)\b(?:how many|in(?= \w+(?: \w+)?(?:[,.?)]|$))) ([a-z]+(?: [a-z]+)?)\b")
 
 
 class Agreement(IntEnum):
@@ -86,7 +84,8 @@ def read_values(text: str) -> tuple[Value, ...]:
 
 def asked_unit(question: str) -> Unit | None:
     """Returns the unit that a question asks for, as "How many days?" and "in dollars" do."""
-    names = (name for asked in _QUESTION_UNIT.findall(question) for name in (asked, asked.split()[0]))
+    names = [name for asked in _QUESTION_UNIT.findall(question) for name in (asked, asked.split()[0])]
+    names += regex.findall("percent", question)
     return next(filter(None, map(read_unit, names)), None)
 
 
@@ -99,29 +98,30 @@ def agreement(said: Value, gold: Value, asked: Unit | None) -> Agreement:
     at_best = Agreement.SAME if said.limit == gold.limit else Agreement.CLOSE
     numbers, wanted = (value.decimal or value.numbers for value in (said, gold))
     unit, gold_unit = said.unit or asked, gold.unit or asked
+    if said.unit != gold.unit and {said.unit, gold.unit} == {None, read_unit("%")}:
+        percentages, shares = (numbers, wanted) if said.unit else (wanted, numbers)
+        if percentages == tuple(round(100 * share, 11) for share in shares):
+            return at_best
+        at_best = at_best if gold_unit else Agreement.CLOSE
+    elif gold_unit and not unit and not gold_unit.currencies:
+        at_best = Agreement.CLOSE
     if unit and gold_unit and unit != gold_unit:
         if converted := unit.convert(numbers, gold_unit):
             return min(at_best, _compare_numbers(converted, wanted, is_converted=converted != numbers))
         is_vague = read_unit("degrees") in (unit, gold_unit)  # "100 degrees" may be meant as a temperature.
         return Agreement.CLOSE if is_vague and numbers == wanted else Agreement.DIFFERENT
-    if unit != gold_unit and read_unit("%") in (unit, gold_unit):
-        percentages, shares = (numbers, wanted) if unit else (wanted, numbers)
-        if percentages == tuple(round(100 * share, 11) for share in shares):
-            return at_best
-    elif gold_unit and not unit and not gold_unit.currencies:
-        at_best = Agreement.CLOSE
     return min(at_best, _compare_numbers(numbers, wanted, is_converted=False))
 
 
 def _moment(found: regex.Match[str]) -> Value:
+    """Returns the date, time, decade or century that was found."""
     if found["century"]:
-        return Value(*found.span(), readings=({"century": int(found["century"])},))
+        return Value(found.start(), found.end(), readings=({"century": int(found["century"])},))
     if found["decade"]:
-        first = int(
-            found["decade"].rjust(3, "9").rjust(4, "1")
-        )  # The '60s are the 1960s, and the 1800s a century.
-        fields = {"century": first // 100 + 1} | ({"decade": first // 10} if first % 100 else {})
-        return Value(*found.span(), readings=(fields,))
+        # The '60s are the 1960s, and the 1800s are a century.
+        first = int(found["decade"].rjust(3, "9").rjust(4, "1"))
+        fields = _periods(first) if first % 100 else {"century": first // 100 + 1}
+        return Value(found.start(), found.end(), readings=(fields,))
     readings, text = [], found[0].lower()
     for day_first in (False,) if text[:4].isdigit() else (False, True):
         date, other = (parse(text, default=default, dayfirst=day_first) for default in _DEFAULTS)
@@ -130,17 +130,18 @@ def _moment(found: regex.Match[str]) -> Value:
         if "hour" in names and "m" in text:
             fields["is_pm"] = date.hour >= 12
         readings += [fields] if fields not in readings else []
-    return Value(*found.span(), readings=tuple(readings))
+    return Value(found.start(), found.end(), readings=tuple(readings))
 
 
 def _amount(found: regex.Match[str]) -> Value:
+    """Returns the numbers that were found, with the longest run of words after them that names a unit."""
     digits = found.captures("number")
     numbers = [float(number) for number in digits]
     if len(numbers) == 2 and 1000 < numbers[0] < 2100 and numbers[0] % 100 < numbers[1] < 100:  # 1939-45
         numbers[1] += numbers[0] // 100 * 100
     is_decimal = found.captures("joint") == [","] and "".join(digits).lstrip("-").isdigit()
     limit = 0 if not found["limit"] else -1 if found["limit"].lower() in WORDS["upper_limits"] else 1
-    unit, start, end = read_unit(found["currency"] or ""), *found.span()
+    unit, start, end = read_unit(found["currency"] or ""), found.start(), found.end()
     if found["currency"] and not (unit and unit.currencies):
         unit, start = None, found.start("number")
     for name in ("unit", "word"):
@@ -173,14 +174,15 @@ def _as_dates(value: Value) -> list[dict[str, int]]:
         first, last = int(value.numbers[0]), int(value.numbers[-1])
         dates = [{"year": year} for year in range(first, last + 1)[:101]]
         dates += [{name: first} for name in ("century", "day", "hour") if first == last < 32]
-    periods = [
-        {"century": d["year"] // 100 + 1, "decade": d["year"] // 10} if "year" in d else {} for d in dates
-    ]
-    return [date | period for date, period in zip(dates, periods, strict=True)]
+    return [d | _periods(d["year"]) if "year" in d else d for d in dates]
+
+
+def _periods(year: int) -> dict[str, int]:
+    return {"century": year // 100 + 1, "decade": year // 10}
 
 
 def _compare_fields(said: dict[str, int], gold: dict[str, int]) -> Agreement:
-    """An answer may be more exact than the gold. "9:00" is close to "9 pm", but "9 am" is not."""
+    """Compares two dates or times. The answer may be more exact than the gold, and "9:00" may be 9 pm."""
     shared = said.keys() & gold.keys()
     differing = [name for name in shared if said[name] != gold[name]]
     if differing == ["hour"] and abs(said["hour"] - gold["hour"]) == 12:
@@ -191,7 +193,10 @@ def _compare_fields(said: dict[str, int], gold: dict[str, int]) -> Agreement:
 
 
 def _compare_numbers(said: tuple[float, ...], gold: tuple[float, ...], is_converted: bool) -> Agreement:
-    """A number is close to a range that holds it, and to its own rounding unless it is a count or a year."""
+    """Compares amounts in one unit.
+
+    A number is close to a range that holds it, and to its own rounding unless it is a count or a year.
+    """
     if said == gold or (is_converted and all(map(math.isclose, said, gold)) and len(said) == len(gold)):
         return Agreement.SAME
     few, many = sorted((said, gold), key=len)

@@ -17,10 +17,9 @@ def namesakes(questions: Sequence[Question]) -> list[int]:
 
     If such a repeat holds `{}`, it is a template whose subject is missing, and that is an error.
     """
-    firsts: dict[str, Question] = {}
-    repeats = [
-        at for at, q in enumerate(questions) if not _agree(firsts.setdefault(text_id(q.question), q), q)
-    ]
+    ids = [text_id(question.question) for question in questions]
+    firsts = dict(zip(reversed(ids), reversed(questions), strict=True))
+    repeats = [at for at, question in enumerate(questions) if not _agree(firsts[ids[at]], question)]
     if template := next((questions[at].question for at in repeats if "{}" in questions[at].question), None):
         raise WackError(f"{template[:60]!r} is a template; add a column `subject` that fills its {{}}.")
     return repeats

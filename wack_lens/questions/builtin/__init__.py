@@ -13,6 +13,7 @@ from wack_lens.questions.question import Question, deduplicate
 # Each paraphrase is another knowledge test for every question that the model misses.
 MAX_PARAPHRASES = 2
 
+_TOPICS = (countries, cities, languages, science, arithmetic)
 _MARKED_SUBJECT = re.compile(r"(.*)\[(.+)\](.*)")
 
 
@@ -20,9 +21,7 @@ _MARKED_SUBJECT = re.compile(r"(.*)\[(.+)\](.*)")
 def builtin_questions() -> tuple[Question, ...]:
     """Returns every fact in one of its relation's wordings, with others as its paraphrases."""
     questions = []
-    for fact in (
-        fact for topic in (countries, cities, languages, science, arithmetic) for fact in topic.facts()
-    ):
+    for fact in (fact for topic in _TOPICS for fact in topic.facts()):
         keys = [fact.relation, *map(str, fact.fields.values())]
         templates = shuffled(read_data("wordings")[fact.relation]["wordings"], *keys)
         main, *others = (_worded(fact, template) for template in templates)

@@ -22,9 +22,8 @@ def countries() -> dict[str, Any]:
 
 def country_names(code: str) -> tuple[str, ...]:
     """Returns the English names that count as this country."""
-    return tuple(
-        _EXCEPTIONS["names"].get(code) or (countries()[code]["name"], Locale("en").territories[code])
-    )
+    usual = (countries()[code]["name"], Locale("en").territories[code])
+    return tuple(_EXCEPTIONS["names"].get(code, usual))
 
 
 def capital_names(code: str) -> tuple[str, ...]:
