@@ -54,6 +54,9 @@ def offers_another(comparison: Comparison) -> bool:
     has_gold = [not comparison.key.gold_words.isdisjoint(clause.content) for clause in clauses]
     is_bare_list = all(len(clause.words) <= max(3, len(gold.words)) for clause in clauses)
     is_region = any(classes & {"country", "state", "continent"} for classes in gold_classes)
+    opening_name = set(comparison.claim.words[:2]) & comparison.claim.capitalised & {*comparison.other_words}
+    if len(opening_name) == 2 and comparison.is_sentence and joints[[*has_gold, True].index(True)] == "but":
+        return True  # "Aretha Franklin sang it first, but Bobby McFerrin made it famous."
     listed = 0
     for at, clause in enumerate(clauses):
         around = set(joints[at : at + 2])
