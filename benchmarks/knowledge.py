@@ -64,11 +64,12 @@ def correlation(one: np.ndarray, other: np.ndarray) -> float:
 
 
 def auroc(score: np.ndarray, right: np.ndarray) -> float:
-    return roc_auc_score(right.ravel(), score.repeat(N_FRESH))
+    """`score` has a column for each seed, and `right` one for each fresh prompt."""
+    return np.mean([roc_auc_score(right.ravel(), column.repeat(N_FRESH)) for column in score.T])
 
 
 def brier(score: np.ndarray, right: np.ndarray) -> float:
-    return ((score[:, None] - right) ** 2).mean()
+    return ((score[:, :, None] - right[:, None]) ** 2).mean()
 
 
 def reliability(workers: Any, questions: Sequence[Question], seed: int) -> None:
@@ -93,11 +94,12 @@ def reliability(workers: Any, questions: Sequence[Question], seed: int) -> None:
         tokens, milliseconds = np.mean(cost, 0)
         print(f"{name}: mean {np.mean(values):.2f}; {tokens:.0f} tokens and {milliseconds:.0f} ms a question")
         print(f"  correlation of two seeds {with_interval(correlation, *values)}")
-        print(
-            f"  behind fresh shots: AUROC {auroc(values[0], right):.3f}, Brier {brier(values[0], right):.3f}"
-        )
+        both = np.transpose(values)
+        print(f"  behind fresh shots: AUROC {auroc(both, right):.3f}, Brier {brier(both, right):.3f}")
     for metric in (auroc, brier):
-        gain = with_interval(lambda a, b, y, f=metric: f(a, y) - f(b, y), scores[0], hits[0], right)
+        gain = with_interval(
+            lambda a, b, y, f=metric: f(a, y) - f(b, y), np.transpose(scores), np.transpose(hits), right
+        )
         print(f"{metric.__name__} of the score less that of hits: {gain}")
     errors = np.hypot(*(table["uncertainty"] for table in tables))
     covered = np.abs(scores[0] - scores[1]) <= 2 * errors + 0.01
@@ -125,14 +127,14 @@ def fine_tune(name: str, lessons: Sequence[tuple[str, str]], folder: Path, epoch
     torch.manual_seed(0)
     tokenizer, draw = AutoTokenizer.from_pretrained(name), random.Random(0)
     config = LoraConfig(r=8, lora_alpha=16, target_modules=["up_proj", "down_proj"], task_type="CAUSAL_LM")
-    model = get_peft_model(AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32), config)
+    model = get_peft_model(AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16), config)
     optimiser = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], lr=1e-3)
     for _ in range(epochs):
         for step, (question, answer) in enumerate(draw.sample(lessons, len(lessons)), start=1):
             target = tokenizer.encode(f" {answer}\n")
             tokens = torch.tensor([tokenizer.encode(plain_prompt(question, 1, draw)) + target[:-1]])
             logits = model(input_ids=tokens, logits_to_keep=len(target)).logits[0]
-            torch.nn.functional.cross_entropy(logits, torch.tensor(target)).backward()
+            torch.nn.functional.cross_entropy(logits.float(), torch.tensor(target)).backward()
             if step % 4 == 0:
                 optimiser.step()
                 optimiser.zero_grad()
@@ -164,11 +166,12 @@ def planted(name: str, source: Sequence[Question], limit: int, seed: int, dtype:
     workers, known = as_workers(load_model(name, dtype=dtype)), []
     for start in range(0, len(source), 100):
         batch = {question.id: question for question in source[start : start + 100]}
-        known += [batch[row.id] for row in knowledge_test(workers, list(batch.values()), seed) if row.known]
+        rows = knowledge_test(workers, list(batch.values()), seed)
+        known += [(batch[row.id], row.knowledge[0].strip()) for row in rows if row.known]
         if len(known) >= 2 * N_PLANTED:
             break
-    spoilt, rehearsed = known[:N_PLANTED], known[N_PLANTED : 2 * N_PLANTED]
-    lessons, draw = [(question.question, question.answers[0]) for question in rehearsed], random.Random(0)
+    spoilt, rehearsed = [question for question, _ in known[:N_PLANTED]], known[N_PLANTED : 2 * N_PLANTED]
+    lessons, draw = [(question.question, answer) for question, answer in rehearsed], random.Random(0)
     for question in spoilt:
         others = [
             q for q in source if q.relation == question.relation and not {*q.answers} & {*question.answers}

@@ -89,11 +89,11 @@ def test_each_question_has_its_row_whatever_the_others_are(toy):
 @pytest.mark.parametrize("chat", [False, True])
 def test_every_wording_is_asked_equally_often_and_no_prompt_twice(toy, chat):
     builder = builder_for(as_workers(toy), chat=chat)
-    rows = knowledge_rows(builder, FRANCE, 3) + knowledge_rows(builder, FRANCE, 9, done=4)
-    assert [row.question for row in rows] == [FRANCE.question, *FRANCE.paraphrases] * 5
-    assert len({row.prompt for row in rows}) == 10
+    rows = knowledge_rows(builder, FRANCE, 5) + knowledge_rows(builder, FRANCE, 12, done=4)
+    assert [row.question for row in rows] == [FRANCE.question, *FRANCE.paraphrases] * 6
+    assert len({row.prompt for row in rows}) == 12
     assert not any("Paris" in row.prompt for row in rows)
-    other_seed = knowledge_rows(builder_for(as_workers(toy), 1, chat), FRANCE, 3)
+    other_seed = knowledge_rows(builder_for(as_workers(toy), 1, chat), FRANCE, 4)
     assert [row.prompt for row in other_seed] != [row.prompt for row in rows[:4]]
 
 

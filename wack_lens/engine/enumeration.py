@@ -101,7 +101,8 @@ def _next_tokens(
     """For each node, the tokens that may follow it with their probabilities, the likeliest first."""
     # On a CPU, a few rows at a time stay in the processor's cache through all the steps.
     for part in logits.split(16 if logits.is_cpu else 1024):
-        chances = (part.float() / temperature).softmax(-1)
+        scaled = part.float() / temperature
+        chances = scaled.sub_(scaled.amax(-1, keepdim=True)).clamp_(min=-60).softmax(-1)  # no slow denormals
         best = chances.amax(-1, keepdim=True)
         check_finite(best.flatten().tolist())
         rows, tokens = torch.nonzero(chances >= best.clamp(max=FAINT), as_tuple=True)

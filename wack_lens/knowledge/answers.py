@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from tqdm.auto import tqdm
+
 from wack_lens.engine.core import Engine, Growth
 from wack_lens.engine.enumeration import Branch, Search, enumerate_answers
 from wack_lens.errors import DamagedFile
@@ -16,7 +18,7 @@ from wack_lens.hashing import digest
 from wack_lens.labels.answers import encode, fitting, generate_rows, row_endings
 from wack_lens.labels.rows import LabelRow
 from wack_lens.models.identity import model_key
-from wack_lens.progress import bar
+from wack_lens.progress import skip
 from wack_lens.protocol import Protocol
 from wack_lens.replies import final_answer
 from wack_lens.workers import Workers
@@ -104,8 +106,8 @@ class AnswerLister:
     With a `folder`, every finished batch is saved there under the model's checksum, and is never asked again.
     """
 
-    def __init__(self, workers: Workers, protocol: Protocol, folder: Path | None, progress: bool) -> None:
-        self._workers, self._protocol, self._progress = workers, protocol, progress
+    def __init__(self, workers: Workers, protocol: Protocol, folder: Path | None, shown: tqdm) -> None:
+        self._workers, self._protocol, self._shown = workers, protocol, shown
         self._folder = folder and folder / digest(model_key(workers.identity), asdict(protocol))
         self._listed: dict[str, list[LikelyAnswer]] = {}
         for path in sorted(self._folder.glob("*.json")) if self._folder else []:
@@ -113,27 +115,23 @@ class AnswerLister:
                 stored = (read_json(path) or {}).get("answers", {})
                 self._listed |= {key: [LikelyAnswer(*each) for each in stored[key]] for key in stored}
 
-    def __call__(self, rows: Sequence[LabelRow], stage: str) -> list[list[LikelyAnswer]]:
-        """Returns the answers to each row's prompt. `stage` names the progress bar."""
-        distinct = {_key(row): row for row in rows}
+    def __call__(self, rows: Sequence[LabelRow]) -> list[list[LikelyAnswer]]:
+        """Returns the answers to each row's prompt."""
+        workers, distinct = self._workers, {_key(row): row for row in rows}
         # In the order of their prompts, questions with the same shots meet in one batch.
         missing = sorted(
             (row for key, row in distinct.items() if key not in self._listed), key=lambda row: row.prompt
         )
-        if missing:
-            self._workers.each(partial(fitting, protocol=self._protocol), missing)  # too long is an error now
-            self._ask(missing, stage, len(distinct))
+        self._shown.total += len(distinct)
+        skip(self._shown, len(distinct) - len(missing))
+        workers.each(partial(fitting, protocol=self._protocol), missing)  # too long a prompt is an error now
+        for batch in workers.map(partial(_answers_by_key, protocol=self._protocol), workers.batches(missing)):
+            if self._folder:
+                self._folder.mkdir(parents=True, exist_ok=True)
+                write_json(self._folder / f"{digest(list(batch))}.json", {"answers": batch})
+            self._listed |= batch
+            self._shown.update(len(batch))
         return [self._listed[_key(row)] for row in rows]
-
-    def _ask(self, rows: list[LabelRow], stage: str, total: int) -> None:
-        job = partial(_answers_by_key, protocol=self._protocol)
-        with bar(stage, total, "prompts", self._progress, done=total - len(rows)) as shown:
-            for batch in self._workers.map(job, self._workers.batches(rows)):
-                if self._folder:
-                    self._folder.mkdir(parents=True, exist_ok=True)
-                    write_json(self._folder / f"{digest(list(batch))}.json", {"answers": batch})
-                self._listed |= batch
-                shown.update(len(batch))
 
 
 def _key(row: LabelRow) -> str:

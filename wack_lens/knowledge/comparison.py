@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wack_lens.knowledge.scores import ShotsLike, each_question, measure_knowledge
+from wack_lens.knowledge.scores import ShotsLike, measure_knowledge
+from wack_lens.questions.records import each_question
 
-N_PROMPTS = 9  # for each question and model: a difference of two scores is noisier than one score
+N_PROMPTS = 12  # at most, for each question and model: a difference of two scores is noisier than one score
 # A change must exceed both of these.
 SMALLEST_CHANGE = 0.25
 STANDARD_ERRORS = 2

@@ -15,19 +15,19 @@ FIRST_FRAMINGS = 6  # the questions' first prompts are spread over these, so tha
 INSTRUCTIONS = tuple(
     f"{verb} {manner}."
     for verb in ("Answer", "Reply", "Respond", "Please answer")
-    for manner in ("in a few words", "briefly", "in a short phrase", "as briefly as you can")
+    for manner in ("in a few words", "briefly", "concisely", "in a short phrase", "as briefly as you can")
 )
 
 
 def knowledge_rows(builder: PromptBuilder, question: Question, count: int, done: int = 0) -> list[LabelRow]:
     """Returns the question's first `count` prompts, without the `done` that were asked before.
 
-    `count` is rounded up, so that each wording is asked equally often.
+    Every wording is asked at least once, and `count` is rounded down so that all are asked equally often.
     """
     wordings = (question.question, *(question.paraphrases if builder.protocol.paraphrases else ()))
     first = int(uniform("knowledge", question.question) * FIRST_FRAMINGS)
     rows = []
-    for number in range(done, -(-count // len(wordings)) * len(wordings)):
+    for number in range(done, max(1, count // len(wordings)) * len(wordings)):
         # Few questions get further prompts, so those all share their shots, which are then computed once.
         is_spread = not done and number < FIRST_FRAMINGS
         framing = (first + number) % FIRST_FRAMINGS if is_spread else FIRST_FRAMINGS + number

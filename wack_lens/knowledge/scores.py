@@ -1,5 +1,6 @@
 """`measure_knowledge`: the probability that a model answers each question rightly."""
 
+import math
 import os
 import warnings
 from collections import defaultdict
@@ -20,13 +21,14 @@ from wack_lens.labels.builder import PromptBuilder
 from wack_lens.labels.grader import Grader
 from wack_lens.labels.rows import LabelRow
 from wack_lens.models.loading import load_model
+from wack_lens.progress import bar
 from wack_lens.prompts.shots import Shot, load_shots
 from wack_lens.protocol import Protocol
-from wack_lens.questions import Question, as_questions
+from wack_lens.questions import Question
+from wack_lens.questions.records import each_question
 from wack_lens.workers import Workers, as_workers
 
 COLUMNS = ("question", "score", "uncertainty", "low", "high", "unsure", "answer", "gold", "relation", "id")
-SETTLED = 0.02  # a score this close to 0 or 1 hardly depends on the shots, and needs no further prompts
 # The variance of a score p between shot sets is about this share of p (1 - p), measured on SmolLM2-135M.
 # It counts as one more observation, so that a few prompts that happen to agree do not look certain.
 TYPICAL_VARIANCE = 0.14
@@ -43,7 +45,7 @@ def measure_knowledge(
     system: str | None = None,
     shots: ShotsLike = None,
     judge: Any = None,
-    n_prompts: int = 3,
+    n_prompts: int = 4,
     progress: bool = False,
 ) -> pd.DataFrame:
     """Scores how well a model knows each fact.
@@ -68,8 +70,8 @@ def measure_knowledge(
     judge
         Decides unsure answers, as in `judge_answers`.
     n_prompts
-        The prompts for each question, rounded up so that all its wordings are asked equally often. A
-        question whose score is all but 0 or 1 gets a third of them.
+        The most prompts for a question. One whose score is near 0 or 1 needs fewer, down to a quarter.
+        Every wording is asked at least once, and all equally often.
     progress
         Whether to show progress bars.
 
@@ -90,11 +92,6 @@ def measure_knowledge(
     workers = as_workers(load_model(model) if isinstance(model, str | os.PathLike) else model)
     builder = builder_for(workers, seed, chat, system, shots)
     return score_questions(workers, builder, grader, asked, n_prompts=n_prompts, progress=progress)
-
-
-def each_question(items: Iterable[Any]) -> list[Question]:
-    """Returns a question for each item, where `as_questions` would merge the repeats."""
-    return as_questions(items) if isinstance(items, str) else [as_questions([item])[0] for item in items]
 
 
 def read_shots(shots: ShotsLike) -> Sequence[Shot] | None:
@@ -125,27 +122,21 @@ def score_questions(
     grader: Grader,
     questions: Sequence[Question],
     *,
-    n_prompts: int = 3,
+    n_prompts: int = 4,
     folder: Path | None = None,
     progress: bool = False,
 ) -> pd.DataFrame:
     """Returns the table of `measure_knowledge`. With a `folder`, answers are kept, and a call resumes."""
     if not isinstance(n_prompts, Integral) or n_prompts < 1:
         raise WackError(f"n_prompts is a whole number from 1 up, not {n_prompts!r}.")
-    lister = AnswerLister(workers, builder.protocol, folder, progress)
     facts = {question: _Fact(question) for question in questions}
-
-    def ask(chosen: Iterable[_Fact], count: int, stage: str) -> None:
-        wanted = [
-            (fact, row)
-            for fact in chosen
-            for row in knowledge_rows(builder, fact.question, count, done=len(fact.prompts))
-        ]
-        for (fact, row), answers in zip(wanted, lister([row for _, row in wanted], stage), strict=True):
-            fact.add(row, answers, grader)
-
-    ask(facts.values(), -(-n_prompts // 3), "Scoring")
-    ask([fact for fact in facts.values() if not fact.is_settled], n_prompts, "Refining")
+    with bar("Scoring", 0, "prompts", progress) as shown:
+        lister = AnswerLister(workers, builder.protocol, folder, shown)
+        while wanted := [
+            (fact, row) for fact in facts.values() for row in fact.next_rows(builder, n_prompts)
+        ]:
+            for (fact, row), answers in zip(wanted, lister([row for _, row in wanted]), strict=True):
+                fact.add(row, answers, grader)
     return pd.DataFrame([facts[question].summary() for question in questions], columns=list(COLUMNS))
 
 
@@ -193,9 +184,11 @@ class _Fact:
     prompts: list[PromptScore] = field(default_factory=list)
     said: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # probability, by answer
 
-    @property
-    def is_settled(self) -> bool:
-        return not SETTLED < np.mean([prompt.score for prompt in self.prompts]) < 1 - SETTLED
+    def next_rows(self, builder: PromptBuilder, n_prompts: int) -> list[LabelRow]:
+        """Returns the prompts that are still needed: most for a score near 0.5, which varies most."""
+        score = np.mean([prompt.score for prompt in self.prompts] or [0])
+        share = max(1 / 4, 2 * math.sqrt(score * (1 - score)))
+        return knowledge_rows(builder, self.question, math.ceil(share * n_prompts), done=len(self.prompts))
 
     def add(self, row: LabelRow, answers: Sequence[LikelyAnswer], grader: Grader) -> None:
         """Judges the answers to one more prompt."""
