@@ -103,8 +103,8 @@ def test_a_question_that_every_shot_gives_away_is_asked_without_shots():
     assert row.prompt == "question: Name one.\nanswer:"
 
 
-def test_other_wordings_of_an_answer_count_and_rival_answers_do_not():
-    def score(first_word_is_gold):
+def test_a_chat_models_other_wordings_count_and_rival_answers_do_not():
+    def score(first_word_is_gold, chat=True):
         answers = [
             LikelyAnswer("", 0.2, finished=False),
             LikelyAnswer("x", 0.0, finished=False, tokens=(1,), spells_gold=first_word_is_gold),
@@ -112,10 +112,11 @@ def test_other_wordings_of_an_answer_count_and_rival_answers_do_not():
             LikelyAnswer("x y", 0.7, finished=True, tokens=(1, 2, 0)),
             LikelyAnswer("z", 0.1, finished=True, tokens=(3, 0)),
         ]
-        return score_prompt(answers, ["wrong", "wrong", "right", "right", "unsure"])
+        return score_prompt(answers, ["wrong", "wrong", "right", "right", "unsure"], chat)
 
     assert score(first_word_is_gold=True) == pytest.approx((0.7, 0.7, 1.0, 0.1))
     assert score(first_word_is_gold=False) == pytest.approx((0.7 + 0.2 * 0.7, 0.7, 1.0, 0.1))
+    assert score(first_word_is_gold=False, chat=False) == pytest.approx((0.7, 0.7, 1.0, 0.1))
 
 
 def test_a_model_that_thinks_first_is_sampled(toy, monkeypatch):
@@ -127,7 +128,7 @@ def test_a_model_that_thinks_first_is_sampled(toy, monkeypatch):
     rows = knowledge_rows(PromptBuilder(chat=thinking), FRANCE, 1)[:1]
     [answers] = likely_answers(engine, rows, Protocol())
     assert [(answer.sampled, answer.answered) for answer in answers] == [(True, False)] * 5
-    assert score_prompt(answers, ["unsure"] * 5) == pytest.approx((0, 0, 1, 1))
+    assert score_prompt(answers, ["unsure"] * 5, chat=True) == pytest.approx((0, 0, 1, 1))
 
 
 def test_bad_input_is_named(toy):

@@ -149,31 +149,42 @@ class PromptScore(NamedTuple):
     unsure: float
 
 
-def score_prompt(answers: Sequence[LikelyAnswer], verdicts: Sequence[str]) -> PromptScore:
+def score_prompt(answers: Sequence[LikelyAnswer], verdicts: Sequence[str], chat: bool) -> PromptScore:
     """Adds up the probability of the right answers, and estimates it for those that were not followed.
 
-    Answers that were not followed count as right if their start is right already. If they part from the
-    followed ones where those begin to spell a gold, they are rival answers, and count as wrong. Elsewhere
-    they differ in wording, and are taken to be right as often as the other answers with the same start.
+    Answers that were not followed count as right if their start is right already. A base model's others
+    count as wrong. A chat model's often differ only in their wording: see `_share_right_later`.
+    """
+    share_right = _share_right_later(answers, verdicts) if chat else {}
+    finished, not_followed = dict.fromkeys(("right", "wrong", "unsure"), 0.0), 0.0
+    for answer, verdict in zip(answers, verdicts, strict=True):
+        if answer.finished:
+            finished[verdict] += answer.probability
+        else:
+            share = 1 if verdict == "right" else share_right.get(tuple(answer.tokens), 0)
+            not_followed += share * answer.probability
+    score = finished["right"] + not_followed
+    low, high = (0.0, 1.0) if answers[0].sampled else (finished["right"], 1 - finished["wrong"])
+    return PromptScore(*np.clip([score, low, max(high, score), finished["unsure"]], 0, 1))
+
+
+def _share_right_later(answers: Sequence[LikelyAnswer], verdicts: Sequence[str]) -> dict[tuple, float]:
+    """Returns, for each start of a reply, the share of its probability that is known to end up right.
+
+    After "The capital of Peru", the replies that were not followed are other wordings, and are taken to be
+    right as often as that. After "The capital of Peru is" they name other cities. So the replies that begin
+    to spell a gold with their very next token are left out of the share.
     """
     at_gold = {tuple(answer.tokens) for answer in answers if answer.spells_gold}
-    total: dict[tuple[int, ...], float] = defaultdict(float)  # by the start of an answer
-    right_later: dict[tuple[int, ...], float] = defaultdict(float)
-    finished = dict.fromkeys(("right", "wrong", "unsure"), 0.0)
+    total: dict[tuple, float] = defaultdict(float)
+    right: dict[tuple, float] = defaultdict(float)
     for answer, verdict in zip(answers, verdicts, strict=True):
-        finished[verdict] += answer.probability * answer.finished
         tokens = tuple(answer.tokens)
         for length in range(len(tokens) + 1):
             total[tokens[:length]] += answer.probability
             if verdict == "right" and tokens[: length + 1] not in at_gold:
-                right_later[tokens[:length]] += answer.probability
-    score = finished["right"]
-    for answer, verdict in zip(answers, verdicts, strict=True):
-        if not answer.finished and answer.probability:
-            start = tuple(answer.tokens)
-            score += answer.probability * (1 if verdict == "right" else right_later[start] / total[start])
-    low, high = (0.0, 1.0) if answers[0].sampled else (finished["right"], 1 - finished["wrong"])
-    return PromptScore(*np.clip([score, low, max(high, score), finished["unsure"]], 0, 1))
+                right[tokens[:length]] += answer.probability
+    return {start: probability / total[start] for start, probability in right.items() if probability}
 
 
 @dataclass
@@ -193,7 +204,7 @@ class _Fact:
     def add(self, row: LabelRow, answers: Sequence[LikelyAnswer], grader: Grader) -> None:
         """Judges the answers to one more prompt."""
         verdicts = [grader.verdict(row, answer.text, answer.answered).verdict for answer in answers]
-        self.prompts.append(score_prompt(answers, verdicts))
+        self.prompts.append(score_prompt(answers, verdicts, row.chat))
         for answer in answers:
             if answer.finished:
                 self.said[answer.text.strip()] += answer.probability
