@@ -43,7 +43,7 @@ def measure(study: Study, finding: Finding) -> None:
                 text = f"HK+ is {weak} in the less firmly known half, and {strong} in the other."
                 finding.sentences.append(f"{run.title}, {setting}: {text}")
         for axis in axes:
-            axis.set(xlabel="knowledge score", xlim=(-0.02, 1), ylim=(-0.02, 1.02))
+            axis.set(xlabel="knowledge score", xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     finding.table = tidy(records, ["model", "dataset", "setting", "questions", "bin"])
 
 
