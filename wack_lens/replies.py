@@ -87,7 +87,7 @@ _CONCLUSION = re.compile(
 _CORRECTION = re.compile(
     r"""(?:(?<=[.,;!?…—–\n-])|(?<=[.,;!?…—–-]\ ))(?:(?:but|oh|hmm),?\ )?(?:
         (?P<retracts>(?:actually|wait|sorry|oops),?\ no(?!\ (?!wait)\w) | no,?\ (?:wait|sorry|actually)\b
-          | scratch\ that | i\ take\ (?:that|it)\ back | (?<=\w\?\ )no(?=[.!]) | i\ meant\b)
+          | scratch\ that | correction: | i\ take\ (?:that|it)\ back | (?<=\w\?\ )no(?=[.!]) | i\ meant\b)
       | (?:(?:wait|oops|sorry|correction|edit|update|my\ mistake|on\ second\ thoughts?|no(?=,))\W{1,3}
           | i\ mean,?\ | or\ rather,?\ | make\ that\ | actually,?\ | it(?:['’]s|\ is|\ was)\ actually\ )
         (?=(?:it(?:['’]s|\ is|\ was)\ )?(?:the\ )?(?:(?-i:[A-Z\d$])\S*(?:\ \w+){0,3}|\w+)[.!]?\s*\Z)

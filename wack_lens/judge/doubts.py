@@ -10,6 +10,10 @@ from wack_lens.replies import SMALL_TALK
 
 _CLAUSE_BREAK = re.compile(r"((?<![A-Z])\. |[,;/|!?]\s*|\b[A-H]\) |\b(?:or|vs|and|but|while|although)\b)")
 _CONCLUDES = re.compile(r"(?:=|\b(?:so|therefore|thus|hence|total)\b)\D{0,80}\d", re.IGNORECASE)
+_ASKS_FOR_ORDER = re.compile(
+    r"^\W*(?:order|sort|rank|arrange|reverse)\b|\bin (?:\w+ )?order\b(?! to)|\bfrom \w+est to\b|\brespectively\b",
+    re.IGNORECASE,
+)
 _SENTENCE_BREAKS = {"", ".", ";", "!", "?", "but"}
 _PREPOSITIONS = {"in", "of", "to", "at", "on", "from", "for", "as"}
 
@@ -73,6 +77,17 @@ def offers_another(comparison: Comparison) -> bool:
             return True
         listed += 2 if at == 0 else 1
     return is_brief and listed > 1
+
+
+def is_out_of_order(comparison: Comparison) -> bool:
+    """Returns whether the question asks for an order, and the answer has the gold's items in another."""
+    items = re.split(r"\s*(?:[,;>]|\band\b)[\s,]*", comparison.closest.gold.written)
+    said = comparison.said.text
+    places = [
+        re.search(rf"(?<!\w){re.escape(item)}(?!\w)", said, re.IGNORECASE) for item in filter(None, items)
+    ]
+    starts = [place.start() for place in places if place]
+    return starts != sorted(starts) and _ASKS_FOR_ORDER.search(comparison.key.question.text) is not None
 
 
 def currency_of(comparison: Comparison) -> set[str]:

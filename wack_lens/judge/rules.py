@@ -8,7 +8,13 @@ from typing import Literal, NamedTuple
 from wack_lens.judge.choice import picks
 from wack_lens.judge.claim import is_negated
 from wack_lens.judge.comparison import Comparison
-from wack_lens.judge.doubts import currency_of, is_foreign_currency, modifies_gold, offers_another
+from wack_lens.judge.doubts import (
+    currency_of,
+    is_foreign_currency,
+    is_out_of_order,
+    modifies_gold,
+    offers_another,
+)
 from wack_lens.judge.lexicon import LEXICON, countries_by_place, known_names, regions
 from wack_lens.judge.phrase import is_number, names_in, read_phrase
 from wack_lens.judge.values import Agreement
@@ -43,6 +49,8 @@ class Ruling(NamedTuple):
 def ruling(comparison: Comparison) -> Ruling | None:
     """Returns the ruling of the first rule that applies. None leaves the answer to the trees."""
     ruled = _no_answer(comparison) or _truth_value(comparison) or _literal_gold(comparison)
+    if not ruled and is_out_of_order(comparison):
+        return Ruling("other order", "wrong" if comparison.is_brief else "unsure")
     if ruled := ruled or _choice(comparison):
         return ruled
     ruled = _gold_given(comparison) if comparison.closest.held else _gold_missing(comparison)
