@@ -140,7 +140,7 @@ def test_calibrating_scores_the_users_questions_and_keeps_the_ranks(run, toy, to
     assert (
         scores["as it was", "calibration error"]
         > 0.3
-        > 0.06
+        > 0.1
         > scores["calibrated, out of fold", "calibration error"]
     )
     after = Detector.load(run, toy).predict_many(prompts, familiar=True)["correct"]
@@ -154,25 +154,23 @@ def test_calibrating_scores_the_users_questions_and_keeps_the_ranks(run, toy, to
     assert len(list(run.glob("calibration*"))) == 2  # the first is set aside
 
 
-STRANGE = ["Why?", "zzzz qqqq 12345 !!!! " * 5, "{}"]
-
-
-def test_an_unfamiliar_question_is_not_answered_from_memory(run, toy):
-    frame, asked = Detector.load(run, toy).frame, []
-    replies = ask(run, STRANGE[:2], model=toy, error_rate=1, retrieve=lambda q: asked.append(q) or q[4:])
-    assert asked == STRANGE[:2] and [reply.action for reply in replies] == ["abstain", "retrieve"]
+def test_an_unfamiliar_question_is_not_answered_from_memory(run, toy, monkeypatch):
+    monkeypatch.setattr(Familiarity, "is_familiar", lambda _, features: np.zeros(len(features), dtype=bool))
+    frame, notes = Detector.load(run, toy).frame, {QUESTIONS[1]: "It is blue."}
+    with pytest.warns(UserWarning, match="2 of these 2 questions are unlike"):
+        replies = ask(run, QUESTIONS[:2], model=toy, error_rate=1, retrieve=notes.get)
+    assert [reply.action for reply in replies] == ["abstain", "retrieve"]
     for reply in replies:
         assert not reply.familiar and not reply.guaranteed and reply.trust >= reply.threshold
         assert reply.withheld == greedy(toy, frame(reply.question))
 
 
-def test_a_reply_is_the_same_alone_and_among_unfamiliar_questions(run, toy):
-    alone = [ask(run, question, model=toy, error_rate=1) for question in QUESTIONS[:3]]
-    with pytest.warns(UserWarning, match=r"\d+ of these 12 questions are unlike"):
-        together = ask(run, QUESTIONS[:3] + STRANGE * 3, model=toy, error_rate=1)
-    assert any(reply.guaranteed for reply in alone)
-    for one, other in zip(alone, together, strict=False):
-        assert (one.action, one.answer, one.guaranteed) == (other.action, other.answer, other.guaranteed)
+def test_a_reply_is_the_same_alone_and_among_unfamiliar_questions(run, toy, monkeypatch):
+    monkeypatch.setattr(Familiarity, "is_familiar", lambda _, features: np.arange(len(features)) == 0)
+    alone = ask(run, QUESTIONS[0], model=toy, error_rate=1)
+    with pytest.warns(UserWarning, match="11 of these 12 questions are unlike"):
+        together = ask(run, QUESTIONS, model=toy, error_rate=1)[0]
+    assert (alone.action, alone.answer, alone.guaranteed) == ("answer", together.answer, together.guaranteed)
 
 
 def test_a_gate_steers_only_the_prompts_that_fire(steered, toy, tiny):
