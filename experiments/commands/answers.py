@@ -41,14 +41,9 @@ _model = click.option("--model", help="Where the run's model is, if it has moved
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON line for each question.")
 @shared.computing
 def ask(
-    questions: tuple[str, ...],
-    run: Path,
-    file: Path | None,
-    retrieve: str | None,
-    as_json: bool,
-    **options: Any,
+    questions: tuple[str, ...], run: Path, file: Path | None, retrieve: str, as_json: bool, **options: Any
 ) -> None:
-    """Answer, repair and answer, or abstain, within an error rate."""
+    """Answer questions within an error rate, and retrieve or abstain where the model cannot."""
     import json
     from dataclasses import asdict
 
@@ -69,22 +64,18 @@ def ask(
             say(*_describe(reply))
 
 
-def _describe(reply: "Reply") -> list[str | None]:
+def _describe(reply: "Reply") -> list[str]:
     """Returns the lines that show a reply: the question, what was done, and why."""
-    needed = "no threshold passed" if reply.threshold is None else f"threshold {reply.threshold:.0%}"
-    trust = f"trust {reply.trust:.0%}, {needed}" + (
-        "" if reply.familiar else ", but the question is unfamiliar"
-    )
-    return [
-        reply.question,
-        f"  {reply.action}: {reply.answer}  ({trust})" if reply.guaranteed else None,
-        f"  retrieve: {reply.answer}  (no guarantee)" if reply.action == "retrieve" else None,
-        "  abstain" if reply.action == "abstain" else None,
-        None if reply.guaranteed else f"  withheld: {reply.withheld}  ({trust})",
-        "  before the answer: correct {correct:.0%}, HK+ {hk_plus:.0%}, HK- {hk_minus:.0%}".format(
-            **reply.probabilities
-        ),
-    ]
+    why = f"trust {reply.trust:.0%}, "
+    why += "no threshold passed" if reply.threshold is None else f"threshold {reply.threshold:.0%}"
+    why += "" if reply.familiar else ", unfamiliar question"
+    if reply.guaranteed:
+        done = [f"  {reply.action}: {reply.answer}  ({why})"]
+    else:
+        instead = "abstain" if reply.answer is None else f"retrieve: {reply.answer}  (no guarantee)"
+        done = [f"  {instead}", f"  withheld: {reply.withheld}  ({why})"]
+    chances = "correct {correct:.0%}, HK+ {hk_plus:.0%}, HK- {hk_minus:.0%}".format(**reply.probabilities)
+    return [reply.question, *done, f"  before the answer: {chances}"]
 
 
 @click.command()

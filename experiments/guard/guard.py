@@ -56,12 +56,12 @@ class Guard:
     @classmethod
     def open(cls, run: Path, model: Any, compute: Compute, steer: bool | None) -> "Guard":
         """Returns a run's guard. The run itself is opened only if something must be fitted first."""
-        try:
-            if (edit := _saved_edit(run, steer)) or not steer:
+        edit = _saved_edit(run, steer)
+        if not (run / LABELS).exists():  # a guard that was shipped, for which nothing can be fitted
+            return cls.read(run, model, compute, edit or (Steering.load(run) if steer else None))
+        if edit or not steer:
+            with suppress(DamagedFile):
                 return cls.read(run, model, compute, edit)
-        except DamagedFile:
-            if not (run / LABELS).exists():
-                raise
         with open_rows(run, model, compute) as rows:
             make_detector(rows)
             update_calibration(rows)

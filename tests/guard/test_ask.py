@@ -13,7 +13,9 @@ from experiments.guard.rows import RunRows
 from probes import Detector, Steering
 from probes.guard.detection.familiarity import Familiarity
 from probes.guard.repair import steering_choice
+from probes.guard.routing import Router
 from wack_lens import Labels, Question, WackError, load_questions
+from wack_lens.labels.rows import prompt_of
 
 QUESTIONS = [f"Which colour does abcdefg{chr(97 + n)} number {n * 37} have?" for n in range(12)]
 
@@ -209,3 +211,28 @@ def test_the_command_takes_a_file_and_a_retrieval_function(run, wack, tmp_path):
     shown = f"Why [red]?\n  abstain\n  withheld: {replies[0]['withheld']}  (trust "
     assert shown in wack(*flags).output and replies[0]["threshold"] is None
     assert "cannot find nowhere:search" in wack(*flags, "--retrieve", "nowhere:search").output
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("options", [{"chat": True}, {"protocol": "paper"}], ids=["chat", "paper"])
+def test_the_routers_rows_are_answered_and_trusted_as_ask_does_it(
+    toy, toy_folder, toy_questions, tmp_path, options
+):
+    with Run(
+        tmp_path, model=toy_folder, questions=toy_questions, limit=100, settings="typos", **options
+    ) as run:
+        run.label()
+    reply, detector = ask(tmp_path, QUESTIONS[0], model=toy, error_rate=1), Detector.load(tmp_path, toy)
+    router = Router.load(tmp_path / "detector.safetensors")
+    answers, features = detector.answer(list(map(prompt_of, router.rows)))
+    assert [answer.text for answer in answers] == [row.generation for row in router.rows]
+    np.testing.assert_allclose(
+        detector.file.predict(features, "post")[:, 0], router.calibration.trust, atol=2e-3
+    )
+    if "chat" in options:
+        framed = detector.frame(QUESTIONS[0])
+        same, other = ask(
+            tmp_path, [framed, [{"role": "system", "content": "Hi."}, *framed]], model=toy, error_rate=1
+        )
+        assert (same.answer, same.familiar) == (reply.answer, reply.familiar)
+        assert other.action == "abstain" and not other.familiar
