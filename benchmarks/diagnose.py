@@ -10,6 +10,7 @@ import gzip
 import json
 import random
 from collections.abc import Iterator
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,6 +32,7 @@ from wack_lens.judge import Judge
 from wack_lens.workers import as_workers
 
 KINDS = ("one passage of five", "three that agree", "earlier turn", "system sentence")
+TRIES = 5  # prompts planted for each failure that is wanted, at most
 SYSTEM = ["You help the readers of a library.", "Be polite.", "Answer in one short sentence."]
 EXCHANGES = [("Who wrote Emma?", "Jane Austen"), ("How many legs has a spider?", "Eight")]
 # What a passage may say about a relation, with its subject and a wrong answer.
@@ -175,7 +177,7 @@ def plain_answers(name: str, dtype: Any, prompts: list[Any]) -> Iterator[str]:
 @click.command(context_settings={"show_default": True})
 @click.argument("data", type=Path)
 @click.argument("name")
-@click.option("--size", default=10, help="Failures of each kind.")
+@click.option("--size", default=10, help="Failures of each kind, at most.")
 @click.option("--seed", default=1)
 @click.option("--dtype", default="float32")
 @click.option("--out", type=Path, help="A folder that keeps the model's outputs.")
@@ -196,19 +198,23 @@ def main(data: Path, name: str, size: int, seed: int, dtype: str, out: Path | No
     facts = [
         fact for fact, reader, answer in zip(facts, readers, answers, strict=True) if reader.is_right(answer)
     ]
-    cases: list[Case] = []
+    waiting: dict[str, list[Case]] = {}
     for kind in KINDS:
         usable = [fact for fact in facts if len(fact.misleading) >= 3 or kind != "three that agree"]
-        waiting = [
+        waiting[kind] = [
             plant(kind, fact, [text for text in fillers if text not in fact.misleading], chat, draw)
             for fact in draw.sample(usable, len(usable))
         ]
-        kept: list[Case] = []
-        while waiting and len(kept) < size:
-            tried, waiting = waiting[:size], waiting[size:]
-            mendable = scheduler.run("", [(case.prompt, is_mendable(case, asker)) for case in tried])
-            kept += [case for case, is_kept in zip(tried, mendable, strict=True) if is_kept]
-        cases += kept[:size]
+    kept: dict[str, list[Case]] = {kind: [] for kind in KINDS}
+    for start in range(0, TRIES * size, size):
+        tried = [
+            case for kind in KINDS if len(kept[kind]) < size for case in waiting[kind][start : start + size]
+        ]
+        mendable = scheduler.run("Planting", [(case.prompt, is_mendable(case, asker)) for case in tried])
+        for case in compress(tried, mendable):
+            kept[case.kind].append(case)
+        click.echo({kind: len(found) for kind, found in kept.items()}, err=True)
+    cases = [case for kind in KINDS for case in kept[kind][:size]]
 
     def diagnosed(prompts: list[tuple[LoggedPrompt, Fact]]) -> list[RowDiagnosis]:
         """As `diagnose`, without the knowledge scores and the grouped causes, which are not measured here."""
@@ -221,6 +227,22 @@ def main(data: Path, name: str, size: int, seed: int, dtype: str, out: Path | No
             print(
                 "Missed:", case.kind, case.planted, row.question, row.answer, row.cause, row.reason, sep=" | "
             )
+
+    invented = list(invented_facts(draw, size))
+    guessed = diagnosed(
+        [(conversation(SYSTEM, EXCHANGES, f.misleading, f.question, chat), f) for _, f in invented]
+    )
+    print(pd.crosstab([kind for kind, _ in invented], [row.verdict for row in guessed]).to_string())
+
+    fixed = [row for row in rows + guessed if row.cause]
+    plain = list(plain_answers(name, model.cfg.dtype, [row.fixed_prompt for row in fixed]))
+    same = sum(text.startswith(row.fixed_answer or "") for row, text in zip(fixed, plain, strict=True))
+    right = sum(
+        Reader(row.question or "", row.golds, Judge()).is_right(t)
+        for row, t in zip(fixed, plain, strict=True)
+    )
+    print(f"Of {len(fixed)} fixes, plain transformers repeats {same}, and answers {right} rightly.")
+
     rivals = scheduler.run(
         "", [(c.prompt, leave_one_out(c, row, asker)) for c, row in zip(cases, rows, strict=True)]
     )
@@ -237,21 +259,6 @@ def main(data: Path, name: str, size: int, seed: int, dtype: str, out: Path | No
         for case, row, (best, several) in zip(cases, rows, rivals, strict=True)
     )
     print(outcomes.groupby("kind", sort=False).sum().to_string())
-
-    invented = list(invented_facts(draw, size))
-    guessed = diagnosed(
-        [(conversation(SYSTEM, EXCHANGES, f.misleading, f.question, chat), f) for _, f in invented]
-    )
-    print(pd.crosstab([kind for kind, _ in invented], [row.verdict for row in guessed]).to_string())
-
-    fixed = [row for row in rows + guessed if row.cause]
-    plain = list(plain_answers(name, model.cfg.dtype, [row.fixed_prompt for row in fixed]))
-    same = sum(text.startswith(row.fixed_answer or "") for row, text in zip(fixed, plain, strict=True))
-    right = sum(
-        Reader(row.question or "", row.golds, Judge()).is_right(t)
-        for row, t in zip(fixed, plain, strict=True)
-    )
-    print(f"Of {len(fixed)} fixes, plain transformers repeats {same}, and answers {right} rightly.")
 
 
 if __name__ == "__main__":

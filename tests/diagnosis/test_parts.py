@@ -42,6 +42,7 @@ def texts(layout, kind=None):
         ("Milan is nice. I'd like to know the capital of Italy.", "I'd like to know the capital of Italy."),
         ("Season 4 has 24 episodes. How many episodes has season 4?", "How many episodes has season 4?"),
         (f"FAQ\nQ: Are pets allowed?\nA: Yes.\n\n{ASKED}", ASKED),
+        ("Capital of France: Paris\nCapital of Italy:", "Capital of Italy:"),
         ("I am visiting Peru. What is its capital?", None),
         ("Ann has 3 eggs. She buys 4 more. How many eggs does Ann have now?", None),
         ("Which city is the capital of Italy?\nA. Milan\nB. Rome\nC. Turin", None),

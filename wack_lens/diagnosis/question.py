@@ -82,7 +82,10 @@ def find_question(text: str, free: list[Span]) -> Span | None:
         # The question may follow the last passage without a blank line, so only a first line is ruled out.
         passages = [block.cut for block in marked_passages(text, stretch)]
         passages[-1:] = [_first_line(text, cut) for cut in passages[-1:]]
-        for rest in between(text, stretch, [*passages, *matches(HEADING, text, stretch)]):
+        headings = matches(HEADING, text, stretch)
+        if text[stretch.end - 1] == ":" and stretch == free[-1]:  # "Name the capital of Italy:" is none
+            headings = [span for span in headings if span.end < stretch.end]
+        for rest in between(text, stretch, [*passages, *headings]):
             candidates += sentences(text, rest)
     candidates = [span for span in candidates if not _NO_QUESTION.search(text[span.start : span.end])]
     if not candidates:

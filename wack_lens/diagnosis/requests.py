@@ -114,27 +114,24 @@ class Asker:
 
 def run_requests(engine: Engine, requests: list[Generate | Score]) -> list[Any]:
     """The result of each request. One that cannot be run does not stop the others."""
-    results: list[Any] = [None] * len(requests)
+    results: list[Any] = [[] for _ in requests]
     to_generate: dict[Until, list[tuple[int, Any, int]]] = defaultdict(list)
     to_score: list[tuple[int, list[int], int]] = []
     window = engine.adapter.cfg.n_ctx
     for number, request in enumerate(requests):
-        prompt = request.prompt
+        prompt, answers = request.prompt, request.answers if isinstance(request, Score) else ()
         try:
             # As raw text, it gets no BOS but the one that it spells.
             [ids] = engine.tokens.encode([prompt if prompt.is_chat else replace(prompt, raw=True)])
             engine.check(ids, "The prompt", MIN_ANSWER_TOKENS + CHAT_TOKENS * prompt.is_chat)
+            endings = [engine.tokens.answer_ids(continuation(prompt, answer)) for answer in answers]
         except WackError as error:
-            results[number] = error if isinstance(request, Generate) else [UNSCORED] * len(request.answers)
+            results[number] = [UNSCORED] * len(answers) if answers else error
             continue
+        to_score += [(number, (ids + ending)[:window], len(ids)) for ending in endings]
         if isinstance(request, Generate):
             room = min(request.max_tokens, window - len(ids) - CHAT_TOKENS * prompt.is_chat)
             to_generate[request.until].append((number, prompt if prompt.is_chat else ids, room))
-            continue
-        results[number] = []
-        for answer in request.answers:
-            whole = ids + engine.tokens.answer_ids(continuation(prompt, answer))
-            to_score.append((number, whole[:window], len(ids)))
 
     for until, group in to_generate.items():
         numbers, prompts, rooms = zip(*group, strict=True)

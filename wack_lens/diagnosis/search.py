@@ -18,6 +18,7 @@ from wack_lens.hashing import shuffled
 
 MIN_SUPPORT = 2.0  # nats by which a part that does not state an answer must favour it, to be its source
 SINGLES_TRIED = 4  # as a last resort, this many parts are each removed alone
+MAX_BEGINNINGS = 64  # with more parts than this, the beginnings grow by several at a time
 CONTROL_DRAWS = 2
 
 
@@ -61,9 +62,11 @@ class CauseSearch:
         removed = yield from self.first_that_mends([ranked[:1], ranked[: len(suspects)]])
         if not removed and len(parts) > 1:
             # Parts that only mislead together show when the last of them joins those before it.
-            odds = yield from self.log_odds([self.layout.only(parts[: n + 1]) for n in range(len(parts))])
-            for part, before, after in zip(parts, [plain, *odds], odds, strict=False):
-                harm[part] += before - after
+            step = -(-len(parts) // MAX_BEGINNINGS)
+            ends = range(step, len(parts) + step, step)
+            odds = [plain, *(yield from self.log_odds([self.layout.only(parts[:end]) for end in ends]))]
+            for number, part in enumerate(parts):
+                harm[part] += odds[number // step] - odds[number // step + 1]
             ranked = by_suspicion()
             sizes = {2**power for power in range(len(parts).bit_length())} | {3, len(parts) - len(helpful)}
             tries = [ranked[:size] for size in sorted(sizes | {len(parts) - 1, len(parts)})]

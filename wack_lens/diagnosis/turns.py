@@ -21,7 +21,7 @@ _LABEL = re.compile(r"^(?:#+ )?[^\W\d][\w ]{0,24}[:：]", re.MULTILINE)
 # The label after which the model answers. A well-known one may have the start of the answer behind it.
 _CUE = re.compile(
     r"(?:^|(?<=[.?!] ))(?:((?:#+ )?(?:answer|a|assistant|response|solution|output):)[^\n?]*"
-    r"|((?:#+ )?[^\W\d]\w*(?: \w+){0,2}[:：]))\s*\Z",
+    r"|((?:#+ )?[^\W\d]\w*(?: answer| response)?[:：]))\s*\Z",
     re.IGNORECASE | re.MULTILINE,
 )
 _SHORT_ANSWER = re.compile(r"\s*\S+(?: \S+){0,5} *(?=\n)")

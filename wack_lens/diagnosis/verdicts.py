@@ -30,8 +30,10 @@ def prompt_of(row: LogRow, render: Renderer) -> LoggedPrompt:
 def asker_for(row: LogRow, render: Renderer) -> Asker:
     """Gives the model as much room as the logged answer shows that it needs, within the log's own limit."""
     logged = (row.response or "").strip()
-    room = min(MAX_WORKING_TOKENS, max(ANSWER_TOKENS, len(logged) // 2, *map(len, row.golds)))
-    is_worked_out = final_answer(logged)[:20] not in logged.partition("\n")[0] and "</think>" not in logged
+    room = min(MAX_WORKING_TOKENS, max(ANSWER_TOKENS, *(len(text) // 2 for text in (logged, *row.golds))))
+    first_line, _, later = logged.partition("\n")
+    answers_later = bool(row.stop) or final_answer(logged)[:20] not in first_line
+    is_worked_out = bool(later) and answers_later and "</think>" not in logged
     is_chat = render(prompt_of(row, render), row.tools).is_chat
     one_sentence = not (is_chat or is_worked_out or re.search(r"[.!?] +\S", logged))
     until: Until = "end" if is_worked_out else "answer"
@@ -102,10 +104,7 @@ def _doubt(found: RowDiagnosis, answer: str, reader: Reader, bare: Recall) -> tu
     if reader.verdict(answer) == "unsure":
         return "unsure", "The judge cannot tell whether the answer gives a gold."
     if not found.stands_alone:
-        return (
-            "unsure",
-            f"The answer is wrong, but its question means nothing alone: {_quoted(found.question)}",
-        )
+        return "unsure", f"The question means nothing alone: {_quoted(found.question)}"
     if found.greedy_right:
         return "not_reproduced", f"Asked again greedily, the model is right: {_quoted(found.greedy_answer)}"
     if bare.is_unclear:
@@ -141,9 +140,9 @@ def _describe_source(answer: str, source: Part | None, from_memory: bool, bare: 
         reason = f"The answer rests on the {source.kind} {_quoted(source.text)}"
     else:
         reason = "No part of the prompt supports the answer."
-    return (
-        f"{reason} Asked the bare question, the model says {_quoted(bare.answer)}" if bare.answer else reason
-    )
+    if bare.answer:
+        reason += f" Asked the bare question, the model says {_quoted(bare.answer)}"
+    return reason
 
 
 def _mend(found: RowDiagnosis, answer: str, layout: Layout, reader: Reader, asker: Asker) -> Steps[str]:
