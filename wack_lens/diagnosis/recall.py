@@ -54,11 +54,6 @@ class Recall:
         return self.half_knows and 2 * self.right >= len(self.answers) and not self.is_guess
 
     @property
-    def is_unclear(self) -> bool:
-        """Whether the judge could not read enough of the answers to say that the model does not know."""
-        return not self.knows and 2 * self.verdicts.count("unsure") > len(self.answers)
-
-    @property
     def answer(self) -> str | None:
         """The answer to show: a right one if the model knows, and else the first other one."""
         typical = (

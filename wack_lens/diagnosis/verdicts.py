@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from wack_lens.diagnosis.claims import Reader
+from wack_lens.diagnosis.claims import MAX_CLAIM_WORDS, Reader
 from wack_lens.diagnosis.logs import LogRow
 from wack_lens.diagnosis.parts import Layout, Part, split_prompt
 from wack_lens.diagnosis.recall import Recall, recall
@@ -107,7 +107,8 @@ def _doubt(found: RowDiagnosis, answer: str, reader: Reader, bare: Recall) -> tu
         return "unsure", f"The question means nothing alone: {_quoted(found.question)}"
     if found.greedy_right:
         return "not_reproduced", f"Asked again greedily, the model is right: {_quoted(found.greedy_answer)}"
-    if bare.is_unclear:
+    has_long_golds = min(len(gold.split()) for gold in reader.golds) > MAX_CLAIM_WORDS
+    if has_long_golds and "unsure" in bare.verdicts and not bare.knows:
         return "unsure", "The answer is wrong, but the judge cannot tell whether the model knows better."
     return None
 
