@@ -36,7 +36,8 @@ def gold_ranks(engine: Engine, rows: list[LabelRow]) -> list[list[int]]:
 
 
 def measure(study: Study, finding: Finding) -> None:
-    records, cells = [], [(run, setting) for run in study.runs for setting in run.labels.settings]
+    records: list[dict] = []
+    cells = [(run, setting) for run in study.runs for setting in run.labels.settings]
     columns = max(len(run.labels.settings) for run in study.runs)
     with panels(finding, study, [f"{run.title}\n{name}" for run, name in cells], columns, (3.2, 2.7)) as axes:
         for (run, setting), axis in zip(cells, axes, strict=True):

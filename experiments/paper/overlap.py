@@ -84,7 +84,8 @@ def _compare(*pair: Run) -> Iterator[tuple[str, dict[str, float]]]:
 def _matrices(records: list[dict]) -> dict[str, pd.DataFrame]:
     """Returns the Jaccard matrices, with one data set above the diagonal and the next below it."""
     models = list(dict.fromkeys(record[key] for key in ("model", "other_model") for record in records))
-    datasets, matrices = list(dict.fromkeys(record["dataset"] for record in records)), {}
+    datasets = list(dict.fromkeys(record["dataset"] for record in records))
+    matrices: dict[str, pd.DataFrame] = {}
     for record in records:
         figure, below = divmod(datasets.index(record["dataset"]), 2)
         sides = ", ".join(map(" ".join, zip(datasets[2 * figure :], ("above", "below"), strict=False)))

@@ -81,7 +81,8 @@ def floor_table(run: Run) -> pd.DataFrame:
     With further draws the floor is matched to each setting. Without them it is the neutral control.
     """
     table = run.labels.counts().loc[run.labels.settings, [*_RATES, "p_above_floor"]]
-    for setting in draws.settings if (draws := run.draws()) else ():
+    draws = run.draws() or Labels([])
+    for setting in draws.settings:
         flips = [pd.Series(flips_of(draws.under(name)), dtype=float) for name in (setting, "neutral")]
         missed, floor = flips[0].align(flips[1], join="inner")
         p_value = sign_flip_p((missed - floor).to_numpy(), list(map(question_id, missed.index)), run.seed)

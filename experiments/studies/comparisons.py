@@ -108,9 +108,9 @@ def compare_sources(
 def compare(finding: Finding, run: Run, home: Results, others: Sequence[Results]) -> Results:
     """Says how far `home` is more accurate than each of `others` on the same test rows, and joins them."""
     for other in (other for other in others if len(other.table) and len(home.table)):
-        both = home.predictions.merge(other.predictions, on=["setting", "seed", "id", "label", "weight"])
+        both = home.predictions.merge(other.predictions, on=["setting", "seed", "id", "label"])
         right, other_right = ((both[f"predicted_{side}"] == both["label"]).to_numpy(float) for side in "xy")
-        seeds, weights = both.groupby("seed").indices.values(), both["weight"].to_numpy()
+        seeds, weights = both.groupby("seed").indices.values(), both["weight_x"].to_numpy()
         gaps = [(right - other_right)[rows] for rows in seeds]
         drawn = resample_weights(both["id"].tolist(), 0)
         low, high = interval(resampled_mean(gaps, [(drawn * weights)[:, rows] for rows in seeds]))

@@ -19,10 +19,9 @@ from wack_lens.prompts.shots import method_texts
 from wack_lens.store.reader import Store
 
 INVENTED_TOKENS = 5
-# What a row says about the model's own answer, which a generic example replaces.
-_NO_ANSWER: dict[str, Any] = dict.fromkeys(
-    ("logprob", "first_logprob", "entropy", "matched", "verdict", "kind")
-)
+# A generic example drops what its row says about the model's own answer.
+_OWN_ANSWER = ("logprob", "first_logprob", "entropy", "matched", "verdict", "kind")
+_GENERIC: dict[str, Any] = {"setting": "generic", **dict.fromkeys(_OWN_ANSWER)}
 
 
 def generic_rows(study: Study, run: Run, setting: str, controls_at: str = "post") -> ProbeRows:
@@ -47,9 +46,7 @@ def generic_examples(study: Study, run: Run, setting: str) -> tuple[list[LabelRo
         prompts = [method_texts()["generic"].format(question=r.question, answer=r.answers[0]) for r in chosen]
         invented = generate(run.compute.load(study.generator), prompts, INVENTED_TOKENS, until="end")
         rows = [
-            replace(
-                row, id=f"{row.id}/{label}", setting="generic", label=label, generation=text, **_NO_ANSWER
-            )  # type: ignore[arg-type]
+            replace(row, id=f"{row.id}/{label}", label=label, generation=text, **_GENERIC)  # type: ignore[arg-type]
             for row, said in zip(chosen, invented, strict=True)
             if (wrong := clean(said.text, row.answers[0]))
             for label, text in zip(BINARY, (row.answers[0], wrong), strict=True)

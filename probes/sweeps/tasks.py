@@ -8,7 +8,7 @@ stratum that leans to one class among the training rows leans away from it among
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -131,7 +131,8 @@ def weigh_split(source: ProbeRows, target: ProbeRows, split: Split) -> WeightedS
         if source.counts(train[fitted]).all()
     ]
     weights = source.weights(train, source.relations)[0], *target.weights(split.test, target.relations)
-    return WeightedSplit(*astuple(split), source.problem(train), folds, *weights)
+    sides = split.seed, train, split.validation, split.test
+    return WeightedSplit(*sides, source.problem(train), folds, *weights)
 
 
 def missing_rows(source: ProbeRows, target: ProbeRows, split: Split, protocol: Protocol) -> str | None:

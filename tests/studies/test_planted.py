@@ -2,13 +2,17 @@
 
 from dataclasses import replace
 from math import log
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from experiments.extra import confident_errors, cross_domain, matchers, refusals, scale
+from experiments.finding import Finding
 from experiments.paper import counts, generic, overlap, preemptive, three_way, transfer
-from experiments.studies.comparisons import states
+from experiments.studies.comparisons import compare, states
 from experiments.studies.generic_set import clean
+from probes import sweep
 from probes.sweeps.tasks import make_task
 from probes.sweeps.wack_labels import BINARY, stored_rows
 from tests.studies.planted import accuracies, carry_out, labelled, plant_run, plant_store, sign, values
@@ -58,6 +62,17 @@ def test_transfer_has_a_direction(tmp_path):
         ("trained on alice_bob", "typos"): HALF_WAY,
     }
     assert any('typos: "trained on typos" beats "trained on alice_bob"' in text for text in finding.sentences)
+
+
+def test_the_gap_between_two_probes_is_that_of_their_weighted_accuracies():
+    y, noise = np.arange(120) % 2, np.random.default_rng(0).normal(size=(120, 3))
+    home, other = (
+        sweep(noise + size * y[:, None], y, groups=range(120), name=str(size)) for size in (2, 0.5)
+    )
+    home.predictions["weight"] *= 1 + 1e-12  # as after a spreadsheet has saved the file
+    finding = Finding("test", "")
+    first, second = compare(finding, SimpleNamespace(title=""), home, [other]).best()["accuracy"]
+    assert f'"2" beats "0.5" ({100 * (first - second):+.1f} points' in finding.sentences[0]
 
 
 @pytest.mark.parametrize("protocol", ["default", "paper"])
