@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from experiments.report.spans import show_scores
-from probes.spans.answers import Answer
+from probes.spans.answers import EncodedAnswer
 from probes.spans.backend import Backend
 from probes.spans.detector import BUILTIN_FILE, SpanDetector
 from probes.spans.entailment.backend import EntailmentBackend
@@ -85,7 +85,7 @@ def main(
         SpanDetector(backend, backend.fit(answers, SEED, device), Scope.of(samples)).save(BUILTIN_FILE)
 
 
-def folds(answers: Sequence[Answer], development: set[str], count: int = FOLDS) -> list[Fold]:
+def folds(answers: Sequence[EncodedAnswer], development: set[str], count: int = FOLDS) -> list[Fold]:
     """Returns the folds. The development sources, on which every choice was made, are never scored."""
     homes = [None if a.source in development else fold_of(a.source, count, SEED) for a in answers]
     return [
@@ -98,7 +98,7 @@ def folds(answers: Sequence[Answer], development: set[str], count: int = FOLDS) 
 
 
 def conflict_or_baseless(
-    backend: Backend, training: Sequence[Answer], tested: Sequence[Answer], device: str | None
+    backend: Backend, training: Sequence[EncodedAnswer], tested: Sequence[EncodedAnswer], device: str | None
 ) -> pd.DataFrame:
     """Types RAGTruth's spans from two descriptions, with detectors trained with and without its labels."""
     golds = [

@@ -28,20 +28,20 @@ _CODE_LINE = regex.compile(
     r"^\s*(?:def|class|import|return|func|fn|const|let)\b|^\s*[\w.]+ = |[{};]\s*$|\w\(.*\):?$"
 )
 
-Features = dict[str, Tensor]
+Tensors = dict[str, Tensor]
 PerWord = Float[np.ndarray, " word"]
-Pair = tuple[str, str | None]  # a category and a subcategory
+LabelPair = tuple[str, str | None]  # a category and a subcategory
 
 
 @dataclass(frozen=True)
-class Answer:
+class EncodedAnswer:
     """A sample, the words of its answer, and a back end's features for them or the file that holds those."""
 
     sample: Sample
     words: Words
-    stored: Features | Path
+    stored: Tensors | Path
 
-    def features(self) -> Features:
+    def features(self) -> Tensors:
         """Returns the back end's features. Those in a file are read anew each time, to spare memory."""
         return load_tensors(self.stored, FEATURES_KIND)[0] if isinstance(self.stored, Path) else self.stored
 
@@ -54,7 +54,7 @@ class Answer:
         """Whether each word lies in one of the sample's labelled spans."""
         return np.any([np.zeros(len(self.words), bool), *map(self.words.inside, self.sample.labels)], axis=0)
 
-    def wrong_pairs(self) -> list[Pair]:
+    def wrong_pairs(self) -> list[LabelPair]:
         """Returns the label of each wrong word. Where spans overlap, the first listed decides."""
         covers = [(self.words.inside(span), span) for span in self.sample.labels]
         spans = [next(span for inside, span in covers if inside[word]) for word in np.flatnonzero(self.wrong)]
@@ -97,7 +97,9 @@ def words_of(sample: Sample) -> Words:
     return find_words(checked_text_of(sample), context_of(sample))
 
 
-def split_validation(answers: Sequence[Answer], seed: int) -> tuple[list[Answer], list[Answer]]:
+def split_validation(
+    answers: Sequence[EncodedAnswer], seed: int
+) -> tuple[list[EncodedAnswer], list[EncodedAnswer]]:
     """Returns the training and the validation answers.
 
     A task's own validation split is used if it has one. Of the other tasks, a fifth of the sources are.
@@ -115,7 +117,7 @@ def split_validation(answers: Sequence[Answer], seed: int) -> tuple[list[Answer]
     return training, shuffled(validation, seed, name=lambda answer: answer.source)[:MAX_VALIDATION_ANSWERS]
 
 
-def require_both_classes(answers: Sequence[Answer], side: str) -> None:
+def require_both_classes(answers: Sequence[EncodedAnswer], side: str) -> None:
     """Raises unless the answers have both wrong and supported words."""
     if len({is_wrong for answer in answers for is_wrong in answer.wrong.tolist()}) < 2:
         raise WackError(

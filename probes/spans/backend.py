@@ -9,8 +9,8 @@ from typing import Any
 from torch import Tensor
 
 from probes.fitting.files import load_tensors, save_tensors
-from probes.spans.answers import FEATURES_KIND, Answer, Features, PerWord, context_of, words_of
-from probes.spans.labels import Affinities, AnswerSpan, Label
+from probes.spans.answers import FEATURES_KIND, EncodedAnswer, PerWord, Tensors, context_of, words_of
+from probes.spans.labels import Affinities, AnswerSpan, UserLabel
 from probes.spans.tagger import Tagger, WordScorer
 from taxonomy import Sample, Span
 from wack_lens.errors import DamagedFile
@@ -32,7 +32,7 @@ class Backend(ABC):
 
     def encode(
         self, samples: Sequence[Sample], folder: Path | None = None, progress: bool = False
-    ) -> list[Answer]:
+    ) -> list[EncodedAnswer]:
         """Runs the model on each sample, which is the slow step, and returns the answers with their features.
 
         With `folder`, each answer's features go to a file that is named by all that they were made from. So
@@ -50,7 +50,7 @@ class Backend(ABC):
         # Answers to one context stand together, so that the model can share its work on that context.
         todo = sorted(missing.items(), key=lambda entry: context_of(entry[1]))
         batches = [dict(todo[at : at + BATCH_ANSWERS]) for at in range(0, len(todo), BATCH_ANSWERS)]
-        stored: dict[str, Features | Path] = dict(paths)
+        stored: dict[str, Tensors | Path] = dict(paths)
         with bar("Reading", len(todo), "answers", progress) as shown:
             for computed in self.compute(batches):
                 for name in computed.keys() & paths.keys():
@@ -58,18 +58,18 @@ class Backend(ABC):
                     save_tensors(paths[name], FEATURES_KIND, computed[name], {})
                 stored |= {} if folder else computed
                 shown.update(len(computed))
-        return list(map(Answer, samples, words, (stored.get(name, {}) for name in names)))
+        return list(map(EncodedAnswer, samples, words, (stored.get(name, {}) for name in names)))
 
-    def find_spans(self, tagger: Tagger, answer: Answer) -> list[Span]:
+    def find_spans(self, tagger: Tagger, answer: EncodedAnswer) -> list[Span]:
         """Returns the answer's wrong spans. A back end may add fields to them."""
         return tagger.spans(answer)
 
     @abstractmethod
-    def compute(self, batches: Sequence[Batch]) -> Iterator[dict[str, Features]]:
+    def compute(self, batches: Sequence[Batch]) -> Iterator[dict[str, Tensors]]:
         """Yields the features of each batch's samples, by name, in any order. Every answer has a word."""
 
     @abstractmethod
-    def fit(self, answers: Sequence[Answer], seed: int, device: str | None = None) -> Tagger:
+    def fit(self, answers: Sequence[EncodedAnswer], seed: int, device: str | None = None) -> Tagger:
         """Trains a tagger. Every choice is made on these answers alone."""
 
     @abstractmethod
@@ -77,9 +77,9 @@ class Backend(ABC):
         """Returns the scorer whose `stored` gave these tensors and header fields."""
 
     @abstractmethod
-    def baseline_scores(self, answer: Answer) -> PerWord:
+    def baseline_scores(self, answer: EncodedAnswer) -> PerWord:
         """Returns how wrong the model itself finds each word, with nothing trained on top of it."""
 
     @abstractmethod
-    def affinities(self, labels: Sequence[Label], spans: Sequence[AnswerSpan]) -> Affinities:
+    def affinities(self, labels: Sequence[UserLabel], spans: Sequence[AnswerSpan]) -> Affinities:
         """Returns how well each of the user's labels suits each span."""

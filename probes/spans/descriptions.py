@@ -9,7 +9,7 @@ from scipy.special import log_softmax
 from sklearn.preprocessing import normalize
 
 from probes.embedding import load_embedder
-from probes.spans.labels import Affinities, AnswerSpan, Label
+from probes.spans.labels import Affinities, AnswerSpan, UserLabel
 from taxonomy.samples import CATEGORIES
 from wack_lens.files import read_toml
 
@@ -20,7 +20,7 @@ CATEGORY_WORDINGS = read_toml(Path(__file__).with_name("category_wordings.toml")
 
 
 def embedding_affinities(
-    model: str, device: str, labels: Sequence[Label], spans: Sequence[AnswerSpan]
+    model: str, device: str, labels: Sequence[UserLabel], spans: Sequence[AnswerSpan]
 ) -> Affinities:
     """Returns how near each span lies to each label's description and examples, in the embedding `model`."""
     embed = load_embedder(model, device)

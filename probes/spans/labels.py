@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from probes.spans.answers import Answer, Pair
+from probes.spans.answers import EncodedAnswer, LabelPair
 from probes.spans.tagger import Tagger
 from taxonomy import Span, Taxonomy
 from taxonomy.errors import located
@@ -22,7 +22,7 @@ DOUBT = 0.2
 Affinities = Float[np.ndarray, "span label category"]
 
 
-class Label(NamedTuple):
+class UserLabel(NamedTuple):
     """One of the user's labels. Its name becomes a span's subcategory."""
 
     name: str
@@ -34,7 +34,7 @@ class Label(NamedTuple):
 class AnswerSpan(NamedTuple):
     """A span, with the answer that it lies in."""
 
-    answer: Answer
+    answer: EncodedAnswer
     span: Span
 
     @property
@@ -43,8 +43,10 @@ class AnswerSpan(NamedTuple):
 
 
 def make_labels(
-    descriptions: Mapping[str, str], examples: Mapping[str, Sequence[str]] | None, known: Sequence[Pair] = ()
-) -> list[Label]:
+    descriptions: Mapping[str, str],
+    examples: Mapping[str, Sequence[str]] | None,
+    known: Sequence[LabelPair] = (),
+) -> list[UserLabel]:
     """Checks the user's descriptions and examples, and returns them as labels.
 
     A key "category/name" fixes the category. A bare name keeps the category that it has in the taxonomy or
@@ -67,12 +69,12 @@ def make_labels(
         with located(f"The label {key!r}"):
             checked_text(" ".join((name, description, *shown)))
         usual = tuple(sorted({pair[0] for pair in (*Taxonomy().pairs, *known) if pair[1] == name}))
-        labels.append(Label(name, (category,) if category else usual or CATEGORIES, description, shown))
+        labels.append(UserLabel(name, (category,) if category else usual or CATEGORIES, description, shown))
     return labels
 
 
 def retyped(
-    tagger: Tagger, spans: Sequence[AnswerSpan], labels: Sequence[Label], affinities: Affinities
+    tagger: Tagger, spans: Sequence[AnswerSpan], labels: Sequence[UserLabel], affinities: Affinities
 ) -> list[Span]:
     """Returns the spans, each with the best of the user's labels as its category and subcategory."""
     found = []
@@ -84,8 +86,8 @@ def retyped(
 
 
 def best_pair(
-    labels: Sequence[Label], affinity: Float[np.ndarray, "label category"], shares: Mapping[str, float]
-) -> Pair:
+    labels: Sequence[UserLabel], affinity: Float[np.ndarray, "label category"], shares: Mapping[str, float]
+) -> LabelPair:
     """Returns the pair with the highest affinity, weighted by the tagger's probability of each category."""
     affinity = np.broadcast_to(affinity, (len(labels), len(CATEGORIES)))
     options = [

@@ -7,7 +7,7 @@ from itertools import pairwise, product
 import numpy as np
 from jaxtyping import Bool, Float
 
-from probes.spans.answers import Answer, PerWord
+from probes.spans.answers import EncodedAnswer, PerWord
 from probes.spans.text.words import Words, group_means
 
 RADII = (0, 1, 2, 4, 8)
@@ -60,7 +60,7 @@ def runs(flags: Bool[np.ndarray, " word"]) -> list[slice]:
 
 
 def tune(
-    scores: Sequence[PerWord], answers: Sequence[Answer], answer_scores: Sequence[float] | None = None
+    scores: Sequence[PerWord], answers: Sequence[EncodedAnswer], answer_scores: Sequence[float] | None = None
 ) -> tuple[Rule, dict[str, float]]:
     """Returns the rule with the best sum of span F1 and example F1, and those two, counted on whole words.
 

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from scipy.special import expit
 from torch import Tensor
 
-from probes.spans.answers import Answer, Pair, PerWord, context_of, modality_of
+from probes.spans.answers import EncodedAnswer, LabelPair, PerWord, context_of, modality_of
 from probes.spans.rule import Rule, runs
 from probes.spans.text.segments import segments
 from taxonomy import Sample, Span, Taxonomy
@@ -33,7 +33,7 @@ class WordScores(NamedTuple):
 class WordScorer(Protocol):
     """A back end's trained model."""
 
-    def __call__(self, answer: Answer) -> WordScores:
+    def __call__(self, answer: EncodedAnswer) -> WordScores:
         """Scores an answer that its own back end has encoded, and that has at least one word."""
 
     def stored(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -45,12 +45,12 @@ class Tagger:
     """A scorer of words, the labels that it knows, and the rules that turn its scores into spans."""
 
     scorer: WordScorer
-    pairs: list[Pair]
+    pairs: list[LabelPair]
     rule: Rule
     trials: list[dict]  # the scores of each candidate on the validation answers, in order
     rules: dict[str, Rule] = field(default_factory=dict)  # by `genre_of`; each replaces `rule`
 
-    def score(self, answer: Answer) -> WordScores:
+    def score(self, answer: EncodedAnswer) -> WordScores:
         """Returns the scorer's scores. An empty context supports nothing, so then only a refusal passes."""
         if not len(answer.words):
             return WordScores(np.zeros(0), np.zeros((0, len(self.pairs))))
@@ -64,13 +64,13 @@ class Tagger:
         kinds = scores.kinds + [100 * (category == "unsupported_addition") for category, _ in self.pairs]
         return WordScores(words, kinds / kinds.sum(1, keepdims=True), words.max())
 
-    def flags(self, answer: Answer) -> tuple[np.ndarray, PerWord, Float[np.ndarray, "word pair"]]:
+    def flags(self, answer: EncodedAnswer) -> tuple[np.ndarray, PerWord, Float[np.ndarray, "word pair"]]:
         """Returns, for each word, whether it is flagged, its probability of being wrong, and its kinds."""
         scores, rule = self.score(answer), self.rules.get(genre_of(answer), self.rule)
         probabilities = expit(rule.smooth(scores.words, answer.words))
         return rule.flags(scores.words, answer.words, scores.answer), probabilities, scores.kinds
 
-    def spans(self, answer: Answer) -> list[Span]:
+    def spans(self, answer: EncodedAnswer) -> list[Span]:
         """Returns each run of flagged words, with its likeliest category and that one's likeliest pair."""
         flags, probabilities, kinds = self.flags(answer)
         found = []
@@ -91,7 +91,7 @@ class Tagger:
         return shares
 
 
-def genre_of(answer: Answer) -> str:
+def genre_of(answer: EncodedAnswer) -> str:
     """Returns the modality, with short prose apart. Each genre gets thresholds of its own.
 
     Faults are vague and rare in a long text and sharp in a line of code, so no threshold suits both.

@@ -9,7 +9,7 @@ from taxonomy.errors import TaxonomyError, located
 from taxonomy.labels import Taxonomy
 from taxonomy.samples import Sample
 from taxonomy.sources import fava, preprocessed, ragtruth, wack
-from taxonomy.sources.job import Converters, Job
+from taxonomy.sources.job import ConversionJob, Converters
 
 # A source that is not named here needs only its table: its rows are samples with native labels.
 _READERS = {"ragtruth": ragtruth.read, "fava": fava.read, "wack": wack.read}
@@ -58,7 +58,7 @@ def convert(
     if tagged_field is not None and source != "fava":
         raise TaxonomyError("Only the source fava has a tagged field.")
     metadata = None if metadata_path is None else Path(metadata_path)
-    job = Job(source, Path(data_path), metadata, taxonomy, split, language, tagged_field)
+    job = ConversionJob(source, Path(data_path), metadata, taxonomy, split, language, tagged_field)
     return collect(_READERS.get(source, preprocessed.read)(job), skip_invalid)
 
 

@@ -8,7 +8,7 @@ from taxonomy.errors import TaxonomyError
 from taxonomy.rows import Row, read_rows
 from taxonomy.samples import Sample
 from taxonomy.sources.fava_tags import parse_tags
-from taxonomy.sources.job import Converters, Job
+from taxonomy.sources.job import ConversionJob, Converters
 
 
 class _Layout(NamedTuple):
@@ -31,7 +31,7 @@ _LAYOUTS = {
 _END_OF_REFERENCES = re.compile(r"Please identify all the errors|\[Text\]")
 
 
-def read(job: Job) -> Converters:
+def read(job: ConversionJob) -> Converters:
     if job.tagged_field is not None and job.tagged_field not in _LAYOUTS:
         raise TaxonomyError(f"{job.tagged_field!r} is not a tagged field; use {', '.join(_LAYOUTS)}.")
     rows = read_rows(job.data_path)
@@ -44,7 +44,7 @@ def read(job: Job) -> Converters:
         yield row.where, partial(_convert, job, row, field)
 
 
-def _convert(job: Job, row: Row, field: str | None) -> Sample:
+def _convert(job: ConversionJob, row: Row, field: str | None) -> Sample:
     fields = row.fields()
     if field is None:
         return job.sample(fields)

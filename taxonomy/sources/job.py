@@ -17,7 +17,7 @@ Converters = Iterator[tuple[str, Callable[[], Sample | list[Sample] | str]]]
 
 
 @dataclass(frozen=True)
-class Job:
+class ConversionJob:
     """The arguments of one call of `convert`."""
 
     source: str

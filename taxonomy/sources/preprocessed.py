@@ -5,10 +5,10 @@ from functools import partial
 from taxonomy.errors import TaxonomyError, located
 from taxonomy.rows import Row, read_rows
 from taxonomy.samples import Sample
-from taxonomy.sources.job import Converters, Job
+from taxonomy.sources.job import ConversionJob, Converters
 
 
-def read(job: Job) -> Converters:
+def read(job: ConversionJob) -> Converters:
     rows = read_rows(job.data_path)
     metadata = read_rows(job.metadata_path) if job.metadata_path else [Row("", {})] * len(rows)
     if len(metadata) != len(rows):
@@ -21,7 +21,7 @@ def read(job: Job) -> Converters:
         yield row.where, partial(_convert, job, row, about)
 
 
-def _convert(job: Job, row: Row, about: Row) -> Sample:
+def _convert(job: ConversionJob, row: Row, about: Row) -> Sample:
     fields = row.fields()
     with located(about.where):
         added = about.fields()

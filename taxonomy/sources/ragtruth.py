@@ -10,7 +10,7 @@ from taxonomy.errors import TaxonomyError, located
 from taxonomy.names import absent_names
 from taxonomy.rows import Row, read_rows
 from taxonomy.samples import Sample, Span
-from taxonomy.sources.job import Converters, Job
+from taxonomy.sources.job import ConversionJob, Converters
 
 _BASELESS = ("Evident Baseless Info", "Subtle Baseless Info")
 _PROVENANCE = ("id", "source_id", "model", "temperature", "quality", "source")
@@ -25,7 +25,7 @@ class _Response(BaseModel):
     source_info: str | dict[str, Any]
 
 
-def read(job: Job) -> Converters:
+def read(job: ConversionJob) -> Converters:
     responses, source_info = job.data_path, job.metadata_path
     if responses.is_dir():
         responses, source_info = responses / "response.jsonl", source_info or responses / "source_info.jsonl"
@@ -46,7 +46,7 @@ def _read_sources(path: Path) -> dict[str, dict[str, Any]]:
     return sources
 
 
-def _convert(job: Job, row: Row, sources: dict[str, dict[str, Any]] | None) -> Sample:
+def _convert(job: ConversionJob, row: Row, sources: dict[str, dict[str, Any]] | None) -> Sample:
     fields = row.fields()
     if sources is not None:
         source_id = _Keyed.model_validate(fields).source_id

@@ -6,7 +6,7 @@ from functools import partial
 from taxonomy.errors import TaxonomyError, located
 from taxonomy.names import MONTHS
 from taxonomy.samples import Sample
-from taxonomy.sources.job import Converters, Job
+from taxonomy.sources.job import ConversionJob, Converters
 from wack_lens.labels.rows import LabelRow, read_rows
 from wack_lens.replies import final_answer
 from wack_lens.run_files import LABELS, read_manifest
@@ -36,7 +36,7 @@ _NUMERICAL = re.compile(
 )
 
 
-def read(job: Job) -> Converters:
+def read(job: ConversionJob) -> Converters:
     path = job.data_path / LABELS if job.data_path.is_dir() else job.data_path
     with located(job.data_path):
         if not path.is_file() or not (manifest := read_manifest(path.parent)):
@@ -53,7 +53,7 @@ def gold_type(gold: str) -> str:
     return "numerical" if _NUMERICAL.fullmatch(gold) else "entity"
 
 
-def _convert(job: Job, row: LabelRow, model: str) -> Sample | str:
+def _convert(job: ConversionJob, row: LabelRow, model: str) -> Sample | str:
     # What follows a base model's first line is the next question, which it has invented.
     answer = final_answer(row.generation or "") if row.chat else (row.generation or "").partition("\n")[0]
     reasons = {

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from probes import SpanDetector
-from probes.spans.answers import Answer, split_validation, words_of
+from probes.spans.answers import EncodedAnswer, split_validation, words_of
 from probes.spans.labels import AnswerSpan, best_pair, make_labels
 from probes.spans.rule import Rule, runs, tune
 from probes.spans.states import features
@@ -25,7 +25,7 @@ def detector(tiny):
 
 
 def unencoded(sample):
-    return Answer(sample, words_of(sample), {})
+    return EncodedAnswer(sample, words_of(sample), {})
 
 
 def test_planted_spans_are_found_and_typed_in_unseen_documents(detector):

@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from probes import SpanDetector
-from probes.spans.answers import Answer, words_of
+from probes.spans.answers import EncodedAnswer, words_of
 from probes.spans.detector import sample_to_check
 from probes.spans.entailment import ensemble
 from probes.spans.entailment.backend import EntailmentBackend
 from probes.spans.entailment.encoder import Encoder
-from probes.spans.entailment.network import Inputs
+from probes.spans.entailment.network import NetworkInput
 from probes.spans.rule import Rule
 from probes.spans.scope import Scope
 from taxonomy import Span, score, write_samples
@@ -73,8 +73,8 @@ def test_a_words_row_is_what_the_model_gives_for_its_pair_alone(tiny_entailment,
 
 def test_answers_in_one_batch_do_not_see_each_other(detector):
     answers, network = detector.backend.encode(make_samples(2)), detector.tagger.scorer.members[0]
-    alone = [network(Inputs.of([answer])) for answer in answers]
-    for together, parts in zip(network(Inputs.of(answers)), zip(*alone, strict=True), strict=True):
+    alone = [network(NetworkInput.of([answer])) for answer in answers]
+    for together, parts in zip(network(NetworkInput.of(answers)), zip(*alone, strict=True), strict=True):
         torch.testing.assert_close(together, torch.cat(parts), atol=1e-4, rtol=1e-4)
 
 
@@ -101,7 +101,7 @@ def test_training_uses_this_back_end_unless_a_model_is_named(wack, model, tmp_pa
 
 def test_a_small_modality_is_seen_more_often_in_training():
     samples = make_samples(32) + make_samples(8, "markdown") + make_samples(1, "code")
-    repeats = ensemble.balancing_repeats([Answer(sample, words_of(sample), {}) for sample in samples])
+    repeats = ensemble.balancing_repeats([EncodedAnswer(sample, words_of(sample), {}) for sample in samples])
     assert repeats.tolist() == [1] * 128 + [2] * 32 + [3] * 4
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from probes.spans.answers import Answer, Features, PerWord, words_of
+from probes.spans.answers import EncodedAnswer, PerWord, Tensors, words_of
 from probes.spans.backend import Backend, Batch
 from probes.spans.descriptions import DEFAULT_LABEL_MODEL, embedding_affinities
 from probes.spans.entailment import ensemble
@@ -17,7 +17,7 @@ from probes.spans.entailment.claims import Claim, claims_of, passages_near
 from probes.spans.entailment.encoder import EncodedPair, Encoder
 from probes.spans.entailment.network import Network
 from probes.spans.entailment.short_answers import short_answer_fault
-from probes.spans.labels import Affinities, AnswerSpan, Label
+from probes.spans.labels import Affinities, AnswerSpan, UserLabel
 from probes.spans.tagger import Tagger
 from taxonomy import Sample, Span
 from wack_lens.errors import WackError
@@ -55,7 +55,7 @@ class EntailmentBackend(Backend):
         }
         self.model_key = digest(model.identity["weights"], model.identity["dtype"])
 
-    def compute(self, batches: Sequence[Batch]) -> Iterator[dict[str, Features]]:
+    def compute(self, batches: Sequence[Batch]) -> Iterator[dict[str, Tensors]]:
         for batch in batches:
             claims = {name: claims_of(sample, self.encoder.fits) for name, sample in batch.items()}
             pairs = [(claim.premise, claim.hypothesis) for each in claims.values() for claim in each]
@@ -64,7 +64,7 @@ class EntailmentBackend(Backend):
 
     def _features(
         self, sample: Sample, claims: list[Claim], encoded: Mapping[tuple[str, str], EncodedPair]
-    ) -> Features:
+    ) -> Tensors:
         """Returns `states` and `matches` for each word, as means over its tokens, and the rest by claim."""
         words = words_of(sample)
         results = [encoded[claim.premise, claim.hypothesis] for claim in claims]
@@ -85,7 +85,7 @@ class EntailmentBackend(Backend):
             "short_answer_fault": torch.tensor([short_answer_fault(self.encoder, sample)]),
         }
 
-    def find_spans(self, tagger: Tagger, answer: Answer) -> list[Span]:
+    def find_spans(self, tagger: Tagger, answer: EncodedAnswer) -> list[Span]:
         """Returns the spans, each with its `evidence` unless the context is empty."""
         found = []
         for span in tagger.spans(answer):
@@ -97,7 +97,7 @@ class EntailmentBackend(Backend):
             found.append(span.model_copy(update={"evidence": best.quote} if best.quote else {}))
         return found
 
-    def fit(self, answers: Sequence[Answer], seed: int, device: str | None = None) -> Tagger:
+    def fit(self, answers: Sequence[EncodedAnswer], seed: int, device: str | None = None) -> Tagger:
         return ensemble.fit(answers, seed, device)
 
     def restore(self, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> ensemble.Ensemble:
@@ -105,10 +105,10 @@ class EntailmentBackend(Backend):
         members.load_state_dict(tensors)
         return ensemble.Ensemble(members.eval())
 
-    def baseline_scores(self, answer: Answer) -> PerWord:
+    def baseline_scores(self, answer: EncodedAnswer) -> PerWord:
         features = answer.features()
         return -features["verdicts"][:, 0].repeat_interleave(features["claim_words"]).numpy()
 
-    def affinities(self, labels: Sequence[Label], spans: Sequence[AnswerSpan]) -> Affinities:
+    def affinities(self, labels: Sequence[UserLabel], spans: Sequence[AnswerSpan]) -> Affinities:
         """Uses an embedding model, which matches descriptions far better than an entailment model does."""
         return embedding_affinities(DEFAULT_LABEL_MODEL, self.encoder.device, labels, spans)

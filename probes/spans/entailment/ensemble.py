@@ -11,8 +11,8 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from probes.spans.answers import Answer, Pair, require_both_classes
-from probes.spans.entailment.network import Inputs, Network
+from probes.spans.answers import EncodedAnswer, LabelPair, require_both_classes
+from probes.spans.entailment.network import Network, NetworkInput
 from probes.spans.rule import tune
 from probes.spans.tagger import CERTAIN, Tagger, WordScores, genre_of
 from probes.splits import cross_validation
@@ -36,8 +36,8 @@ class Ensemble:
     members: nn.ModuleList
 
     @torch.no_grad()
-    def __call__(self, answer: Answer) -> WordScores:
-        inputs = Inputs.of([answer])
+    def __call__(self, answer: EncodedAnswer) -> WordScores:
+        inputs = NetworkInput.of([answer])
         words, kinds, whole = map(torch.stack, zip(*(member(inputs) for member in self.members), strict=True))
         scores = WordScores(words.mean(0).numpy(), kinds.softmax(-1).mean(0).numpy(), float(whole.mean()))
         if not (fault := answer.features()["short_answer_fault"]):
@@ -51,7 +51,7 @@ class Ensemble:
         return tensors, {"networks": [member.shape for member in self.members]}
 
 
-def fit(answers: Sequence[Answer], seed: int, device: str | None = None) -> Tagger:
+def fit(answers: Sequence[EncodedAnswer], seed: int, device: str | None = None) -> Tagger:
     """Trains the ensemble. Each answer validates one member, and is trained on by the others."""
     answers = [answer for answer in answers if len(answer.words)]
     pairs, members = _pairs(answers), nn.ModuleList()
@@ -77,7 +77,7 @@ def fit(answers: Sequence[Answer], seed: int, device: str | None = None) -> Tagg
     return Tagger(Ensemble(members), pairs, rules.pop("all"), trials, rules)
 
 
-def balancing_repeats(answers: Sequence[Answer]) -> Int[Tensor, " answer"]:
+def balancing_repeats(answers: Sequence[EncodedAnswer]) -> Int[Tensor, " answer"]:
     """Returns how often each answer is seen in an epoch. Without this, long prose would crowd out code."""
     groups = [(answer.sample.dataset, answer.sample.context_modality) for answer in answers]
     words: Counter[tuple[str, str]] = Counter()
@@ -87,7 +87,7 @@ def balancing_repeats(answers: Sequence[Answer]) -> Int[Tensor, " answer"]:
     return torch.tensor([min(MAX_REPEATS, round((largest / words[group]) ** 0.5)) for group in groups])
 
 
-def _pairs(answers: Sequence[Answer]) -> list[Pair]:
+def _pairs(answers: Sequence[EncodedAnswer]) -> list[LabelPair]:
     """Returns the labels to predict. A bare category is one only if none of its spans has a subcategory."""
     seen = {(str(span.category), span.subcategory) for answer in answers for span in answer.sample.labels}
     divided = {category for category, subcategory in seen if subcategory}
@@ -95,8 +95,10 @@ def _pairs(answers: Sequence[Answer]) -> list[Pair]:
 
 
 @torch.enable_grad()
-def _train(answers: Sequence[Answer], pairs: list[Pair], device: str) -> Network:
-    some = Inputs.of([answers[number] for number in torch.randperm(len(answers))[:_ANSWERS_TO_STANDARDISE]])
+def _train(answers: Sequence[EncodedAnswer], pairs: list[LabelPair], device: str) -> Network:
+    some = NetworkInput.of(
+        [answers[number] for number in torch.randperm(len(answers))[:_ANSWERS_TO_STANDARDISE]]
+    )
     network = Network(some.states.shape[1], some.signals.shape[1], some.summaries.shape[1], len(pairs))
     for name in ("states", "signals", "summaries"):
         getattr(network, name).standardise(getattr(some, name))
@@ -123,10 +125,10 @@ def _train(answers: Sequence[Answer], pairs: list[Pair], device: str) -> Network
 
 
 def _loss(
-    network: Network, answers: list[Answer], kinds: list[Tensor], words_per_step: float, device: str
+    network: Network, answers: list[EncodedAnswer], kinds: list[Tensor], words_per_step: float, device: str
 ) -> Float[Tensor, ""]:
     """Returns the weighted sum of the losses on the words, on the whole answers and on the kinds of fault."""
-    logits = network(Inputs.of(answers, device))
+    logits = network(NetworkInput.of(answers, device))
     wrong = torch.from_numpy(np.concatenate([answer.wrong for answer in answers])).to(device)
     has_wrong = torch.tensor([float(answer.wrong.any()) for answer in answers], device=device)
     word_loss = F.binary_cross_entropy_with_logits(logits.words, wrong.float(), reduction="sum")
@@ -139,7 +141,7 @@ def _loss(
     return word_loss / words_per_step + ANSWER_LOSS * answer_loss + KIND_LOSS * kind_loss
 
 
-def _allowed_kinds(answer: Answer, pairs: list[Pair]) -> Bool[Tensor, "wrong_word pair"]:
+def _allowed_kinds(answer: EncodedAnswer, pairs: list[LabelPair]) -> Bool[Tensor, "wrong_word pair"]:
     """Returns the pairs that agree with each wrong word's label. A bare category agrees with all its own."""
     rows = [
         [category == pair[0] and subcategory in (None, pair[1]) for pair in pairs]

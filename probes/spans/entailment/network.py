@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from probes.spans.answers import Answer
+from probes.spans.answers import EncodedAnswer
 
 WIDTH = 64
 REACHES = (1, 2)  # of each mixing step: how many words away its neighbours stand
@@ -18,7 +18,7 @@ DROPOUT = 0.3
 
 
 @dataclass(frozen=True)
-class Inputs:
+class NetworkInput:
     """The network's input: several answers, one after another with no padding."""
 
     states: Float[Tensor, "word feature"]
@@ -28,7 +28,7 @@ class Inputs:
     sizes: list[int]  # the words of each answer
 
     @classmethod
-    def of(cls, answers: Sequence[Answer], device: str = "cpu") -> "Inputs":
+    def of(cls, answers: Sequence[EncodedAnswer], device: str = "cpu") -> "NetworkInput":
         each = [answer.features() for answer in answers]
         joined = {name: torch.cat([features[name] for features in each]).to(device) for name in each[0]}
         claim = torch.repeat_interleave(joined["claim_words"])
@@ -39,7 +39,7 @@ class Inputs:
         return cls(joined["states"].float(), signals, joined["summaries"], claim, sizes)
 
 
-class Logits(NamedTuple):
+class NetworkOutput(NamedTuple):
     """The network's output: whether each word is wrong, how, and whether each answer has a fault."""
 
     words: Float[Tensor, " word"]
@@ -83,7 +83,7 @@ class Network(nn.Module):
         self.answer = nn.Linear(2 * WIDTH + 2, 1)
         nn.init.constant_(self.word.bias, -3)  # few words are wrong
 
-    def forward(self, batch: Inputs) -> Logits:
+    def forward(self, batch: NetworkInput) -> NetworkOutput:
         claim = batch.claim
         answer = torch.repeat_interleave(torch.tensor(batch.sizes, device=claim.device))
         own = self.states(batch.states) + self.signals(batch.signals)
@@ -98,7 +98,7 @@ class Network(nn.Module):
         peaks = torch.stack([torch.stack([x.max(), x.logsumexp(0)]) for x in words.split(batch.sizes)])
         highest = torch.stack([part.max(0).values for part in hidden.split(batch.sizes)])
         correction = self.answer(0.3 * torch.cat([_means(hidden, answer), 0.3 * highest, peaks], 1))[:, 0]
-        return Logits(words, self.kind(hidden), peaks[:, 0] + correction)
+        return NetworkOutput(words, self.kind(hidden), peaks[:, 0] + correction)
 
 
 def _means(rows: Float[Tensor, "word width"], group: Int[Tensor, " word"]) -> Float[Tensor, "group width"]:

@@ -6,17 +6,17 @@ from functools import partial
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from probes.spans.answers import Answer, PerWord
+from probes.spans.answers import EncodedAnswer, PerWord
 from probes.spans.backend import Backend
 from probes.spans.rule import Rule, runs, tune
 from taxonomy import Span
 from taxonomy.scores import commonest_category, flag_everything
 
-Method = Callable[[Answer], list[Span]]
+Method = Callable[[EncodedAnswer], list[Span]]
 
 
 def baselines(
-    backend: Backend, training: Sequence[Answer], validation: Sequence[Answer]
+    backend: Backend, training: Sequence[EncodedAnswer], validation: Sequence[EncodedAnswer]
 ) -> dict[str, Method]:
     """Returns each baseline by its name. All of them type a span as the commonest category."""
     category = commonest_category([answer.sample for answer in training])
@@ -24,14 +24,14 @@ def baselines(
         task: np.concatenate([a.wrong for a in (*training, *validation) if a.sample.task_type == task]).mean()
         for task in {answer.sample.task_type for answer in (*training, *validation) if len(answer.words)}
     }
-    scorers: dict[str, Callable[[Answer], PerWord]] = {
+    scorers: dict[str, Callable[[EncodedAnswer], PerWord]] = {
         "task type alone": lambda answer: np.full(len(answer.words), rates.get(answer.sample.task_type, 1.0)),
         "words absent from the context": lambda answer: answer.words.features[:, 0],
         "words-only probe": _words_probe(training),
         backend.baseline: backend.baseline_scores,
     }
 
-    def flag(scorer: Callable[[Answer], PerWord], rule: Rule, answer: Answer) -> list[Span]:
+    def flag(scorer: Callable[[EncodedAnswer], PerWord], rule: Rule, answer: EncodedAnswer) -> list[Span]:
         flagged = runs(rule.flags(scorer(answer), answer.words)) if len(answer.words) else []
         return [Span(start=a, end=b, category=category) for a, b in map(answer.words.offsets, flagged)]
 
@@ -42,7 +42,7 @@ def baselines(
     return methods
 
 
-def _words_probe(training: Sequence[Answer]) -> Callable[[Answer], PerWord]:
+def _words_probe(training: Sequence[EncodedAnswer]) -> Callable[[EncodedAnswer], PerWord]:
     """Returns a logistic probe on the features that need no model."""
     wrong = np.concatenate([answer.wrong for answer in training])
     if wrong.all() or not wrong.any():

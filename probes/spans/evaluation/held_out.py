@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from probes.spans.answers import Answer
+from probes.spans.answers import EncodedAnswer
 from probes.spans.backend import Backend
 from probes.spans.evaluation.predictions import Fold
 from probes.spans.labels import AnswerSpan, make_labels, retyped
@@ -19,7 +19,7 @@ EXAMPLES = 3
 
 def hold_out(
     backend: Backend,
-    answers: Sequence[Answer],
+    answers: Sequence[EncodedAnswer],
     folds: Sequence[Fold],
     names: Sequence[str],
     taxonomy: Taxonomy,
@@ -32,23 +32,21 @@ def hold_out(
     modality are then typed among that modality's subcategories, from descriptions alone and with examples.
     That gives the label's precision, recall and F1, and the accuracy over all those spans.
     """
-    golds = [AnswerSpan(answer, span) for answer in answers for span in answer.sample.labels]
-    golds = [gold for gold in golds if gold.span.subcategory and gold.answer.words.inside(gold.span).any()]
+    golds = _gold_spans(answers)
     present = {_name(span) for _, span in golds}
     if absent := set(names) - present:
         raise WackError(f"No span is a {min(absent)}; the samples have {', '.join(sorted(present))}.")
-    tested_sources = [{answers[number].source for number in tested} for _, tested in folds]
-    examples, used = _examples(golds, set().union(*tested_sources), seed)
+    examples, used = _examples(golds, {answers[n].source for _, tested in folds for n in tested}, seed)
     outcomes = []
-    for (training, _), sources in zip(folds, tested_sources, strict=True):
+    for training, tested in folds:
+        scored = _gold_spans([answers[n] for n in tested if answers[n].source not in used])
         taggers = {
             name: backend.fit([a for a in training if name not in map(_name, a.sample.labels)], seed, device)
             for name in names
         }
         for modality, shown in examples.items():
             descriptions = {name: taxonomy.describe(*name.split("/", 1)) for name in sorted(shown)}
-            members = [g for g in golds if g.answer.sample.context_modality == modality]
-            members = [g for g in members if g.answer.source in sources and g.answer.source not in used]
+            members = [gold for gold in scored if gold.answer.sample.context_modality == modality]
             for given in ("description", "examples") if members else ():
                 labels = make_labels(descriptions, shown if given == "examples" else None)
                 affinities = backend.affinities(labels, members)
@@ -66,6 +64,12 @@ def hold_out(
         for key, rows in table.groupby(keys)
         if (rows["gold"] == key[0]).any()
     )
+
+
+def _gold_spans(answers: Sequence[EncodedAnswer]) -> list[AnswerSpan]:
+    """Returns the labelled spans that have a subcategory and hold a word."""
+    golds = [AnswerSpan(answer, span) for answer in answers for span in answer.sample.labels]
+    return [gold for gold in golds if gold.span.subcategory and gold.answer.words.inside(gold.span).any()]
 
 
 def _examples(

@@ -7,7 +7,7 @@ from functools import partial
 
 import pandas as pd
 
-from probes.spans.answers import Answer, source_of, split_validation
+from probes.spans.answers import EncodedAnswer, source_of, split_validation
 from probes.spans.backend import Backend
 from probes.spans.evaluation.baselines import Method, baselines
 from probes.spans.tagger import Tagger
@@ -17,7 +17,9 @@ from taxonomy.scores import commonest_category
 from wack_lens.errors import WackError
 from wack_lens.progress import bar
 
-Fold = tuple[list[Answer], list[int]]  # what is trained on, and the numbers of the answers that are tested
+Fold = tuple[
+    list[EncodedAnswer], list[int]
+]  # what is trained on, and the numbers of the answers that are tested
 Predictions = dict[str, dict[int, list[Span]]]  # by method, then by the answer's number
 
 DETECTOR = "detector"
@@ -40,7 +42,7 @@ def check_splits(samples: Sequence[Sample], training: bool) -> None:
         )
 
 
-def make_folds(answers: Sequence[Answer], count: int | None, seed: int) -> list[Fold]:
+def make_folds(answers: Sequence[EncodedAnswer], count: int | None, seed: int) -> list[Fold]:
     """Returns `count` folds over the source documents, or with None one from the samples' own splits."""
     if count is None:
         tested = [number for number, answer in enumerate(answers) if answer.sample.split == "test"]
@@ -53,7 +55,7 @@ def make_folds(answers: Sequence[Answer], count: int | None, seed: int) -> list[
 
 def predict(
     backend: Backend,
-    answers: Sequence[Answer],
+    answers: Sequence[EncodedAnswer],
     folds: Sequence[Fold],
     seed: int,
     given: Tagger | None = None,
@@ -93,5 +95,5 @@ def predict(
     return found, pd.DataFrame(trials)
 
 
-def _group(answer: Answer) -> tuple[bool, str]:
+def _group(answer: EncodedAnswer) -> tuple[bool, str]:
     return answer.sample.synthetic, answer.sample.context_modality

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from probes.spans.answers import Answer, Features, PerWord
+from probes.spans.answers import EncodedAnswer, PerWord, Tensors
 from probes.spans.backend import Backend, Batch
-from probes.spans.labels import Affinities, AnswerSpan, Label
+from probes.spans.labels import Affinities, AnswerSpan, UserLabel
 from probes.spans.states import features, probes
 from probes.spans.tagger import Tagger
 from wack_lens.engine.core import Engine
@@ -41,20 +41,20 @@ class StatesBackend(Backend):
         self.settings = {"backend": "states", "model": identity, "layers": layers, "window": window}
         self.model_key = model_key(identity)
 
-    def compute(self, batches: Sequence[Batch]) -> Iterator[dict[str, Features]]:
+    def compute(self, batches: Sequence[Batch]) -> Iterator[dict[str, Tensors]]:
         work = partial(features.compute, layers=self.settings["layers"], window=self.settings["window"])
         return self.workers.map(work, batches)
 
-    def fit(self, answers: Sequence[Answer], seed: int, device: str | None = None) -> Tagger:
+    def fit(self, answers: Sequence[EncodedAnswer], seed: int, device: str | None = None) -> Tagger:
         return probes.fit(answers, seed, device)
 
     def restore(self, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> probes.WordProbes:
         return probes.WordProbes(dict(tensors), header["blocks"])
 
-    def baseline_scores(self, answer: Answer) -> PerWord:
+    def baseline_scores(self, answer: EncodedAnswer) -> PerWord:
         return -answer.features()[LIKELIHOOD][..., 0].amax(0).numpy()
 
-    def affinities(self, labels: Sequence[Label], spans: Sequence[AnswerSpan]) -> Affinities:
+    def affinities(self, labels: Sequence[UserLabel], spans: Sequence[AnswerSpan]) -> Affinities:
         """Returns the model's log-probability of each span, behind each label's description and examples.
 
         Scoring the span, not the label, needs no correction for names that are likelier than others.
@@ -63,7 +63,7 @@ class StatesBackend(Backend):
         return np.reshape(self.workers.each(_log_probabilities, pairs), (len(spans), len(labels), 1))
 
 
-def _prompt(label: Label) -> str:
+def _prompt(label: UserLabel) -> str:
     lines = "".join(f'- "{text}"\n' for text in label.examples)
     kind = f'Errors of the kind "{label.name}": {label.description}.'
     return f'{kind}\nExcerpts with such an error:\n{lines}- "'

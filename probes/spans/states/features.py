@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from probes.fitting.linear import unit_rows
-from probes.spans.answers import Answer, Features, context_of, words_of
+from probes.spans.answers import EncodedAnswer, Tensors, context_of, words_of
 from probes.spans.backend import Batch
 from taxonomy import Sample
 from wack_lens.engine.core import Engine
@@ -22,14 +22,14 @@ MIN_PART_TOKENS = 64
 Blocks = dict[str, Float[Tensor, "part word feature"]]
 
 
-def blocks_of(answer: Answer) -> Blocks:
+def blocks_of(answer: EncodedAnswer) -> Blocks:
     """Returns all the blocks of an answer's features."""
     features = answer.features()
     overlaps = torch.from_numpy(answer.words.features)
     return features | {WORDS: overlaps.expand(len(features[LIKELIHOOD]), -1, -1)}
 
 
-def compute(engine: Engine, batch: Batch, layers: Sequence[int], window: int | None) -> dict[str, Features]:
+def compute(engine: Engine, batch: Batch, layers: Sequence[int], window: int | None) -> dict[str, Tensors]:
     """Returns each sample's blocks, all but WORDS."""
     parts = {name: prompts_of(engine, sample, window) for name, sample in batch.items()}
     prompts, bounds = zip(*(part for each in parts.values() for part in each), strict=True)
@@ -66,7 +66,7 @@ def prompts_of(engine: Engine, sample: Sample, window: int | None) -> list[tuple
     return [(head + context[at : at + size] + tail + answer, bounds) for at in starts]
 
 
-def _pooled(traced: Features, word_tokens: list[range]) -> Features:
+def _pooled(traced: Tensors, word_tokens: list[range]) -> Tensors:
     """Returns a row for each word: the mean over its tokens, except that their log-probabilities add up."""
     sizes = torch.tensor(list(map(len, word_tokens)))
     index = torch.tensor([token for tokens in word_tokens for token in tokens])

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from probes.fitting.linear import Problem, fit_linear
-from probes.spans.answers import Answer, split_validation
+from probes.spans.answers import EncodedAnswer, split_validation
 from probes.spans.rule import Rule, tune
 from probes.spans.states.features import WORDS, Blocks, blocks_of
 from probes.spans.tagger import Tagger, WordScores
@@ -32,7 +32,7 @@ class WordProbes:
     weights: dict[str, Tensor]
     blocks: list[str]
 
-    def __call__(self, answer: Answer) -> WordScores:
+    def __call__(self, answer: EncodedAnswer) -> WordScores:
         """Scores each word in the part of the context that supports it best."""
         blocks = blocks_of(answer)
         scores, part = self.logits("wrong", blocks)[..., 0].min(0)
@@ -47,7 +47,7 @@ class WordProbes:
         return self.weights, {"blocks": self.blocks}
 
 
-def fit(answers: Sequence[Answer], seed: int, device: str | None = None) -> Tagger:
+def fit(answers: Sequence[EncodedAnswer], seed: int, device: str | None = None) -> Tagger:
     """Starts from the best single layer, and keeps each further block only if the validation score gains."""
     training, validation = split_validation([answer for answer in answers if len(answer.words)], seed)
     every_word = np.concatenate([answer.wrong for answer in training])
@@ -82,7 +82,7 @@ def fit(answers: Sequence[Answer], seed: int, device: str | None = None) -> Tagg
     return Tagger(probes, pairs, rule, [{**trial, "chosen": trial is chosen} for trial, *_ in trials])
 
 
-def _drawn_rows(answers: Sequence[Answer], drawn: np.ndarray, device: str) -> dict[str, Tensor]:
+def _drawn_rows(answers: Sequence[EncodedAnswer], drawn: np.ndarray, device: str) -> dict[str, Tensor]:
     """Returns each block's rows for the drawn words. A word is taken from the part where it is likeliest."""
     found = []
     ends = np.cumsum([len(answer.words) for answer in answers])
