@@ -11,7 +11,8 @@ from wack_lens.replies import SMALL_TALK
 _CLAUSE_BREAK = re.compile(r"((?<![A-Z])\. |[,;/|!?]\s*|\b[A-H]\) |\b(?:or|vs|and|but|while|although)\b)")
 _CONCLUDES = re.compile(r"(?:=|\b(?:so|therefore|thus|hence|total)\b)\D{0,80}\d", re.IGNORECASE)
 _ASKS_FOR_ORDER = re.compile(
-    r"^\W*(?:order|sort|rank|arrange|reverse)\b|\bin (?:\w+ )?order\b(?! to)|\bfrom \w+est to\b|\brespectively\b",
+    r"^\W*(?:order|sort|rank|arrange|reverse)\b|\bin (?:\w+ )?order\b(?! to)"
+    r"|\bfrom \w+est to\b|\brespectively\b",
     re.IGNORECASE,
 )
 _SENTENCE_BREAKS = {"", ".", ";", "!", "?", "but"}
