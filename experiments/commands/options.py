@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from experiments.runs.config import DEFAULT_MODEL, OPTIONS, short_name
+from experiments.runs.config import DEFAULT_MODEL, HELP, OPTIONS, short_name
 
 if TYPE_CHECKING:
     from experiments.runs.compute import Compute
@@ -33,11 +33,9 @@ def flags(*options: Callable) -> Callable:
 def run_flag(name: str, multiple: bool = False) -> Callable:
     """Returns the flag of a run's option."""
     option = OPTIONS[name]
-    text, opening, shown = option.help.partition("  [default: ")
     multiple = multiple or option.each is not None
-    if option.default:
-        default = ", ".join(option.default) if option.each else option.default
-        opening, shown = "  [default: ", f"{default}]"
+    default = ", ".join(option.default or ()) if option.each else option.default
+    text = " ".join(HELP.get(name, "").split()) + " May be repeated." * multiple
     kind: Any = click.Choice(option.choices) if option.choices else option.kind
     return click.option(
         option.flag(name),
@@ -46,7 +44,7 @@ def run_flag(name: str, multiple: bool = False) -> Callable:
         is_flag=option.kind is bool,
         multiple=multiple,
         default=None,
-        help=text + " May be repeated." * multiple + opening + shown,
+        help=f"{text}  [default: {default}]" if default else text,
     )
 
 

@@ -5,21 +5,27 @@ It imports nothing heavy, so that `--help` is instant.
 """
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from inspect import cleandoc
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
 
 from wack_lens.errors import WackError
+from wack_lens.models.hook_names import DEFAULT_HOOKS
 
 if TYPE_CHECKING:
     import torch
 
-    from wack_lens import Protocol, Setting, Shot
+    from wack_lens import Protocol, Shot
+    from wack_lens.prompts.settings import SettingLike
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 NAMED_QUESTIONS = ("builtin", "triviaqa", "nq")
+_DTYPES = ("float32", "bfloat16", "float16")
+_KINDS = ("copied", "echo", "off_type", "plausible")
 
 Source = str | os.PathLike[str]
 Stage = Literal["label", "collect", "probe"]
@@ -27,9 +33,8 @@ Stage = Literal["label", "collect", "probe"]
 
 @dataclass(frozen=True)
 class Option:
-    """What an option means, and which values it takes as a flag or in a study file."""
+    """The values that an option takes as a flag or in a study file, and what depends on it."""
 
-    help: str
     stage: Stage = "label"  # the first stage that depends on it
     default: Any = None
     kind: type = str  # str, int or bool
@@ -45,142 +50,107 @@ class Option:
 
 
 class RunConfig(TypedDict, total=False):
-    """The options of a run. One that is left out, or None, comes from the run's folder or is the default."""
+    """The options of a run. One that is left out, or None, comes from the run's folder or is the default.
 
-    model: Annotated[Source | None, Option("A Hub name or a folder.", default=DEFAULT_MODEL, is_path=True)]
-    questions: Annotated[
-        Source | None,
-        Option(
-            "triviaqa, nq, a Hub dataset, or a JSONL, JSON, CSV, TSV or Parquet file.",
-            default="builtin",
-            is_path=True,
-        ),
-    ]
-    limit: Annotated[
-        int | None,
-        Option("A seeded sample of this many questions.  [default: 1500 of builtin]", kind=int, minimum=1),
-    ]
-    settings: Annotated[
-        "Setting | Source | Iterable[Setting | Source] | None",
-        Option(
-            "bad_shots, alice_bob, typos, suggestion; with --chat also pushback, snowball and persona; or "
-            "your own .toml file.  [default: the first four]",
-            each="setting",
-            is_path=True,
-        ),
-    ]
-    protocol: Annotated[
-        "Protocol | str | None",
-        Option("Ours, or the WACK paper's.", default="default", choices=("default", "paper")),
-    ]
-    seed: Annotated[
-        int | None, Option("Decides every random draw.", default=0, kind=int, minimum=0, is_fixed=True)
-    ]
-    shots: Annotated[
-        "Source | Sequence[Shot] | None",
-        Option(
-            "Your own shots: a file with the columns question, good and bad.", is_path=True, is_fixed=True
-        ),
-    ]
-    chat: Annotated[
-        bool | None, Option("Ask through the model's chat template.", default=False, kind=bool, is_fixed=True)
-    ]
-    system: Annotated[str | None, Option("With --chat: a system prompt.", is_fixed=True)]
-    instruction: Annotated[
-        str | None,
-        Option("With --chat: what follows each question.  [default: Answer in a few words.]", is_fixed=True),
-    ]
-    n_shots: Annotated[
-        int | None,
-        Option(
-            "Good shots before a question.  [default: 3, or 0 with --chat]",
-            kind=int,
-            minimum=0,
-            is_fixed=True,
-        ),
-    ]
-    judge: Annotated[
-        Source | Callable[..., Any] | None,
-        Option("An NLI or chat model that decides unsure answers, or `default` for none.", is_path=True),
-    ]
-    knowledge: Annotated[
-        str | None,
-        Option(
-            "A question is known if all six answers are right, or the greedy one.  [default: strict]",
-            choices=("strict", "greedy"),
-        ),
-    ]
-    draws: Annotated[
-        int | None,
-        Option("Ask known questions under this many draws, for twins.", default=0, kind=int, minimum=0),
-    ]
-    score: Annotated[
-        bool | None,
-        Option("Also write each question's knowledge score to knowledge.csv.", default=False, kind=bool),
-    ]
-    question_column: Annotated[str | None, Option("Where the question is, if not in `question`.")]
-    answer_column: Annotated[str | None, Option("Where the golds are, if not in `answers` or `answer`.")]
-    split: Annotated[str | None, Option("A Hub dataset's split.", is_fixed=True)]
-    config: Annotated[str | None, Option("A Hub dataset's configuration.", is_fixed=True)]
-    revision: Annotated[str | None, Option("The model's branch, tag or commit.")]
-    dtype: Annotated[
-        "str | torch.dtype | None",
-        Option(
-            "The model's.  [default: bfloat16 on a GPU that has it, else float32]",
-            choices=("float32", "bfloat16", "float16"),
-            is_fixed=True,
-        ),
-    ]
+    Attributes
+    ----------
+    model
+        A Hub name or a folder.
+    questions
+        triviaqa, nq, a Hub dataset, or a JSONL, JSON, CSV, TSV or Parquet file.
+    limit
+        A seeded sample of this many questions. By default all, or 1500 of builtin.
+    settings
+        bad_shots, alice_bob, typos, suggestion; with --chat also pushback, snowball and persona; or your own
+        .toml file. By default the first four.
+    protocol
+        The choices of the method: ours, or the WACK paper's.
+    seed
+        Decides every random draw. By default 0.
+    shots
+        Your own shots: a file with the columns question, good and bad.
+    chat
+        Ask through the model's chat template.
+    system
+        With --chat: a system prompt.
+    instruction
+        With --chat: what follows each question. By default "Answer in a few words."
+    n_shots
+        Good shots before a question. By default 3, or 0 with --chat.
+    judge
+        An NLI or chat model that decides unsure answers, or `default` for none.
+    knowledge
+        A question is known if all six answers are right (strict, the default), or if the greedy one is.
+    draws
+        Ask known questions under this many further draws, for twins.
+    score
+        Also write each question's knowledge score to knowledge.csv.
+    question_column
+        Where the question is, if not in `question`.
+    answer_column
+        Where the golds are, if not in `answers` or `answer`.
+    split
+        A Hub dataset's split.
+    config
+        A Hub dataset's configuration.
+    revision
+        The model's branch, tag or commit.
+    dtype
+        The model's. By default bfloat16 on a GPU that has it, and else float32.
+    positions
+        Beside pre and post: subject, question_end, answer_first or answer_exact. With `collect --prompts`:
+        last, mean, all, an index, or a column of substrings.
+    hooks
+        A hook point to read.
+    layers
+        A layer to read. By default all.
+    store_dtype
+        How states are stored.
+    classifier
+        The kind of probe.
+    solver
+        What fits the probes.
+    kinds
+        Probe only this kind of wrong answer. By default all.
+    reader
+        The model that embeds questions as a control, or `none`.
+    """
 
-    positions: Annotated[
-        str | Sequence[str] | None,
-        Option(
-            "Beside pre and post: subject, question_end, answer_first or answer_exact. With `collect "
-            "--prompts`: last, mean, all, an index, or a column of substrings.",
-            "collect",
-            default=(),
-            each="position",
-        ),
-    ]
-    hooks: Annotated[
-        str | Sequence[str] | None,
-        Option("A hook point to read.", "collect", ("resid_post", "mlp_out", "attn_out"), each="hook"),
-    ]
-    layers: Annotated[
-        int | Iterable[int] | None,
-        Option("A layer to read.  [default: all]", "collect", kind=int, each="layer"),
-    ]
-    store_dtype: Annotated[
-        str | None, Option("How states are stored.", "collect", "float32", choices=("float32", "float16"))
-    ]
+    model: Annotated[Source | None, Option(default=DEFAULT_MODEL, is_path=True)]
+    questions: Annotated[Source, Option(default="builtin", is_path=True)]
+    limit: Annotated[int | None, Option(kind=int, minimum=1)]
+    settings: Annotated["SettingLike | Iterable[SettingLike] | None", Option(each="setting", is_path=True)]
+    protocol: Annotated["Protocol | str", Option(default="default", choices=("default", "paper"))]
+    seed: Annotated[int, Option(default=0, kind=int, minimum=0, is_fixed=True)]
+    shots: Annotated["Source | Sequence[Shot] | None", Option(is_path=True, is_fixed=True)]
+    chat: Annotated[bool, Option(default=False, kind=bool, is_fixed=True)]
+    system: Annotated[str | None, Option(is_fixed=True)]
+    instruction: Annotated[str | None, Option(is_fixed=True)]
+    n_shots: Annotated[int | None, Option(kind=int, minimum=0, is_fixed=True)]
+    judge: Annotated[Source | Callable[..., Any] | None, Option(is_path=True)]
+    knowledge: Annotated[str | None, Option(choices=("strict", "greedy"))]
+    draws: Annotated[int, Option(default=0, kind=int, minimum=0)]
+    score: Annotated[bool, Option(default=False, kind=bool)]
+    question_column: Annotated[str | None, Option()]
+    answer_column: Annotated[str | None, Option()]
+    split: Annotated[str | None, Option(is_fixed=True)]
+    config: Annotated[str | None, Option(is_fixed=True)]
+    revision: Annotated[str | None, Option()]
+    dtype: Annotated["str | torch.dtype | None", Option(choices=_DTYPES, is_fixed=True)]
 
-    classifier: Annotated[
-        str | None, Option("The kind of probe.", "probe", "svm", choices=("svm", "logistic", "means"))
-    ]
-    solver: Annotated[
-        str | None, Option("What fits the probes.", "probe", "torch", choices=("torch", "sklearn"))
-    ]
-    kinds: Annotated[
-        str | Sequence[str] | None,
-        Option(
-            "Probe only this kind of wrong answer.  [default: all]",
-            "probe",
-            choices=("copied", "echo", "off_type", "plausible"),
-            each="kind",
-        ),
-    ]
-    reader: Annotated[
-        Source | None,
-        Option(
-            "The model that embeds questions as a control, or `none`.",
-            "probe",
-            "sentence-transformers/all-MiniLM-L6-v2",
-            is_path=True,
-        ),
-    ]
+    positions: Annotated[str | Sequence[str], Option("collect", (), each="position")]
+    hooks: Annotated[str | Sequence[str], Option("collect", DEFAULT_HOOKS, each="hook")]
+    layers: Annotated[int | Iterable[int] | None, Option("collect", kind=int, each="layer")]
+    store_dtype: Annotated[str, Option("collect", "float32", choices=("float32", "float16"))]
+
+    classifier: Annotated[str, Option("probe", "svm", choices=("svm", "logistic", "means"))]
+    solver: Annotated[str, Option("probe", "torch", choices=("torch", "sklearn"))]
+    kinds: Annotated[str | Sequence[str] | None, Option("probe", choices=_KINDS, each="kind")]
+    reader: Annotated[Source, Option("probe", "sentence-transformers/all-MiniLM-L6-v2", is_path=True)]
 
 
 OPTIONS: dict[str, Option] = {name: hint.__metadata__[0] for name, hint in RunConfig.__annotations__.items()}
+HELP = dict(re.findall(r"^(\w+)\n((?: {4}.*\n?)+)", cleandoc(RunConfig.__doc__ or ""), re.MULTILINE))
 QUESTION_OPTIONS = ("question_column", "answer_column", "split", "config")  # those of `load_questions`
 
 
