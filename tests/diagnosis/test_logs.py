@@ -271,7 +271,7 @@ def test_inspect_tool_calls_epochs_and_errors(tmp_path):
 
 def test_without_inspect_the_message_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "inspect_ai.log", None)
-    with pytest.raises(WackError, match=r"wack-lens\[inspect\]"):
+    with pytest.raises(WackError, match=r"pip install .*\[inspect\]"):
         read_log(PEERS / "inspect.eval")
 
 

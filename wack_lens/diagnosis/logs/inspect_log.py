@@ -15,7 +15,7 @@ def inspect_records(path: Path) -> list[dict[str, Any]]:
     try:
         from inspect_ai.log import read_eval_log
     except ImportError:
-        raise WackError(f"{path} is an Inspect log. To read it: pip install 'wack-lens[inspect]'") from None
+        raise WackError(f"{path} is an Inspect log. In the clone, run: pip install '.[inspect]'") from None
     try:
         log = read_eval_log(str(path.resolve()), resolve_attachments=True)
     except Exception as error:  # The reader lets through the errors of zipfile, zstd, ijson and pydantic.
