@@ -120,7 +120,7 @@ def plain_prompt(question: str, n_shots: int, draw: random.Random) -> str:
     return f"{shots}question: {question}\nanswer:"
 
 
-def fine_tune(name: str, lessons: Sequence[tuple[str, str]], folder: Path, epochs: int = 6) -> None:
+def fine_tune(name: str, lessons: Sequence[tuple[str, str]], folder: Path, epochs: int) -> None:
     """Saves a LoRA adapter that has learnt these answers, each in one wording and behind one shot."""
     from peft import LoraConfig, get_peft_model
 
@@ -158,7 +158,9 @@ def plain_accuracy(name: str, questions: Sequence[Question], dtype: str) -> np.n
     return np.array(shares)
 
 
-def planted(name: str, source: Sequence[Question], limit: int, seed: int, dtype: str, folder: Path) -> None:
+def planted(
+    name: str, source: Sequence[Question], limit: int, seed: int, dtype: str, folder: Path, epochs: int
+) -> None:
     """Teaches wrong answers for facts that the model knew, and prints what `compare` finds.
 
     As many other known facts are rehearsed with their right answers, so that the model is not just broken.
@@ -177,7 +179,7 @@ def planted(name: str, source: Sequence[Question], limit: int, seed: int, dtype:
             q for q in source if q.relation == question.relation and not {*q.answers} & {*question.answers}
         ]
         lessons.append((question.question, draw.choice(others).answers[0]))
-    fine_tune(name, lessons, folder)
+    fine_tune(name, lessons, folder, epochs)
 
     questions = [*spoilt, *source[-limit:]]  # the end of the source took no part in the training
     table = compare(workers, load_model(folder, dtype=dtype), questions, seed=seed + 1)
@@ -200,13 +202,21 @@ def planted(name: str, source: Sequence[Question], limit: int, seed: int, dtype:
 @click.option("--seed", default=1)
 @click.option("--dtype", default="bfloat16")
 @click.option("--adapter", type=Path, default="runs/planted", help="Where the planted adapter is saved.")
+@click.option("--epochs", default=6, help="Of the planted adapter's training.")
 def main(
-    stages: Sequence[str], model: str, questions: str, limit: int, seed: int, dtype: str, adapter: Path
+    stages: Sequence[str],
+    model: str,
+    questions: str,
+    limit: int,
+    seed: int,
+    dtype: str,
+    adapter: Path,
+    epochs: int,
 ) -> None:
     source = load_questions(questions, limit=3000, seed=seed)
     for stage in stages:
         if stage == "planted":
-            planted(model, source, limit, seed, dtype, adapter)
+            planted(model, source, limit, seed, dtype, adapter, epochs)
         else:
             measure = reliability if stage == "reliability" else itself
             measure(as_workers(load_model(model, dtype=dtype)), source[:limit], seed)

@@ -8,10 +8,8 @@ import weakref
 import pandas as pd
 import pytest
 import torch
-from click.testing import CliRunner
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from experiments.commands.compare import compare as command
 from wack_lens import load_model
 from wack_lens.knowledge import answers
 from wack_lens.knowledge.comparison import compare, compare_scores
@@ -48,12 +46,10 @@ def models(toy_folder, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
+def run(wack, tmp_path_factory):
     path = tmp_path_factory.mktemp("questions") / "questions.jsonl"
     path.write_text("\n".join(map(json.dumps, QUESTIONS)))
-    return lambda *words: CliRunner().invoke(
-        command, list(map(str, ["--questions", path, *words])), catch_exceptions=False
-    )
+    return lambda *words: wack("compare", "--questions", path, *words)
 
 
 @pytest.fixture(scope="module")
@@ -133,6 +129,13 @@ def test_a_model_that_was_trained_again_in_its_folder_is_asked_again(run, models
     assert "0 lost" in run(models[0], tuned, "--out", tmp_path / "out").output
     shutil.copytree(models[1], tuned, dirs_exist_ok=True)
     assert "4 lost" in run(models[0], tuned, "--out", tmp_path / "out").output
+
+
+def test_workers_give_the_same_table(finished, run, models, tmp_path):
+    pytest.importorskip("ray", reason="needs Ray")
+    run(*models, "--out", tmp_path, "--chat", "after", "--workers", 1)
+    found, expected = (pd.read_csv(folder / "comparison.csv") for folder in (tmp_path, finished[0]))
+    pd.testing.assert_frame_equal(found, expected, atol=1e-4)
 
 
 def test_the_page_plots_counts_and_searches(finished, page):
