@@ -92,6 +92,18 @@ def test_logits_keep_float32s_precision_in_bfloat16():
             torch.testing.assert_close(matmul.Head([head], matmul.Workload(True, tokens))(x), expected)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("architecture", ["neox", "gemma2"])
+def test_attention_scores_keep_float32s_precision(tiny, architecture, dtype):
+    engine = Engine(load_model(tiny(architecture)[0].wack_lens_name, device="cpu", dtype=dtype))
+    name = "blocks.0.attn.hook_attn_scores"
+    scores = engine.capture([[5, 6, 7], [5, 8]], [[[2]], [[1]]], [name])[name]
+    assert list(engine.paths) == ["packed"]
+    assert not torch.equal(scores, scores.to(engine.adapter.dtype).float())
+    assert scores.abs().max() < 100
+    assert not scores[1, :, 2].any()
+
+
 def test_a_missing_private_part_is_an_error(folders):
     model = load_model(folders["llama"], device="cpu")
     del model._weights_processed

@@ -48,7 +48,10 @@ def capture(
             return
         rows, places, weights = (term.to(value.device) for term in terms)
         if has_key_axis(name):
-            chosen = _by_key_position(value, places, torch.from_numpy(depth[step.keys]), int(depth.max()) + 1)
+            visible = torch.where(value <= torch.finfo(adapter.dtype).min / 2, 0, value)  # masked keys give 0
+            chosen = _by_key_position(
+                visible, places, torch.from_numpy(depth[step.keys]), int(depth.max()) + 1
+            )
         else:
             chosen = by_position(name, value, step.nodes.shape)[places].float()
         if name not in found:
@@ -75,9 +78,8 @@ def capture(
 def _by_key_position(
     value: Float[Tensor, "batch head query key"], places: Tensor, key_depth: Tensor, width: int
 ) -> Float[Tensor, "place head width"]:
-    """Returns attention rows with each key at its position in the prompt. Keys that are masked give 0."""
+    """Returns attention rows with each key at its position in the prompt."""
     batch, query = places // value.shape[2], places % value.shape[2]
-    chosen = value[batch, :, query]
-    chosen = torch.where(chosen <= torch.finfo(value.dtype).min / 2, 0, chosen).float()
+    chosen = value[batch, :, query].float()
     index = key_depth.to(value.device)[batch, None].expand_as(chosen)
     return chosen.new_zeros(*chosen.shape[:2], width).scatter_add_(-1, index, chosen)

@@ -163,6 +163,10 @@ class Engine:
 
         return self.run(prompts, [Growth()] * len(prompts), work)
 
+    def release_keys(self) -> None:
+        """Frees the memory that the packed path keeps for keys between calls."""
+        self._pool = KeyPool()
+
     def path_for(self, longest: int) -> str:
         """Returns the name of the path that sequences of up to `longest` tokens take."""
         return choose_path(self.adapter, longest, self.adapter.has_user_hooks)[0]
