@@ -100,6 +100,7 @@ def train(engine: Engine, steps: range, examples_of: Callable, state: State, tot
     """
     adapter, batch = engine.adapter, partial(examples_of, engine.tokens)
     state = state or _initial_state(engine, [e for step in range(SCALING_STEPS) for e in batch(step)], seed)
+    engine.release_keys()  # gradients need the memory that generation has kept
     state = {key: value.to(adapter.device, copy=True) for key, value in state.items()}
     rates = {key: rate for key in state if (rate := LEARNING_RATES.get(key.rpartition("/")[2]))}
     groups = [{"params": state[key].requires_grad_()} for key in rates]
