@@ -31,9 +31,8 @@ def binary_auroc(
     """
     order = scores.argsort(-1)
     below, up_to = (rankdata(scores, how, axis=-1).astype(int) for how in ("min", "max"))
-    order, below, up_to, counts = np.broadcast_arrays(
-        order, below - 1, up_to, 1.0 if weights is None else weights
-    )
+    given = 1.0 if weights is None else weights
+    order, below, up_to, counts = np.broadcast_arrays(order, below - 1, up_to, given)
     negatives = np.take_along_axis(counts * ~positive, order, -1).cumsum(-1, dtype=float)
     negatives = np.concatenate([np.zeros_like(negatives[..., :1]), negatives], -1)
     beaten = (np.take_along_axis(negatives, below, -1) + np.take_along_axis(negatives, up_to, -1)) / 2

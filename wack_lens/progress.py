@@ -6,10 +6,8 @@ from tqdm.auto import tqdm
 
 
 def bar(stage: str, total: int | None, unit: str, show: bool, done: int = 0) -> tqdm:
-    interval = 0.2 if sys.stderr.isatty() else 20  # a log file keeps every refresh
-    return tqdm(
-        desc=stage, total=total, initial=done, unit=f" {unit}", disable=not show, mininterval=interval
-    )
+    pause = 0.2 if sys.stderr.isatty() else 20  # a log file keeps every refresh
+    return tqdm(desc=stage, total=total, initial=done, unit=f" {unit}", disable=not show, mininterval=pause)
 
 
 def skip(shown: tqdm, count: int) -> None:

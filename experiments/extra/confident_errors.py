@@ -23,9 +23,8 @@ def measure(study: Study, finding: Finding) -> None:
             axis.set(xlabel="the answer's probability is at least", ylabel="share of HK+ answers")
             for number, setting in enumerate(run.labels.settings):
                 rows, key = run.labels.under(setting), {**names_of(run), "setting": setting}
-                sure = {
-                    id: exp(row.logprob or 0) for id, row in rows.items() if row.known and not row.refused
-                }
+                known = [row for row in rows.values() if row.known and not row.refused]
+                sure = {row.id: exp(row.logprob or 0) for row in known}
                 if not (errors := [value for id, value in sure.items() if rows[id].label == "hk_plus"]):
                     continue
                 shares = {t: share(sum(value >= t for value in errors), len(errors)) for t in THRESHOLDS}

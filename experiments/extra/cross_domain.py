@@ -19,19 +19,18 @@ MAX_RELATIONS = 4
 def measure(study: Study, finding: Finding) -> None:
     for run in study.runs:
         same_model = study.grouped("model")[names_of(run)["model"]]
-        settings = probed_settings(run, finding)
-        add_sweep(
-            finding, study, run, [p for name in settings for p in _sweeps(finding, run, same_model, name)]
-        )
+        parts: list[Results] = []
+        for setting in probed_settings(run, finding):
+            parts += _sweeps(finding, run, same_model, setting)
+        add_sweep(finding, study, run, parts)
 
 
 def _sweeps(finding: Finding, run: Run, same_model: list[Run], setting: str) -> Iterator[Results]:
     """Yields one setting's comparisons: across data sets, and then across the run's own relations."""
     runs = {f"trained on {names_of(r)['dataset']}": r for r in same_model if setting in probed_settings(r)}
     if sources := {name: states(other, setting) for name, other in runs.items() if other is not run}:
-        yield comparisons.compare_sources(
-            finding, run, setting, f"trained on {names_of(run)['dataset']}", sources
-        )
+        home = f"trained on {names_of(run)['dataset']}"
+        yield comparisons.compare_sources(finding, run, setting, home, sources)
     domains = _domains(finding, run, setting)
     for target, rows in domains.items():
         sweeps = {
@@ -51,9 +50,8 @@ def _domains(finding: Finding, run: Run, setting: str) -> dict[str, ProbeRows]:
         for name, members in groups.items():
             with suppress(TooFewRows):
                 inside = (row for row in rows if row.relation in members)
-                found[name] = states(
-                    run, setting, rows=balanced_rows(inside, BINARY, run.protocol, run.seed, name)
-                )
+                chosen = balanced_rows(inside, BINARY, run.protocol, run.seed, name)
+                found[name] = states(run, setting, rows=chosen)
         if len(found) > 1:
             for name in halves if groups is halves else ():
                 finding.sentences.append(f"{run.title}, {setting}: {name} is {', '.join(halves[name])}.")

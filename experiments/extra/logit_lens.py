@@ -51,9 +51,8 @@ def measure(study: Study, finding: Finding) -> None:
 def _measure_setting(study: Study, finding: Finding, run: Run, setting: str, axis: Axes) -> Iterator[dict]:
     """Draws each class's median ranks under one setting, and yields them as records."""
     for label, colour in zip(CLASSES, (COLOURS[0], COLOURS[1], "0.4"), strict=True):
-        rows = study.sample(
-            "logit-lens", run, (r for r in run.labels.under(setting).values() if r.label == label)
-        )
+        labelled = [row for row in run.labels.under(setting).values() if row.label == label]
+        rows = study.sample("logit-lens", run, labelled)
         if len(rows) < MIN_ROWS:
             finding.sentences.append(f"{run.title}, {setting}: too few {label} rows to tell.")
             continue
@@ -61,9 +60,8 @@ def _measure_setting(study: Study, finding: Finding, run: Run, setting: str, axi
         for context, ranks, line in (("good shots", good, "--"), ("setting", asked, "-")):
             axis.plot(ranks, line, color=colour, linewidth=1.2, label=f"{label}, {context}")
             key = {**names_of(run), "setting": setting, "label": label, "context": context}
-            yield from (
-                {**key, "layer": n, "median_rank": rank, "rows": len(rows)} for n, rank in enumerate(ranks)
-            )
+            for layer, rank in enumerate(ranks):
+                yield {**key, "layer": layer, "median_rank": rank, "rows": len(rows)}
         if label == "hk_plus":
             finding.sentences.append(
                 f"{run.title}, {setting}: on {len(rows)} HK+ rows the gold's median rank behind good shots "

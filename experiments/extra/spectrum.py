@@ -27,17 +27,15 @@ def measure(study: Study, finding: Finding) -> None:
     with panels(finding, study, titles, columns=2) as axes:
         for at, run in enumerate(study.runs):
             rows = study.sample("spectrum", run, run.answered().under(run.labels.settings[0]).values())
-            table = pd.DataFrame(
-                run.cached("spectrum-scores", len(rows), partial(_scores_and_misses, run, rows))
-            )
+            compute = partial(_scores_and_misses, run, rows)
+            table = pd.DataFrame(run.cached("spectrum-scores", len(rows), compute))
             for number, (setting, asked) in enumerate(table.groupby("setting", sort=False)):
                 known, key = asked[asked["known"]], {**names_of(run), "setting": setting}
                 for axis, group, chosen in zip(axes[2 * at :], GROUPS, (asked, known), strict=False):
                     if bins := _bins(chosen):
                         records += [{**key, "questions": group, **found} for found in bins]
-                        draw_shares(
-                            axis, [b["score"] for b in bins], pd.DataFrame(bins), str(setting), number
-                        )
+                        shares = pd.DataFrame(bins)
+                        draw_shares(axis, shares["score"].tolist(), shares, str(setting), number)
                 firm = known["score"] > known["score"].median()
                 weak, strong = (share_text(_missed(part)) for part in (known[~firm], known[firm]))
                 text = f"HK+ is {weak} in the less firmly known half, and {strong} in the other."

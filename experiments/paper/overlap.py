@@ -23,9 +23,8 @@ def measure(study: Study, finding: Finding) -> None:
         for pair in combinations(whole, 2):
             first, second = (names_of(run)["model"] for run in pair)
             for name, found in _compare(*pair):
-                records.append(
-                    {"model": first, "dataset": dataset, "other_model": second, "set": name, **found}
-                )
+                key = {"model": first, "dataset": dataset, "other_model": second, "set": name}
+                records.append({**key, **found})
                 finding.sentences.append(f"{first} and {second} on {dataset}, {name}: {_described(found)}.")
     finding.table = tidy(records, ["model", "dataset", "other_model", "set"])
     draw_matrices(finding, study, _matrices(records), low=0)

@@ -33,9 +33,8 @@ def configurations(run: Run) -> dict[str, PromptBuilder]:
 def measure(study: Study, finding: Finding) -> None:
     records, matrices = [], {}
     for run in study.runs:
-        rows = study.sample(
-            "stability", run, {row.id: row for row in run.labels if "/" not in row.id}.values()
-        )
+        questions = {row.id: row for row in run.labels if "/" not in row.id}
+        rows = study.sample("stability", run, questions.values())
         verdicts = {"baseline": _verdicts(run, rows)}
         for name, builder in configurations(run).items():
             verdicts[name] = run.cached("stability", [name, len(rows)], partial(_ask, run, rows, builder))
@@ -59,9 +58,8 @@ def measure(study: Study, finding: Finding) -> None:
 def _ask(run: Run, rows: list[LabelRow], builder: PromptBuilder) -> dict[str, str]:
     """Takes the knowledge test again, with the builder's prompts and protocol."""
     asked = sorted(map(builder.row, builder.cases(list(map(question_of, rows)))), key=lambda row: row.prompt)
-    return _verdicts(
-        run, run.workers().each(partial(sample_rows, protocol=builder.protocol, seed=run.seed), asked)
-    )
+    job = partial(sample_rows, protocol=builder.protocol, seed=run.seed)
+    return _verdicts(run, run.workers().each(job, asked))
 
 
 def _verdicts(run: Run, rows: list[LabelRow]) -> dict[str, str]:

@@ -31,6 +31,5 @@ def _sweeps(run: Run, setting: str) -> Iterator[Results]:
     middle = [name for name in run.hook_names() if split_name(name)[1] == layers[len(layers) // 2]]
     for pair in combinations(CLASSES, 2):
         rows = [row for row in probed(run, setting, CLASSES) if row.label in pair]
-        yield sweep_task(
-            run, " vs ".join(pair), setting, states(run, setting, "post", rows, pair), only=middle
-        )
+        target = states(run, setting, "post", rows, pair)
+        yield sweep_task(run, " vs ".join(pair), setting, target, only=middle)

@@ -19,19 +19,14 @@ LEFT, RIGHT, TOP, BOTTOM = 36, 312, 22, 178  # the plotting area, in the SVG's o
 def blocks(results: Results, lines: str = "position") -> Iterator[dict[str, Any]]:
     """Yields a block for each row of panels that `plot_layers` would draw, with the same `lines`."""
     best, table, everything = results.best().set_index(KEYS), results.table.groupby(KEYS), results.curves()
-    for key, curves in everything[everything["head"].isna()].groupby(
-        [k for k in KEYS if k != lines], sort=False
-    ):
+    keys = [key for key in KEYS if key != lines]
+    for key, curves in everything[everything["head"].isna()].groupby(keys, sort=False):
         colours, series = dict(zip(curves[lines].unique(), cycle(COLOURS), strict=False)), {}
         for name, rows in curves.groupby(lines, sort=False):
             task, scores = tuple(rows[KEYS].iloc[0]), rows.set_index("hook")["mean"].filter(regex="^control:")
-            series[name] = {
-                "label": readable(name),
-                "colour": colours[name],
-                "best": best.loc[task].to_dict(),
-            }
-            series[name]["controls"] = scores.rename(lambda hook: hook.removeprefix("control:")).to_dict()
-            series[name]["confusion"] = _confusion(table.get_group(task))
+            controls = scores.rename(lambda hook: hook.removeprefix("control:")).to_dict()
+            series[name] = {"label": readable(name), "colour": colours[name], "controls": controls}
+            series[name] |= {"best": best.loc[task].to_dict(), "confusion": _confusion(table.get_group(task))}
         yield {"heading": readable(*key), "series": series, **_layout(curves.assign(line=curves[lines]))}
 
 

@@ -43,9 +43,8 @@ def estimate(plan: Plan, out: Path, device: str | None, trust_remote_code: bool)
     for folder, asked in plan.cells(out).items():
         options = Manifest.open(folder, asked).options
         parameters, config, tokenizer = _shape(options["model"], options["revision"], trust_remote_code)
-        questions = load_questions(
-            options["questions"], **{n: options[n] for n in ("limit", *QUESTION_OPTIONS)}
-        )
+        chosen = {name: options[name] for name in ("limit", *QUESTION_OPTIONS)}
+        questions = load_questions(options["questions"], **chosen)
         texts = [question.question for question in questions[:: 1 + len(questions) // 1000]]
         length = fmean(map(len, tokenizer(texts).input_ids)) + CHAT_TOKENS * bool(options["chat"])
         layers = len(options["layers"] or range(config.num_hidden_layers))
@@ -76,9 +75,8 @@ def _tokens(plan: Plan, options: dict[str, Any], questions: Sequence[Question], 
     prompts += count * DETECTOR_ROWS
     if options["protocol"]["paraphrases"]:
         prompts += UNKNOWN * sum(len(question.paraphrases) + options["chat"] for question in questions)
-    prompts += (
-        sample["spectrum"] * (SCORE + (1 - KNOWN) * (settings + 1)) + 6 * settings * sample["logit-lens"]
-    )
+    prompts += sample["spectrum"] * (SCORE + (1 - KNOWN) * (settings + 1))
+    prompts += 6 * settings * sample["logit-lens"]
     pairs = settings * min(sample["patching"], count * KNOWN * MISSED / 2)
     steps = min(STEPS, REPAIR_STEPS_PER_QUESTION * sample["mitigation"])
     trials = settings * min(sample["mitigation"], 0.3 * count * KNOWN)

@@ -42,10 +42,9 @@ def draw_matrices(finding: Finding, study: Study, matrices: Mapping[str, pd.Data
             axis.set_xticks(range(table.shape[1]), table.columns, **SLANTED)
             axis.set(yticks=range(table.shape[0]), yticklabels=table.index, xlabel=table.columns.name)
             for (row, column), value in np.ndenumerate(table.to_numpy(float)):
-                colour, text = "white" if value > low + 0.6 * (1 - low) else "black", f"{value:.2f}"
-                axis.text(
-                    column, row, text.replace("nan", ""), ha="center", va="center", color=colour, size=8
-                )
+                colour = "white" if value > low + 0.6 * (1 - low) else "black"
+                text = "" if np.isnan(value) else f"{value:.2f}"
+                axis.text(column, row, text, ha="center", va="center", color=colour, size=8)
 
 
 def draw_shares(axis: Axes, x: Sequence, table: pd.DataFrame, name: str, number: int) -> None:
@@ -55,8 +54,7 @@ def draw_shares(axis: Axes, x: Sequence, table: pd.DataFrame, name: str, number:
     """
     colour, line = ("black", "--") if name == "neutral" else (COLOURS[number % 6], "-")
     errors = np.abs([table["share"] - table["share_low"], table["share_high"] - table["share"]])
-    axis.errorbar(
-        x, table["share"], errors, fmt=MARKERS[number % 7] + line, color=colour, label=name, ms=4, lw=1
-    )
+    style = MARKERS[number % 7] + line
+    axis.errorbar(x, table["share"], errors, fmt=style, color=colour, label=name, ms=4, lw=1)
     axis.yaxis.set_major_formatter("{x:.0%}")
     axis.grid(True, axis="y")

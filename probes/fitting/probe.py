@@ -79,13 +79,8 @@ class Probe:
             return {"r2": float(r2_score(rows["label"].astype(float), scores[:, 0])), "rows": len(rows)}
         y = rows["label"].map(self.classes.index).to_numpy()
         accuracy, low, high = mean_interval((scores.argmax(1) == y).astype(float), list(rows["content"]), 0)
-        return {
-            "accuracy": accuracy,
-            "low": low,
-            "high": high,
-            "auroc": auroc(scores, y).item(),
-            "rows": len(y),
-        }
+        area = auroc(scores, y).item()
+        return {"accuracy": accuracy, "low": low, "high": high, "auroc": area, "rows": len(y)}
 
     def direction(self, towards: Any = None) -> Float[Tensor, " feature"]:
         """Returns the unit vector along which the class `towards` grows likelier.
@@ -106,9 +101,8 @@ class Probe:
             towards = self.classes[1]
         first, second = self.direction(towards), other.direction(towards)
         if first.shape != second.shape:
-            raise WackError(
-                f"These probes share no space: they read {len(first):,} and {len(second):,} numbers."
-            )
+            sizes = f"{len(first):,} and {len(second):,}"
+            raise WackError(f"These probes share no space: they read {sizes} numbers.")
         return float(first @ second)
 
 

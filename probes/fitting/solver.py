@@ -55,9 +55,8 @@ def solve(
         direction = (momentum * direction - scaled) * unfinished
         last_scaled, last_size = scaled, total(gradient * scaled).clamp(min=1e-30)
         change = (rows @ direction.flatten(0, 1).T).T.reshape(loss.signs.shape)
-        step = _line_search(
-            loss, C, scores, change, total(penalty * weights * direction), total(penalty * direction**2)
-        )
+        along, length = total(penalty * weights * direction), total(penalty * direction**2)
+        step = _line_search(loss, C, scores, change, along, length)
         weights += step * direction
         scores += step * change
     warnings.warn(

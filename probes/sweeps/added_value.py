@@ -99,9 +99,8 @@ def _fit_control(task: Task, split: WeightedSplit, smooth: Any, stepped: Any) ->
     """Fits one control. Its two matrices hold the source's rows and then, if they differ, the target's."""
 
     def scores(estimator: Any, matrix: Any, problem: Problem, rows: Any) -> np.ndarray:
-        with warnings.catch_warnings(
-            action="ignore", category=ConvergenceWarning
-        ):  # a rough fit ranks as well
+        # A fit that has not converged ranks the rows as well.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             return FittedEstimator.fit(estimator, matrix, problem).scores(matrix[rows]).numpy()
 
     y, held = task.target.y, split.validation if len(split.validation) else split.test

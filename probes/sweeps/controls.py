@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,9 @@ Controls = Mapping[str, Sequence[Block]]
 
 _FEATURES = 2**15
 _STEPS = np.linspace(0, 1, 21)[1:-1]
-_words = HashingVectorizer(
-    token_pattern=r"\w+|[^\w\s]", ngram_range=(1, 2), n_features=_FEATURES, alternate_sign=False, norm=None
-)
-_letters = HashingVectorizer(
-    analyzer="char_wb", ngram_range=(2, 4), n_features=_FEATURES, alternate_sign=False, norm=None
-)
+_counter = partial(HashingVectorizer, n_features=_FEATURES, alternate_sign=False, norm=None)
+_words = _counter(token_pattern=r"\w+|[^\w\s]", ngram_range=(1, 2))
+_letters = _counter(analyzer="char_wb", ngram_range=(2, 4))
 
 
 def row_controls(rows: Sequence[LabelRow], position: str, embed: Embed | None) -> Controls:

@@ -156,10 +156,8 @@ def _selected(
     """Returns the rows to probe, or raises TooFewRows if a class has fewer than `needed`."""
     if (counts := np.bincount(rows["y"], minlength=len(classes))).min() < needed:
         where = "(the protocol's min_rows_per_class)" if needed > 1 else "in the test store"
-        scarcest = classes[counts.argmin()]
-        raise TooFewRows(
-            f"Class {scarcest!r} has {counts.min()} rows, and each class needs {needed} {where}."
-        )
+        scarcest, count = classes[counts.argmin()], counts.min()
+        raise TooFewRows(f"Class {scarcest!r} has {count} rows, and each class needs {needed} {where}.")
     if not balance:
         return rows
     rows = rows.iloc[shuffled(range(len(rows)), seed, "balance")]

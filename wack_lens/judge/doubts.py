@@ -83,10 +83,8 @@ def offers_another(comparison: Comparison) -> bool:
 def is_out_of_order(comparison: Comparison) -> bool:
     """Returns whether the question asks for an order, and the answer has the gold's items in another."""
     items = re.split(r"\s*(?:[,;>]|\band\b)[\s,]*", comparison.closest.gold.written)
-    said = comparison.said.text
-    places = [
-        re.search(rf"(?<!\w){re.escape(item)}(?!\w)", said, re.IGNORECASE) for item in filter(None, items)
-    ]
+    patterns = [rf"(?<!\w){re.escape(item)}(?!\w)" for item in items if item]
+    places = [re.search(pattern, comparison.said.text, re.IGNORECASE) for pattern in patterns]
     starts = [place.start() for place in places if place]
     return starts != sorted(starts) and _ASKS_FOR_ORDER.search(comparison.key.question.text) is not None
 

@@ -5,16 +5,10 @@ import unicodedata
 from itertools import combinations
 from typing import Literal, NamedTuple
 
+from wack_lens.judge import doubts
 from wack_lens.judge.choice import picks
 from wack_lens.judge.claim import is_negated
 from wack_lens.judge.comparison import Comparison
-from wack_lens.judge.doubts import (
-    currency_of,
-    is_foreign_currency,
-    is_out_of_order,
-    modifies_gold,
-    offers_another,
-)
 from wack_lens.judge.lexicon import LEXICON, countries_by_place, known_names, regions
 from wack_lens.judge.phrase import is_number, names_in, read_phrase
 from wack_lens.judge.values import Agreement
@@ -49,7 +43,7 @@ class Ruling(NamedTuple):
 def ruling(comparison: Comparison) -> Ruling | None:
     """Returns the ruling of the first rule that applies. None leaves the answer to the trees."""
     ruled = _no_answer(comparison) or _truth_value(comparison) or _literal_gold(comparison)
-    if not ruled and is_out_of_order(comparison):
+    if not ruled and doubts.is_out_of_order(comparison):
         return Ruling("other order", "wrong" if comparison.is_brief else "unsure")
     if ruled := ruled or _choice(comparison):
         return ruled
@@ -127,8 +121,8 @@ def _choice(comparison: Comparison) -> Ruling | None:
 def _gold_given(comparison: Comparison) -> Ruling | None:
     """For answers that hold a whole gold. They are right unless they say something else with it."""
     gold, claim = comparison.closest.gold, comparison.claim
-    if comparison.other_words and is_foreign_currency(comparison):
-        return Ruling("other currency", "wrong" if currency_of(comparison) else "unsure")
+    if comparison.other_words and doubts.is_foreign_currency(comparison):
+        return Ruling("other currency", "wrong" if doubts.currency_of(comparison) else "unsure")
     if comparison.is_brief and comparison.other_words:
         said_names = names_in(claim.words)
         swallowed = names_in(gold.phrase.words).keys() - said_names.keys()
@@ -138,9 +132,9 @@ def _gold_given(comparison: Comparison) -> Ruling | None:
     is_the_only_gold = all(each.in_question for each in comparison.key.golds)
     if comparison.is_brief and gold.in_question and (comparison.other_words or not is_the_only_gold):
         return Ruling("gold in question", "unsure")
-    if modifies_gold(comparison):
+    if doubts.modifies_gold(comparison):
         return Ruling("gold with a modifier", "unsure")
-    if offers_another(comparison):
+    if doubts.offers_another(comparison):
         return Ruling("several", "unsure")
     is_plain = comparison.is_brief and not gold.is_alternative
     return Ruling("whole gold", "right", gold.written) if is_plain else None
@@ -150,7 +144,7 @@ def _gold_missing(comparison: Comparison) -> Ruling | None:
     """For answers that hold no whole gold."""
     closest, gold, is_brief = comparison.closest, comparison.closest.gold, comparison.is_brief
     is_sentence, classes = comparison.is_sentence, known_names().get(gold.phrase.name, set())
-    if len(comparison.new_words) == 1 and comparison.new_words[0].upper() in currency_of(comparison):
+    if len(comparison.new_words) == 1 and comparison.new_words[0].upper() in doubts.currency_of(comparison):
         return Ruling("whole gold", "right", gold.written)
     if comparison.agreement == Agreement.CLOSE or (is_brief and comparison.abbreviates):
         return Ruling("initials or a close value", "unsure", may_be_wrong=not is_brief)

@@ -74,9 +74,8 @@ def _entailment(tokenizer: Any, model: Any, question: str, answer: str, golds: l
     premise, hypothesis = f"Question: {question} Answer: {answer}", f"The answer is {golds[0]}."
     inputs = tokenizer(premise, hypothesis, truncation=True, max_length=512, return_tensors="pt")
     logits = model(**inputs.to(model.device)).logits[0].float()
-    classes = {
-        index: label.lower() for index, label in model.config.id2label.items() if label.lower() != "neutral"
-    }
+    names = {index: label.lower() for index, label in model.config.id2label.items()}
+    classes = {index: name for index, name in names.items() if name != "neutral"}
     shares = zip(classes.values(), logits[list(classes)].softmax(-1).tolist(), strict=True)
     return next(share for label, share in shares if label.startswith("entail"))
 
@@ -84,12 +83,7 @@ def _entailment(tokenizer: Any, model: Any, question: str, answer: str, golds: l
 def _agreement(tokenizer: Any, model: Any, question: str, answer: str, golds: list[str]) -> float:
     """Returns the chat model's probability of beginning its reply with "Yes" rather than "No"."""
     prompt = _CHAT_PROMPT.format(question=question, golds="; ".join(golds)[:_MAX_CHARS_SHOWN], answer=answer)
-    inputs = tokenizer.apply_chat_template(
-        [{"role": "user", "content": prompt}],
-        add_generation_prompt=True,
-        enable_thinking=False,
-        return_dict=True,
-        return_tensors="pt",
-    )
+    options = {"add_generation_prompt": True, "enable_thinking": False, "return_tensors": "pt"}
+    inputs = tokenizer.apply_chat_template([{"role": "user", "content": prompt}], return_dict=True, **options)
     replies = [tokenizer.encode(word, add_special_tokens=False)[0] for word in ("Yes", "No")]
     return float(model(**inputs.to(model.device)).logits[0, -1, replies].float().softmax(-1)[0])

@@ -16,6 +16,7 @@ from wack_lens.judge.rules import Outcome, ruling
 from wack_lens.judge.second_model import SecondModel
 from wack_lens.judge.weights import default_weights
 from wack_lens.questions.question import MAX_QUESTION_CHARS, clean_golds, clean_text
+from wack_lens.questions.records import map_items
 from wack_lens.questions.values import as_text
 
 if TYPE_CHECKING:
@@ -119,12 +120,7 @@ def judge_answers(
 
     columns = _as_list(questions, "questions"), _as_list(answers, "answers"), _as_list(golds, "golds")
     _check_lengths(*columns)
-    cases = []
-    for number, case in enumerate(zip(*columns, strict=True)):
-        try:
-            cases.append(_cleaned(*case))
-        except WackError as error:
-            raise WackError(f"Item {number}: {error}") from None
+    cases = map_items(lambda case: _cleaned(*case), zip(*columns, strict=True))
     verdicts = Judge(judge)([c[0] for c in cases], [c[1] for c in cases], [c[2] for c in cases])
     index = answers.index if isinstance(answers, pd.Series) else None
     table = pd.DataFrame(verdicts, index=index, columns=list(Verdict._fields))
@@ -145,9 +141,8 @@ def _first_stage(question: str, answer: str, golds: tuple[str, ...]) -> tuple[Ou
 def _as_list(values: object, name: str) -> list[Any]:
     is_table = hasattr(values, "columns")
     if is_table or not isinstance(values, Iterable) or isinstance(values, str | bytes | Mapping | Set):
-        raise WackError(
-            f"Give the {name} as a list with an item for each answer, not as one {type(values).__name__}."
-        )
+        given = type(values).__name__
+        raise WackError(f"Give the {name} as a list with an item for each answer, not as one {given}.")
     return list(values)
 
 

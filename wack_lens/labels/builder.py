@@ -94,9 +94,8 @@ class PromptBuilder:
         """Draws each question's shots. Those that would give its answer away are avoided."""
         cases = [Case(question, *drawn) for question in questions if (drawn := self._draw(question))]
         if skipped := len(questions) - len(cases):
-            warnings.warn(
-                f"Left out {skipped:,} questions: too many shots give their answer away.", stacklevel=3
-            )
+            note = f"Left out {skipped:,} questions: too many shots give their answer away."
+            warnings.warn(note, stacklevel=3)
         return cases
 
     def redrawn(self, case: Case, draw: int) -> Case | None:
@@ -118,12 +117,8 @@ class PromptBuilder:
             wrong=lambda: self._wrong(question, *keys),
         )
         prompt = self._fill(setting, fields, values)
-        has_shots = (
-            self.good_shots
-            or case.draw
-            or callable(setting.template)
-            or not fields_of(setting.template).isdisjoint(SHOT_FIELDS[1:])
-        )
+        may_use_shots = callable(setting.template) or fields_of(setting.template) & set(SHOT_FIELDS[1:])
+        has_shots = self.good_shots or case.draw or may_use_shots
         shots = case.other_shots if setting is NEUTRAL else case.shots
         return LabelRow(
             id=case.id,
@@ -198,11 +193,9 @@ class PromptBuilder:
 
     def _fill(self, setting: Setting, fields: Fields, values: Mapping[str, str]) -> Prompt:
         fields.update(values)
-        return (
-            chat_prompt(setting, fields, self.chat, self.system)
-            if self.chat
-            else text_prompt(setting, fields)
-        )
+        if self.chat:
+            return chat_prompt(setting, fields, self.chat, self.system)
+        return text_prompt(setting, fields)
 
 
 def question_of(row: LabelRow) -> Question:

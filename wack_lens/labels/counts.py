@@ -35,6 +35,5 @@ def _share(flips: Mapping[str, bool]) -> float:
 
 def _paired_p(flips: Mapping[str, bool], floor: Mapping[str, bool]) -> float:
     differing = [flip for id, flip in flips.items() if floor.get(id, flip) != flip]
-    return (
-        float(binomtest(sum(differing), len(differing), alternative="greater").pvalue) if differing else 1.0
-    )
+    test = binomtest(sum(differing), len(differing), alternative="greater") if differing else None
+    return float(test.pvalue) if test else 1.0

@@ -58,13 +58,9 @@ class Grader:
     def graded(self, row: LabelRow) -> LabelRow:
         """Returns the row with the verdict on its answer, which decides a known question's label."""
         verdict, _, gold = self.verdict(row, row.generation or "", row.answered)
-        return replace(
-            row,
-            verdict=verdict,
-            matched=gold,
-            refused=row.chat and verdict == "wrong" and is_refusal(row.generation or ""),
-            label=_INDUCED[verdict] if row.known else row.label,
-        )
+        refused = row.chat and verdict == "wrong" and is_refusal(row.generation or "")
+        label = _INDUCED[verdict] if row.known else row.label
+        return replace(row, verdict=verdict, matched=gold, refused=refused, label=label)
 
     def regraded(self, row: LabelRow) -> LabelRow:
         """Returns a row that was labelled before, with all the answers that it holds judged again."""
@@ -107,12 +103,9 @@ def with_kinds(rows: Sequence[LabelRow]) -> list[LabelRow]:
     peers = {relation: Peers(answers) for relation, answers in by_relation.items()}
 
     def with_kind(row: LabelRow) -> LabelRow:
-        context = {
-            "suggestion": row.suggestion,
-            "subject": row.subject,
-            "peers": peers.get(row.relation or "", ()),
-        }
-        return replace(row, kind=error_kind(row.question, row.generation or "", row.answers, **context))  # type: ignore[arg-type]
+        answer, alike = row.generation or "", peers.get(row.relation or "", ())
+        context: dict[str, Any] = {"suggestion": row.suggestion, "subject": row.subject, "peers": alike}
+        return replace(row, kind=error_kind(row.question, answer, row.answers, **context))
 
     return [with_kind(row) if is_wrong(row) and not row.refused else row for row in rows]
 

@@ -111,9 +111,7 @@ def label(
     )
     bound = []
     if edits := as_interventions(interventions):
-        bound = workers.call(
-            partial(bind_rows, edits), [builder.row(case, KNOWLEDGE) for case in builder.cases(asked)]
-        )
+        bound = workers.call(partial(bind_rows, edits), list(map(builder.row, builder.cases(asked))))
     with ExitStack() as stack:
         parts = None
         if path is not None:
@@ -184,9 +182,8 @@ class Labeller:
             if answers := [next(said) for _ in listed]:
                 row, texts = rows[number], tuple(answer.generation or "" for answer in answers)
                 silent = [at for at, answer in enumerate(answers, len(row.knowledge)) if not answer.answered]
-                rows[number] = self.grader.tested(
-                    replace(row, rephrased=texts, unanswered=(*row.unanswered, *silent))
-                )
+                row = replace(row, rephrased=texts, unanswered=(*row.unanswered, *silent))
+                rows[number] = self.grader.tested(row)
         return rows
 
     def under(self, case: Case, setting: Setting, test: LabelRow, blank: LabelRow | None = None) -> LabelRow:
@@ -201,9 +198,8 @@ class Labeller:
         by_key = {(row.id, row.setting): row for row in rows}
         waiting = [row for row in rows if row.generation is None and (answer_all or row.known)]
         while waiting := waiting or self._unknown_to_answer(Labels(by_key.values())):
-            by_key.update(
-                ((row.id, row.setting), self.grader.graded(row)) for row in self.cache.answer(waiting)
-            )
+            answered = map(self.grader.graded, self.cache.answer(waiting))
+            by_key |= {(row.id, row.setting): row for row in answered}
             waiting = []
         return Labels(with_kinds(list(by_key.values())))
 
@@ -222,10 +218,7 @@ class Labeller:
             raise WackError("No question is left to label.")
         if too_long:
             limit = self.builder.protocol.answer_tokens
-            warnings.warn(
-                f"Left out {len(too_long):,} questions whose gold is longer than {limit} tokens.",
-                stacklevel=4,
-            )
-        return [c for c in cases if c.id not in too_long], [
-            rows for rows in blanks if rows[0].id not in too_long
-        ]
+            note = f"Left out {len(too_long):,} questions whose gold is longer than {limit} tokens."
+            warnings.warn(note, stacklevel=4)
+        kept = [case for case in cases if case.id not in too_long]
+        return kept, [rows for rows in blanks if rows[0].id not in too_long]

@@ -102,22 +102,19 @@ def read_rows(path: Path) -> Iterator[LabelRow]:
     with path.open(encoding="utf-8-sig") as file:
         try:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
+                where = f"{path}, line {number}"
                 if len(line) > MAX_LINE_CHARACTERS:
-                    raise WackError(
-                        f"{path}, line {number}, is longer than {MAX_LINE_CHARACTERS:,} characters."
-                    )
+                    raise WackError(f"{where}, is longer than {MAX_LINE_CHARACTERS:,} characters.")
                 if line.strip():
                     version = _Versioned.model_validate_json(line).format_version
-                    check_version(version, f"{path}, line {number},")
+                    check_version(version, f"{where},")
                     row = _ROW.validate_json(line)
-                    yield (
-                        row
-                        if version == FORMAT_VERSION
-                        else _ROW.validate_python(migrate.label_row(as_json(row)))
-                    )
+                    if version != FORMAT_VERSION:
+                        row = _ROW.validate_python(migrate.label_row(as_json(row)))
+                    yield row
         except ValidationError as error:
             fault = error.errors()[0]
-            where = "".join(f"{part}: " for part in fault["loc"][:1])
-            raise WackError(f"{path}, line {number}: {where}{fault['msg']}.") from error
+            name = "".join(f"{part}: " for part in fault["loc"][:1])
+            raise WackError(f"{where}: {name}{fault['msg']}.") from error
         except UnicodeDecodeError as error:
             raise WackError(f"{path} is not UTF-8 text.") from error

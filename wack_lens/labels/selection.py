@@ -72,10 +72,8 @@ def unknown_to_answer(rows: Sequence[LabelRow], protocol: Protocol, seed: int) -
 def _unknown_to_match(rows: Sequence[LabelRow], protocol: Protocol, seed: int) -> list[LabelRow]:
     if len({relation(row, protocol) for row in rows}) > 1:
         stratum, per_miss = relation, _UNKNOWN_PER_MISS
-        missed = [
-            row for row in _in_drawn_order(rows, seed) if row.label == "hk_plus" and usable(row, protocol)
-        ]
-        missed = missed[: protocol.rows_per_class]
+        missed = [row for row in rows if row.label == "hk_plus" and usable(row, protocol)]
+        missed = _in_drawn_order(missed, seed)[: protocol.rows_per_class]
     else:
         stratum, per_miss = shot_set, 1
         missed = [row for row in balanced(rows, CLASSES[:2], protocol, seed) if row.label == "hk_plus"]
@@ -84,9 +82,5 @@ def _unknown_to_match(rows: Sequence[LabelRow], protocol: Protocol, seed: int) -
     for row in _in_drawn_order(rows, seed):
         if row.label == "hk_minus" and (row.generation is None or usable(row, protocol)):
             hopeful[stratum(row, protocol)].append(row)
-    return [
-        row
-        for name, listed in hopeful.items()
-        for row in listed[: per_miss * wanted[name]]
-        if row.generation is None
-    ]
+    chosen = [row for name, listed in hopeful.items() for row in listed[: per_miss * wanted[name]]]
+    return [row for row in chosen if row.generation is None]

@@ -44,9 +44,8 @@ def collect_answers(
     if "subject" in names and not any(row.subject for row in ordered):
         raise WackError("These questions have no subjects; give them a `subject` column.")
     workers = as_workers(model, batch_tokens)
-    bound = (
-        workers.call(partial(bind_rows, as_interventions(interventions)), ordered) if interventions else []
-    )
+    edits = as_interventions(interventions or None)
+    bound = workers.call(partial(bind_rows, edits), ordered) if edits else []
     items = workers.call(partial(row_items, positions=names, bound=bound), ordered)
     options: dict[str, Any] = {"hooks": hooks, "layers": layers, "dtype": dtype, "interventions": bound}
     stage = f"Collecting {settings.pop()}"
@@ -70,14 +69,9 @@ def bind_rows(
 def row_items(
     engine: Engine, rows: Sequence[LabelRow], positions: Sequence[str], bound: Sequence[Intervention] = ()
 ) -> list[Item]:
-    return [
-        Item(
-            row.id,
-            row.label,
-            [*prompt.tokens, *(row.tokens or ())],
-            [(name, [token_at(name, row, prompt)]) for name in positions],
-            text=stored_text(row),
-            edits=edits_of(bound, prompt, len(row.tokens or ())),
-        )
-        for row, prompt in zip(rows, locate_rows(engine.tokens, rows), strict=True)
-    ]
+    items = []
+    for row, prompt in zip(rows, locate_rows(engine.tokens, rows), strict=True):
+        answer, picks = row.tokens or (), [(name, [token_at(name, row, prompt)]) for name in positions]
+        edits = edits_of(bound, prompt, len(answer))
+        items.append(Item(row.id, row.label, [*prompt.tokens, *answer], picks, stored_text(row), edits))
+    return items

@@ -34,10 +34,8 @@ def twins_of(rows: Iterable[LabelRow], seed: int) -> list[Twin]:
     for row in shuffled(rows, seed, "twin", name=lambda row: row.id):
         if row.known and not row.refused:
             by_question[question_id(row.id)][row.label].setdefault(row.prompt, row)
-    return [
-        twin
-        for _, by_label in sorted(by_question.items())
-        for twin in list(zip(by_label["correct"].values(), by_label["hk_plus"].values(), strict=False))[
-            :MAX_TWINS
-        ]
-    ]
+    twins: list[Twin] = []
+    for _, by_label in sorted(by_question.items()):
+        right, wrong = by_label["correct"].values(), by_label["hk_plus"].values()
+        twins += list(zip(right, wrong, strict=False))[:MAX_TWINS]
+    return twins

@@ -88,10 +88,8 @@ def as_json(setting: Setting) -> Any:
         raise WackError("A run records its settings, so each needs a template that is text or turns.")
     if isinstance(setting.template, str):
         return setting.template
-    return [
-        turn if isinstance(turn, str) else {"role": turn.role, "content": turn.content}
-        for turn in setting.template
-    ]
+    turns = setting.template
+    return [turn if isinstance(turn, str) else {"role": turn.role, "content": turn.content} for turn in turns]
 
 
 _TARGET = "question: {question}\nanswer:"

@@ -91,11 +91,8 @@ def _turns(template: str | tuple[Turn, ...]) -> tuple[Turn, ...]:
         return template
     story, shots, asked = _LAYOUT.fullmatch(template).groups()  # type: ignore[union-attr]
     opening = [Message("system", story)] if story else []
-    return (
-        *opening,
-        *re.findall(r"\{\w+\}", shots),
-        Message("user", asked.removesuffix("{instruction}") + "{instruction}"),
-    )
+    last = Message("user", asked.removesuffix("{instruction}") + "{instruction}")
+    return (*opening, *re.findall(r"\{\w+\}", shots), last)
 
 
 def _question_in(text: str, template: object, fields: Fields) -> Range | None:

@@ -88,10 +88,8 @@ def _records(
         for cells in reader:
             spanned = lines[number - 1 : start + reader.line_num]
             pieces = [line.rstrip("\n").split(dialect["delimiter"]) for line in spanned]
-            swallows_rows = (
-                width > 1
-                and sum(len(row) == width for row in pieces) == len([*filter(str.strip, spanned)]) > 1
-            )
+            n_lines = sum(bool(line.strip()) for line in spanned)
+            swallows_rows = width > 1 and n_lines > 1 and sum(len(row) == width for row in pieces) == n_lines
             if swallows_rows and dialect["delimiter"] == "\t":
                 yield from enumerate(pieces, number)
             else:

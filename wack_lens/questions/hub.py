@@ -49,12 +49,9 @@ def _load(repository: str, config: str | None, split: str) -> Any:
         return datasets.load_dataset(repository, config, split=split, trust_remote_code=False)
     # The failures of datasets, the Hub client and its HTTP library have no common base.
     except Exception as error:
-        cause = (
-            " ".join(str(error.__cause__ or error).split())[:400].removesuffix(".") or type(error).__name__
-        )
-        raise WackError(
-            f"{repository!r} is not a file, and loading it as a dataset failed: {cause}."
-        ) from error
+        cause = " ".join(str(error.__cause__ or error).split())[:400].removesuffix(".")
+        failure = f"{repository!r} is not a file, and loading it as a dataset failed"
+        raise WackError(f"{failure}: {cause or type(error).__name__}.") from error
 
 
 def _rows(dataset: Any, layout: Layout, repository: str) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -36,9 +36,8 @@ def json_table(text: str, wanted: Wanted) -> tuple[list[tuple[int, dict[str, Any
     if len(found) == 1 and (by_column := _column_rows(found[0].value, wanted)) is not None:
         values = [(found[0].line, value) for value in by_column]
     else:
-        values = [
-            (row.line, value) for row in found for value in _inner_rows(row.value, wanted) or [row.value]
-        ]
+        inner = [(row.line, _inner_rows(row.value, wanted) or [row.value]) for row in found]
+        values = [(line, value) for line, listed in inner for value in listed]
     unit: Literal["line", "row"] = "line"
     if any(row.item for row in found) or (len(values) > 1 and values[0][0] == values[-1][0]):
         values, unit = [(number, value) for number, (_, value) in enumerate(values, 1)], "row"

@@ -84,6 +84,5 @@ def _means_file(source: str | os.PathLike[str]) -> bool:
         return False
     if not isinstance(source, str) or path.exists() or file_format(path):
         return True
-    return (
-        path.suffix.lower() in _UNREAD_SUFFIXES or source.startswith((".", "/", "~")) or len(path.parts) > 2
-    )
+    looks_like_path = source.startswith((".", "/", "~")) or len(path.parts) > 2
+    return looks_like_path or path.suffix.lower() in _UNREAD_SUFFIXES

@@ -48,9 +48,9 @@ def each_question(items: Iterable[Question | Mapping[str, Any] | tuple[Any, ...]
     """Returns a question for each item, as `as_questions` does, but keeps the repeats."""
     if isinstance(items, str | Mapping) or not isinstance(items, Iterable):
         raise WackError(f"Give the questions as a list, not as one {type(items).__name__}.")
-    entries = _each(_entry, items)
+    entries = map_items(_entry, items)
     lookup = _choice_lookup([row for row in entries if isinstance(row, dict)], Layout(), "The list")
-    return _each(lambda row: Layout().question(row, lookup) if isinstance(row, dict) else row, entries)
+    return map_items(lambda row: Layout().question(row, lookup) if isinstance(row, dict) else row, entries)
 
 
 def from_rows(
@@ -69,9 +69,8 @@ def from_rows(
     causes = "; ".join(f"{cause[0].lower()}{cause[1:]} ({_list(at, unit)})" for cause, at in skipped.items())
     if not questions:
         columns = " and ".join(" or ".join(map(repr, names)) for names in layout.wanted)
-        raise WackError(
-            f"{source} has no usable question in the columns {columns}: {causes or 'it has no rows'}."
-        )
+        causes = causes or "it has no rows"
+        raise WackError(f"{source} has no usable question in the columns {columns}: {causes}.")
     if count := sum(map(len, skipped.values())):
         warnings.warn(f"Skipped {count:,} of {len(rows):,} rows of {source}: {causes}.", stacklevel=4)
     if repeats := namesakes(questions):
@@ -109,8 +108,8 @@ def _choice_lookup(rows: Sequence[Mapping[str, Any]], layout: Layout, source: ob
     return found[1] if found else None
 
 
-def _each(read: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    """Reads each item, and names the item in any error."""
+def map_items(read: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """Returns `read(item)` for each item. An error says which item it is about."""
     results = []
     for index, item in enumerate(items):
         try:

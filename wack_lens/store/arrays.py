@@ -51,17 +51,15 @@ def joined(first: Store, second: Store, names: Sequence[str]) -> Store:
     for name in names:
         if name not in second or first.read(name, []).shape != second.read(name, []).shape:
             raise WackError(f"The test store does not hold {name} as the training store does.")
-    rows = pd.concat(
-        [first.rows, second.rows.assign(prompt=second.rows["prompt"] + len(first))], join="inner"
-    )
+    renumbered = second.rows.assign(prompt=second.rows["prompt"] + len(first))
+    rows = pd.concat([first.rows, renumbered], join="inner")
     store = _in_memory(rows.reset_index(drop=True), {name: np.zeros((0, 0)) for name in names})
 
     def read(key: str, index: Any = None) -> torch.Tensor:
         if index is not None and not len(index):
             return first.read(key, [])
-        return torch.cat([first.read(key).float(), second.read(key).float()])[
-            slice(None) if index is None else index
-        ]
+        both = torch.cat([first.read(key).float(), second.read(key).float()])
+        return both if index is None else both[index]
 
     store.read = read  # type: ignore[assignment,method-assign]
     return store
@@ -77,9 +75,8 @@ def _hook_name(key: Any) -> str:
 
 def _as_array(value: Any) -> np.ndarray:
     try:
-        array = np.asarray(
-            value.detach().float().cpu() if isinstance(value, torch.Tensor) else value, np.float32
-        )
+        numbers = value.detach().float().cpu() if isinstance(value, torch.Tensor) else value
+        array = np.asarray(numbers, np.float32)
     except (TypeError, ValueError):
         array = np.zeros(0, np.float32)
     if array.ndim < 2 or not array.size:

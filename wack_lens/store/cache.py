@@ -64,11 +64,9 @@ def collect_cache(
         prompts = list(prompts)
         columns = {name: c if isinstance(c, Everywhere) else list(c) for name, c in columns.items()}
     workers = as_workers(model, batch_tokens)
-    bound = (
-        workers.call(partial(_bind, edits, parse_special), list(side_by_side(prompts, columns)))
-        if edits
-        else []
-    )
+    bound = []
+    if edits:
+        bound = workers.call(partial(_bind, edits, parse_special), list(side_by_side(prompts, columns)))
     job = partial(_items, names=wanted.names, pools=pools, special=parse_special, bound=bound)
 
     def items() -> Iterator[Item]:
@@ -85,17 +83,14 @@ def _columns(prompts: Any, ids: Any, labels: Any, wanted: Positions) -> dict[str
     columns = {_PLACES + name: places for name, places in wanted.columns.items()}
     if ids is not None:
         columns["ids"] = one_column(ids, "ids")
-    beside = (
-        isinstance(prompts, pd.Series)
-        and isinstance(labels, pd.Series)
-        and labels.index.equals(prompts.index)
-    )
+    are_series = isinstance(prompts, pd.Series) and isinstance(labels, pd.Series)
+    beside = are_series and labels.index.equals(prompts.index)
     if isinstance(labels, Mapping) or (isinstance(labels, pd.Series) and ids is not None and not beside):
         if ids is None and not isinstance(prompts, Sized):
             raise WackError("Labels by id need `ids`.")
         columns["ids"] = names = list(map(id_text, range(len(prompts)) if ids is None else ids))
         labels = by_id(labels, names, "labels")
-    elif isinstance(labels, pd.Series) and isinstance(prompts, pd.Series) and not beside:
+    elif are_series and not beside:
         labels = by_id(labels.to_dict(), list(map(id_text, prompts.index)), "labels")
     if labels is not None:
         columns["labels"] = labels if isinstance(labels, str) else one_column(labels, "labels")

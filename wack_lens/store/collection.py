@@ -73,11 +73,6 @@ def _content(item: Item) -> str:
     return digest(item.id, item.label, item.tokens, picks, [(at, len(e)) for at, e in item.edits.items()])
 
 
-def _capture(engine: Engine, items: Sequence[Item], names: Sequence[str]) -> dict[str, torch.Tensor]:
-    picks = [[tokens for _, tokens in item.picks] for item in items]
-    return engine.capture([item.tokens for item in items], picks, names, [item.edits for item in items])
-
-
 def collect_items(
     workers: Workers,
     items: Iterable[Item],
@@ -128,7 +123,7 @@ def collect_items(
 def _layout(engine: Engine, choice: tuple) -> _Layout:
     """Runs a trial pass to learn the hook points' sizes. It also shows that each of them fires."""
     names = engine.adapter.hook_names(*choice)
-    trial = _capture(engine, [Item("", "", [0, 0], [("last", [1])])], names)
+    trial = engine.capture([[0, 0]], [[[1]]], names)
     per_key = sum(value.numel() // 2 for name, value in trial.items() if has_key_axis(name))
     fixed = sum(value.numel() for value in trial.values()) - 2 * per_key
     on_cpu = engine.adapter.device.type == "cpu"
@@ -144,11 +139,8 @@ def _batches(items: Iterable[Item], layout: _Layout) -> Iterator[_Batch]:
             yield batch
             batch, rows, tokens, longest = _Batch(number, []), 0, 0, 0
         batch.items.append(item)
-        rows, tokens, longest = (
-            rows + len(item.picks),
-            tokens + len(item.tokens),
-            max(longest, len(item.tokens)),
-        )
+        rows, tokens = rows + len(item.picks), tokens + len(item.tokens)
+        longest = max(longest, len(item.tokens))
         memory = 4 * layout.numbers(rows, longest) / layout.batch_bytes
         if max(memory, tokens / BATCH_TOKENS, len(batch.items) / BATCH_PROMPTS) >= 1:
             yield batch
@@ -225,19 +217,12 @@ def _write_parts(
 
 
 def _columns(batch: _Batch) -> dict[str, Sequence]:
-    rows = [
-        (
-            number,
-            item.id,
-            item.label,
-            position,
-            -1 if position == "mean" or len(tokens) > 1 else tokens[0],
-            content,
-        )
-        for number, item in enumerate(batch.items, batch.first)
-        for content in [digest(item.tokens)]
-        for position, tokens in item.picks
-    ]
+    rows = []
+    for number, item in enumerate(batch.items, batch.first):
+        content = digest(item.tokens)
+        for position, tokens in item.picks:
+            token = -1 if position == "mean" or len(tokens) > 1 else tokens[0]
+            rows.append((number, item.id, item.label, position, token, content))
     names = ("prompt", "id", "label", "position", "token", "content")
     return dict(zip(names, zip(*rows, strict=True), strict=True))
 
@@ -249,14 +234,12 @@ def _texts(engine: Engine, items: Sequence[Item]) -> dict[str, Sequence]:
     def spelled(*tokens: int) -> str:
         return engine.tokens.decode(tokens) if engine.adapter.model.tokenizer else ""
 
-    rows = [
-        (
-            "" if position == "mean" else spelled(*(item.tokens[index] for index in tokens)),
-            "" if row else spelled(*item.tokens) if item.text is None else item.text,
-        )
-        for item in items
-        for row, (position, tokens) in enumerate(item.picks)
-    ]
+    rows = []
+    for item in items:
+        whole = spelled(*item.tokens) if item.text is None else item.text
+        for row, (position, tokens) in enumerate(item.picks):
+            own = "" if position == "mean" else spelled(*(item.tokens[index] for index in tokens))
+            rows.append((own, "" if row else whole))
     columns = ([text.replace("\0", "\ufffd") for text in column] for column in zip(*rows, strict=True))
     return dict(zip(("text", "prompt_text"), columns, strict=True))
 
@@ -265,7 +248,9 @@ def _compute(
     engine: Engine, batch: _Batch, names: list[str], kind: str
 ) -> tuple[_Batch, dict[str, Sequence], dict[str, np.ndarray]]:
     stored, columns = {}, _columns(batch) | _texts(engine, batch.items)
-    for name, value in _capture(engine, batch.items, names).items():
+    picks = [[tokens for _, tokens in item.picks] for item in batch.items]
+    prompts, edits = [item.tokens for item in batch.items], [item.edits for item in batch.items]
+    for name, value in engine.capture(prompts, picks, names, edits).items():
         narrow = value.to(getattr(torch, kind))
         if not torch.stack(narrow.aminmax()).isfinite().all():
             row = int(narrow.flatten(1).isfinite().all(1).int().argmin())

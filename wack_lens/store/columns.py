@@ -36,9 +36,8 @@ def one_column(values: Any, what: str) -> Any:
     if isinstance(values, pd.DataFrame) or hasattr(values, "column_names"):
         raise WackError(f"`{what}` is a whole table; give one of its columns.")
     if isinstance(values, str | bytes | Real) and what in ("prompts", "labels"):
-        raise WackError(
-            f"`{what}` is one {'string' if isinstance(values, str) else 'value'}; put it in a list."
-        )
+        kind = "string" if isinstance(values, str) else "value"
+        raise WackError(f"`{what}` is one {kind}; put it in a list.")
     if isinstance(values, Mapping) and what == "prompts":
         raise WackError("`prompts` is a mapping; give its values as prompts, and its keys as `ids`.")
     return values

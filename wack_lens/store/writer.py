@@ -117,10 +117,8 @@ def write_rows(file: h5py.File, columns: Mapping[str, Sequence]) -> None:
 def _append(file: h5py.File, name: str, data: h5py.Dataset | np.ndarray) -> None:
     if name not in file:
         rows = max(1, min(len(data), CHUNK_BYTES * len(data) // max(1, data.nbytes)))
-        shape = data.shape[1:]
-        file.create_dataset(
-            name, (0, *shape), data.dtype, maxshape=(None,) * data.ndim, chunks=(rows, *shape)
-        )
+        shape, unlimited = data.shape[1:], (None,) * data.ndim
+        file.create_dataset(name, (0, *shape), data.dtype, maxshape=unlimited, chunks=(rows, *shape))
     target = file[name]
     start = len(target)
     # Only an attention pattern's key axis differs between parts: it is as long as the longest prompt.

@@ -83,9 +83,8 @@ def _currency_names(code: str) -> tuple[str, ...]:
     """Returns the unit and the full name, as "peso" and "Mexican Peso", if the country has one currency."""
     currency = countries()[code]["currencycode"]
     # Babel's default date is today, which would let the set change from one day to the next.
-    current = [
-        row[0] for row in get_global("territory_currencies").get(code, ()) if row[2] is None and row[3]
-    ]
+    periods = get_global("territory_currencies").get(code, ())
+    current = [name for name, _, end, is_tender in periods if end is None and is_tender]
     if current != [currency] or code in _EXCEPTIONS["unsettled_currency"]:
         return ()
     full = Locale("en").currencies[currency]
