@@ -58,10 +58,8 @@ def compare(before: str, after: str, fail_above: float | None, out: Path | None,
     show_files(folder)
     lost = (table["change"] == "lost").mean()
     if fail_above is not None and not lost <= fail_above:
-        say(
-            f"Failed: {lost:.2%} of the facts are lost, and --fail-above allows {fail_above:.2%}.",
-            stderr=True,
-        )
+        failure = f"Failed: {lost:.2%} of the facts are lost, and --fail-above allows {fail_above:.2%}."
+        say(failure, stderr=True)
         raise click.exceptions.Exit(FAILED)
 
 

@@ -1,5 +1,6 @@
 """The `diagnose` command."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,11 @@ _COLUMNS = {
     "passages": "the retrieved passages",
     "id": "the row's id",
 }
-column_flags = flags(
-    *(
-        click.option(f"--{field}-column", metavar="NAME", help=f"The column with {what}.  [default: {field}]")
-        for field, what in _COLUMNS.items()
-    )
-)
+
+
+def _column_flag(field: str) -> Callable:
+    text = f"The column with {_COLUMNS[field]}.  [default: {field}]"
+    return click.option(f"--{field}-column", metavar="NAME", help=text)
 
 
 @click.command()
@@ -37,19 +37,10 @@ column_flags = flags(
     "--template",
     help="The prompt of RAG rows: a text with {question} and {passages}, or a file that holds one.",
 )
-@column_flags
+@flags(*map(_column_flag, _COLUMNS))
 @weights
 @computing
-def diagnose(
-    log: Path | None,
-    model: str | None,
-    example: bool,
-    out: Path | None,
-    limit: int | None,
-    judge: str | None,
-    template: str | None,
-    **options: Any,
-) -> None:
+def diagnose(log: Path | None, model: str | None, example: bool, out: Path | None, **options: Any) -> None:
     """Explain the wrong answers in your own log, and find what mends them.
 
     LOG is JSON Lines, CSV or Parquet with `messages` or `prompt`, and `golds`; RAG rows; the samples of
@@ -70,7 +61,7 @@ def diagnose(
 
     log, model = log or EXAMPLE_LOG, model or EXAMPLE_MODEL
     out = out or Path("runs", f"{Path(log.name.removesuffix('.gz')).stem}-{short_name(model)}")
-    inputs = [log]
+    inputs, template = [log], options["template"]
     if template is not None and "{" not in template:
         inputs.append(Path(template))
         template = read_text(inputs[-1], by_line=False).removesuffix("\n")
@@ -78,13 +69,13 @@ def diagnose(
     if out.is_file():
         raise WackError(f"{out} is a file, and --out names a folder.")
     columns = {field: name for field in _COLUMNS if (name := options.pop(f"{field}_column"))}
-    rows = read_log(log, columns=columns, template=template, limit=limit)
+    rows = read_log(log, columns=columns, template=template, limit=options["limit"])
     say(*(f"Note: {note}" for note in rows.notes))  # now, since the user may want to stop and name a column
 
     with computer(options) as compute:
         workers = compute.load(model, options["revision"], options["dtype"])
         with locked(out / "diagnosis"):
-            diagnosis = diagnose_log(workers, rows, judge=judge, out=out, progress=True)
+            diagnosis = diagnose_log(workers, rows, judge=options["judge"], out=out, progress=True)
             write_diagnosis(diagnosis, out, log.name)
     show_diagnosis(diagnosis, already_said=rows.notes)
     say(f"Open {out / FILES[0]} to read every row. Beside it are {', '.join(FILES[1:])}.")

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from experiments.report.page import templates
-from wack_lens.files import write_text
+from experiments.report.page import write_page
 from wack_lens.knowledge.comparison import SMALLEST_CHANGE
 from wack_lens.terminal import say, show_table
 
@@ -28,13 +27,10 @@ def show_comparison(table: pd.DataFrame, names: Sequence[str]) -> None:
     """Prints the counts and the worst losses. `names` describe the two models."""
     say(f"Before: {names[0]}", f"After:  {names[1]}", headline(table))
     worst = table[table["change"] == "lost"].nsmallest(WORST_LOSSES, "difference")
-    rows = [
-        [
-            *(_brief(fact[name]) for name in ("question", "gold", "answer_before", "answer_after")),
-            f"{fact['score_before']:.2f} → {fact['score_after']:.2f}",
-        ]
-        for fact in worst.to_dict("records")
-    ]
+    rows = []
+    for fact in worst.to_dict("records"):
+        texts = [_brief(fact[name]) for name in ("question", "gold", "answer_before", "answer_after")]
+        rows.append([*texts, f"{fact['score_before']:.2f} → {fact['score_after']:.2f}"])
     if rows:
         show_table(["worst losses", "gold", "answer before", "answer after", "score"], rows, text_columns=4)
 
@@ -49,27 +45,19 @@ def write_comparison(path: Path, table: pd.DataFrame, names: Sequence[str], seed
     table = table.assign(relation=table["relation"].fillna(""), size=table["difference"].abs())
     table["change"] = pd.Categorical(table["change"], CHANGES)
     facts = table.sort_values(["change", "size"], ascending=[True, False]).to_dict("records")
-    rows = [
-        {
-            "group": fact["change"],
-            "cells": [
-                *(fact[name] for name in ("change", "question", "gold")),
-                *(f"{fact['score_before']:.2f}", fact["answer_before"]),
-                *(f"{fact['score_after']:.2f}", fact["answer_after"]),
-                fact["relation"],
-            ],
-        }
-        for fact in facts
-    ]
-    page = templates().get_template("comparison.html")
+    rows = []
+    for fact in facts:
+        cells = [fact["change"], fact["question"], fact["gold"]]
+        for side in ("before", "after"):
+            cells += [f"{fact[f'score_{side}']:.2f}", fact[f"answer_{side}"]]
+        rows.append({"group": fact["change"], "cells": [*cells, fact["relation"]]})
     shown = {"facts": facts, "rows": rows, "relations": _by_relation(table), "headline": headline(table)}
-    write_text(path, page.render(names=names, seed=seed, smallest_change=SMALLEST_CHANGE, **shown))
+    write_page(path, "comparison.html", names=names, seed=seed, smallest_change=SMALLEST_CHANGE, **shown)
 
 
 def _by_relation(table: pd.DataFrame) -> list[dict]:
     """The counts and mean scores of each relation, the one with the most losses first."""
     counts = pd.crosstab(table["relation"], table["change"], dropna=False)
     means = table.groupby("relation")[["score_before", "score_after"]].mean()
-    return (
-        means.join(counts).sort_values(["lost", "gained"], ascending=False).reset_index().to_dict("records")
-    )
+    ranked = means.join(counts).sort_values(["lost", "gained"], ascending=False)
+    return ranked.reset_index().to_dict("records")

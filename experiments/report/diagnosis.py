@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from experiments.report.page import templates
+from experiments.report.page import write_page
 from probes.sweeps.results import write_csv
 from wack_lens.diagnosis.result import ADVICE, MEANING, Diagnosis, RowDiagnosis
 from wack_lens.files import FORMAT_VERSION, write_text
@@ -28,32 +28,25 @@ def write_diagnosis(diagnosis: Diagnosis, folder: Path, log_name: str) -> None:
     table = diagnosis.table.astype(object).where(diagnosis.table.notna(), None)
     rows = table.assign(format_version=FORMAT_VERSION).to_dict("records")
     write_text(jsonl, "".join(_json(row) + "\n" for row in rows))
-    write_csv(
-        table.map(lambda cell: _json(cell) if isinstance(cell, list) else cell), csv, for_spreadsheets=True
-    )
+    flat = table.map(lambda cell: _json(cell) if isinstance(cell, list) else cell)
+    write_csv(flat, csv, for_spreadsheets=True)
     write_csv(diagnosis.causes, causes, for_spreadsheets=True)
-    write_text(page, _page(diagnosis, log_name))
+    write_page(
+        page,
+        "diagnosis.html",
+        diagnosis=diagnosis,
+        log_name=log_name,
+        headline=_headline(diagnosis),
+        counts=_counts(diagnosis),
+        meaning=MEANING,
+        advice=ADVICE,
+        causes=_causes(diagnosis, _CAUSES_ON_PAGE),
+        rows=[_card(row) for row in sorted(diagnosis.rows, key=lambda row: _ORDER.index(row.verdict))],
+    )
 
 
 def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
-
-
-def _page(diagnosis: Diagnosis, log_name: str) -> str:
-    return (
-        templates()
-        .get_template("diagnosis.html")
-        .render(
-            diagnosis=diagnosis,
-            log_name=log_name,
-            headline=_headline(diagnosis),
-            counts=_counts(diagnosis),
-            meaning=MEANING,
-            advice=ADVICE,
-            causes=_causes(diagnosis, _CAUSES_ON_PAGE),
-            rows=[_card(row) for row in sorted(diagnosis.rows, key=lambda row: _ORDER.index(row.verdict))],
-        )
-    )
 
 
 def _headline(diagnosis: Diagnosis) -> str:

@@ -28,35 +28,32 @@ from wack_lens.labels.twins import twins_of
 MAPS = ("positions.png", "heads.png")  # the pictures of a run that its report shows
 
 
-def templates() -> Environment:
-    """Returns the templates of this package. They escape every value, so users' text stays text."""
-    loader = PackageLoader(__package__, ".")
-    return Environment(
-        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
+def write_page(path: Path, template: str, **values: Any) -> None:
+    """Fills one of this package's templates and writes it. Values are escaped, so users' text stays text."""
+    pages = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    pages.loader = PackageLoader(__package__, ".")
+    pages.filters["embedded"] = lambda file: base64.b64encode(file.read_bytes()).decode()
+    pages.globals.update(blocks=blocks, probe_sentence=probe_sentence, advice=ADVICE)
+    write_text(path, pages.get_template(template).render(values))
 
 
 def write_report(
     path: Path, title: str, runs: Sequence[Run], findings: Sequence[Finding] = (), with_sweeps: bool = False
 ) -> None:
     """Writes a page about `runs` and `findings`. `with_sweeps` adds each run's own sweep and pictures."""
-    pages = templates()
-    pages.filters["embedded"] = lambda file: base64.b64encode(file.read_bytes()).decode()
-    pages.globals.update(blocks=blocks, probe_sentence=probe_sentence, advice=ADVICE)
     described = [_describe(run, run.probe() if with_sweeps else None) for run in runs]
-    write_text(path, pages.get_template("report.html").render(title=title, runs=described, findings=findings))
+    write_page(path, "report.html", title=title, runs=described, findings=findings)
 
 
 def _describe(run: Run, results: Results | None) -> dict[str, Any]:
     """Returns what the template shows about one run."""
     labels, draws = run.label(), run.draws()
+    has_added_value = results and results.best()["added_value"].notna().any()
     is_drawn = results and run.stamps.is_current("pictures", results=run.stamps["results"].files)
     return {
         "title": run.title,
         "headline": headline(run, results) if results else [],
-        "figure": _summary_figure(results)
-        if results and results.best()["added_value"].notna().any()
-        else None,
+        "figure": _summary_figure(results) if results and has_added_value else None,
         "maps": [run.folder / name for name in MAPS if is_drawn and name in run.stamps["pictures"].files],
         "protocol": run.protocol,
         "counts": count_table(labels),

@@ -6,9 +6,8 @@ from pathlib import Path
 import pandas as pd
 from rich.text import Text
 
-from experiments.report.page import templates
+from experiments.report.page import write_page
 from taxonomy import Sample, Span
-from wack_lens.files import write_text
 from wack_lens.terminal import console, printable, say, show_table
 
 COLOURS = {"contradiction": "#f4b183", "unsupported_addition": "#9fd0f0", "fabricated_reference": "#e3b5d3"}
@@ -51,7 +50,7 @@ def show_spans(answer: str, spans: Sequence[Span]) -> None:
 def write_spans(path: Path, checked: Sequence[tuple[Sample, Sequence[Span]]]) -> None:
     """Writes a page that shows each sample's answer with its spans in colour."""
     shown = [(sample, list(_pieces(sample.answer, spans))) for sample, spans in checked]
-    write_text(path, templates().get_template("spans.html").render(samples=shown, colours=COLOURS))
+    write_page(path, "spans.html", samples=shown, colours=COLOURS)
 
 
 def show_scores(table: pd.DataFrame) -> None:

@@ -107,8 +107,7 @@ def _next_tokens(
         check_finite(best.flatten().tolist())
         rows, tokens = torch.nonzero(chances >= best.clamp(max=FAINT), as_tuple=True)
         choices: list[list[tuple[int, float]]] = [[] for _ in part]
-        for row, token, chance in zip(
-            rows.tolist(), tokens.tolist(), chances[rows, tokens].tolist(), strict=True
-        ):
+        found = chances[rows, tokens].tolist()
+        for row, token, chance in zip(rows.tolist(), tokens.tolist(), found, strict=True):
             choices[row].append((token, chance))
         yield from (sorted(listed, key=lambda choice: -choice[1]) for listed in choices)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tqdm.auto import tqdm
 
+from wack_lens.engine import passes
 from wack_lens.engine.core import Engine, Growth
 from wack_lens.engine.enumeration import Branch, Search, enumerate_answers
 from wack_lens.errors import DamagedFile
@@ -51,23 +52,20 @@ def likely_answers(engine: Engine, rows: Sequence[LabelRow], protocol: Protocol)
         Search(prompt, ending.reached, partial(_spells_gold, ending, _gold_starts(row.answers)))
         for prompt, ending, row in zip(prompts, endings, rows, strict=True)
     ]
-    trees = engine.run(
-        prompts,
-        [Growth(ending.max_tokens, ending.spare_tokens, _PLANNED_ANSWERS) for ending in endings],
-        lambda path, wave: enumerate_answers(
-            engine.adapter, path, [searches[at] for at in wave], protocol.temperature
-        ),
-    )
+
+    def work(path: passes.Path, wave: list[int]) -> list[list[Branch]]:
+        return enumerate_answers(engine.adapter, path, [searches[at] for at in wave], protocol.temperature)
+
+    growth = [Growth(ending.max_tokens, ending.spare_tokens, _PLANNED_ANSWERS) for ending in endings]
+    trees = engine.run(prompts, growth, work)
     found = [
         [_read(branch, ending, search) for branch in tree]
         for tree, ending, search in zip(trees, endings, searches, strict=True)
     ]
     late = [at for at, row in enumerate(rows) if row.chat and _answers_late(trees[at], endings[at], row)]
     sampling = {"n_samples": max(1, protocol.n_samples), "temperature": protocol.temperature}
-    keys = [rows[at].prompt for at in late]
-    replies = (
-        generate_rows(engine, [rows[at] for at in late], protocol, keys=keys, **sampling) if late else []
-    )
+    asked, keys = [rows[at] for at in late], [rows[at].prompt for at in late]
+    replies = generate_rows(engine, asked, protocol, keys=keys, **sampling) if late else []
     for at, reply in zip(late, replies, strict=True):
         share = 1 / len(reply.samples)
         found[at] = [LikelyAnswer(s.text, share, True, s.answered, sampled=True) for s in reply.samples]
@@ -87,10 +85,8 @@ def _spells_gold(ending: Ending, starts: tuple[str, ...], tokens: Sequence[int])
 
 def _read(branch: Branch, ending: Ending, search: Search) -> LikelyAnswer:
     said = ending.read(branch.tokens) if branch.tokens else Generation("", ())
-    spells_gold = search.wants(branch.tokens)
-    return LikelyAnswer(
-        said.text, branch.probability, branch.finished, said.answered, branch.tokens, spells_gold
-    )
+    tokens, spells_gold = branch.tokens, search.wants(branch.tokens)
+    return LikelyAnswer(said.text, branch.probability, branch.finished, said.answered, tokens, spells_gold)
 
 
 def _answers_late(tree: Sequence[Branch], ending: Ending, row: LabelRow) -> bool:
@@ -119,9 +115,8 @@ class AnswerLister:
         """Returns the answers to each row's prompt."""
         workers, distinct = self._workers, {_key(row): row for row in rows}
         # In the order of their prompts, questions with the same shots meet in one batch.
-        missing = sorted(
-            (row for key, row in distinct.items() if key not in self._listed), key=lambda row: row.prompt
-        )
+        missing = [row for key, row in distinct.items() if key not in self._listed]
+        missing.sort(key=lambda row: row.prompt)
         self._shown.total += len(distinct)
         skip(self._shown, len(distinct) - len(missing))
         workers.each(partial(fitting, protocol=self._protocol), missing)  # too long a prompt is an error now

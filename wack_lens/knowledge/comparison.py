@@ -60,9 +60,8 @@ def compare(
     """
     asked, tables = each_question(questions), []
     options = {"seed": seed, "system": system, "shots": shots, "judge": judge, "progress": progress}
-    for model, is_chat in zip(
-        (before, after), chat if isinstance(chat, tuple) else (chat, chat), strict=True
-    ):
+    chats = chat if isinstance(chat, tuple) else (chat, chat)
+    for model, is_chat in zip((before, after), chats, strict=True):
         tables.append(measure_knowledge(model, asked, chat=is_chat, n_prompts=N_PROMPTS, **options))
         gc.collect()  # frees a model that was loaded by name: a hooked model is full of reference cycles
     return compare_scores(*tables)
@@ -75,16 +74,13 @@ def compare_scores(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     # The answers that the judge cannot decide may all be right, so they never make a change.
     undecided = np.where(difference < 0, after["unsure"], before["unsure"])
     margin = np.maximum(noise, SMALLEST_CHANGE) + undecided
-    return pd.DataFrame(
-        {
-            "question": before["question"],
-            "change": np.select([difference < -margin, difference > margin], ["lost", "gained"], "same"),
-            "score_before": before["score"],
-            "score_after": after["score"],
-            "difference": difference,
-            "margin": margin,
-            "answer_before": before["answer"],
-            "answer_after": after["answer"],
-            **before[["gold", "relation", "id"]].to_dict("series"),
-        }
+    table = before[["question"]].assign(
+        change=np.select([difference < -margin, difference > margin], ["lost", "gained"], "same"),
+        score_before=before["score"],
+        score_after=after["score"],
+        difference=difference,
+        margin=margin,
+        answer_before=before["answer"],
+        answer_after=after["answer"],
     )
+    return pd.concat([table, before[["gold", "relation", "id"]]], axis=1)

@@ -28,11 +28,8 @@ def inspect_records(path: Path) -> list[dict[str, Any]]:
 def _record(sample: Any, has_epochs: bool) -> dict[str, Any]:
     # Later calls may be a grader's. The first is the solver's, and has its tools and limits.
     call = next((event for event in sample.events if event.event == "model"), None)
-    tools = (
-        [tool.model_dump(include={"name", "description", "parameters"}) for tool in call.tools]
-        if call
-        else []
-    )
+    offered = call.tools if call else []
+    tools = [tool.model_dump(include={"name", "description", "parameters"}) for tool in offered]
     return {
         "id": f"{sample.id}/{sample.epoch}" if has_epochs else sample.id,
         "messages": [_message(message) for message in sample.messages],
@@ -54,14 +51,10 @@ def _message(message: Any) -> dict[str, Any]:
         if message.error:
             turn["content"] = f"Error: {message.error.message}"
     elif message.role == "assistant":
-        turn["tool_calls"] = [
-            {
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.function, "arguments": call.arguments},
-            }
-            for call in message.tool_calls or []
-        ]
+        turn["tool_calls"] = []
+        for call in message.tool_calls or []:
+            function = {"name": call.function, "arguments": call.arguments}
+            turn["tool_calls"].append({"id": call.id, "type": "function", "function": function})
     return turn
 
 
@@ -69,9 +62,5 @@ def inspect_row(reader: RecordReader, record: Mapping[str, Any], id: str) -> Log
     """Returns one of `inspect_records` as a row."""
     if record["error"]:
         raise WackError(f"The sample failed in Inspect: {record['error']:.200}")
-    return replace(
-        reader.row(record, id),
-        stop=tuple(record["stop"] or ()),
-        max_tokens=record["max_tokens"],
-        graded_right=read_grade(record["grade"]),
-    )
+    row, stop = reader.row(record, id), tuple(record["stop"] or ())
+    return replace(row, stop=stop, max_tokens=record["max_tokens"], graded_right=read_grade(record["grade"]))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 from wack_lens.diagnosis.logs.messages import content_text, holds_messages, parsed, plain, read_messages
@@ -68,26 +69,17 @@ class RecordReader:
         from_template = not prompt and is_rag and question is not None
         passages = _passages(self.cell(record, "passages"), with_titles=from_template)
         if from_template:
-            prompt = _PLACEHOLDER.sub(
-                lambda found: str(question) if found[1] else "\n\n".join(passages), self.template
-            )
+            context = "\n\n".join(passages)
+            prompt = _PLACEHOLDER.sub(lambda found: str(question) if found[1] else context, self.template)
         if not prompt or (isinstance(prompt, str) and prompt.isspace()):
             raise WackError("The row has no prompt.")
         golds = self._golds(record)
         if golds and all(map(_LETTER.fullmatch, golds)) and _LETTERED_OPTIONS.search(last_turn(prompt)):
             raise WackError("The gold is the letter of an option, which the bare question lacks.")
-        tools = parsed(self.cell(record, "tools"))
-        return LogRow(
-            id,
-            prompt,
-            golds,
-            response,
-            question,
-            passages,
-            from_template=from_template,
-            tools=tools if isinstance(tools, list) and tools and isinstance(tools[0], dict) else None,
-            model=model if isinstance(model := self.cell(record, "model"), str) else None,
-        )
+        tools, model = parsed(self.cell(record, "tools")), self.cell(record, "model")
+        tools = tools if isinstance(tools, list) and tools and isinstance(tools[0], dict) else None
+        row = LogRow(id, prompt, golds, response, question, passages, from_template=from_template)
+        return replace(row, tools=tools, model=model if isinstance(model, str) else None)
 
     def _prompt_and_response(self, record: Mapping[str, Any]) -> tuple[str | Messages, str | None]:
         response = self.cell(record, "response")
