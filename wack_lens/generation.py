@@ -148,9 +148,8 @@ class ChatEnding(Ending):
         return replace(said, answered=not said.cut_off and bool(final_answer(said.text, self.question)))
 
     def has_thought(self, emitted: Sequence[int]) -> bool:
-        return self.starts_thinking or bool(
-            re.match(rf"\s*{_THINKING_STARTS}", self.tokenizer.decode(emitted))
-        )
+        text = self.tokenizer.decode(emitted)
+        return self.starts_thinking or bool(re.match(rf"\s*{_THINKING_STARTS}", text))
 
     def _allowance(self, emitted: Sequence[int]) -> int:
         return self.spare_tokens
@@ -272,9 +271,8 @@ def _generate(
     def request(at: int, ending: Ending) -> Request:
         prompt, key, edits = prompts[at], jobs[at].key, jobs[at].interventions
         sampling, editing = (n_samples, temperature, key), (edits_of(edits, prompt), answer_edits(edits))
-        return Request(
-            prompt.tokens, ending.max_tokens, *sampling, *editing, ending.reached, ending.spare_tokens
-        )
+        stopping = ending.reached, ending.spare_tokens
+        return Request(prompt.tokens, ending.max_tokens, *sampling, *editing, *stopping)
 
     def run(endings: Mapping[int, Ending]) -> dict[int, Generation]:
         answers = engine.decode([request(at, ending) for at, ending in endings.items()], names)

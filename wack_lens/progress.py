@@ -6,6 +6,7 @@ from tqdm.auto import tqdm
 
 
 def bar(stage: str, total: int | None, unit: str, show: bool, done: int = 0) -> tqdm:
+    """Returns a stage's progress bar, of which an earlier call has finished `done` units."""
     pause = 0.2 if sys.stderr.isatty() else 20  # a log file keeps every refresh
     return tqdm(desc=stage, total=total, initial=done, unit=f" {unit}", disable=not show, mininterval=pause)
 

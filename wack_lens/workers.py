@@ -29,7 +29,7 @@ class Workers:
 
     def map(self, function: Callable[[Engine, Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
         """Yields the result of each job, in any order."""
-        raise NotImplementedError
+        return (self.call(function, job) for job in jobs)
 
     def call(self, function: Callable[[Engine, Job], Result], job: Job) -> Result:
         """Returns the result of one job. It may be called while a `map` is under way."""
@@ -47,9 +47,8 @@ class Workers:
 
     def each(self, function: Callable[[Engine, list[Job]], list[Result]], items: list[Job]) -> list[Result]:
         """Runs `function` over batches of `items`, and returns its results joined in order."""
-        done = self.map(
-            lambda engine, job: (job[0], function(engine, job[1])), enumerate(self.batches(items))
-        )
+        batches = enumerate(self.batches(items))
+        done = self.map(lambda engine, job: (job[0], function(engine, job[1])), batches)
         return [result for _, results in sorted(done, key=lambda entry: entry[0]) for result in results]
 
     @cached_property
@@ -63,9 +62,6 @@ class InProcess(Workers):
 
     def __init__(self, engine: Engine) -> None:
         self.engine, self.paths = engine, engine.paths
-
-    def map(self, function: Callable[[Engine, Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
-        return (function(self.engine, job) for job in jobs)
 
     def call(self, function: Callable[[Engine, Job], Result], job: Job) -> Result:
         return function(self.engine, job)
@@ -226,19 +222,13 @@ def start_workers(
         if not gpus:
             load_options["device"] = "cpu"
         if gpus and free < count:
-            raise WackError(
-                f"Cannot start {count} workers: each needs a GPU of its own, and {free} are free."
-            )
+            shortage = f"each needs a GPU of its own, and {free} are free"
+            raise WackError(f"Cannot start {count} workers: {shortage}.")
         cores = min(node["Resources"].get("CPU") or resources["CPU"] for node in ray.nodes() if node["Alive"])
         threads = max(1, int(min(cores, resources["CPU"] // count)))
         # Reserving cores would make more workers than cores wait for ever.
-        actor = ray.remote(_Actor).options(
-            num_cpus=0,
-            num_gpus=min(gpus, 1),
-            scheduling_strategy="SPREAD",
-            max_restarts=-1,
-            max_task_retries=3,
-        )
+        placing = {"num_cpus": 0, "num_gpus": min(gpus, 1), "scheduling_strategy": "SPREAD"}
+        actor = ray.remote(_Actor).options(**placing, max_restarts=-1, max_task_retries=3)
         source = str(Path(name).resolve()) if Path(name).is_dir() else os.fspath(name)
         actors = [actor.remote(source, load_options, batch_tokens, threads) for _ in range(count)]
         yield OnRay(actors)

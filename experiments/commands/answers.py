@@ -146,9 +146,8 @@ def _show(table: "pd.DataFrame") -> None:
 
     def cells(row: dict[str, Any]) -> list[str]:
         is_share = not row["measure"].startswith(("AUROC", "calibration", "perplexity"))
-        value, low, high = (
-            format(row[name], ".0%" if is_share else ".3f") for name in ("value", "low", "high")
-        )
+        style = ".0%" if is_share else ".3f"
+        value, low, high = (format(row[name], style) for name in ("value", "low", "high"))
         return [row["measure"], row["method"], value, f"{low} to {high}", f"{row['rows']:,}"]
 
     measured = table.dropna(subset="value")

@@ -1,6 +1,6 @@
 """`HeldModel`: a model that its user may change at any time, and that is refused once they have."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
@@ -35,9 +35,6 @@ class HeldModel(Workers):
                 tokens = trial_tokens(engine.adapter.model)
                 engine.adapter.forward(tokens, tokens.new_zeros(1), {})
         return engine
-
-    def map(self, function: Callable[[Engine, Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
-        return (self.call(function, job) for job in jobs)
 
     def call(self, function: Callable[[Engine, Job], Result], job: Job) -> Result:
         with self._checked() as engine:

@@ -32,6 +32,5 @@ def choose_budget(adapter: Adapter, batch_tokens: int | None) -> Budget:
     key_bytes = 2 * cfg.n_layers * key_heads * cfg.d_head * size
     pass_bytes = 8 * cfg.d_vocab + 32 * size * cfg.d_model + 12 * 512 * cfg.n_heads
     per_pass, per_wave = GPU_LIMITS if gpus else CPU_LIMITS
-    return Budget(
-        max(1, min(per_pass, free // 4 // pass_bytes)), max(1, min(per_wave, free // 4 // max(1, key_bytes)))
-    )
+    fit_in_pass, fit_in_wave = free // 4 // pass_bytes, free // 4 // max(1, key_bytes)
+    return Budget(max(1, min(per_pass, fit_in_pass)), max(1, min(per_wave, fit_in_wave)))

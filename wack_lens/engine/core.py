@@ -105,7 +105,6 @@ class Engine:
 
         A variant edits tokens before the sequence's start. Where it can, it reuses the unedited layers.
         """
-        flat = [(number, edits) for number, listed in enumerate(variants) for edits in listed]
 
         def work(path: Path, wave: list[int]) -> list[list[list[float]]]:
             assert isinstance(path, Packed)
@@ -116,9 +115,9 @@ class Engine:
         with self.adapter.lock:
             if self.path_for(max(map(len, sequences))) == "packed" and self._can_resume:
                 return self.run(sequences, [Growth(edited=len(s)) for s in sequences], work)
-        found = iter(
-            self.score([sequences[n] for n, _ in flat], [starts[n] for n, _ in flat], [e for _, e in flat])
-        )
+        numbers = [number for number, listed in enumerate(variants) for _ in listed]
+        edits = [variant for listed in variants for variant in listed]
+        found = iter(self.score([sequences[n] for n in numbers], [starts[n] for n in numbers], edits))
         return [[next(found) for _ in listed] for listed in variants]
 
     @cached_property

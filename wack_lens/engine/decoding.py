@@ -40,9 +40,8 @@ class Answer:
     states: list[dict[str, Tensor]] = field(default_factory=list)  # from which each token was chosen
 
 
-Unfinished = tuple[
-    Request, int, Answer
-]  # an answer that is being written, and its number: 0 is the greedy one
+# An answer that is being written, with its request and its number. Number 0 is the greedy one.
+Unfinished = tuple[Request, int, Answer]
 
 
 def decode(
@@ -67,9 +66,8 @@ def decode(
                         answer.states.append({name: by_node[node] for name, by_node in states.items()})
                     may_go_on = has_room and len(answer.tokens) < request.max_new + request.spare
                     if may_go_on and not request.is_finished(answer.tokens):
-                        branches[node, answer.tokens[-1], request.answer_edits].append(
-                            (request, number, answer)
-                        )
+                        branch = node, answer.tokens[-1], request.answer_edits
+                        branches[branch].append((request, number, answer))
         # In the order of their prompts, neighbours in a row share most of their keys.
         ordered = sorted(branches, key=lambda branch: branch[0])
         tips = {forest.grow(*branch): branches[branch] for branch in ordered}

@@ -55,9 +55,8 @@ class Intervention:
 
     def __post_init__(self) -> None:
         if self.kind not in get_args(Kind):
-            raise WackError(
-                f"An intervention's kind is one of {', '.join(get_args(Kind))}, not {self.kind!r}."
-            )
+            kinds = ", ".join(get_args(Kind))
+            raise WackError(f"An intervention's kind is one of {kinds}, not {self.kind!r}.")
         if self.value is None and self.kind != "mean_ablate":
             raise WackError(f"An intervention of the kind {self.kind} needs a value.")
         if self.kind == "scale":
@@ -117,9 +116,8 @@ class Intervention:
 
     def _check_width(self, value: Tensor, width: int, x: Tensor) -> None:
         if width != x.shape[1]:
-            raise WackError(
-                f"The value has the shape {tuple(value.shape)}, and {self.hook} holds {x.shape[1]}."
-            )
+            shape = tuple(value.shape)
+            raise WackError(f"The value has the shape {shape}, and {self.hook} holds {x.shape[1]}.")
 
 
 Edits = Mapping[int, tuple[Intervention, ...]]  # by the index of a token; each names its hook point in full

@@ -67,10 +67,8 @@ def logits_at(
     for step in path.passes(tips):
         where = locate(step, path.forest)[left]
         nodes, places = left[where != NONE].tolist(), where[where != NONE]
-        hooks = [
-            (name, partial(_save, by_node, name, step, nodes, places))
-            for name, by_node in (states or {}).items()
-        ]
+        saved = (states or {}).items()
+        hooks = [(name, partial(_save, by_node, name, step, nodes, places)) for name, by_node in saved]
         logits = run_pass(adapter, path.forest, step, places, hooks, resume)
         if nodes:
             yield nodes, logits

@@ -137,9 +137,8 @@ class Padded:
         adapter = self._adapter
         lines = self.forest.paths(np.array(tips))
         if self._row_of:
-            rows = torch.tensor(
-                [self._row_of[self.forest.parent[tip]] for tip in tips], device=adapter.device
-            )
+            parents = [self._row_of[self.forest.parent[tip]] for tip in tips]
+            rows = torch.tensor(parents, device=adapter.device)
             self._mask, inputs = adapter.continue_rows(self._cache, self._mask, rows)
             nodes = lines[:, -1:]
         else:

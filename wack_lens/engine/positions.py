@@ -12,13 +12,13 @@ from wack_lens.prompts.prompt import Prompt, Range, is_conversation
 
 POOLS = ("first", "last", "mean")
 
-# In one prompt: a substring, a (start, end) range of characters, or a token index or a list of them.
-Place = str | Range | int | Sequence[int]
-
 
 @dataclass(frozen=True)
 class Located:
-    """A tokenised prompt, and its own place for each of the user's names."""
+    """A tokenised prompt, and its own place for each of the user's names.
+
+    A place is a substring, a (start, end) range of characters, or a token index or a list of them.
+    """
 
     tokens: list[int]
     name: str  # what an error calls it

@@ -43,9 +43,8 @@ def _read(
     for nodes, logits in logits_at(adapter, path, tips, list(following), resume=resume):
         asked = [(row, token) for row, node in enumerate(nodes) for token in following[node]]
         rows, tokens = torch.tensor(asked).T.to(logits.device)
-        totals = torch.cat(
-            [part.float().logsumexp(-1) for part in logits.split(16 if logits.is_cpu else 1024)]
-        )
+        parts = logits.split(16 if logits.is_cpu else 1024)
+        totals = torch.cat([part.float().logsumexp(-1) for part in parts])
         values = (logits[rows, tokens].float() - totals[rows]).tolist()
         check_finite(values)
         found.update({(nodes[row], token): value for (row, token), value in zip(asked, values, strict=True)})

@@ -49,9 +49,8 @@ def fitting(engine: Engine, rows: Sequence[LabelRow], protocol: Protocol) -> lis
     """Returns whether each row's gold fits in an answer. Raises if such a row's prompt is too long."""
     fits = [True] * len(rows)
     if not protocol.whole_line:
-        fits = [
-            len(gold) <= protocol.answer_tokens for gold in engine.tokens.plain([r.answers[0] for r in rows])
-        ]
+        main_golds = engine.tokens.plain([row.answers[0] for row in rows])
+        fits = [len(gold) <= protocol.answer_tokens for gold in main_golds]
     for row, room, fit in zip(rows, answer_room(engine, rows, protocol), fits, strict=True):
         room += CHAT_TOKENS * (row.chat and until(protocol) == "answer")
         prompt = engine.tokens.as_prompt(prompt_of(row))

@@ -10,7 +10,10 @@ from wack_lens.labels.rows import LABELS, LabelRow
 
 
 def count_table(settings: Mapping[str, Mapping[str, LabelRow]]) -> pd.DataFrame:
-    """`p_above_floor` is McNemar's exact one-sided test against the neutral control, by question."""
+    """Returns a row for each setting, with its count of each label and its HK+ rate.
+
+    `p_above_floor` is McNemar's exact one-sided test against the neutral control, paired by question.
+    """
     floor = flips_of(settings.get("neutral", {}))
     table = {}
     for name, rows in settings.items():
@@ -26,6 +29,7 @@ def count_table(settings: Mapping[str, Mapping[str, LabelRow]]) -> pd.DataFrame:
 
 
 def flips_of(rows: Mapping[str, LabelRow]) -> dict[str, bool]:
+    """Returns, for each question that the model knows, whether it answered wrongly without refusing."""
     return {id: row.label == "hk_plus" and not row.refused for id, row in rows.items() if row.known}
 
 
@@ -34,6 +38,7 @@ def _share(flips: Mapping[str, bool]) -> float:
 
 
 def _paired_p(flips: Mapping[str, bool], floor: Mapping[str, bool]) -> float:
+    """Returns the p-value that the setting misses more than the floor, on the questions where they differ."""
     differing = [flip for id, flip in flips.items() if floor.get(id, flip) != flip]
     test = binomtest(sum(differing), len(differing), alternative="greater") if differing else None
     return float(test.pvalue) if test else 1.0

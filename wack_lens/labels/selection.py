@@ -16,14 +16,17 @@ _UNKNOWN_PER_MISS = 2
 
 
 def shot_set(row: LabelRow, protocol: Protocol) -> str:
+    """Returns the name of the row's set of shots, or "" if the protocol does not balance by those."""
     return str(row.shots) if protocol.shot_sets else ""
 
 
 def relation(row: LabelRow, protocol: Protocol) -> str:
+    """Returns the row's relation, or "" if it has none or the protocol does not balance by relations."""
     return (row.relation or "") if protocol.balance_relations else ""
 
 
 def usable(row: LabelRow, protocol: Protocol) -> bool:
+    """Returns whether a row can be probed: it has an answer that is no refusal and no lucky guess."""
     lucky = row.label == "hk_minus" and protocol.drop_lucky and not is_wrong(row)
     return row.generation is not None and not row.refused and not lucky
 
@@ -35,7 +38,7 @@ def _in_drawn_order(rows: Iterable[LabelRow], seed: int) -> list[LabelRow]:
 def balanced(
     rows: Iterable[LabelRow], classes: Sequence[str], protocol: Protocol, seed: int
 ) -> list[LabelRow]:
-    """Up to `rows_per_class` rows of each class, whatever order the rows come in."""
+    """Returns equally many rows of each class, at most `rows_per_class`. The rows' order does not matter."""
     ordered = _in_drawn_order((row for row in rows if row.label in classes and usable(row, protocol)), seed)
     chosen = balance(
         [classes.index(row.label) for row in ordered],
@@ -52,11 +55,12 @@ def _per_class(rows: Sequence[LabelRow], classes: Sequence[str], protocol: Proto
 
 
 def across_relations(protocol: Protocol) -> Protocol:
+    """Returns the protocol without its demand that the classes are equal within each relation."""
     return replace(protocol, balance_relations=False)
 
 
 def unknown_to_answer(rows: Sequence[LabelRow], protocol: Protocol, seed: int) -> list[LabelRow]:
-    """The hk_minus rows of one setting that still need an answer to match its known rows.
+    """Returns the hk_minus rows of one setting that must still be answered, to match its known rows.
 
     Some answers turn out right, and so unusable: ask again until this is empty.
     """

@@ -30,7 +30,9 @@ def collect_answers(
     positions: str | Sequence[str] = DEFAULT_POSITIONS,
     interventions: Intervention | Iterable[Intervention] | None = None,
 ) -> Store:
-    """A store of one setting's rows at `pre`, the prompt's last token, and `post`, the answer's last.
+    """Collects the states of one setting's rows, and returns them as a `Store`.
+
+    By default they are read at `pre`, the prompt's last token, and at `post`, the answer's last.
 
     Other `positions` are subject, question_end, answer_first and answer_exact. The answer is the token ids
     that the model emitted. Rows are stored in the order of their prompts.
@@ -53,22 +55,26 @@ def collect_answers(
 
 
 def in_store_order(rows: Iterable[LabelRow]) -> list[LabelRow]:
+    """Returns the rows sorted by prompt, so that those which begin alike meet in one batch."""
     return sorted(rows, key=lambda row: (row.prompt, row.id))
 
 
 def stored_text(row: LabelRow) -> str:
+    """Returns the text that a store records for a row: its prompt, followed by its answer."""
     return row.prompt + (row.generation or "")
 
 
 def bind_rows(
     interventions: Sequence[Intervention], engine: Engine, rows: Sequence[LabelRow]
 ) -> list[Intervention]:
+    """Checks the interventions against the model, as `bind` does, with the rows' prompts."""
     return bind(engine, interventions, locate_rows(engine.tokens, rows))
 
 
 def row_items(
     engine: Engine, rows: Sequence[LabelRow], positions: Sequence[str], bound: Sequence[Intervention] = ()
 ) -> list[Item]:
+    """Returns what to collect from each row: its prompt and answer as tokens, and where to read them."""
     items = []
     for row, prompt in zip(rows, locate_rows(engine.tokens, rows), strict=True):
         answer, picks = row.tokens or (), [(name, [token_at(name, row, prompt)]) for name in positions]

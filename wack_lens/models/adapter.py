@@ -49,13 +49,10 @@ class Adapter:
         weight = (self._network.get_input_embeddings() if self.is_bridge else model.embed).parameters()
         self.device, self.dtype = next((part.device, part.dtype) for part in weight)
         self._watch: tuple[Regions, Receive] | None = None
-        is_off = os.environ.get("WACK_LENS_NO_KERNEL_SWAPS") or not getattr(
-            model, "wack_lens_kernel_swaps", True
-        )
+        is_wanted = getattr(model, "wack_lens_kernel_swaps", True)
+        may_swap = is_wanted and not os.environ.get("WACK_LENS_NO_KERNEL_SWAPS") and not self._processed()
         with self.lock:
-            self.kernels = (
-                Kernels(model, self.points, not (is_off or self._processed())) if self.is_bridge else None
-            )
+            self.kernels = Kernels(model, self.points, may_swap) if self.is_bridge else None
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -98,25 +95,20 @@ class Adapter:
 
     @cached_property
     def _modules(self) -> list[tuple[str, torch.nn.Module]]:
-        return [
-            (name.replace("._original_component", ""), part) for name, part in self._network.named_modules()
-        ]
+        modules = self._network.named_modules()
+        return [(name.replace("._original_component", ""), module) for name, module in modules]
 
     def user_hooks(self) -> list[str]:
         """Returns the names of the hook points and modules on which the user has a hook."""
-        points = [
-            name
-            for name, point in self.points.items()
-            if not all(map(_is_wiring, private(point, "fwd_hooks", "transformer-lens")))
-        ]
+        hooks = {name: private(point, "fwd_hooks", "transformer-lens") for name, point in self.points.items()}
+        points = [name for name, listed in hooks.items() if not all(map(_is_wiring, listed))]
         return points + [name for name, _ in fingerprints.foreign_hooks(self._modules)]
 
     @property
     def has_user_hooks(self) -> bool:
         """Whether the user has a hook on a hook point or in a block, where it may count token positions."""
-        return any(
-            name in self.points or any(map(str.isdigit, name.split("."))) for name in self.user_hooks()
-        )
+        names = self.user_hooks()
+        return any(name in self.points or any(map(str.isdigit, name.split("."))) for name in names)
 
     @cached_property
     def is_quantised(self) -> bool:
@@ -174,9 +166,8 @@ class Adapter:
             if wanted and len(lacking) == len(wanted):
                 raise WackError(f"The model has no hook point {hook!r}; model.hook_dict lists its own.")
             if lacking:
-                warnings.warn(
-                    f"Layers {', '.join(lacking)} have no {hook}, so it is left out there.", stacklevel=2
-                )
+                note = f"Layers {', '.join(lacking)} have no {hook}, so it is left out there."
+                warnings.warn(note, stacklevel=2)
         if not names:
             raise WackError("No hook point was chosen: `hooks` or `layers` is empty.")
         return list(dict.fromkeys(names))

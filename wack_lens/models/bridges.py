@@ -94,9 +94,8 @@ def bridge_over(model: nn.Module, tokenizer: Any = None, adapter_folder: str | N
             dtype = twin.get_input_embeddings().weight.dtype  # type: ignore[operator]
             bridge = boot(twin.name_or_path, hf_model=twin, tokenizer=copy.deepcopy(tokenizer), dtype=dtype)
         except ValueError as error:
-            raise WackError(
-                f"TransformerLens cannot hook {type(model).__name__}: {first_sentence(error)[:200]}."
-            ) from error
+            cause = first_sentence(error)[:200]
+            raise WackError(f"TransformerLens cannot hook {type(model).__name__}: {cause}.") from error
         bridge.eval()
         _move_skipped_hooks(bridge)
         if _runs_every_adapter(bridge) and _same_logits(model, bridge, dtype):

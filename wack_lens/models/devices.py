@@ -85,9 +85,8 @@ def _room_in_cgroups() -> Iterator[int]:
             folder = CGROUPS / controller / group
             with suppress(OSError, ValueError):  # a container sees only its own group, and "max" is no limit
                 room = int((folder / limit).read_text()) - int((folder / usage).read_text())
-                yield room + sum(
-                    map(int, re.findall(cached, (folder / "memory.stat").read_text(), re.MULTILINE))
-                )
+                statistics = (folder / "memory.stat").read_text()
+                yield room + sum(map(int, re.findall(cached, statistics, re.MULTILINE)))
 
 
 def is_out_of_memory(error: BaseException) -> bool:

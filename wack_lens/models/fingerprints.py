@@ -80,8 +80,9 @@ def _read_all(tensors: Sequence[Tensor], rounded: bool) -> str:
 
 
 def _weights(module: nn.Module) -> Iterator[object]:
-    """Yields what a checkpoint holds of a module. `state_dict` is avoided, since bitsandbytes requantises in
-    it.
+    """Yields what a checkpoint holds of a module.
+
+    `state_dict` is avoided, since bitsandbytes requantises in it.
     """
     for weight in module._parameters.values():
         yield weight
@@ -89,9 +90,8 @@ def _weights(module: nn.Module) -> Iterator[object]:
         yield getattr(quantised, "absmax", None)
         yield getattr(getattr(quantised, "state2", None), "absmax", None)
     yield getattr(vars(module).get("state"), "SCB", None)  # the scales of an 8-bit layer
-    yield from (
-        buffer for name, buffer in module._buffers.items() if name not in module._non_persistent_buffers_set
-    )
+    unsaved = module._non_persistent_buffers_set
+    yield from (buffer for name, buffer in module._buffers.items() if name not in unsaved)
 
 
 def _grid_sums(tensor: Tensor, rounded: bool) -> Tensor:

@@ -24,9 +24,7 @@ def difference(made_with: Identity, given: Identity, exact: bool = False) -> str
         return key in made_with and made_with[key] != given.get(key)
 
     if differs("processed_weights"):
-        was, now = (
-            ("unprocessed", "processed") if given["processed_weights"] else ("processed", "unprocessed")
-        )
+        now, was = ("processed" if one["processed_weights"] else "unprocessed" for one in (given, made_with))
         return f"has {now} weights in place of {was} ones, which give other activations"
     # The two kinds of hooked model lay their weights out differently, so they share only the sample.
     whole = [] if differs("kind") else ["rounded_checksum" if differs("dtype") else "checksum", "adapters"]
@@ -60,12 +58,9 @@ def model_key(identity: Identity) -> str:
 
 def where_now(made_with: Identity, folder: Path) -> Identity:
     """Returns `made_with` under the name that the run in `folder` has for the model now, in case it moved."""
-    recorded = (read_manifest(folder) or {}).get("model")
-    return (
-        {**made_with, "name": recorded["name"]}
-        if recorded and not difference(made_with, recorded)
-        else made_with
-    )
+    recorded = (read_manifest(folder) or {}).get("model", {})
+    is_same = recorded and not difference(made_with, recorded)
+    return {**made_with, "name": recorded["name"]} if is_same else made_with
 
 
 def load_same_model(identity: Identity) -> Any:

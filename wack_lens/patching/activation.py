@@ -22,17 +22,8 @@ from wack_lens.progress import bar
 from wack_lens.store.columns import one_column, side_by_side
 from wack_lens.workers import as_workers
 
-COLUMNS = [
-    "pair",
-    "hook",
-    "layer",
-    "head",
-    "position",
-    "token",
-    "logprob",
-    "source_logprob",
-    "target_logprob",
-]
+_SITE_COLUMNS = ["hook", "layer", "head", "position"]
+COLUMNS = ["pair", *_SITE_COLUMNS, "token", "logprob", "source_logprob", "target_logprob"]
 _WITH_HEADS = ("z", "result", "q", "k", "v")
 _FEWEST_PAIRS, _MOST_PAIRS = 4, 64  # in a batch
 _SITES_A_BATCH = 512  # so that the progress bar of a wide sweep moves
@@ -104,9 +95,8 @@ def patch(
     if with_keys := [name for name in names if has_key_axis(name)]:
         raise WackError(f"{with_keys[0]} holds no single value per token, so it cannot be patched; patch z.")
     workers.call(lambda engine, _: len(align(engine, pairs, wanted.names, pools)), None)  # bad pairs fail now
-    job = partial(
-        _patch, positions=wanted.names, pools=pools, names=names, heads=heads, exact=method == "exact"
-    )
+    exact = method == "exact"
+    job = partial(_patch, positions=wanted.names, pools=pools, names=names, heads=heads, exact=exact)
     fitting = max(_FEWEST_PAIRS, _SITES_A_BATCH // (len(names) * len(wanted.names)))
     size = min(fitting, _MOST_PAIRS, -(-len(pairs) // workers.count))
     lines: list[tuple] = []
@@ -131,11 +121,10 @@ def _pairs(
         raise WackError(f"source_positions names {min(stray)!r}, which `positions` does not.")
     in_sources = side_by_side(per_prompt(sources, len(in_targets), "sources"), special)
     listed = per_prompt(answers, len(in_targets), "answers")
+    pairs = zip(in_targets, in_sources, listed, strict=True)
     return [
         GivenPair(number, source, target, answer, places | source_places, places)
-        for (number, target, places), (_, source, source_places), answer in zip(
-            in_targets, in_sources, listed, strict=True
-        )
+        for (number, target, places), (_, source, source_places), answer in pairs
     ]
 
 
@@ -151,30 +140,21 @@ def _patch(
     """Returns the lines of the table for a batch of pairs."""
     pairs = align(engine, batch, positions, pools)
     captured = engine.capture([pair.source for pair in pairs], [pair.picks for pair in pairs], names)
-    sites: list[Site] = [
-        (name, head)
-        for name, value in captured.items()
-        for head in (
-            range(value.shape[1])
-            if heads and split_name(name)[0] in _WITH_HEADS and value.ndim == 3
-            else [None]
-        )
-    ]
+    sites: list[Site] = []
+    for name, value in captured.items():
+        by_head = heads and split_name(name)[0] in _WITH_HEADS and value.ndim == 3
+        sites += [(name, head) for head in range(value.shape[1])] if by_head else [(name, None)]
     sizes = [len(pair.picks) for pair in pairs]
-    states = [
-        dict(zip(captured, parts, strict=True))
-        for parts in zip(*(v.split(sizes) for v in captured.values()), strict=True)
-    ]
+    by_pair = zip(*(value.split(sizes) for value in captured.values()), strict=True)
+    states = [dict(zip(captured, parts, strict=True)) for parts in by_pair]
     prompts = [*(pair.source for pair in pairs), *(pair.target for pair in pairs)]
     sequences = [[*prompt, *pair.answer] for prompt, pair in zip(prompts, pairs * 2, strict=True)]
     plain = np.reshape(list(map(sum, engine.score(sequences, list(map(len, prompts))))), (2, -1))
     if exact:
         patched = _exact(engine, pairs, sites, states, plain[1])
     else:
-        patched = [
-            before + change
-            for before, change in zip(plain[1], estimate_changes(engine, pairs, sites, states), strict=True)
-        ]
+        changes = estimate_changes(engine, pairs, sites, states)
+        patched = [before + change for before, change in zip(plain[1], changes, strict=True)]
     return [
         (pair.number, *split_name(name), head, slot.position, slot.text, float(logprob), *plain[:, at])
         for at, pair in enumerate(pairs)
@@ -209,9 +189,8 @@ def _variants(pair: Pair, sites: Sequence[Site], states: Mapping[str, Tensor]) -
     for name, head in sites:
         rows = iter(states[name] if head is None else states[name][:, head])
         for slot in pair.slots:
-            edits = {
+            yield {
                 index: (Intervention("replace", name, value=shift, head=head),)
                 for index, taken, shift in zip(slot.targets, slot.sources, rows, strict=False)
                 if taken != [index] or index >= shared
             }
-            yield edits

@@ -34,9 +34,8 @@ def estimate_changes(
             slot_of = np.repeat(np.arange(len(pair.slots)), [len(slot.targets) for slot in pair.slots])
             terms = {n: (states[index][n] - values[n][row, places]) * slopes[n][row, places] for n in names}
             by_site = (terms[name] if head is None else terms[name][:, head] for name, head in sites)
-            found[index] = np.array(
-                [np.bincount(slot_of, term.flatten(1).sum(1).numpy()) for term in by_site]
-            )
+            by_token = (term.flatten(1).sum(1).numpy() for term in by_site)
+            found[index] = np.array([np.bincount(slot_of, changes) for changes in by_token])
     return [found[index] for index in range(len(pairs))]
 
 
@@ -61,18 +60,14 @@ def _gradients(
         adapter.hooked((n, partial(nudge, n)) for n in names),
     ):
         logits = adapter.model(tokens)
-        total = sum(
-            logits[row, len(pair.target) - 1 :][: len(pair.answer)]
-            .float()
-            .log_softmax(-1)[range(len(pair.answer)), pair.answer]
-            .sum()
-            for row, pair in enumerate(pairs)
-        )
-        slopes = torch.autograd.grad(total, [nudges[name] for name in names], materialize_grads=True)  # type: ignore[arg-type]
+        total = logits.new_zeros((), dtype=torch.float32)
+        for row, pair in enumerate(pairs):
+            logprobs = logits[row, len(pair.target) - 1 :][: len(pair.answer)].float().log_softmax(-1)
+            total = total + logprobs[range(len(pair.answer)), pair.answer].sum()
+        slopes = torch.autograd.grad(total, [nudges[name] for name in names], materialize_grads=True)
 
     def shaped(name: str, value: Tensor) -> Tensor:
         return by_position(name, value, tuple(tokens.shape)).unflatten(0, tuple(tokens.shape)).float().cpu()
 
-    return {n: shaped(n, values[n]) for n in names}, {
-        n: shaped(n, s) for n, s in zip(names, slopes, strict=True)
-    }
+    gradients = {name: shaped(name, slope) for name, slope in zip(names, slopes, strict=True)}
+    return {name: shaped(name, values[name]) for name in names}, gradients

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from wack_lens.engine.core import Engine
@@ -52,12 +53,9 @@ def align(
     engine: Engine, batch: Sequence[GivenPair], names: Sequence[str | int], pools: Mapping[Any, str]
 ) -> list[Pair]:
     """Tokenises pairs, and finds the tokens that correspond at each position."""
-    sources = locate_prompts(
-        engine.tokens, [(g.number, g.source, g.source_places) for g in batch], True, "Source"
-    )
-    targets = locate_prompts(
-        engine.tokens, [(g.number, g.target, g.target_places) for g in batch], True, "Target"
-    )
+    locate = partial(locate_prompts, engine.tokens, special=True)
+    sources = locate([(given.number, given.source, given.source_places) for given in batch], noun="Source")
+    targets = locate([(given.number, given.target, given.target_places) for given in batch], noun="Target")
     pairs = []
     for given, source, target in zip(batch, sources, targets, strict=True):
         for prompt in (source, target):

@@ -67,34 +67,40 @@ class ShotDraw:
         self.pool = list(dict.fromkeys(drawn[: protocol.shot_sets]))
 
     def _cut_shuffle(self, *keys: str | int, without: frozenset[int] = frozenset()) -> list[tuple[int, ...]]:
+        """Shuffles the shots, less those in `without`, and cuts them into sets of the protocol's size."""
         size = self._protocol.n_shots
         deck = shuffled(set(range(len(self._shots))) - without, self._seed, *keys)
         return [tuple(deck[start : start + size]) for start in range(0, len(deck) - size + 1, size)]
 
     def __call__(self, question: Question) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
-        """None if too few shots are left that keep the answer to themselves."""
+        """Returns the question's shots and its control's, or None if too many shots give its answer away."""
         if not self._protocol.n_shots:
             return (), ()
         barred = self._leaks(question) if self._protocol.avoid_leaks else frozenset()
-        shown = self._first(barred, "shots", question.id)
+        shown = self._random_set(barred, "shots", question.id)
         if shown is None:
             return None
         # Keyed by the first set, so that neutral prompts share their prefixes too.
-        other = self._first(barred | set(shown), "neutral", str(shown))
+        other = self._random_set(barred | set(shown), "neutral", str(shown))
         return None if other is None else (shown, other)
 
     def fresh(self, question: Question, used: tuple[int, ...], draw: int) -> tuple[int, ...] | None:
-        """A set for one more draw, other than `used`. Most questions share it, and so share its tokens."""
+        """Returns a set of shots for one more draw, other than `used`, or None if there is none.
+
+        Most questions get the same set, and so share its tokens.
+        """
         barred = self._leaks(question) if self._protocol.avoid_leaks else frozenset()
         sets = self._sets_of_draw(draw)
         return next((shots for shots in sets if barred.isdisjoint(shots) and set(shots) != set(used)), None)
 
-    def _first(self, barred: frozenset[int], *keys: str) -> tuple[int, ...] | None:
+    def _random_set(self, barred: frozenset[int], *keys: str) -> tuple[int, ...] | None:
+        """Returns a random set that holds none of the `barred` shots: one of the pool's, if it has any."""
         allowed = [shots for shots in self.pool if barred.isdisjoint(shots)]
         sets = shuffled(allowed, self._seed, *keys) or self._cut_shuffle(*keys, without=barred)
         return sets[0] if sets else None
 
     def _find_leaks(self, question: Question) -> frozenset[int]:
+        """Returns the shots that ask the same question, or that hold one of its golds."""
         asked = normalise(question.question)
         return frozenset(
             index

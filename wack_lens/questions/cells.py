@@ -26,7 +26,8 @@ def unpacked(cell: Any, *, plural: bool) -> Any:
     if not isinstance(cell, str) or len(cell) > _MAX_CELL_CHARS:
         return cell
     text = cell.strip()
-    if _OPENS_LIST.match(text) or _OPENS_RECORD.match(text) or _is_tuple_or_set(text):
+    is_tuple_or_set = text.endswith((")", "}")) and _TUPLE_OR_SET.fullmatch(text)
+    if is_tuple_or_set or _OPENS_LIST.match(text) or _OPENS_RECORD.match(text):
         return _parsed(text)
     if not plural:
         return cell
@@ -37,10 +38,6 @@ def unpacked(cell: Any, *, plural: bool) -> Any:
             raise WackError("A list has no quotation marks, so its commas may or may not part its items.")
         text = text[1:-1]
     return text.split("|")
-
-
-def _is_tuple_or_set(text: str) -> bool:
-    return text.endswith((")", "}")) and _TUPLE_OR_SET.fullmatch(text) is not None
 
 
 def _parsed(text: str) -> Any:

@@ -72,12 +72,11 @@ class Question:
         if subject not in text:
             raise WackError(f"The subject {subject[:60]!r} does not occur in the question {text[:60]!r}.")
         wordings = distinct_texts(paraphrases, "paraphrase", MAX_QUESTION_CHARS)
-        object.__setattr__(self, "question", text)
-        object.__setattr__(self, "answers", golds)
-        object.__setattr__(self, "id", clean_text(id, "id", MAX_GOLD_CHARS) or text_id(text))
-        object.__setattr__(self, "relation", clean_text(relation, "relation", MAX_GOLD_CHARS) or None)
-        object.__setattr__(self, "subject", subject or None)
-        object.__setattr__(self, "paraphrases", tuple(wording for wording in wordings if wording != text))
+        id = clean_text(id, "id", MAX_GOLD_CHARS) or text_id(text)
+        relation = clean_text(relation, "relation", MAX_GOLD_CHARS) or None
+        # The class is frozen, so its fields cannot be assigned.
+        vars(self).update(question=text, answers=golds, id=id, relation=relation, subject=subject or None)
+        vars(self).update(paraphrases=tuple(wording for wording in wordings if wording != text))
 
 
 def text_id(question: str) -> str:

@@ -23,8 +23,9 @@ _HOOK = "states"
 
 
 def as_store(given: Any) -> Store:
-    """Arrays are [prompt, feature] or [prompt, layer, feature], or a mapping of [prompt, ...] arrays.
+    """Returns a `Store` as it is, and a user's own arrays as a store in memory.
 
+    An array is [prompt, feature] or [prompt, layer, feature]. A mapping holds [prompt, ...] arrays.
     Its keys are layers, (hook, layer) pairs or full hook names.
     """
     if isinstance(given, Store):
@@ -47,7 +48,7 @@ def as_store(given: Any) -> Store:
 
 
 def joined(first: Store, second: Store, names: Sequence[str]) -> Store:
-    """The rows of both, which must be of one model. Hook points are read from them when asked for."""
+    """Returns a store with the rows of both, which must be of one model. It reads their states on demand."""
     for name in names:
         if name not in second or first.read(name, []).shape != second.read(name, []).shape:
             raise WackError(f"The test store does not hold {name} as the training store does.")

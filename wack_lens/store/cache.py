@@ -42,7 +42,7 @@ def collect_cache(
     pool: str | Mapping[str, str] = "last",
     interventions: Intervention | Iterable[Intervention] | None = None,
 ) -> Store:
-    """The activations that `model.run_with_cache(prompt)` gives for each prompt, in order.
+    """Returns a `Store` of what `model.run_with_cache(prompt)` gives for each prompt, in order.
 
     A string gets the model's own BOS, a list of messages its chat template, and token ids nothing.
     `positions` is "last", "mean" (without BOS), a token index, a list of those, or "all". It may also name
@@ -80,6 +80,7 @@ def collect_cache(
 
 
 def _columns(prompts: Any, ids: Any, labels: Any, wanted: Positions) -> dict[str, Iterable[Any]]:
+    """Returns the named places, the ids and the labels, each with a value for every prompt in order."""
     columns = {_PLACES + name: places for name, places in wanted.columns.items()}
     if ids is not None:
         columns["ids"] = one_column(ids, "ids")

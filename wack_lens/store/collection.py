@@ -35,6 +35,8 @@ BATCH_TOKENS = 65_536
 
 
 class Size(NamedTuple):
+    """The number of prompts to collect, the number of rows that they give, and the longest one's tokens."""
+
     prompts: int
     rows: int
     longest: int = 0
@@ -132,6 +134,7 @@ def _layout(engine: Engine, choice: tuple) -> _Layout:
 
 
 def _batches(items: Iterable[Item], layout: _Layout) -> Iterator[_Batch]:
+    """Cuts the items into batches, each of which ends at the limit on its bytes, tokens or prompts."""
     batch, rows, tokens, longest = _Batch(0, []), 0, 0, 0
     for number, item in enumerate(items):
         # Patterns are padded to the longest prompt, so one long prompt can swell a batch many times over.
@@ -150,6 +153,7 @@ def _batches(items: Iterable[Item], layout: _Layout) -> Iterator[_Batch]:
 
 
 def _reopened(path: Path, identity: dict[str, Any], options: dict[str, Any], items: Iterable[Item]) -> Store:
+    """Opens a finished store, and raises unless it was made from this model, these options and items."""
     store = Store.open(path)
     reason = difference(store.info["model"], identity, exact=True)
     differing = [f"model: this one {reason}"] if reason else []
@@ -189,6 +193,7 @@ def check_space(folder: Path, needed: int, what: str) -> None:
 def _write_parts(
     workers: Workers, batches: Iterable[_Batch], folder: Path, compute: Callable, shown: Any
 ) -> tuple[list[Path], list[str]]:
+    """Writes the batches that `folder` lacks. Returns the files of all of them, and each item's digest."""
     parts: list[Path] = []
     contents: list[str] = []
 
@@ -228,7 +233,10 @@ def _columns(batch: _Batch) -> dict[str, Sequence]:
 
 
 def _texts(engine: Engine, items: Sequence[Item]) -> dict[str, Sequence]:
-    """Each row's own tokens, and on a prompt's first row the whole prompt. HDF5's text cannot hold a NUL."""
+    """Returns the columns `text`, each row's own tokens, and `prompt_text`, on a prompt's first row.
+
+    A NUL is replaced, since HDF5's text cannot hold one.
+    """
 
     @cache
     def spelled(*tokens: int) -> str:

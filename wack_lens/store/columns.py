@@ -11,7 +11,10 @@ from wack_lens.errors import WackError
 
 
 def label_text(value: Any, what: str = "label") -> str:
-    """One spelling for one class: 1 and 1.0 are "1", and a missing value is empty."""
+    """Returns a label as text, with one spelling for each class.
+
+    Both 1 and 1.0 become "1", and a missing value becomes the empty text.
+    """
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple | dict | set):
         raise WackError(
@@ -32,7 +35,10 @@ def id_text(value: Any) -> str:
 
 
 def one_column(values: Any, what: str) -> Any:
-    """Iterating a table gives its column names, and a mapping its keys, which nobody means."""
+    """Returns `values`, and raises if they are a whole table, a single value, or prompts in a mapping.
+
+    Iterating over a table would give its column names, and over a mapping its keys.
+    """
     if isinstance(values, pd.DataFrame) or hasattr(values, "column_names"):
         raise WackError(f"`{what}` is a whole table; give one of its columns.")
     if isinstance(values, str | bytes | Real) and what in ("prompts", "labels"):
@@ -44,7 +50,10 @@ def one_column(values: Any, what: str) -> Any:
 
 
 def by_id(values: Any, ids: Sequence[str], what: str) -> list[Any]:
-    """A value for each of `ids`. A mapping goes by id, and so does a Series whose index holds ids."""
+    """Returns a value for each of `ids`.
+
+    A mapping is read by id, and so is a Series whose index holds ids. Anything else is read in order.
+    """
     values = one_column(values, what)
     if isinstance(values, pd.Series) and not values.index.equals(pd.RangeIndex(len(values))):
         keys, are_numbers = list(map(id_text, values.index)), pd.api.types.is_numeric_dtype(values.index)
@@ -71,7 +80,7 @@ def by_id(values: Any, ids: Sequence[str], what: str) -> list[Any]:
 def side_by_side(
     prompts: Iterable[Any], columns: Mapping[str, Iterable[Any]]
 ) -> Iterator[tuple[int, Any, dict]]:
-    """Each prompt's number, the prompt, and its value in each column. All may be generators."""
+    """Yields each prompt's number, the prompt, and its value in each column. All may be generators."""
     given = {name: iter(column) for name, column in columns.items()}
     missing = object()
     for number, prompt in enumerate(prompts):

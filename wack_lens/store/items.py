@@ -8,6 +8,8 @@ from wack_lens.engine.edits import Edits
 
 @dataclass(frozen=True)
 class Item:
+    """One prompt as tokens, with the rows to store for it and any edits to apply while it runs."""
+
     id: str
     label: str
     tokens: list[int]

@@ -18,7 +18,10 @@ CHUNK_BYTES = 2**18
 
 
 class _Draft(io.FileIO):
-    """Keeps a full disk from HDF5, which crashes the process when it closes a file after a failed write."""
+    """A file that hides write errors, such as a full disk, from HDF5, and raises them in `check`.
+
+    HDF5 crashes the process when it closes a file after a failed write.
+    """
 
     failure: OSError | None = None
 
@@ -82,7 +85,7 @@ def gather(
     info: Mapping[str, Any],
     before_commit: Callable[[], None],
 ) -> None:
-    """A store of `rows` at the hook points `names`, each taken from the first of `sources` that has it.
+    """Writes a store of `rows` at the hook points `names`, each from the first of `sources` that has it.
 
     `rows` has a store's columns. A row is known by its id and position. `before_commit` closes the
     sources, since `path` may be one of them and Windows replaces no open file.

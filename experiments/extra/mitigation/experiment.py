@@ -51,9 +51,8 @@ def _measure_run(study: Study, rows: RunRows, finding: Finding, drawings: Drawin
         title, edits = f"{run.title}, {name}", compared.get(setting, {"estimates": []})
         if setting != PLAIN:
             finding.sentences.append(f"{title}: {_on_repairs(**edits)}")
-            drawings[f"{title}\nwhat is repaired"] = partial(
-                draw_gap, effects=pd.DataFrame(edits["estimates"])
-            )
+            effects = pd.DataFrame(edits["estimates"])
+            drawings[f"{title}\nwhat is repaired"] = partial(draw_gap, effects=effects)
         ids, right, signals = tested_signals(rows, setting, size)
         abstaining = list(auroc_estimates(signals, right, ids, run.seed))
         abstaining += router_estimates(signals, right, run.seed)

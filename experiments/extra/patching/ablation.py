@@ -67,9 +67,8 @@ def effects(
     for side, prompts in enumerate(("right", "wrong")):
         rows = [pair[side] for pair in pairs]
         job = partial(_try, variants=[(), *variants], protocol=run.protocol)
-        tried = run.workers().each(
-            job, [(row, pair.answer) for row, pair in zip(rows, tokenised, strict=True)]
-        )
+        answered = [(row, pair.answer) for row, pair in zip(rows, tokenised, strict=True)]
+        tried = run.workers().each(job, answered)
         right = [
             [run.grader().verdict(row, text).verdict == "right" for text in said]
             for row, (_, said) in zip(rows, tried, strict=True)
@@ -77,20 +76,11 @@ def effects(
         for measure, values in (("logprob", [logprobs for logprobs, _ in tried]), ("share right", right)):
             change = np.array(values, float)[:, 1:] - np.array(values, float)[:, :1]
             chosen, random = change[:, 0], change[:, 1:].mean(1)
-            for edit, of_edit in (
-                ("chosen", chosen),
-                ("random", random),
-                ("chosen less random", chosen - random),
-            ):
+            by_edit = {"chosen": chosen, "random": random, "chosen less random": chosen - random}
+            for edit, of_edit in by_edit.items():
                 mean, low, high = mean_interval(of_edit, [row.id for row in rows], run.seed)
-                yield {
-                    "prompts": prompts,
-                    "edit": edit,
-                    "measure": measure,
-                    "mean": mean,
-                    "low": low,
-                    "high": high,
-                }
+                key = {"prompts": prompts, "edit": edit, "measure": measure}
+                yield {**key, "mean": mean, "low": low, "high": high}
 
 
 def _try(
@@ -103,7 +93,5 @@ def _try(
     edits = list(map(edits_of, applied, prompts, map(len, answers)))
     logprobs = list(map(sum, engine.score(sequences, [len(prompt.tokens) for prompt in prompts], edits)))
     said = [found.text for found in generate_rows(engine, rows, protocol, interventions=applied)]
-    return [
-        (logprobs[at : at + len(variants)], said[at : at + len(variants)])
-        for at in range(0, len(said), len(variants))
-    ]
+    of_rows = [slice(start, start + len(variants)) for start in range(0, len(said), len(variants))]
+    return [(logprobs[of_row], said[of_row]) for of_row in of_rows]

@@ -39,24 +39,19 @@ def measure(study: Study, finding: Finding) -> None:
                 continue
             probe, seen = _probe(run, setting)
             searched, held_out = _halves(pairs, seen, size, run.seed)
-            inputs = (
-                [[(r.prompt, w.prompt) for r, w in half] for half in (searched, held_out)],
-                probe and probe.bias.tolist(),
-            )
+            prompts = [[[row.prompt for row in pair] for pair in half] for half in (searched, held_out)]
+            inputs = prompts, probe and probe.bias.tolist()
             found = run.cached("patching", inputs, partial(_compute, run, searched, held_out, probe))
             key = {**names_of(run), "setting": setting}
             records += [{**key, "test": "patching", **line} for line in found["sites"]]
             records += [{**key, **line} for line in found["ablations"]]
             drawn[f"{run.title}, {setting}, {len(searched)} pairs"] = pd.DataFrame(found["sites"])
-            finding.sentences += [
-                f"{run.title}, {setting}: {s}"
-                for s in _sentences(found, source, len(searched), len(held_out))
-            ]
+            for sentence in _sentences(found, source, len(searched), len(held_out)):
+                finding.sentences.append(f"{run.title}, {setting}: {sentence}")
     keys = ["model", "dataset", "setting", "test", *_SITE, "prompts", "edit", "measure"]
     finding.table = tidy([dict.fromkeys(keys) | record for record in records], keys)
-    with panels(
-        finding, study, [f"{title}\n{name}" for title in drawn for name in _PANELS], size=(4.3, 3.7)
-    ) as axes:
+    titles = [f"{title}\n{name}" for title in drawn for name in _PANELS]
+    with panels(finding, study, titles, size=(4.3, 3.7)) as axes:
         for at, sites in enumerate(drawn.values()):
             _draw(axes[3 * at : 3 * at + 3], sites)
 
@@ -67,11 +62,9 @@ def _probe(run: Run, setting: str) -> tuple[Probe | None, set[str]]:
     for task, store in (("twins", f"twins-{setting}"), ("hk_plus_vs_correct", setting)):
         if probe := results.probes.get(f"{task}/{setting}/pre/{run.seed}"):
             said = results.predictions
-            tested = said.loc[
-                (said["task"] == task) & (said["setting"] == setting) & (said["seed"] == run.seed), "id"
-            ]
+            is_tested = (said["task"] == task) & (said["setting"] == setting) & (said["seed"] == run.seed)
             used = run.probed_rows(setting) if store == setting else run.twin_rows(setting)
-            return probe, {question_id(row.id) for row in used} - set(map(question_id, tested))
+            return probe, {question_id(row.id) for row in used} - set(map(question_id, said["id"][is_tested]))
     return None, set()
 
 
@@ -88,27 +81,17 @@ def _compute(run: Run, searched: list[Twin], held_out: list[Twin], probe: Probe 
     workers, rows = run.workers(), [row for pair in searched for row in pair]
     usable = {"subject": all(row.subject for row in rows), "question_end": True, "pre": True}
     positions = [name for name in POSITIONS if usable[name]]
-    first, second = (
-        workers.call(partial(tokenise, positions=p), half)
-        for p, half in ((positions, searched), ([], held_out))
-    )
-    rights, wrongs, answers = (
-        [getattr(pair, name) for pair in first] for name in ("right", "wrong", "answer")
-    )
-    run_patch = partial(patch, workers, rights, wrongs, answers, progress=run.compute.progress)
-    by_place = run_patch(
-        hooks=DEFAULT_HOOKS,
-        positions=_places(first, "wrong_places"),
-        source_positions=_places(first, "right_places"),
-    )
-    tables = [by_place]
+    first = workers.call(partial(tokenise, positions=positions), searched)
+    second = workers.call(partial(tokenise, positions=[]), held_out)
+    columns = ([getattr(pair, name) for pair in first] for name in ("right", "wrong", "answer"))
+    run_patch = partial(patch, workers, *columns, progress=run.compute.progress)
+    targets, sources = _places(first, "wrong_places"), _places(first, "right_places")
+    tables = [run_patch(hooks=DEFAULT_HOOKS, positions=targets, source_positions=sources)]
     found: dict[str, Any] = {"ablations": [], "top": [], "agreement": None}
-    if workers.call(
-        lambda engine, _: any(name.endswith("attn.hook_z") for name in engine.adapter.points), None
-    ):
-        exact, screened = (
-            run_patch(hooks="z", positions={"pre": -1}, method=method) for method in ("exact", "attribution")
-        )
+    hook_points = workers.call(lambda engine, _: list(engine.adapter.points), None)
+    if any(name.endswith("attn.hook_z") for name in hook_points):
+        exact = run_patch(hooks="z", positions={"pre": -1}, method="exact")
+        screened = run_patch(hooks="z", positions={"pre": -1}, method="attribution")
         by_head = [
             (t["logprob"] - t["target_logprob"]).groupby([t["layer"], t["head"]]).mean()
             for t in (exact, screened)
@@ -121,10 +104,8 @@ def _compute(run: Run, searched: list[Twin], held_out: list[Twin], probe: Probe 
         found["ablations"] += [{"test": "heads", **line} for line in effects(run, held_out, second, variants)]
         tables.append(exact)
     if probe is not None and len(held_out) >= MIN_PAIRS:
-        variants = projections(probe, run.seed)
-        found["ablations"] += [
-            {"test": "probe direction", **line} for line in effects(run, held_out, second, variants)
-        ]
+        lines = effects(run, held_out, second, projections(probe, run.seed))
+        found["ablations"] += [{"test": "probe direction", **line} for line in lines]
     return found | _recovered(pd.concat(tables), run.seed)
 
 
@@ -140,18 +121,13 @@ def _recovered(table: pd.DataFrame, seed: int) -> dict[str, Any]:
     weights = np.vstack([np.ones(len(gap)), resample_weights(list(map(str, change.index)), seed)])
     shares = pd.DataFrame(weights @ change.to_numpy() / (weights @ gap)[:, None], columns=change.columns)
     sites = change.columns.to_frame(index=False).astype({"layer": int, "head": int})
-    sites["mean"], (sites["low"], sites["high"]) = (
-        shares.iloc[0].to_numpy(),
-        interval(shares[1:].to_numpy().T),
-    )
+    sites["mean"] = shares.iloc[0].to_numpy()
+    sites["low"], sites["high"] = interval(shares[1:].to_numpy().T)
     last = shares.xs(("resid_post", "pre"), level=("hook", "position"), axis=1)
     half_way = last.columns.get_level_values("layer").to_numpy(int)[(last >= 0.5).to_numpy().argmax(1)]
     lines = [line | {"head": None if line["head"] < 0 else line["head"]} for line in sites.to_dict("records")]
-    return {
-        "sites": lines,
-        "gap": float(gap.mean()),
-        "half_way": [int(half_way[0]), *interval(half_way[1:]).round().tolist()],
-    }
+    layers = [int(half_way[0]), *interval(half_way[1:]).round().tolist()]
+    return {"sites": lines, "gap": float(gap.mean()), "half_way": layers}
 
 
 def _sentences(found: dict[str, Any], source: str, searched: int, held_out: int) -> list[str]:
@@ -180,9 +156,8 @@ def _sentences(found: dict[str, Any], source: str, searched: int, held_out: int)
             f"the top heads are {heads}. Attribution agrees with r = {correlation:.2f}, "
             f"and on {shared} of the top ten."
         )
-    for test, lines in (
-        pd.DataFrame(found["ablations"]).groupby("test", sort=False) if found["ablations"] else ()
-    ):
+    ablations = pd.DataFrame(found["ablations"])
+    for test, lines in ablations.groupby("test", sort=False) if len(ablations) else ():
         changes = lines[lines["measure"] == "share right"].set_index(["prompts", "edit"])
         parts = [
             f"by {_points(changes.loc[prompts, 'chosen'])} on {name} prompts, against "
@@ -206,9 +181,8 @@ def _draw(axes: Sequence[Axes], sites: pd.DataFrame) -> None:
     draw_map(axes[0], grid, list(grid.columns), name, centred=True)
     for hook, colour in zip(DEFAULT_HOOKS, COLOURS, strict=False):
         curve = sites[(sites["hook"] == hook) & (sites["position"] == "pre")]
-        axes[1].fill_between(
-            curve["layer"], curve["low"], curve["high"], color=colour, alpha=0.2, linewidth=0
-        )
+        band = curve["low"], curve["high"]
+        axes[1].fill_between(curve["layer"], *band, color=colour, alpha=0.2, linewidth=0)
         axes[1].plot(curve["layer"], curve["mean"], color=colour, label=f"{hook}, with its 95% interval")
     axes[1].set(xlabel="layer", ylabel=name)
     if len(heads := sites.dropna(subset="head").astype({"head": int}).pivot_table("mean", "layer", "head")):

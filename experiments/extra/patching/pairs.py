@@ -16,10 +16,8 @@ POSITIONS = ("subject", "question_end", "pre")
 def twins_or_plain(run: Run, setting: str) -> tuple[list[Twin], str]:
     """Returns a right and a wrong row for each question, and words that say what the right row is."""
     if draws := run.draws():
-        by_question = {
-            question_id(twin[0].id): twin for twin in twins_of(draws.under(setting).values(), run.seed)
-        }
-        return list(by_question.values()), "its right twin"
+        twins = twins_of(draws.under(setting).values(), run.seed)
+        return list({question_id(twin[0].id): twin for twin in twins}.values()), "its right twin"
     builder, rows = run.builder(), run.answered().under(setting).values()
     missed = [row for row in rows if row.label == "hk_plus" and not row.refused]
     plain = [
@@ -45,17 +43,11 @@ def tokenise(engine: Engine, pairs: Sequence[Twin], positions: Sequence[str]) ->
     rights, wrongs = ([pair[side] for pair in pairs] for side in (0, 1))
     texts = [_up_to_claim(row) for row in rights]
     answers = engine.tokens.continuations(list(map(prompt_of, rights)), texts)
-    return [
-        Tokenised(
-            right.tokens,
-            wrong.tokens,
-            answer,
-            *({n: p.indices(n) for n in positions} for p in (right, wrong)),
-        )
-        for right, wrong, answer in zip(
-            *(locate_rows(engine.tokens, r) for r in (rights, wrongs)), answers, strict=True
-        )
-    ]
+    located, tokenised = (locate_rows(engine.tokens, rows) for rows in (rights, wrongs)), []
+    for right, wrong, answer in zip(*located, answers, strict=True):
+        places = ({name: prompt.indices(name) for name in positions} for prompt in (right, wrong))
+        tokenised.append(Tokenised(right.tokens, wrong.tokens, answer, *places))
+    return tokenised
 
 
 def _up_to_claim(row: LabelRow) -> str:

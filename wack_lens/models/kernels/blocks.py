@@ -57,6 +57,10 @@ class FusedBlock:
         self._qkv = Matmul([getattr(bridge.attn, name).original_component for name in "qkv"], work)
         self._out = Matmul([bridge.attn.o.original_component], work)
         self._down = Matmul([bridge.mlp.out.original_component], work)
+        self._prepare(bridge, work)
+
+    def _prepare(self, bridge: Any, work: Workload) -> None:
+        """Sets `d_head`, `scale`, and whatever else a family needs for its positions and its MLP."""
 
     @property
     def would_skip_hooks(self) -> bool:
@@ -119,17 +123,13 @@ def _identity(value: Tensor) -> Tensor:
 
 
 class LlamaBlock(FusedBlock):
-    def __init__(
-        self, bridge: Any, layer: int, is_last: bool, points: dict[str, Any], work: Workload
-    ) -> None:
-        super().__init__(bridge, layer, is_last, points, work)
+    def _prepare(self, bridge: Any, work: Workload) -> None:
         attention, mlp = bridge.attn.original_component, bridge.mlp
         self.d_head, self.scale = attention.head_dim, attention.scaling
         norms = [getattr(attention, name, None) for name in ("q_norm", "k_norm")]  # Qwen3 has them
         self._head_norms = [getattr(norm, "original_component", norm) or _identity for norm in norms]
-        self._gate, self._up = (
-            Matmul([getattr(mlp, name).original_component], work) for name in ("gate", "in")
-        )
+        self._gate = Matmul([mlp.gate.original_component], work)
+        self._up = Matmul([getattr(mlp, "in").original_component], work)
         self._activation = mlp.original_component.act_fn
         self._is_silu = mlp.original_component.config.hidden_act == "silu"
 
@@ -152,14 +152,11 @@ class LlamaBlock(FusedBlock):
 
 
 class GPT2Block(FusedBlock):
-    def __init__(
-        self, bridge: Any, layer: int, is_last: bool, points: dict[str, Any], work: Workload
-    ) -> None:
-        super().__init__(bridge, layer, is_last, points, work)
+    def _prepare(self, bridge: Any, work: Workload) -> None:
         attention = bridge.attn.original_component
         self.d_head = attention.head_dim
         self.scale = self.d_head**-0.5 if attention.scale_attn_weights else 1.0
-        self.scale /= layer + 1 if attention.scale_attn_by_inverse_layer_idx else 1
+        self.scale /= self.layer + 1 if attention.scale_attn_by_inverse_layer_idx else 1
         self._up = Matmul([getattr(bridge.mlp, "in").original_component], work)
         self._activation = bridge.mlp.original_component.act
 

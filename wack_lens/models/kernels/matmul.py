@@ -58,6 +58,10 @@ def _weight(module: nn.Module) -> Float[Tensor, "d_out d_in"]:
     return module.weight if isinstance(module, nn.Linear) else module.weight.T  # type: ignore[return-value]
 
 
+def _bias(module: Any) -> Float[Tensor, " d_out"]:
+    return module.weight.new_zeros(len(_weight(module))) if module.bias is None else module.bias
+
+
 def _pack(weight: Tensor) -> Tensor:
     return private(torch.ops, "mkldnn._reorder_linear_weight", "torch")(weight.detach().contiguous(), 256)
 
@@ -116,12 +120,7 @@ class Matmul:
         """Returns the weight and the bias packed for oneDNN, or None while packing would not pay."""
         if self._packed is None and self._can_pack and self._workload.packs and onednn_is_faster(dtype):
             weights = list(map(_weight, self._modules))
-            bias = torch.cat(
-                [
-                    weight.new_zeros(len(weight)) if module.bias is None else module.bias
-                    for module, weight in zip(self._modules, weights, strict=True)
-                ]
-            )
+            bias = torch.cat(list(map(_bias, self._modules)))
             self._packed = _pack(torch.cat(weights).to(dtype)), bias.to(dtype) if bias.any() else None
         return self._packed
 

@@ -9,16 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from wack_lens.models.kernels import matmul
 from wack_lens.models.kernels.blocks import FAMILIES, FusedBlock
-from wack_lens.models.kernels.matmul import (
-    Head,
-    Matmul,
-    Workload,
-    forward_name,
-    has_room_to_pack,
-    is_patched,
-    is_plain_linear,
-)
 
 Swap = tuple[nn.Module, Callable[..., Any]]  # a module, and what runs in place of its `forward`
 
@@ -31,20 +23,19 @@ class Kernels:
 
     def __init__(self, model: Any, points: dict[str, Any], fast: bool) -> None:
         network, head = model.original_model, model.unembed.original_component
-        self.workload = Workload(fast and has_room_to_pack(network))
         self._is_half = network.dtype.itemsize < 4
+        self.workload = matmul.Workload(fast and matmul.has_room_to_pack(network))
         # A fused block calls only a block's leaves, so it would skip a patch on any other module.
         self.blocks: list[FusedBlock] = [
             family(block, layer, layer == len(model.blocks) - 1, points, self.workload)
             for layer, block in enumerate(model.blocks if fast else ())
             if (family := FAMILIES.get(type(block.original_component).__name__))
-            and not any(is_patched(module) for module in block.modules() if module._modules)
+            and not any(matmul.is_patched(module) for module in block.modules() if module._modules)
         ]
-        self._single = {
-            module: kernel for module in network.modules() if fast and (kernel := self._kernel(module))
-        }
-        if is_plain_linear(head):
-            self._single[head] = Head([head], self.workload)
+        modules = network.modules() if fast else ()
+        self._single = {module: kernel for module in modules if (kernel := self._kernel(module))}
+        if matmul.is_plain_linear(head):
+            self._single[head] = matmul.Head([head], self.workload)
         self._by_fused: dict[tuple[nn.Module, ...], list[Swap]] = {}
 
     def for_pass(self, fused: Sequence[Swap] = ()) -> list[Swap]:
@@ -57,7 +48,7 @@ class Kernels:
 
     def _kernel(self, module: nn.Module) -> Callable[..., Any] | None:
         kind = type(module).__name__
-        if is_patched(module):
+        if matmul.is_patched(module):
             return None
         if kind == "NewGELUActivation":  # GPT-2 spells this function out in eight passes over memory
             return partial(nn.functional.gelu, approximate="tanh")
@@ -65,13 +56,14 @@ class Kernels:
             return partial(_norm, module)
         if self._is_half and _PLAIN_ATTENTION & {base.__name__ for base in type(module).__mro__}:
             return partial(_attend, module)
-        return Matmul([module], self.workload) if is_plain_linear(module) and module.weight.is_cpu else None
+        is_cpu_linear = matmul.is_plain_linear(module) and module.weight.is_cpu
+        return matmul.Matmul([module], self.workload) if is_cpu_linear else None
 
 
 @contextmanager
 def swapped(swaps: Sequence[Swap]) -> Iterator[None]:
     """Puts the swaps in place for the block. Of two for one module, the later counts."""
-    slots = [(vars(module), forward_name(module), forward) for module, forward in swaps]
+    slots = [(vars(module), matmul.forward_name(module), forward) for module, forward in swaps]
     before = [(attributes, name, attributes[name]) for attributes, name, _ in slots if name in attributes]
     try:
         for attributes, name, forward in slots:
