@@ -79,11 +79,11 @@ def read_predictions(path: Path, gold: Sequence[Sample]) -> list[list[Span]]:
 
 def write_predictions(path: Path, checked: Iterable[tuple[Sample, Sequence[Span]]]) -> None:
     """Writes a line for each sample, with its answer and its predicted spans."""
-    rows = (
-        {"answer": s.answer, "spans": [x.model_dump(exclude={"label"}) for x in spans]}
-        for s, spans in checked
-    )
-    write_text(path, "".join(json.dumps(row | {"format_version": FORMAT_VERSION}) + "\n" for row in rows))
+    lines = []
+    for sample, spans in checked:
+        row = {"answer": sample.answer, "spans": [span.model_dump(exclude={"label"}) for span in spans]}
+        lines.append(json.dumps(row | {"format_version": FORMAT_VERSION}) + "\n")
+    write_text(path, "".join(lines))
 
 
 def parse_sample(fields: dict[str, Any]) -> Sample:

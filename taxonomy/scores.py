@@ -97,11 +97,8 @@ def score_groups(samples: Sequence[Sample]) -> dict[tuple[bool, str, str], list[
     """Returns the indices of the samples that are scored together, by (synthetic, modality, task)."""
     groups = defaultdict(list)
     for index, sample in enumerate(samples):
-        for group in {
-            (ALL, ALL),
-            (sample.context_modality, ALL),
-            (sample.context_modality, sample.task_type),
-        }:
+        modality = sample.context_modality
+        for group in {(ALL, ALL), (modality, ALL), (modality, sample.task_type)}:
             groups[sample.synthetic, *group].append(index)
     return {key: groups[key] for key in sorted(groups, key=lambda key: (*key[:2], key[2] != ALL, key[2]))}
 
@@ -134,10 +131,8 @@ def _score_each(gold: Sequence[Sample], predicted: Sequence[Sequence[Span]]) -> 
 def _score_one(gold: Sequence[Span], predicted: Sequence[Span]) -> Scores:
     typed = Counts()
     for category in {span.category for span in (*gold, *predicted)}:
-        counts = _characters(
-            [span for span in gold if span.category == category],
-            [span for span in predicted if span.category == category],
-        )
+        true, said = ([span for span in spans if span.category == category] for spans in (gold, predicted))
+        counts = _characters(true, said)
         # Two spans without a category do not agree on one.
         typed += counts if category else Counts(0, counts.predicted, counts.gold)
     example = Counts(int(bool(gold and predicted)), int(bool(predicted)), int(bool(gold)))

@@ -54,7 +54,6 @@ class Backend(ABC):
         with bar("Reading", len(todo), "answers", progress) as shown:
             for computed in self.compute(batches):
                 for name in computed.keys() & paths.keys():
-                    paths[name].parent.mkdir(parents=True, exist_ok=True)
                     save_tensors(paths[name], FEATURES_KIND, computed[name], {})
                 stored |= {} if folder else computed
                 shown.update(len(computed))

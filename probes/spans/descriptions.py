@@ -48,9 +48,8 @@ def _views(found: AnswerSpan) -> tuple[str, str, str]:
 
 def _glossed(before: str, text: str, after: str) -> str:
     """Returns the text with its form named, as in "42 (a number)". Descriptions often speak of the form."""
-    if regex.fullmatch(r"[\w.]+", text) and (
-        after.startswith("(") or regex.search(r"\w_\w|\p{Ll}\p{Lu}", text)
-    ):
+    looks_like_code = after.startswith("(") or regex.search(r"\w_\w|\p{Ll}\p{Lu}", text)
+    if looks_like_code and regex.fullmatch(r"[\w.]+", text):
         form = "a name in code"
     elif regex.search(r"\w\(|\w = |;$", text):
         form = "a statement of code"

@@ -91,7 +91,6 @@ class SpanDetector:
         header |= self.backend.settings | {"pairs": self.tagger.pairs, "trials": self.tagger.trials}
         header |= {"rule": asdict(self.tagger.rule), "scope": asdict(self.scope)}
         header["rules"] = {genre: asdict(rule) for genre, rule in self.tagger.rules.items()}
-        file_of(path).parent.mkdir(parents=True, exist_ok=True)
         save_tensors(file_of(path), KIND, tensors, header)
 
     @classmethod

@@ -28,9 +28,8 @@ class Vocabulary:
     def __init__(self, text: str, tree: ast.Module) -> None:
         self.taken = frozenset([*re.findall(r"\w+", text), *keyword.kwlist, *dir(builtins)])
         names = [getattr(node, field, None) for node in ast.walk(tree) for field in ("id", "attr", "name")]
-        self.words = sorted(
-            {word for name in names if name for word in re.findall("[a-z]{3,}", name.lower())}
-        )
+        words = {word for name in names if name for word in re.findall("[a-z]{3,}", name.lower())}
+        self.words = sorted(words)
 
     def invent(self, name: str, rng: Random) -> str | None:
         """Returns a name that has the form of `name` and that the file lacks, or None."""

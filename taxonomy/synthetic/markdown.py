@@ -88,10 +88,8 @@ def _parts(text: str, size: int) -> list[_Part]:
             elif node.type == "paragraph":
                 part.sentences += filter(_is_statement, _SENTENCE_END.split(_content(node)))
             elif node.type == "table":
-                rows = [row for row in node.walk() if row.type == "tr"]
-                part.tables.append(
-                    [[_content(cell).replace("|", r"\|") for cell in row.children] for row in rows]
-                )
+                rows = [row.children for row in node.walk() if row.type == "tr"]
+                part.tables.append([[_content(cell).replace("|", r"\|") for cell in row] for row in rows])
     return [part for part in parts if part.text]
 
 

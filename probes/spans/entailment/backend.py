@@ -47,12 +47,8 @@ class EntailmentBackend(Backend):
             raise WackError(f"{model.name} has layers 0 to {depth - 1}, and no layer {outside[0]}.")
         wanted = layers or [max(1, round(share * depth)) - 1 for share in DEPTHS]
         self.encoder, self.layers = model, sorted({int(layer) % depth for layer in wanted})
-        self.settings = {
-            "backend": "entailment",
-            "model": model.identity,
-            "layers": self.layers,
-            "window": None,
-        }
+        reading = {"layers": self.layers, "window": None}
+        self.settings = {"backend": "entailment", "model": model.identity, **reading}
         self.model_key = digest(model.identity["weights"], model.identity["dtype"])
 
     def compute(self, batches: Sequence[Batch]) -> Iterator[dict[str, Tensors]]:

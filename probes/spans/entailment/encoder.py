@@ -116,9 +116,8 @@ class Encoder:
 
 def _verdict_order(names: dict[int, str], model: str) -> list[int]:
     """Returns the numbers of the model's outputs, from entailment to contradiction. Models differ in this."""
-    rank = {
-        n: name.lower().startswith("contra") - name.lower().startswith("entail") for n, name in names.items()
-    }
+    lowered = {number: name.lower() for number, name in names.items()}
+    rank = {number: name.startswith("contra") - name.startswith("entail") for number, name in lowered.items()}
     if -1 not in rank.values():
         raise WackError(f"{model} is no entailment model: none of its outputs is named 'entailment'.")
     return sorted(rank, key=rank.__getitem__)

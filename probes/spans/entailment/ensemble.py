@@ -96,9 +96,8 @@ def _pairs(answers: Sequence[EncodedAnswer]) -> list[LabelPair]:
 
 @torch.enable_grad()
 def _train(answers: Sequence[EncodedAnswer], pairs: list[LabelPair], device: str) -> Network:
-    some = NetworkInput.of(
-        [answers[number] for number in torch.randperm(len(answers))[:_ANSWERS_TO_STANDARDISE]]
-    )
+    drawn = torch.randperm(len(answers))[:_ANSWERS_TO_STANDARDISE]
+    some = NetworkInput.of([answers[number] for number in drawn])
     network = Network(some.states.shape[1], some.signals.shape[1], some.summaries.shape[1], len(pairs))
     for name in ("states", "signals", "summaries"):
         getattr(network, name).standardise(getattr(some, name))

@@ -17,9 +17,7 @@ from taxonomy.scores import commonest_category
 from wack_lens.errors import WackError
 from wack_lens.progress import bar
 
-Fold = tuple[
-    list[EncodedAnswer], list[int]
-]  # what is trained on, and the numbers of the answers that are tested
+Fold = tuple[list[EncodedAnswer], list[int]]  # the answers to train on, and the numbers of those to test
 Predictions = dict[str, dict[int, list[Span]]]  # by method, then by the answer's number
 
 DETECTOR = "detector"
@@ -89,9 +87,8 @@ def predict(
                 for name, method in (methods | baselines(backend, *sides)).items():
                     found[name] |= {n: method(answer) for n, answer in members.items()}
                 guess = {"category": commonest_category([a.sample for a in sides[0]]), "subcategory": None}
-                found[UNTYPED] |= {
-                    n: [s.model_copy(update=guess) for s in found[DETECTOR][n]] for n in members
-                }
+                for n in members:
+                    found[UNTYPED][n] = [span.model_copy(update=guess) for span in found[DETECTOR][n]]
     return found, pd.DataFrame(trials)
 
 
