@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.timing import Line, race, spread
 from probes.guard.detection.features import Features
 from probes.guard.detection.scorer import POSITIONS, Scorer
 from probes.guard.detection.training import candidate_layers

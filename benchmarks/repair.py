@@ -39,7 +39,7 @@ CONTEXT = "A recent survey asked: {question} It found {answer}."
 @click.option("--size", default=150, help="Of those, how many known ones are tried, and how many others.")
 @click.option("--without", multiple=True, help="Leave out a relation that the run has under another name.")
 def main(folder: Path, sources: Sequence[str], limit: int, size: int, without: Sequence[str]) -> None:
-    records = []
+    records: list[Estimate] = []
     with Run(folder) as run:
         for source in sources:
             questions = [question for question in load_questions(source) if question.relation not in without]

@@ -12,7 +12,7 @@ from experiments.runs.run import Run
 from probes.guard import routing
 from probes.guard.detection.detector import answer_room
 from probes.guard.detection.familiarity import Familiarity
-from probes.guard.detection.features import read_features
+from probes.guard.detection.features import Features, read_features
 from probes.guard.detection.files import FILE, MIN_QUESTIONS, DetectorFile, read_detector
 from probes.guard.detection.training import Observation, candidate_layers, fit_scorers
 from probes.guard.provenance import stamp_inputs
@@ -86,14 +86,15 @@ def observe(run: Run, rows: Sequence[LabelRow], source: str = "") -> list[Observ
     workers, rows = run.workers(), _answered(run, rows)
     hook_names = [full_name("resid_post", layer) for layer in candidate_layers(workers.identity["n_layers"])]
     read = partial(read_features, is_chat=bool(run.options["chat"]), hook_names=hook_names)
-    pairs = {(number, "own"): (prompt_of(row), row.tokens) for number, row in enumerate(rows)}
+    pairs: dict[tuple, tuple] = {(n, "own"): (prompt_of(row), row.tokens) for n, row in enumerate(rows)}
     wrong_answer = WrongAnswers(list(map(question_of, rows)), run.seed)
     right = [n for n, row in enumerate(rows) if source and row.verdict == "right" and row.setting == PLAIN]
     for number in right[:MAX_CONTRASTS]:
         with suppress(WackError):  # every question has the same gold
             pairs[number, "wrong"] = prompt_of(rows[number]), wrong_answer(question_of(rows[number]))
     # In the order of their texts, prompts that begin alike meet in one batch and share their tokens.
-    batches, found = workers.batches(sorted(pairs, key=lambda key: rows[key[0]].prompt)), {}
+    batches = workers.batches(sorted(pairs, key=lambda key: rows[key[0]].prompt))
+    found: dict[tuple, Features] = {}
     with bar("Reading for the detector", len(pairs), "prompts", run.compute.progress) as shown:
         for start in range(0, len(batches), workers.count):
             keys = [key for batch in batches[start : start + workers.count] for key in batch]

@@ -136,7 +136,8 @@ def _dataset(rows: RunRows, further: Sequence[str], steps: int) -> RepairDataset
 
     def write() -> list:
         workers, held_out = run.workers(), rows.text_ids("validation", "test")
-        relations = {row.question: row.relation for row in map(rows.by_question.get, rows.sample("train"))}
+        training = [rows.by_question[id] for id in rows.sample("train")]
+        relations = {row.question: row.relation for row in training}
         texts = (*invent_questions(workers, rows.builder, n_invented), *further, *relations)
         distinct = {id: text for text in texts if (id := text_id(text)) not in held_out}
         answers = answer_questions(workers, rows.builder, list(distinct.values()), relations)

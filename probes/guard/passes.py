@@ -87,7 +87,7 @@ class PassTracker:
                 "This batch is padded on the right, so `generate` would continue the padding and not the "
                 'prompts. Pad it on the left, with `tokenizer(prompts, padding=True, padding_side="left")`.'
             )
-        sized = (mask, options.get("inputs_embeds"), tokens)
+        sized: tuple[Any, ...] = (mask, options.get("inputs_embeds"), tokens)
         self._prompt_length = next((each.shape[1] for each in sized if getattr(each, "ndim", 0) > 1), 0)
         self.options, self.n_cached, self._n_passes = options, None, 0
         try:

@@ -178,7 +178,8 @@ def _compared_tokens(examples: Sequence[Example]) -> list[Pairs]:
     A token that several examples share, such as one of their shots, belongs to only one of them. The loss is
     then the same however the examples are cut into passes.
     """
-    forest, by_node = Forest(), {}
+    forest = Forest()
+    by_node: dict[int, tuple[int, tuple[int, int]]] = {}
     for number, example in enumerate(examples):
         nodes = forest.insert(example.prompt + example.continuation[:-1])
         by_node |= {nodes[ours]: (number, (ours, theirs)) for ours, theirs in _counterparts(example)}

@@ -72,11 +72,13 @@ def try_edits(
     unedited, features = detector.answer(list(map(prompt_of, rows)))
     prompts, room = list(map(prompt_of, repeated)), answer_room(grader.protocol)
     edited = generate(detector.workers, prompts, room, interventions=[*edits] * len(rows))
-    is_open = {at: expects_hk_plus(detector.file.predict(features, at, detector.setting)) for at in POSITIONS}
+    is_open: dict[str | None, Mask] = {None: np.ones(len(rows), dtype=bool)}
+    for gate in POSITIONS:
+        is_open[gate] = expects_hk_plus(detector.file.predict(features, gate, detector.setting))
     return Trial(
         np.array([row.id for row in rows]),
         np.array([row.known for row in rows], dtype=bool),
         are_right(rows, unedited, grader),
         are_right(repeated, edited, grader).reshape(len(rows), len(edits)),
-        {None: np.ones(len(rows), dtype=bool), **is_open},
+        is_open,
     )
