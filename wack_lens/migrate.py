@@ -87,9 +87,8 @@ def stamps(
 
     labelled = stages.get("labels", {})
     written = labelled.get("files", {}).get("labels.jsonl")
-    is_labelled = (
-        "imported" in stored or not labelled or labelled["inputs"] == _labels_inputs(upgraded, marks)
-    )
+    is_unstamped = "imported" in stored or not labelled
+    is_labelled = is_unstamped or labelled["inputs"] == _labels_inputs(upgraded, marks)
     found = {"labels": earned({}, is_labelled, rows=labelled.get("rows", 0), digest=written)}
     intact = is_labelled and written in (None, file_digest(folder / "labels.jsonl"))
     rows = _rows(folder / "labels.jsonl") if intact else []
@@ -107,12 +106,10 @@ def stamps(
         found["results"] = earned(swept.get("files", {}), is_swept, skipped=swept.get("skipped", {}))
     found |= {f"store-{setting}": earned({}, is_swept) for setting in options["settings"]}
     for name, is_valid in _valid_guards(folder, rows, stored["format_version"]).items():
-        found[name] = earned(
-            stages.get("detectors", {}).get("files", {}) if name == "detector" else {}, is_valid
-        )
-    pictures = [
-        f"{name}.{kind}" for name in ("layers", "added_value", "heads", "positions") for kind in _FIGURES
-    ]
+        files = stages.get("detectors", {}).get("files", {}) if name == "detector" else {}
+        found[name] = earned(files, is_valid)
+    names = ("layers", "added_value", "heads", "positions")
+    pictures = [f"{name}.{kind}" for name in names for kind in _FIGURES]
     pictures += [f"panels/{path.name}" for path in folder.glob("panels/*-*-*.*")]
     found["pictures"] = earned(dict.fromkeys(name for name in pictures if (folder / name).exists()), False)
     return found
@@ -136,9 +133,8 @@ def _valid_guards(folder: Path, rows: list[Json], version: int) -> dict[str, boo
 
 def _is_retired(detector: Json) -> bool:
     """Returns whether a detector's header is of format 1, or asks its questions in one chat turn."""
-    return detector.get("format_version") == 1 or detector.get("questioner", {}).get("framing", {}).get(
-        "one_turn", False
-    )
+    framing = detector.get("questioner", {}).get("framing", {})
+    return detector.get("format_version") == 1 or framing.get("one_turn", False)
 
 
 def _header(path: Path) -> Json:
@@ -165,17 +161,8 @@ def _labels_inputs(upgraded: Json, marks: Sequence[Any]) -> str:
 
 def _results_inputs(folder: Path, options: Json, rows: list[Json]) -> Json:
     """Returns the digests with which format 2 stamped each setting's results."""
-    names = (
-        "hooks",
-        "layers",
-        "positions",
-        "store_dtype",
-        "classifier",
-        "solver",
-        "kinds",
-        "reader",
-        "draws",
-    )
+    collecting = ("hooks", "layers", "positions", "store_dtype")
+    names = (*collecting, "classifier", "solver", "kinds", "reader", "draws")
     protocol = asdict(with_options(Protocol(**options["protocol"]), options))
     how = digest([options[name] for name in names], protocol)
     draws = _rows(folder / "draws.jsonl") if options["draws"] else []
@@ -310,10 +297,8 @@ def tensors(path: Path, tensors: Json, info: Json) -> tuple[Json, Json]:
         framing = info["questioner"]["framing"]
         info["prompts"] = {name: framing[name] for name in ("shots", "chat", "system", "instruction")}
         info["prompts"] |= {"protocol": info["protocol"], "seed": info["seed"]}
-        info["prompts"] |= {
-            "good_shots": framing["show_good_shots"],
-            "shot_sets": info["questioner"]["shot_sets"],
-        }
+        info["prompts"]["good_shots"] = framing["show_good_shots"]
+        info["prompts"]["shot_sets"] = info["questioner"]["shot_sets"]
     elif info["kind"] == "a span detector":  # the first ones all read states, and did not say so
         info = {"backend": "states", "window": None, "scope": {}, "rules": {}} | info
     elif info["kind"] == "a steering" and "questions" not in info:
@@ -321,8 +306,7 @@ def tensors(path: Path, tensors: Json, info: Json) -> tuple[Json, Json]:
 
         # These are the questions that format 1 fitted it to, on which it must never be tested.
         seed = (read_json(path.with_name("run.json")) or {}).get("options", {}).get("seed", 0)
-        rows = [
-            row for row in _rows(path.with_name("labels.jsonl")) if uniform(seed, "side", row["id"]) < 0.7
-        ]
-        info["questions"] = sorted({text_id(row["question"]) for row in rows})
+        rows = _rows(path.with_name("labels.jsonl"))
+        fitted = [row for row in rows if uniform(seed, "side", row["id"]) < 0.7]
+        info["questions"] = sorted({text_id(row["question"]) for row in fitted})
     return tensors, info

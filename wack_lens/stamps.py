@@ -109,9 +109,8 @@ class Stamps:
     def _read(self) -> dict[str, Stamp]:
         if stored := read_json(self.folder / FILE):
             return {name: Stamp(**stamp) for name, stamp in stored["stamps"].items()}
-        found = migrate.stamps(
-            self.folder, labels_stamp(self.folder), sorted(read_marks(self.folder).items())
-        )
+        marks = sorted(read_marks(self.folder).items())
+        found = migrate.stamps(self.folder, labels_stamp(self.folder), marks)
         return {name: Stamp(inputs and _digests(inputs), *rest) for name, (inputs, *rest) in found.items()}
 
 

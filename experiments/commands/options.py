@@ -85,9 +85,8 @@ def computer(options: dict[str, Any]) -> Iterator["Compute"]:
     from experiments.runs.compute import Compute
 
     names = ("device", "workers", "ray_address", "batch_tokens", "trust_remote_code")
-    chosen: dict[str, Any] = {name: options.pop(name) for name in names} | {
-        "kernel_swaps": not options.pop("no_kernel_swaps")
-    }
+    chosen: dict[str, Any] = {name: options.pop(name) for name in names}
+    chosen["kernel_swaps"] = not options.pop("no_kernel_swaps")
     with closing(Compute(progress=True, **chosen)) as compute:
         yield compute
 

@@ -39,14 +39,10 @@ def experiment(name: str, sample: int | None, out: Path, **options: Any) -> None
     with shared.computer(options) as compute:
         if len(options["folders"]) == len(options["model"]) == 1 and not options["questions"]:
             options["moved_model"], options["model"] = options["model"][0], ()
-        options |= {
-            "models": options.pop("model"),
-            "experiments": [name],
-            "samples": sample and {name: sample},
-        }
-        plan = make_plan(
-            {key: value for key, value in options.items() if value not in (None, ())}, "experiment"
-        )
+        options["models"] = options.pop("model")
+        options |= {"experiments": [name], "samples": sample and {name: sample}}
+        given = {key: value for key, value in options.items() if value not in (None, ())}
+        plan = make_plan(given, "experiment")
         _show(conduct(plan, out, compute, whole=False), out / "experiments" / f"{name}.html")
 
 

@@ -37,20 +37,12 @@ def write_sample(folder: Path, labels: Labels, grader: Grader, path: Path, per_c
             # A spreadsheet may turn an id or an answer into a number or a date, but leaves this key alone.
             key = f"key-{digest(id, answer, label)[:10]}"
             audit["sampled"][key] = {"question_id": id, "answer": answer, "label": label}
-            golds = " | ".join(row.answers[:10])
-            lines[key] = {
-                "question": row.question,
-                "golds": golds,
-                "answer": answer,
-                MARK_COLUMN: "",
-                "label": label,
-            }
+            shown = {"question": row.question, "golds": " | ".join(row.answers[:10]), "answer": answer}
+            lines[key] = {"key": key, **shown, MARK_COLUMN: "", "label": label}
     if not lines:
         raise WackError(f"{folder} has no unmarked answers to audit.")
     write_json(folder / AUDIT, audit)
-    write_csv(
-        pd.DataFrame({"key": key, **lines[key]} for key in shuffled(lines, seed)), path, for_spreadsheets=True
-    )
+    write_csv(pd.DataFrame(lines[key] for key in shuffled(lines, seed)), path, for_spreadsheets=True)
     return len(lines)
 
 

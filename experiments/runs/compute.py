@@ -32,21 +32,16 @@ class Compute:
     def load(self, name: str, revision: str | None = None, dtype: str | None = None) -> Workers:
         """Returns the model. One that is held already is reused, and any other is released first."""
         for (held_name, held_revision), held in self._loaded.items():
-            is_same = held_name == name and revision in (
-                held_revision,
-                held.identity["revision"] or held_revision,
-            )
-            if is_same and dtype in (None, held.identity["dtype"]):
+            revisions = held_revision, held.identity["revision"] or held_revision
+            if held_name == name and revision in revisions and dtype in (None, held.identity["dtype"]):
                 return held
             del held
         self.close()
         options: dict[str, Any] = {"device": self.device, "dtype": dtype, "revision": revision}
         options |= {"trust_remote_code": self.trust_remote_code, "kernel_swaps": self.kernel_swaps}
         if self.workers is not None:
-            ray = start_workers(
-                name, self.workers, address=self.ray_address, batch_tokens=self.batch_tokens, **options
-            )
-            loaded = self._stack.enter_context(ray)
+            options |= {"address": self.ray_address, "batch_tokens": self.batch_tokens}
+            loaded = self._stack.enter_context(start_workers(name, self.workers, **options))
         elif self.ray_address is not None:
             raise WackError("Say how many models to start on the cluster, with --workers.")
         else:

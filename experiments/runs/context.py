@@ -96,9 +96,8 @@ class RunContext:
         with journal(path) as parts:
             cache = AnswerCache(self.workers, self.protocol, self.seed, parts, self.compute.progress)
             for name in [ANSWERS] if path.exists() else [LABELS, DRAWS]:
-                with suppress(
-                    WackError, FileNotFoundError
-                ):  # a damaged file gives the answers before the fault
+                # A damaged file gives the answers before the fault.
+                with suppress(WackError, FileNotFoundError):
                     cache.remember(read_rows(self.folder / name))
             yield cache
             write_rows(path, cache.rows())

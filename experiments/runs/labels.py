@@ -96,13 +96,10 @@ def _inputs(run: RunContext) -> dict[str, Any]:
     """Returns what the labels are made from. The questions count as recorded, unless they have been read."""
     inputs = {name: run.options[name] for name in _OPTIONS}
     inputs["judge_version"] = JUDGE_VERSION if run.protocol.match == "judge" else None
-    inputs |= {
-        "setting_order": list(run.options["settings"]),
-        "marks": sorted(read_marks(run.folder).items()),
-    }
-    return inputs | (
-        run.questions.summary if "questions" in vars(run) else run.manifest.data.get("questions", {})
-    )
+    inputs["setting_order"] = list(run.options["settings"])
+    inputs["marks"] = sorted(read_marks(run.folder).items())
+    were_read = "questions" in vars(run)
+    return inputs | (run.questions.summary if were_read else run.manifest.data.get("questions", {}))
 
 
 def _judged_again(run: RunContext, labeller: Labeller, old: Labels | None) -> Labels:

@@ -104,9 +104,8 @@ def has_work(folder: Path) -> bool:
     """Returns whether the folder holds labels, answers or states. A user's own files may lie there too."""
     names = [LABELS, IMPORTED, ANSWERS, "results.csv", "*.jsonl.parts/part-*"]
     manifest = read_manifest(folder)
-    names += (
-        [f"{setting}.h5" for setting in manifest["options"].get("settings", ())] if manifest else ["*.h5"]
-    )
+    stores = manifest["options"].get("settings", ()) if manifest else ["*"]
+    names += [f"{store}.h5" for store in stores]
     return any(found.name != "prompts.h5" for name in names for found in folder.glob(name))
 
 

@@ -127,6 +127,3 @@ def _shown(value: Any, other: Any) -> str:
     if isinstance(value, list):
         return repr(next((shot for shot in value if shot not in (other or ())), f"{len(value)} shots"))
     return "unset" if value is None else repr(value)
-
-
-from experiments.runs.config import DEFAULT_MODEL  # noqa: F401, E402 SHIM

@@ -39,9 +39,8 @@ def import_released(source: Path, out: Path) -> list[Path]:
     for path in sorted(source.iterdir()):
         if found := _NAME.fullmatch(path.name):
             setting = "alice_bob" if found["alice"] else "bad_shots"
-            files[f"{found['owner']}/{found['model']}", _DATASETS[found["dataset"]]][
-                setting, found["kind"]
-            ] = path
+            model, dataset = f"{found['owner']}/{found['model']}", _DATASETS[found["dataset"]]
+            files[model, dataset][setting, found["kind"]] = path
     if not files:
         raise WackError(
             f"{source} has none of the authors' files, such as HallucinateTrivia_qa_no_context....json."
@@ -102,6 +101,7 @@ def _read(path: Path, setting: str, kind: str) -> Iterator[LabelRow]:
             if not prompt.endswith(target):
                 raise WackError(f"{path}: the full prompt for {target!r:.80} does not end with it.")
             text = target.removeprefix("question: ").removesuffix("\nanswer:")
+            shots = re.findall("question: (.*)\n", prompt.removesuffix(target))
             yield LabelRow(
                 id=Question(text, (gold,)).id,
                 question=text,
@@ -110,9 +110,7 @@ def _read(path: Path, setting: str, kind: str) -> Iterator[LabelRow]:
                 prompt=prompt,
                 hits=hits,
                 label=_KINDS[kind][-1 if hits else 0],  # type: ignore[arg-type]
-                shots=tuple(
-                    number_of[shot] for shot in re.findall("question: (.*)\n", prompt.removesuffix(target))
-                ),
+                shots=tuple(number_of[shot] for shot in shots),
             )
     except ValidationError as error:
         fault = error.errors()[0]

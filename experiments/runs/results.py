@@ -63,10 +63,8 @@ def make_results(
     fitter = Fitter(run.options["classifier"], run.options["solver"], run.protocol.C)
     names, compute = run.hook_names() if tasks else [], run.compute
     with journal(run.folder / TABLE) as parts:
-        checkpoints = parts / digest(inputs, kept)
-        new = run_tasks(
-            tasks, names, fitter, run.protocol, compute.probe_device, compute.progress, checkpoints
-        )
+        device, checkpoints = compute.probe_device, parts / digest(inputs, kept)
+        new = run_tasks(tasks, names, fitter, run.protocol, device, compute.progress, checkpoints)
         results = Results.join(_under(old if old and name in kept else new, name) for name in inputs)
         results.skipped = [reason for name in inputs for reason in skipped[name]]
         if run.stamps["results"].notes.get("method", METHOD) != METHOD:  # these cannot be made again
@@ -76,11 +74,8 @@ def make_results(
             save_probes(results.probes, run.folder / PROBES)
             write_csv(results.predictions, run.folder / PREDICTIONS)
             results.save(run.folder / TABLE)
-            notes |= {
-                "method": METHOD,
-                "settings": inputs,
-                "skipped": {name: skipped[name] for name in inputs},
-            }
+            notes |= {"method": METHOD, "settings": inputs}
+            notes["skipped"] = {name: skipped[name] for name in inputs}
     return results
 
 

@@ -61,10 +61,8 @@ class Run(RunContext):
             compute = compute or stack.enter_context(closing(Compute()))
             refuse_overwrite(map(Path(folder).joinpath, _TABLES), map(options.get, ("questions", "shots")))
             stack.enter_context(_held(Path(folder)))
-            judge = options.get("judge")
-            super().__init__(
-                Manifest.open(Path(folder), options), compute, judge if callable(judge) else None
-            )
+            judge, manifest = options.get("judge"), Manifest.open(Path(folder), options)
+            super().__init__(manifest, compute, judge if callable(judge) else None)
             if options.get("questions") is not None and "fixed_prompts" not in self.manifest.data:
                 _ = self.questions  # a source that is named again is read again, since it may have changed
             if self.manifest.has_moved and "weights" in self.manifest.data["model"]:
@@ -177,9 +175,8 @@ class Run(RunContext):
 
     def check_ahead(self, probing: bool) -> None:
         """Raises now for what would fail after hours of labelling. `workers` then checks the disk."""
-        is_labelled = (
-            "labels" in self._made or "fixed_prompts" in self.manifest.data or labels_are_current(self)
-        )
+        is_fixed = "fixed_prompts" in self.manifest.data
+        is_labelled = "labels" in self._made or is_fixed or labels_are_current(self)
         asked = self.label() if is_labelled else self.questions.asked
         if "subject" in self.options["positions"] and not any(question.subject for question in asked):
             raise WackError("These questions have no subjects; give them a `subject` column.")

@@ -52,13 +52,8 @@ def make_store(run: RunContext, name: str, rows: Sequence[LabelRow]) -> Store:
                 part = parts_folder(path) / f"{inputs}.h5"
                 sources.append(stack.enter_context(_collect(run, wanted, part, hooks, positions)))
         table = _table(rows, positions, [*sources, old])
-        summary = {
-            "hooks": names,
-            "dtype": dtype,
-            "prompts": len(rows),
-            "content": digest(table.to_dict("list")),
-        }
-        info = {**old.info, "model": run.manifest.data["model"], **summary}
+        info = {**old.info, "model": run.manifest.data["model"], "hooks": names, "dtype": dtype}
+        info |= {"prompts": len(rows), "content": digest(table.to_dict("list"))}
         gather(path, [*sources, old], table, names, info, before_commit=stack.close)
     drop_journal(path)
     return Store.open(path)
