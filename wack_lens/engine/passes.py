@@ -103,7 +103,7 @@ class Packed:
         self._done = size
 
     def passes(self, tips: Sequence[int]) -> Iterator[Pass]:
-        forest, device, dtype = self.forest, self._adapter.device, self._adapter.dtype
+        forest, device = self.forest, self._adapter.device
         pending = np.arange(self._done, len(forest))
         width = self._widths["decode" if len(pending) == len(tips) else "prefill"]
         self._done = len(forest)
@@ -114,9 +114,8 @@ class Packed:
         for nodes in np.array_split(pending, -(-len(pending) // limit)):
             rows = pack(forest, nodes, width)
             self._pool.aim(nodes[0], nodes[-1] + 1, len(forest), rows.keys)
-            hidden = ~torch.from_numpy(rows.visible[:, None]).to(device)
             inputs = {
-                "attention_mask": hidden.to(dtype) * torch.finfo(dtype).min,
+                "attention_mask": self._adapter.tree_mask(rows.visible),
                 "position_ids": torch.from_numpy(depth[rows.queries]).to(device),
                 "past_key_values": self._pool,
             }

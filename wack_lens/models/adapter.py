@@ -9,10 +9,12 @@ from functools import cached_property, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.hooks import RemovableHandle
 
 from wack_lens.errors import WackError
 from wack_lens.hashing import digest
@@ -210,9 +212,6 @@ class Adapter:
         else:
             inputs["past_kv_cache"] = inputs.pop("past_key_values", None)
 
-        def narrow(module: Any, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-            return (args[0].flatten(0, 1)[keep.to(args[0].device)][None], *args[1:])
-
         fused = self._fused_blocks(inputs, keep)
         swaps = self.kernels.for_pass(list(fused.values())) if self.kernels else []
         swaps += [(block, _skipped_block) for block in self.model.blocks[:first_layer]]
@@ -223,10 +222,23 @@ class Adapter:
             stack.enter_context(full_precision())
             stack.enter_context(sdpa_kernel(_ATTENTION_KERNELS))
             stack.enter_context(swapped(swaps))
-            stack.enter_context(self.model.unembed.register_forward_pre_hook(narrow))
+            stack.enter_context(self.logits_only_at(keep))
             stack.enter_context(self.hooked(self._pattern_hooks(skip=fused)))
             stack.enter_context(self.evaluating())
             return self.model(tokens, **inputs)[0]
+
+    def logits_only_at(self, keep: Int[Tensor, " kept"]) -> RemovableHandle:
+        """Makes the model compute logits only at the flat positions `keep`. Use it in a `with` block."""
+
+        def narrow(module: Any, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            return (args[0].flatten(0, 1)[keep.to(args[0].device)][None], *args[1:])
+
+        return self.model.unembed.register_forward_pre_hook(narrow)
+
+    def tree_mask(self, visible: Bool[np.ndarray, "row query key"]) -> Float[Tensor, "row 1 query key"]:
+        """Returns the attention mask under which each query sees only its `visible` keys."""
+        hidden = ~torch.from_numpy(visible[:, None]).to(self.device)
+        return hidden.to(self.dtype) * torch.finfo(self.dtype).min
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from jaxtyping import Float
-from torch import Tensor, nn
+from torch import Tensor
 
 from wack_lens.engine.core import Engine
 from wack_lens.engine.forest import NONE, Forest, pack
@@ -30,8 +30,7 @@ class GradientPass:
         self._inputs: dict[str, Any] = {"use_cache": False} if adapter.is_bridge else {}
         if engine.path_for(longest) == "packed":
             rows = pack(forest, np.arange(len(forest)), len(forest))
-            hidden = ~torch.from_numpy(rows.visible[:, None]).to(adapter.device)
-            self._inputs["attention_mask"] = hidden.to(adapter.dtype) * torch.finfo(adapter.dtype).min
+            self._inputs["attention_mask"] = adapter.tree_mask(rows.visible)
             self._inputs["position_ids"] = torch.tensor([forest.depth]).to(adapter.device)
             layout, self.places = rows.queries, lines
         else:  # padded on the right, which no earlier token can see
@@ -50,11 +49,8 @@ class GradientPass:
         def save(name: str, value: Tensor) -> None:
             states[name] = value.flatten(0, 1).float()
 
-        def narrow(module: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-            return (args[0].flatten(0, 1)[self._scored.to(args[0].device)][None], *args[1:])
-
         model, reads = self._adapter.model, [(name, partial(save, name)) for name in names]
-        with self._adapter.hooked([*hooks, *reads]), model.unembed.register_forward_pre_hook(narrow):
+        with self._adapter.hooked([*hooks, *reads]), self._adapter.logits_only_at(self._scored):
             logits = model(self._tokens, **self._inputs)[0]
         return logits.float().log_softmax(-1).clamp(min=-80)[self._repeats.to(logits.device)], states
 
