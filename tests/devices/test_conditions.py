@@ -39,7 +39,9 @@ def test_a_dispatched_model_answers_exactly_as_on_one_device(folders, architectu
     assert answers(load_model(model)) == expected
 
 
-def test_layers_on_disk_give_the_same_answers(folders, tmp_path):
+def test_layers_on_disk_give_the_same_answers(folders, tmp_path, monkeypatch):
+    # Weights on disk cannot be packed for oneDNN, which rounds differently.
+    monkeypatch.setattr("wack_lens.models.kernels.matmul.onednn_is_faster", lambda _: False)
     model = hf.AutoModelForCausalLM.from_pretrained(folders["llama"], dtype=torch.bfloat16)
     expected = answers(load_model(model))
     places = dict.fromkeys(("model.embed_tokens", "model.rotary_emb", "model.layers.0", "model.norm"), "cpu")
