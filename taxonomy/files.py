@@ -89,7 +89,8 @@ def write_predictions(path: Path, checked: Iterable[tuple[Sample, Sequence[Span]
 def parse_sample(fields: dict[str, Any]) -> Sample:
     """Returns the sample that a row's fields describe."""
     sample = Sample.model_validate(fields)
-    check_version(_VERSION.validate_python(sample.metadata.pop(_VERSION_KEY, FORMAT_VERSION)), "it")
+    with located(f"metadata.{_VERSION_KEY}"):
+        check_version(_VERSION.validate_python(sample.metadata.pop(_VERSION_KEY, FORMAT_VERSION)), "it")
     return sample
 
 
@@ -102,7 +103,8 @@ def files_under(path: Path) -> list[Path]:
 
 def _line(sample: Sample) -> str:
     """Returns a sample as JSON in ASCII, where neither a locale nor `str.splitlines` can move an offset."""
-    fields = sample.model_dump(mode="json") | {"category": sample.category, "subcategory": sample.subcategory}
+    fields = sample.model_dump(mode="json")
+    fields |= {"category": sample.category, "subcategory": sample.subcategory}
     fields["labels"] = [
         {key: value for key, value in span.items() if value is not None or key not in ("text", "confidence")}
         for span in fields["labels"]

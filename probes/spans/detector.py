@@ -25,7 +25,7 @@ from wack_lens.errors import WackError
 from wack_lens.models.devices import choose_device
 from wack_lens.models.identity import check_same_model
 
-BACKENDS = {"entailment": EntailmentBackend, "states": StatesBackend}
+BACKENDS: dict[str, Any] = {"entailment": EntailmentBackend, "states": StatesBackend}
 FILE, KIND = "span_detector.safetensors", "a span detector"
 BUILTIN, BUILTIN_FILE = "builtin", Path(__file__).parent / "entailment" / "builtin.safetensors"
 _SAMPLES_IN_MEMORY = 128  # whose features are held at a time while detecting
