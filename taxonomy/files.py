@@ -103,7 +103,7 @@ def files_under(path: Path) -> list[Path]:
 
 def _line(sample: Sample) -> str:
     """Returns a sample as JSON in ASCII, where neither a locale nor `str.splitlines` can move an offset."""
-    fields = sample.model_dump(mode="json")
+    fields: dict[str, Any] = sample.model_dump(mode="json")
     fields |= {"category": sample.category, "subcategory": sample.subcategory}
     fields["labels"] = [
         {key: value for key, value in span.items() if value is not None or key not in ("text", "confidence")}

@@ -86,7 +86,7 @@ def make_scores(run: RunContext) -> None:
     """Writes each question's knowledge score, under the run's shots, chat options and judge."""
     labels, path = labels_stamp(run.folder), run.folder / SCORES
     if not run.stamps.is_current("scores", labels=labels):
-        kept = {"folder": run.folder / "kept" / "knowledge", "progress": run.compute.progress}
+        kept: dict[str, Any] = {"folder": run.folder / "kept" / "knowledge", "progress": run.compute.progress}
         table = score_questions(run.workers(), run.builder(), run.grader(), run.questions.asked, **kept)
         with run.stamps.making("scores", [SCORES], labels=labels):
             write_csv(table, path)

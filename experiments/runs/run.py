@@ -23,6 +23,7 @@ from wack_lens.files import drop_journal, locked, refuse_overwrite
 from wack_lens.labels.rows import LabelRow
 from wack_lens.labels.table import Labels
 from wack_lens.run_files import ANSWERS, AUDIT, DRAWS, LABELS, MANIFEST, labels_stamp
+from wack_lens.stamps import Stamp
 from wack_lens.store.reader import Store
 from wack_lens.workers import Workers
 
@@ -145,9 +146,10 @@ class Run(RunContext):
         inputs = options_of(self.options, "collect") | {"kinds": self.options["kinds"]}
         inputs["labels"] = labels_stamp(self.folder)
         if self.stamps.is_current(name, **inputs):
-            store = self._made.get(f"{setting}.h5") or open_store(self, setting)
-            if store is not None:
-                return self._once(f"{setting}.h5", lambda: self._stack.enter_context(store))
+            if f"{setting}.h5" not in self._made and (stored := open_store(self, setting)):
+                self._made[f"{setting}.h5"] = self._stack.enter_context(stored)
+            if f"{setting}.h5" in self._made:
+                return self._made[f"{setting}.h5"]
         store = self.collect(setting, self.probed_rows(setting) or [r for r in under if r.tokens is not None])
         if not self.is_read_only:
             with self.stamps.making(name, [], **inputs):
@@ -158,6 +160,8 @@ class Run(RunContext):
         """Returns the store NAME.h5, after adding those of the `rows` that it lacks."""
         store = self._made.get(f"{name}.h5")
         if store is None or not {row.id for row in rows} <= set(store.ids):
+            if not self.is_read_only:  # the store may change, so `store` must check it again
+                self.stamps.save(**{f"store-{name}": Stamp()})
             store = self._made[f"{name}.h5"] = self._stack.enter_context(make_store(self, name, rows))
         return store
 

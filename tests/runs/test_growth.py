@@ -205,6 +205,15 @@ def test_only_the_pictures_of_the_present_results_remain(wack, copy):
     }
 
 
+def test_a_store_that_probing_has_replaced_is_checked_again(copy):
+    with Run(copy, settings="typos", layers=0, positions="pre") as run:
+        run.store("typos")
+    with Run(copy, layers=1, positions="answer_first", reader="none", classifier="means") as run:
+        run.probe()
+    with Run(copy, layers=0, positions="pre") as run:
+        assert ("resid_post", 0) in run.store("typos")
+
+
 def test_a_slower_path_is_recorded(wack, tiny, toy_questions, tmp_path):
     flags = ["--questions", toy_questions, "--limit", 3, "--setting", "typos", "--out", tmp_path]
     wack("label", "--model", tiny("bloom")[0].wack_lens_name, *flags)

@@ -57,7 +57,7 @@ def _change_signature(tensors: Sequence[Tensor]) -> object:
     torch counts each write to a tensor, except those through `.data`. For these, small tensors are read
     whole, and large ones along one row and one column, which any edit of whole rows or columns crosses.
     """
-    samples = defaultdict(list)
+    samples: dict[Any, list[Tensor]] = defaultdict(list)
     for tensor in map(Tensor.detach, tensors):
         parts = [tensor]
         if tensor.numel() > _SMALL_TENSOR:
