@@ -123,12 +123,16 @@ class Reader:
         first, second = (set(read_phrase(self.claim(text).head).words) for text in (one, other))
         return bool(short) and (first <= second or second <= first)
 
+    def relevance(self, part: Part) -> float:
+        """The share of the question's words that a part holds."""
+        return _share(self._asked, part.text)
+
     def states_gold(self, part: Part) -> bool:
         """Whether a part asserts a gold, and not as the answer to some other question."""
         if part.kind == "shot" or (part.kind == "exchange" and "?" in part.texts[0]):
             names = read_phrase(self.question[1:]).capitalised & self._asked
             needed = 1 if part.kind == "shot" else 0.5
-            if _share(self._asked, part.text) < needed or not names <= _content(part.text):
+            if self.relevance(part) < needed or not names <= _content(part.text):
                 return False
         return any(self._asserts(part, gold, r"\w|\d\d") for gold in self.golds)
 

@@ -17,6 +17,8 @@ from wack_lens.errors import WackError
 from wack_lens.hashing import shuffled
 
 MIN_SUPPORT = 2.0  # nats by which a part that does not state an answer must favour it, to be its source
+# A brittle model is mended by many removals, so a part about the question is tried before an unrelated one.
+RELEVANCE_NATS = 4.0
 SINGLES_TRIED = 4  # as a last resort, this many parts are each removed alone
 MAX_BEGINNINGS = 64  # with more parts than this, the beginnings grow by several at a time
 CONTROL_DRAWS = 2
@@ -47,11 +49,17 @@ class CauseSearch:
     wrong: Claim
     answers: dict[frozenset[Part], str | None] = field(default_factory=dict)  # by the parts that were removed
 
-    def run(self) -> Steps[list[Part]]:
-        """Returns the cause in the prompt's order, or no parts if nothing that was tried mends the answer."""
+    def run(self, thorough: bool) -> Steps[list[Part]]:
+        """Returns the cause in the prompt's order, or no parts if nothing that was tried mends the answer.
+
+        Unless it is `thorough`, it only tries the parts that state the wrong answer or are on the topic.
+        """
         parts = self.layout.parts
         plain, *alone = yield from self.log_odds([self.layout.only(kept) for kept in [[], *zip(parts)]])
-        harm = {part: plain - odds for part, odds in zip(parts, alone, strict=True)}
+        harm = {
+            part: plain - odds + RELEVANCE_NATS * self.reader.relevance(part)
+            for part, odds in zip(parts, alone, strict=True)
+        }
         helpful = {part for part in parts if self.reader.states_gold(part)}
         suspects = {part for part in parts if self.reader.states_claim(part, self.wrong)} - helpful
 
@@ -59,8 +67,10 @@ class CauseSearch:
             return sorted(parts, key=lambda part: (part not in suspects, part in helpful, -harm[part]))
 
         ranked = by_suspicion()
-        removed = yield from self.first_that_mends([ranked[:1], ranked[: len(suspects)]])
-        if not removed and len(parts) > 1:
+        on_topic = {part for part in parts if self.reader.relevance(part) >= 0.5} - helpful
+        related = [part for part in ranked if part in suspects | on_topic]
+        removed = yield from self.first_that_mends([ranked[:1], ranked[: len(suspects)], related])
+        if not removed and thorough and len(parts) > 1:
             # Parts that only mislead together show when the last of them joins those before it.
             step = -(-len(parts) // MAX_BEGINNINGS)
             ends = range(step, len(parts) + step, step)

@@ -93,8 +93,10 @@ def _explain(found: RowDiagnosis, answer: str, layout: Layout, reader: Reader, a
     found.verdict, found.reason = _verdict(refused, bare, stating, followed)
     if followed:
         found.blamed = {followed.text: followed.kind}
-    if (bare.half_knows or stating) and layout.parts and not found.greedy_right:
-        found.reason += " " + (yield from _mend(found, answer, layout, reader, asker))
+    could_be_right = bare.half_knows or stating is not None
+    if (could_be_right or followed) and layout.parts and not found.greedy_right:
+        search = CauseSearch(layout, reader, asker, reader.claim(found.greedy_answer or ""))
+        found.reason += " " + (yield from _mend(found, answer, search, could_be_right))
     if not found.reproduced:
         found.reason += f" Asked again, it gives another answer: {_quoted(found.greedy_answer)}"
 
@@ -146,10 +148,10 @@ def _describe_source(answer: str, source: Part | None, from_memory: bool, bare: 
     return reason
 
 
-def _mend(found: RowDiagnosis, answer: str, layout: Layout, reader: Reader, asker: Asker) -> Steps[str]:
+def _mend(found: RowDiagnosis, answer: str, search: CauseSearch, thorough: bool) -> Steps[str]:
     """Searches for the cause and fills it in. Returns a sentence on the outcome."""
-    search = CauseSearch(layout, reader, asker, reader.claim(found.greedy_answer or ""))
-    cause = yield from search.run()
+    layout, reader, asker = search.layout, search.reader, search.asker
+    cause = yield from search.run(thorough)
     if not cause:
         return "No removal that was tried mends it."
     found.cause = [text for part in cause for text in part.texts]
