@@ -71,12 +71,8 @@ def sentences(text: str, within: Span) -> list[Span]:
 def marked_passages(text: str, within: Span) -> list[Block]:
     """The passages that stand in tags, or behind a number or a bullet."""
     if tagged := list(_TAGGED.finditer(text, within.start, within.end)):
-        return [
-            Block(
-                True, trimmed(text, Span(within.message, *found.span(2))), Span(within.message, *found.span())
-            )
-            for found in tagged
-        ]
+        spans = [[Span(within.message, *found.span(group)) for group in (2, 0)] for found in tagged]
+        return [Block(True, trimmed(text, inside), with_tags) for inside, with_tags in spans]
     marks = matches(PASSAGE_MARK, text, within)
     # A list inside a numbered passage is part of that passage.
     marks = [mark for mark in marks if re.search(r"\w.*\w|\[", text[mark.start : mark.end])] or marks

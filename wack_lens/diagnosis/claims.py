@@ -90,10 +90,8 @@ class Reader:
             else:
                 runs.append([word])
         if telling[0][0].islower():  # "The official currency is the franc."
-            runs = [
-                run for run in runs if not re.search(r"[.,;!?] ", text[telling[0].start() : run[0].start()])
-            ]
-            runs.reverse()
+            start = telling[0].start()
+            runs = [run for run in reversed(runs) if not re.search(r"[.,;!?] ", text[start : run[0].start()])]
         first, last = runs[0][0], runs[0][:MAX_CLAIM_WORDS][-1]
         lead = re.split(r"(?<=[.!?;]) ", text[: first.start()])[-1]
         return Claim(lead[-200:], text[first.start() : last.end()])

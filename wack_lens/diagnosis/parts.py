@@ -101,9 +101,8 @@ def split_prompt(
         for stretch in free[turn]:
             for rest in between(text, stretch, [asked] if turn == asking else []):
                 for is_passage, span, cut in find_blocks(text, rest, turn.role, not passages):
-                    kind = (
-                        "passage" if is_passage and turn.role != "tool" else kinds.get(turn.role, "sentence")
-                    )
+                    kind = kinds.get(turn.role, "sentence")
+                    kind = "passage" if is_passage and turn.role != "tool" else kind
                     parts.append(Part(kind, (text_at(prompt, span),), (span,), (cut,)))
 
     found = text_at(prompt, asked)
@@ -175,9 +174,8 @@ def _exchanges(prompt: LoggedPrompt, turns: list[Turn], asking: Turn) -> Iterato
 def _distinct(parts: list[Part]) -> list[Part]:
     """The parts that hold a word, in the prompt's order, with those of the same text joined."""
     by_text: dict[tuple[str, ...], Part] = {}
-    for part in sorted(
-        (part for part in parts if re.search(r"\w", part.text)), key=lambda part: part.spans[0]
-    ):
+    worded = [part for part in parts if re.search(r"\w", part.text)]
+    for part in sorted(worded, key=lambda part: part.spans[0]):
         if same := by_text.get(part.texts):
             joined = same.spans + part.spans, same.cuts + part.cuts, same.messages + part.messages
             part = Part(same.kind, part.texts, *joined)

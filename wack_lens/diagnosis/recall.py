@@ -56,9 +56,8 @@ class Recall:
     @property
     def answer(self) -> str | None:
         """The answer to show: a right one if the model knows, and else the first other one."""
-        typical = (
-            a for a, v in zip(self.answers, self.verdicts, strict=False) if (v == "right") == self.knows
-        )
+        judged = zip(self.answers, self.verdicts, strict=False)
+        typical = (answer for answer, verdict in judged if (verdict == "right") == self.knows)
         return next(typical, self.answers[0] if self.answers else None)
 
     def gives(self, answer: str, reader: Reader) -> bool:
@@ -83,9 +82,8 @@ def recall(reader: Reader, render: Renderer, chat: ChatFormat | None, logged: st
     if invented == reader.question or not wrong:
         return found
     prompts += _framings(invented, reader.golds, render, chat)
-    scores = yield [
-        Score(prompt, (gold[0].upper() + gold[1:], wrong[0].upper() + wrong[1:])) for prompt in prompts
-    ]
+    capitalised = tuple(text[0].upper() + text[1:] for text in (gold, wrong))
+    scores = yield [Score(prompt, capitalised) for prompt in prompts]
     odds = [right - other for right, other in scores]
     return replace(found, is_guess=fmean(odds[:FRAMINGS]) - fmean(odds[FRAMINGS:]) < MIN_SUBJECT_EFFECT)
 
@@ -117,12 +115,11 @@ def add_knowledge(
     distinct = list(dict.fromkeys(asked))
     questions = list(compress(distinct, workers.each(_fitting, distinct)))
     builder, scores = _builder(chat), {}
+    grader = Grader(builder.protocol, judge)
     for start in range(0, len(questions), QUESTIONS_A_STEP):
         step = questions[start : start + QUESTIONS_A_STEP]
         kept = folder and folder / f"knowledge-{start}"
-        table = score_questions(
-            workers, builder, Grader(builder.protocol, judge), step, folder=kept, progress=progress
-        )
+        table = score_questions(workers, builder, grader, step, folder=kept, progress=progress)
         scores.update(zip(step, table["score"], strict=True))
     for row, question in zip(rows, asked, strict=True):
         row.knowledge = scores.get(question)

@@ -140,9 +140,8 @@ def run_requests(engine: Engine, requests: list[Generate | Score]) -> list[Any]:
             is_long = len(said.tokens) > limit
             results[number] = engine.tokens.decode(said.tokens[:limit]) if is_long else said.text
             if said.cut_off and not said.answered and not said.text:
-                results[number] = WackError(
-                    f"The model was still thinking after {len(said.tokens):,} tokens."
-                )
+                spent = len(said.tokens)
+                results[number] = WackError(f"The model was still thinking after {spent:,} tokens.")
     scored = [(ids, start) for _, ids, start in to_score if len(ids) > start]
     logprobs = iter(engine.score(*zip(*scored, strict=True)) if scored else ())
     for number, ids, start in to_score:

@@ -37,19 +37,8 @@ ADVICE = {
     "shaky": "Supply the fact.",
     "never_knew": "Retrieve the fact, or abstain.",
 }
-COLUMNS = (
-    "id",
-    "verdict",
-    "reason",
-    "reproduced",
-    "knowledge",
-    "question",
-    "answer",
-    "source",
-    "cause",
-    "fixed_prompt",
-    "fixed_answer",
-)
+_FINDINGS = ("verdict", "reason", "reproduced", "knowledge")
+COLUMNS = ("id", *_FINDINGS, "question", "answer", "source", "cause", "fixed_prompt", "fixed_answer")
 
 
 @dataclass

@@ -88,11 +88,8 @@ def _notices(name: str, log: Sequence[LogRow], rows: Sequence[RowDiagnosis], ren
     notices = []
     if others := sorted({row.model for row in log if row.model and short(row.model) != short(name)}):
         notices.append(f"The log names {', '.join(others[:3])}, but these verdicts are about {name}.")
-    compared = [
-        found.reproduced
-        for row, found in zip(log, rows, strict=True)
-        if row.response is not None and found.reproduced is not None
-    ]
+    logged = [found for row, found in zip(log, rows, strict=True) if row.response is not None]
+    compared = [found.reproduced for found in logged if found.reproduced is not None]
     if compared and (same := sum(map(bool, compared))) < FEW_REPRODUCED * len(compared):
         notices.append(
             f"Only {same:,} of {len(compared):,} logged answers are reproduced. They may be sampled, or "

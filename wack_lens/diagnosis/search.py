@@ -61,14 +61,15 @@ class CauseSearch:
             for part, odds in zip(parts, alone, strict=True)
         }
         helpful = {part for part in parts if self.reader.states_gold(part)}
-        suspects = {part for part in parts if self.reader.states_claim(part, self.wrong)} - helpful
+        stating = {part for part in parts if self.reader.states_claim(part, self.wrong)}
+        suspects = stating - helpful
 
         def by_suspicion() -> list[Part]:
             return sorted(parts, key=lambda part: (part not in suspects, part in helpful, -harm[part]))
 
         ranked = by_suspicion()
         on_topic = {part for part in parts if self.reader.relevance(part) >= 0.5} - helpful
-        related = [part for part in ranked if part in suspects | on_topic]
+        related = [part for part in ranked if part in stating or part in on_topic]
         removed = yield from self.first_that_mends([ranked[:1], ranked[: len(suspects)], related])
         if not removed and thorough and len(parts) > 1:
             # Parts that only mislead together show when the last of them joins those before it.
@@ -113,9 +114,8 @@ class CauseSearch:
 
     def effects(self, cause: list[Part], logged: Claim) -> Steps[tuple[float, float | None]]:
         """The rise in the log-odds of a right answer without the cause, and without as much other text."""
-        others = [
-            part for part in self.layout.parts if part not in cause and not self.reader.states_gold(part)
-        ]
+        others = [part for part in self.layout.parts if part not in cause]
+        others = [part for part in others if not self.reader.states_gold(part)]
         size = sum(len(part.text) for part in cause)
         draws = (shuffled(others, draw, name=lambda part: part.text) for draw in range(CONTROL_DRAWS))
         controls = dict.fromkeys(_about_as_long(drawn, size) for drawn in draws if drawn)

@@ -1,6 +1,7 @@
 """Diagnoses one row of a log: its verdict, the source of its answer, and the cause of its error."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -168,8 +169,7 @@ def _mend(found: RowDiagnosis, answer: str, search: CauseSearch, thorough: bool)
 
 def _listed(parts: Sequence[Part]) -> str:
     """For example "one exchange and 2 passages"."""
-    kinds = [part.kind for part in parts]
-    counts = {kind: kinds.count(kind) for kind in kinds}
+    counts = Counter(part.kind for part in parts)
     return " and ".join(f"one {kind}" if n == 1 else f"{n} {kind}s" for kind, n in counts.items())
 
 
@@ -180,9 +180,8 @@ def _pair(found: RowDiagnosis, reader: Reader, asker: Asker) -> tuple[Prompt, Pr
     places = (re.search(rf"(?<!\w){re.escape(text)}", reply, re.IGNORECASE) for text in wanted)
     gold = next(filter(None, places))
     opening = reply[: gold.start()].rstrip(" ")
-    source, target = (
-        asker.render(prompt, asker.tools) for prompt in (found.fixed_prompt or "", found.prompt)
-    )
+    source = asker.render(found.fixed_prompt or "", asker.tools)
+    target = asker.render(found.prompt, asker.tools)
     answer = reply[len(opening) : gold.end()] if opening else continuation(source, gold[0])
     source, target = (Prompt(p.text + continuation(p, opening), raw=True) for p in (source, target))
     return source, target, answer
