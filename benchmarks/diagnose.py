@@ -236,11 +236,12 @@ def main(data: Path, name: str, size: int, seed: int, dtype: str, out: Path | No
 
     fixed = [row for row in rows + guessed if row.cause]
     plain = list(plain_answers(name, model.cfg.dtype, [row.fixed_prompt for row in fixed]))
-    same = sum(text.startswith(row.fixed_answer or "") for row, text in zip(fixed, plain, strict=True))
-    right = sum(
-        Reader(row.question or "", row.golds, Judge()).is_right(t)
-        for row, t in zip(fixed, plain, strict=True)
-    )
+    same = right = 0
+    for row, text in zip(fixed, plain, strict=True):
+        is_right = Reader(row.question or "", row.golds, Judge()).is_right(text)
+        same, right = same + text.startswith(row.fixed_answer or ""), right + is_right
+        if not is_right:
+            print("Not repeated:", row.golds, row.fixed_answer, text, sep=" | ")
     print(f"Of {len(fixed)} fixes, plain transformers repeats {same}, and answers {right} rightly.")
 
     rivals = scheduler.run(
