@@ -114,7 +114,8 @@ def add_knowledge(
     asked = [Question(row.question or "", row.golds) for row in rows]
     distinct = list(dict.fromkeys(asked))
     questions = list(compress(distinct, workers.each(_fitting, distinct)))
-    builder, scores = _builder(chat), {}
+    builder = _builder(chat)
+    scores: dict[Question, float] = {}
     grader = Grader(builder.protocol, judge)
     for start in range(0, len(questions), QUESTIONS_A_STEP):
         step = questions[start : start + QUESTIONS_A_STEP]
