@@ -75,9 +75,7 @@ def assert_same(found, expected):
         rounded = dict.fromkeys(("logprob", "first_logprob", "entropy"))
         one, other = ([replace(row, **rounded) for row in read_rows(p)] for p in (found, expected))
         if found.name == "answer-cache.jsonl":  # an answer is kept with whichever row asked for it first
-            one, other = (
-                {(row.prompt, row.generation, row.knowledge) for row in rows} for rows in (one, other)
-            )
+            one, other = ({(r.prompt, r.generation, r.knowledge) for r in rows} for rows in (one, other))
         assert one == other
     elif found.suffix == ".h5":
         with Store.open(found) as one, Store.open(expected) as other:
@@ -106,9 +104,8 @@ def test_a_killed_command_resumes_to_the_unbroken_result(unbroken, seed, tmp_pat
 
     resumed = child.run(*words, "--out", out, watched=out)
     assert resumed.status == 0, resumed.output
-    assert not finished & set(resumed.committed) - {
-        name for name in finished if name.endswith("answer-cache.jsonl")
-    }
+    rewritten = finished & set(resumed.committed)
+    assert all(name.endswith("answer-cache.jsonl") for name in rewritten)  # which several stages add to
     assert names(out) == names(expected)
     for name in names(out):
         assert_same(out / name, expected / name)

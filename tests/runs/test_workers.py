@@ -33,7 +33,7 @@ def test_two_workers_give_one_processs_results_though_one_is_killed(
     before, save = pids(workers), answer_cache.write_rows
 
     def kills_a_worker_mid_run(path, rows):
-        if path.name == "part-0000001.jsonl":
+        if path.name.startswith("part-0000001"):
             os.kill(before[1], signal.SIGKILL)
         save(path, rows)
 

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from wack_lens.engine.interventions import Intervention
+from wack_lens.hashing import digest
 from wack_lens.labels.answers import answer_room, answer_rows, fitting, sample_rows
 from wack_lens.labels.health import check_answers
 from wack_lens.labels.rows import LabelRow, question_id, read_rows, write_rows
@@ -43,14 +44,15 @@ class AnswerCache:
     def __post_init__(self) -> None:
         parts = sorted(self.journal.glob("part-*")) if self.journal else []
         self._next_part = len(parts)
-        for part in reversed(parts):
+        for part in parts:
             self.remember(read_rows(part))
 
     def remember(self, rows: Iterable[LabelRow]) -> None:
         """Adds the answers of `rows`, where none is held. They must come from this model and protocol."""
         for row in rows:
             if row.knowledge:
-                self.tested.setdefault(_test_key(row), row)
+                unanswered = tuple(at for at in row.unanswered if at < len(row.knowledge))
+                self.tested.setdefault(_test_key(row), replace(row, unanswered=unanswered, rephrased=()))
             if row.generation is not None:
                 self.answered.setdefault(_answer_key(row), row)
 
@@ -112,7 +114,8 @@ class AnswerCache:
         with bar(stage, total, unit, self.progress, done=total - len(rows)) as shown:
             for batch in workers.map(partial(job, protocol=self.protocol, bound=self.bound), batches):
                 if self.journal:
-                    write_rows(self.journal / f"part-{self._next_part:07}.jsonl", batch)
+                    name = f"part-{self._next_part:07}-{digest([row.prompt for row in batch])}.jsonl"
+                    write_rows(self.journal / name, batch)
                     self._next_part += 1
                 self.remember(batch)
                 shown.update(len(batch))
