@@ -92,6 +92,7 @@ def write():
     for folder in Path().glob("*/kept"):
         shutil.rmtree(folder)
     redrawn = [*Path().rglob(".*.lock"), *Path().rglob("*.html"), *Path().rglob("*.png")]
+    redrawn += Path().rglob("*.old1")
     for path in {*redrawn, *filter(Path.is_file, Path("calibrated").iterdir())}:
         path.unlink()
 
