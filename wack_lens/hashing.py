@@ -22,6 +22,14 @@ def file_digest(path: Path) -> str | None:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
+def lines_digest(path: Path) -> str | None:
+    """Returns a fingerprint of a file's lines that ignores their order and their line endings."""
+    if not path.exists():
+        return None
+    with path.open("rb") as file:
+        return digest(sorted(hashlib.sha256(line.strip()).hexdigest()[:16] for line in file if line.strip()))
+
+
 def uniform(*keys: str | int) -> float:
     """Returns a number in [0, 1) that looks random, and is always the same for the same keys."""
     raw = hashlib.blake2b("\x1f".join(map(str, keys)).encode(), digest_size=6).digest()

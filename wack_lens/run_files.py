@@ -8,7 +8,7 @@ from typing import Any
 from wack_lens import migrate
 from wack_lens.errors import WackError
 from wack_lens.files import read_json
-from wack_lens.hashing import digest, file_digest
+from wack_lens.hashing import digest, lines_digest
 from wack_lens.protocol import Protocol, with_options
 
 MANIFEST = "run.json"
@@ -50,7 +50,7 @@ def labels_stamp(folder: Path) -> str | None:
 
     Every file that is derived from the labels records it. It is None for a folder that has no labels.
     """
-    labels, manifest = file_digest(folder / LABELS), read_manifest(folder)
+    labels, manifest = lines_digest(folder / LABELS), read_manifest(folder)
     if labels is None or manifest is None:
         return labels
     options = manifest["options"]

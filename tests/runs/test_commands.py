@@ -55,7 +55,7 @@ def test_probe_sweep_writes_the_run_and_sums_it_up(toy_run):
         "Engine path: packed",
         "neutral floor",
         "It knew",
-        "its best control",
+        "Its best control",
         "Kinds of HK+ answer",
         "asked as a base model",
         "layers.png",
