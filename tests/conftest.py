@@ -27,8 +27,8 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(items):
     """The slowest files start first, so that no test process is left working alone at the end."""
-    slow = ("test_workers.py", "test_tutorial.py", "test_kills.py", "test_study.py")
-    items.sort(key=lambda item: item.path.name not in slow)
+    slow = ("workers", "tutorial", "kills", "study", "growth", "stand_in", "released", "promises", "compare")
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in slow)
 
 
 @pytest.fixture(scope="session")

@@ -155,10 +155,10 @@ def row(id, label, setting="typos", **fields):
 
 
 def assert_same_table(found, expected):
-    """Other batches round log-probabilities otherwise, which can tip a control that reads them."""
+    """Other batches round otherwise. That can tip a control that reads log-probabilities or fits noise."""
     one, other = pd.read_csv(found), pd.read_csv(expected)
     if "hook" in one:
-        tipped = one["hook"].isin(["control:confidence", "control:joint"])
+        tipped = one["hook"].isin(["control:confidence", "control:joint", "control:shuffled"])
         tipped |= one["metric"].str.match("added_|margin|p_uncorrected")
         assert not tipped.any() or (one["value"] - other["value"])[tipped].abs().median() < 0.01
         one, other = one[~tipped], other[~tipped]

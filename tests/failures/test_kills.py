@@ -66,7 +66,9 @@ def unbroken(toy_folder, toy_questions, tmp_path_factory):
 
 
 def names(folder):
-    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.suffix != ".lock"}
+    """Kept work is named by a digest of the labels, whose log-probabilities other batches round otherwise."""
+    found = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.suffix != ".lock")
+    return sorted(re.sub(r"(kept/.*)-\w{16}", r"\1", name) for name in found)
 
 
 def assert_same(found, expected):

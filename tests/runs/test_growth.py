@@ -10,7 +10,7 @@ import pytest
 from experiments import Run, probe_sweep
 from probes import Detector
 from tests.runs.checks import assert_same_run, rows_of
-from wack_lens import Labels, Question, Store, WackError
+from wack_lens import Labels, Question, Store, WackError, load_model
 from wack_lens.labels import grader
 
 
@@ -177,15 +177,15 @@ def test_a_corrected_gold_relabels_that_question_alone(wack, copy, toy_questions
     assert len(work["generated"]) < 20
 
 
-def test_a_resumed_run_loads_the_commit_that_it_began_with(toy, toy_questions, tmp_path, monkeypatch):
-    asked = []
+def test_a_resumed_run_loads_the_commit_that_it_began_with(toy_folder, toy_questions, tmp_path, monkeypatch):
+    asked, toy = [], load_model(toy_folder, device="cpu")
+    toy.wack_lens_revision = "0ld"  # the commit that the Hub's model had then
 
     def load(name, revision, **_):
         asked.append(revision)
         return toy
 
     monkeypatch.setattr("experiments.runs.compute.load_model", load)
-    monkeypatch.setattr(toy, "wack_lens_revision", "0ld")  # the commit that the Hub's model had then
     with Run(tmp_path, model="hub/toy", questions=toy_questions, limit=5, settings="typos") as run:
         run.label()
     for limit, revision in ((6, None), (7, "a-tag")):
