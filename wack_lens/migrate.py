@@ -42,6 +42,8 @@ def manifest(folder: Path, stored: Json) -> Json:
     options["protocol"] = asdict(Protocol(**options["protocol"]))
     dropped = ("stages", "swept", "began_in_format", "format_1_options")
     upgraded = {key: value for key, value in stored.items() if key not in dropped}
+    if "questions" in stored:  # the limit stood here too
+        upgraded["questions"] = {key: value for key, value in stored["questions"].items() if key != "limit"}
     began_in_1 = stored.get("began_in_format", stored["format_version"]) == 1
     if "hook_points" not in stored and (names := _stored_hook_names(folder, options)):
         upgraded["hook_points"] = {"asked": [options["hooks"], options["layers"]], "names": names}

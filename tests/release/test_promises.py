@@ -98,6 +98,14 @@ def test_a_stored_run_grows_into_a_fresh_one_without_generating_an_answer_twice(
     assert rows_of("run/labels.jsonl") == rows_of("fresh/labels.jsonl")
 
 
+@pytest.mark.parametrize("archive", ARCHIVES)
+def test_a_stored_run_follows_a_new_limit(archive, unpack):
+    unpack(archive)
+    for limit in (None, 100, 120):  # the first only upgrades it
+        with Run("run", limit=limit) as run:
+            assert len(run.labels.under("typos")) == (limit or 600)
+
+
 def test_a_command_judges_old_answers_again_and_reading_does_not(unpack, wack, monkeypatch):
     unpack("format-2")
     judged, real = [], Judge.__call__
