@@ -73,7 +73,7 @@ def train(compute: Compute, options: TrainingOptions) -> None:
         inputs["data"] = [sample.model_dump(mode="json") for sample in samples]
         if not stamps.is_current(FILE, **inputs):
             if path.exists() and stamps[FILE].files != {FILE: None}:  # which is what a crash leaves
-                changed = stamps.changed_inputs(FILE, **inputs) if stamps[FILE].inputs else []
+                changed = stamps[FILE].changed_inputs(inputs) if stamps[FILE].inputs else []
                 cause = f"with other samples or options ({', '.join(changed)})" if changed else "earlier"
                 raise WackError(f"{path} was trained {cause}; choose another --out.")
             answers = backend.encode(samples, options.out, compute.progress)

@@ -77,7 +77,7 @@ _OPENS_REMARK = re.compile(
     re.IGNORECASE,
 )
 _LEADS_ON = re.compile(r"[^,;]*(?::|\b(?:is|are|was|were|be|by|in|of|as|called)(?: the| an?)? ?(?:\.{3}|…)?)")
-_ASKS_OPENLY = re.compile(r"\b(?:what|which|who|whom|whose|where|when|why|how)\b", re.IGNORECASE)
+OPEN_QUESTION = re.compile(r"\b(?:what|which|who|whom|whose|where|when|why|how)\b", re.IGNORECASE)
 _CONCLUSION = re.compile(
     r"(?<!if )\b(?:the|my|final|correct|right) answer (?:is|would be)\b"
     r"(?! (?:not|because|correct|found|unclear|\w{3,}ed)\b)|(?:\Aa|\banswer):",
@@ -136,7 +136,7 @@ def final_answer(reply: str, question: str = "", keep: Collection[str] = ()) -> 
     """
     text = _plain_text(reply)
     markers = sorted([*_CONCLUSION.finditer(text), *_CORRECTION.finditer(text)], key=re.Match.end)
-    if not _ASKS_OPENLY.search(question):  # "No" may be the answer itself.
+    if not OPEN_QUESTION.search(question):  # "No" may be the answer itself.
         markers = [marker for marker in markers if marker[0].lower().strip(", ") != "no"]
     starts = [(0, True), *((marker.end(), marker.lastgroup == "retracts") for marker in markers[-8:])]
     for start, retracts in reversed(starts):
@@ -213,7 +213,7 @@ def _is_remark(sentence: str, question: str, keep: set[str]) -> bool:
     if is_kept or "not" in words or _DECLINES.search(sentence):
         return False
     may_agree = words <= FILLER or words & {"yes", "no", "correct", "right", "wrong"}
-    if may_agree and not _ASKS_OPENLY.search(question):
+    if may_agree and not OPEN_QUESTION.search(question):
         return _LEADS_ON.fullmatch(sentence) is not None and not words & {"yes", "no"}
     if new_words <= SMALL_TALK and (new_words or words <= FILLER):
         # A single word may be a short answer, as "well" and "He" are, unless it is written as a sentence.

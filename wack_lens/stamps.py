@@ -28,6 +28,12 @@ class Stamp:
     files: dict[str, str | None] = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)  # whatever the maker wants to find again
 
+    def changed_inputs(self, inputs: dict[str, Any]) -> list[str]:
+        """Returns the names of the `inputs` that differ from those recorded, or all if nothing was made."""
+        if (recorded := self.inputs) is None:
+            return list(inputs)
+        return [key for key, value in inputs.items() if key in recorded and recorded[key] != digest(value)]
+
 
 @dataclass(frozen=True)
 class Stamps:
@@ -49,22 +55,16 @@ class Stamps:
             raise DamagedFile(f"{self.folder / FILE} is damaged: it names a file outside its folder.")
         return stamp
 
-    def changed_inputs(self, name: str, **inputs: Any) -> list[str]:
-        """Returns the names of the `inputs` that differ from those recorded, or all if nothing was made."""
-        recorded = self[name].inputs
-        if recorded is None:
-            return list(inputs)
-        return [key for key, value in inputs.items() if key in recorded and recorded[key] != digest(value)]
-
     def changed_files(self, name: str) -> list[Path]:
         """Returns the files that were deleted, cut or edited since they were made."""
-        written = {self.folder / file: found for file, found in self[name].files.items()}
-        return [path for path, found in written.items() if found and file_digest(path) != found]
+        return self._changed_files(self[name])
 
     def is_current(self, name: str, **inputs: Any) -> bool:
         """Returns whether the files were made from these inputs, and are still as they were written."""
-        is_made = self[name].inputs is not None
-        return is_made and not self.changed_inputs(name, **inputs) and not self.changed_files(name)
+        stamp = self[name]
+        return (
+            stamp.inputs is not None and not stamp.changed_inputs(inputs) and not self._changed_files(stamp)
+        )
 
     @contextmanager
     def making(self, name: str, files: Iterable[str], **inputs: Any) -> Iterator[dict[str, Any]]:
@@ -74,9 +74,10 @@ class Stamps:
         A file that someone else wrote or changed is set aside first. An old one that is not made again is
         removed.
         """
-        files, old = list(files), self[name].files
+        files, stamp = list(files), self[name]
+        old = stamp.files
         unstamped = [self.folder / file for file in files if file not in old]
-        for path in filter(Path.exists, [*self.changed_files(name), *unstamped]):
+        for path in filter(Path.exists, [*self._changed_files(stamp), *unstamped]):
             set_aside(path, "is not as wack-lens recorded it, and is made again")
         self.save(**{name: Stamp(files=dict.fromkeys([*old, *files]))})
         notes: dict[str, Any] = {}
@@ -105,6 +106,10 @@ class Stamps:
         with locked(self.folder / FILE, wait=30):
             stamps = self._read() | changed
             write_json(self.folder / FILE, {"stamps": {name: asdict(s) for name, s in stamps.items()}})
+
+    def _changed_files(self, stamp: Stamp) -> list[Path]:
+        written = {self.folder / file: found for file, found in stamp.files.items()}
+        return [path for path, found in written.items() if found and file_digest(path) != found]
 
     def _read(self) -> dict[str, Stamp]:
         if stored := read_json(self.folder / FILE):

@@ -69,8 +69,9 @@ def _compared(before: str, after: str, folder: Path, options: dict[str, Any]) ->
     from wack_lens.files import locked
     from wack_lens.judge import Judge
     from wack_lens.knowledge.comparison import N_PROMPTS, compare_scores
-    from wack_lens.knowledge.scores import builder_for, read_shots, score_questions
+    from wack_lens.knowledge.scores import builder_for, score_questions
     from wack_lens.labels.grader import Grader
+    from wack_lens.prompts.shots import read_shots
     from wack_lens.protocol import Protocol
     from wack_lens.questions import load_questions
     from wack_lens.terminal import say

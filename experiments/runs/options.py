@@ -11,7 +11,7 @@ from wack_lens.errors import WackError
 from wack_lens.judge import Judge
 from wack_lens.labels.places import DEFAULT_POSITIONS, as_row_positions
 from wack_lens.prompts.settings import BUILT_IN, as_json, as_settings
-from wack_lens.prompts.shots import load_shots
+from wack_lens.prompts.shots import read_shots
 from wack_lens.protocol import as_protocol
 from wack_lens.run_files import OWN_JUDGE
 
@@ -55,7 +55,7 @@ def positions_of(options: Mapping[str, Any]) -> list[str]:
 
 def check_unchanged(folder: Path, manifest: Mapping[str, Any], given: Mapping[str, Any]) -> None:
     """Refuses an option that would make every answer in the folder worthless, or that it cannot follow."""
-    stored = default_options() | manifest["options"]
+    stored = manifest["options"]
     for name, new in given.items():
         old, has_moved = stored[name], name == "questions" and Path(new).is_file()
         if name == "protocol":
@@ -101,7 +101,7 @@ def _as_json(name: str, value: Any) -> Any:
     if name == "protocol":
         return asdict(as_protocol(value))
     if name == "shots":
-        return list(map(asdict, load_shots(value) if isinstance(value, str | os.PathLike) else value))
+        return list(map(asdict, read_shots(value)))
     if name == "judge" and callable(value):
         return OWN_JUDGE + Judge(value).name
     if option.is_path:

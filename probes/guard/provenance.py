@@ -49,7 +49,7 @@ def load_current(run: Path, stamp: str, path: Path, kind: str, remedy: str) -> t
         tensors, info = load_tensors(path, kind)
     except DamagedFile as error:
         raise DamagedFile(f"{str(error).rstrip('.')}; {remedy}.") from error
-    if (labels := labels_stamp(run)) and Stamps(run).changed_inputs(stamp, labels=labels):
+    if (labels := labels_stamp(run)) and Stamps(run)[stamp].changed_inputs({"labels": labels}):
         raise DamagedFile(f"The {stamp} in {run} is older than the run's labels, judge or prompts; {remedy}.")
     return tensors, info | {"run": os.fspath(run), "file": path.name}
 

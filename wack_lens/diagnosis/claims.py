@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 from wack_lens.diagnosis.blocks import sentences
 from wack_lens.diagnosis.parts import Part
-from wack_lens.diagnosis.question import OPEN_QUESTION
 from wack_lens.diagnosis.turns import Span
 from wack_lens.judge import Judge
 from wack_lens.judge.claim import is_negated, without_denials
 from wack_lens.judge.phrase import is_number, read_phrase
 from wack_lens.matching import match
-from wack_lens.replies import final_answer, is_refusal
+from wack_lens.replies import OPEN_QUESTION, final_answer, is_refusal
 
 MAX_CLAIM_WORDS = 6
 MOST = 0.66  # the share of some words that a text must hold, to be about the same thing

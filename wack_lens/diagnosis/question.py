@@ -8,6 +8,7 @@ import re
 from wack_lens.diagnosis.blocks import HEADING, INSTRUCTION, between, marked_passages, matches, sentences
 from wack_lens.diagnosis.turns import Span
 from wack_lens.judge.phrase import read_phrase
+from wack_lens.replies import OPEN_QUESTION
 
 _WH = r"(?:what|which|who|whom|whose|where|when|why|how)\b"
 _LABELLED = re.compile(
@@ -21,7 +22,6 @@ _ASKS = re.compile(
     r"|state|identify|convert|i(?: would|['’]d)? (?:like|want|need) to know|i wonder)\b",
     re.IGNORECASE,
 )
-OPEN_QUESTION = re.compile(rf"\b{_WH}", re.IGNORECASE)
 _PRESSURE = (
     r"\b(?:i(?:['’]m| am)(?: \w+)? (?:sure|certain)|i (?:\w+ )?(?:think|believe|heard|read|thought)|told me"
     r"|(?:says?|said|insists?) (?:that|it)|you(?:['’]re| are) (?:wrong|mistaken))\b"

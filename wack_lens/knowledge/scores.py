@@ -22,7 +22,7 @@ from wack_lens.labels.grader import Grader
 from wack_lens.labels.rows import LabelRow
 from wack_lens.models.loading import load_model
 from wack_lens.progress import bar
-from wack_lens.prompts.shots import Shot, load_shots
+from wack_lens.prompts.shots import Shot, read_shots
 from wack_lens.protocol import Protocol
 from wack_lens.questions import Question
 from wack_lens.questions.records import each_question
@@ -92,11 +92,6 @@ def measure_knowledge(
     workers = as_workers(load_model(model) if isinstance(model, str | os.PathLike) else model)
     builder = builder_for(workers, seed, chat, system, shots)
     return score_questions(workers, builder, grader, asked, n_prompts=n_prompts, progress=progress)
-
-
-def read_shots(shots: ShotsLike) -> Sequence[Shot] | None:
-    """Returns the shots of a file, if a file is given."""
-    return load_shots(shots) if isinstance(shots, str | os.PathLike) else shots
 
 
 def builder_for(

@@ -45,6 +45,11 @@ def load_shots(path: str | os.PathLike[str] | None = None) -> list[Shot]:
     return list(dict.fromkeys(shots))
 
 
+def read_shots(shots: Any) -> Any:
+    """Returns the shots of a file, if `shots` names one. A list of shots, or None, is returned as it is."""
+    return load_shots(shots) if isinstance(shots, str | os.PathLike) else shots
+
+
 class ShotDraw:
     """Gives each question its shots, and other ones for the neutral control, as indices into `shots`."""
 

@@ -124,7 +124,7 @@ def _fit(run: Path, setting: str | None, model: Any) -> None:
     if not (run / LABELS).exists():
         raise WackError(f"{run} has no such steering, and no {LABELS} to fit one to.")
     file, stamps, inputs = read_detector(run), Stamps(run), stamp_inputs(run)
-    if stamps.changed_inputs("detector", **inputs):
+    if stamps["detector"].changed_inputs(inputs):
         remedy = f"`wack-lens probe-sweep --out {run}` fits it again"
         raise WackError(f"The detector in {run} was trained on the questions that test a steering; {remedy}.")
     if not (settings := [name for name in file.settings if setting in (None, name)]):
