@@ -27,6 +27,8 @@ Json = dict[str, Any]
 _OPTIONS_1: Json = dict.fromkeys(("system", "instruction", "n_shots", "judge", "knowledge", "kinds"))
 _OPTIONS_1 |= {"draws": 0, "positions": []}
 _PROTOCOL_1 = {"paraphrases": False, "skip_blank_lines": False, "balance_relations": False}
+# The fields that format 3 added, as the paper's protocol has them. Other protocols take the defaults.
+_PAPER_3 = {"reads_question": False, "every_row": False, "folds": 0}
 _RESULTS = ("results.csv", "probes.safetensors", "predictions.csv")
 _FIGURES = ("png", "pdf", "svg")
 _MAX_TAIL = 400  # characters that may follow the question in a prompt of format 1
@@ -39,7 +41,8 @@ def manifest(folder: Path, stored: Json) -> Json:
     options = _OPTIONS_1 | stored["options"]
     if stored["format_version"] == 1:
         options["protocol"] = options["protocol"] | _PROTOCOL_1
-    options["protocol"] = asdict(Protocol(**options["protocol"]))
+    added: Json = {} if options["protocol"]["validation_share"] else _PAPER_3
+    options["protocol"] = asdict(Protocol(**added | options["protocol"]))
     dropped = ("stages", "swept", "began_in_format", "format_1_options")
     upgraded = {key: value for key, value in stored.items() if key not in dropped}
     if "questions" in stored:  # the limit stood here too
@@ -166,7 +169,7 @@ def _results_inputs(folder: Path, options: Json, rows: list[Json]) -> Json:
     collecting = ("hooks", "layers", "positions", "store_dtype")
     names = (*collecting, "classifier", "solver", "kinds", "reader", "draws")
     protocol = asdict(with_options(Protocol(**options["protocol"]), options))
-    how = digest([options[name] for name in names], protocol)
+    how = digest([options[name] for name in names], {k: v for k, v in protocol.items() if k not in _PAPER_3})
     draws = _rows(folder / "draws.jsonl") if options["draws"] else []
     return {
         setting: digest(

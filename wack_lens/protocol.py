@@ -48,6 +48,10 @@ class Protocol:
     skip_blank_lines: bool = True  # an answer starts at its first word, even on a later line
     balance_relations: bool = True  # classes are equal within each relation too
 
+    reads_question: bool = True  # states are also read at the question, beside the `surprisal` control
+    every_row: bool = True  # weights make the classes equal; otherwise rows of the larger are left out
+    folds: Annotated[int, Field(ge=0, le=20)] = 5  # of cross-fitting; 0 splits once, by `test_share`
+
     @classmethod
     def default(cls) -> Protocol:
         return cls()
@@ -67,6 +71,9 @@ class Protocol:
             full_metrics=False,
             paraphrases=False,
             balance_relations=False,
+            reads_question=False,
+            every_row=False,
+            folds=0,
         )
 
 
