@@ -1,4 +1,4 @@
-"""Prints the tables of docs/speed.md."""
+"""Prints the tables of docs/explanation/speed.md."""
 
 import warnings
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""The figures of docs/knowledge.md: `python -m benchmarks.knowledge --help`."""
+"""The figures of docs/explanation/knowledge.md: `python -m benchmarks.knowledge --help`."""
 
 import random
 import time

@@ -12,7 +12,7 @@ def run_blocks(page):
 
 def test_the_tutorial_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = run_blocks("tutorial.md")
+    names = run_blocks("tutorials/python.md")
     assert len(names["results"].best()) == 6
     assert names["reply"].answer
     assert (tmp_path / "auroc.pdf").exists()
@@ -20,7 +20,7 @@ def test_the_tutorial_runs(tmp_path, monkeypatch):
 
 def test_the_lens_tutorial_finds_what_it_says(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = run_blocks("lens-tutorial.md")
+    names = run_blocks("tutorials/lens.md")
     best = names["results"].best().set_index("position")
     assert best.loc["store", "accuracy"] == 0.5
     assert best.loc["giver", "accuracy"] > 0.9

@@ -18,7 +18,7 @@ Count = Annotated[int, Field(ge=1)]
 class Protocol:
     """`Protocol()` is the default protocol and `Protocol.paper()` the paper's.
 
-    Change a field with `dataclasses.replace`. docs/method.md gives the reason for each difference.
+    Change a field with `dataclasses.replace`. docs/explanation/method.md explains each difference.
     """
 
     name: str = "default"

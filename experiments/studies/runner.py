@@ -27,7 +27,7 @@ def run_study(
     """Makes the runs of a study file and carries out its experiments, as `wack-lens study` does.
 
     Args:
-        file: The study's TOML file, which docs/experiments.md describes.
+        file: The study's TOML file, which docs/how-to/experiments.md describes.
         out: The study's folder. The same call again resumes.
         compute: Where the models run. By default that is this process, on a GPU if there is one.
 

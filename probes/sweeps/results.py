@@ -37,7 +37,7 @@ class Results:
     """The scores of a sweep.
 
     Attributes:
-        table: One score a row, with the columns of results.csv, which docs/formats.md describes.
+        table: One score a row, with the columns of results.csv, which docs/reference/formats.md describes.
         probes: Each seed's chosen probe, by "task/setting/position/seed".
         predictions: What those probes say on the test rows, with each row's weight in the accuracy.
         skipped: For each task that had too few rows, a sentence with its counts.

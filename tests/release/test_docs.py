@@ -15,7 +15,11 @@ import wack_lens
 from tests.spans.planted import make_samples
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def name(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def blocks(page, language):
@@ -29,7 +33,7 @@ def commands(page):
     return re.findall(r"(?:^|\$ |&& )wack-lens (.*)", shell, re.MULTILINE) + inline
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=name)
 def test_every_command_and_flag_of_a_page_exists(page):
     for line in commands(page):
         words, command = shlex.split(line, comments=True), cli.main
@@ -53,10 +57,10 @@ def surroundings(gpt2, tmp_path, monkeypatch):
     return {"h5py": h5py}
 
 
-EXAMPLES = [page for page in PAGES if blocks(page, "python") and "tutorial" not in page.name]
+EXAMPLES = [page for page in PAGES if blocks(page, "python") and page.parent.name != "tutorials"]
 
 
-@pytest.mark.parametrize("page", EXAMPLES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", EXAMPLES, ids=name)
 def test_the_examples_of_a_page_run(page, surroundings, toy_folder, request):
     for block in blocks(page, "python"):
         if "runs/small" in block:  # a finished run, so that the example only resumes it

@@ -22,7 +22,7 @@ Label = Literal["correct", "hk_plus", "hk_minus", "mixed", "unsure"]
 # Slots, since a run holds every row in memory and a pydantic model keeps a dict and a set for each.
 @dataclass(frozen=True, slots=True, kw_only=True, config=ConfigDict(allow_inf_nan=False))
 class LabelRow:
-    """One question under one setting. docs/formats.md describes the fields."""
+    """One question under one setting. docs/reference/formats.md describes the fields."""
 
     id: str
     question: str
