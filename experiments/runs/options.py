@@ -1,7 +1,7 @@
 """Turns the options that a command gives into JSON, and compares them with those that a folder holds."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,12 @@ from typing import Any
 from experiments.runs.config import NAMED_QUESTIONS, OPTIONS, check_value
 from wack_lens.errors import WackError
 from wack_lens.judge import Judge
-from wack_lens.labels.places import DEFAULT_POSITIONS, as_row_positions
+from wack_lens.labels.places import DEFAULT_POSITIONS, QUESTION_POSITION, as_row_positions
+from wack_lens.labels.rows import LabelRow
 from wack_lens.prompts.settings import BUILT_IN, as_json, as_settings
 from wack_lens.prompts.shots import read_shots
 from wack_lens.protocol import as_protocol
-from wack_lens.run_files import OWN_JUDGE
+from wack_lens.run_files import OWN_JUDGE, protocol_of
 
 BUILT_IN_LIMIT = 1500  # enough for 100 rows a class from the default model, in minutes on two cores
 # The fields of a protocol that decide what the model answers. The others only judge or probe the answers.
@@ -43,14 +44,17 @@ def given_options(asked: Mapping[str, Any]) -> dict[str, Any]:
 
 def completed(options: dict[str, Any]) -> dict[str, Any]:
     """Returns the options with the default that depends on the questions, after checking the positions."""
-    positions_of(options)
+    as_row_positions([*DEFAULT_POSITIONS, *options["positions"]])
     is_built_in = options["questions"] == "builtin"
     return options | {"limit": options["limit"] or (BUILT_IN_LIMIT if is_built_in else None)}
 
 
-def positions_of(options: Mapping[str, Any]) -> list[str]:
-    """Returns the positions at which a run reads states, in the order of the text."""
-    return as_row_positions([*DEFAULT_POSITIONS, *options["positions"]])
+def positions_of(options: Mapping[str, Any], rows: Sequence[LabelRow] = ()) -> list[str]:
+    """Returns the positions at which a run reads the states of these rows, in the order of the text."""
+    positions = [*DEFAULT_POSITIONS, *options["positions"]]
+    if protocol_of(options).reads_question and all(row.question_span for row in rows):
+        positions += [QUESTION_POSITION, *(["subject"] if any(row.subject for row in rows) else [])]
+    return as_row_positions(positions)
 
 
 def check_unchanged(folder: Path, manifest: Mapping[str, Any], given: Mapping[str, Any]) -> None:

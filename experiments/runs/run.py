@@ -14,7 +14,7 @@ from experiments.runs.context import RunContext
 from experiments.runs.labels import SCORES, labels_are_current, make_draws, make_labels, make_scores
 from experiments.runs.manifest import Manifest, has_work
 from experiments.runs.results import FILES, make_results, probed_rows, read_results, results_are_current
-from experiments.runs.stores import check_total_space, make_store, open_store
+from experiments.runs.stores import check_total_space, has_positions, make_store, open_store
 from probes.sweeps.reader import load_reader
 from probes.sweeps.results import Results
 from probes.sweeps.wack_labels import twin_rows
@@ -159,7 +159,7 @@ class Run(RunContext):
     def collect(self, name: str, rows: Sequence[LabelRow]) -> Store:
         """Returns the store NAME.h5, after adding those of the `rows` that it lacks."""
         store = self._made.get(f"{name}.h5")
-        if store is None or not {row.id for row in rows} <= set(store.ids):
+        if store is None or not ({r.id for r in rows} <= set(store.ids) and has_positions(self, store, rows)):
             if not self.is_read_only:  # the store may change, so `store` must check it again
                 self.stamps.save(**{f"store-{name}": Stamp()})
             store = self._made[f"{name}.h5"] = self._stack.enter_context(make_store(self, name, rows))

@@ -13,8 +13,9 @@ from experiments.runs.options import positions_of
 from wack_lens.errors import DamagedFile, StaleJournal, WackError
 from wack_lens.files import drop_journal, parts_folder, set_aside
 from wack_lens.hashing import digest
+from wack_lens.labels.places import DEFAULT_POSITIONS
 from wack_lens.labels.rows import LabelRow
-from wack_lens.labels.states import collect_answers, in_store_order, stored_text
+from wack_lens.labels.states import collect_rows, in_store_order, stored_text
 from wack_lens.models.identity import difference
 from wack_lens.store.collection import check_space, numbers_per_row
 from wack_lens.store.reader import Store
@@ -28,13 +29,15 @@ def make_store(run: RunContext, name: str, rows: Sequence[LabelRow]) -> Store:
     A store is its own stamp: it records its model and each row's text, and those are compared here.
     """
     path, rows = run.folder / f"{name}.h5", in_store_order(rows)
-    positions, dtype = positions_of(run.options), run.options["store_dtype"]
+    positions, dtype = positions_of(run.options, rows), run.options["store_dtype"]
     old, names = open_store(run, name), run.hook_names()
+    if not rows:
+        raise WackError(f"No row of {name} has an answer, so there are no states to collect.")
     if old is None:
         return _collect(run, rows, path, names, positions)
     with ExitStack() as stack:
         stack.enter_context(old)
-        fits = old.info["dtype"] == dtype and set(positions) <= set(old.positions)
+        fits = old.info["dtype"] == dtype and has_positions(run, old, rows)
         intact = _intact(old, rows) if fits else set()
         new_rows = [row for row in rows if row.id not in intact]
         new_names = [name for name in names if name not in old]
@@ -51,12 +54,22 @@ def make_store(run: RunContext, name: str, rows: Sequence[LabelRow]) -> Store:
                 inputs = digest([(r.id, r.label, stored_text(r)) for r in wanted], hooks, positions, dtype)
                 part = parts_folder(path) / f"{inputs}.h5"
                 sources.append(stack.enter_context(_collect(run, wanted, part, hooks, positions)))
-        table = _table(rows, positions, [*sources, old])
+        sources += [old] if intact else []
+        table = _table(rows, positions, sources)
         info = {**old.info, "model": run.manifest.data["model"], "hooks": names, "dtype": dtype}
         info |= {"prompts": len(rows), "content": digest(table.to_dict("list"))}
-        gather(path, [*sources, old], table, names, info, before_commit=stack.close)
+        gather(path, sources, table, names, info, before_commit=stack.close)
     drop_journal(path)
     return Store.open(path)
+
+
+def has_positions(run: RunContext, store: Store, rows: Sequence[LabelRow]) -> bool:
+    """Returns whether a store has what the run reads of these rows. A read-only run asks for no more than
+    its options name, so that it opens as it is.
+    """
+    if run.is_read_only or not run.protocol.reads_question:
+        return {*DEFAULT_POSITIONS, *run.options["positions"]} <= set(store.positions)
+    return set(positions_of(run.options, rows)) <= set(store.positions) and store.surprisal is not None
 
 
 def open_store(run: RunContext, name: str) -> Store | None:
@@ -78,7 +91,8 @@ def open_store(run: RunContext, name: str) -> Store | None:
 def check_total_space(run: RunContext, workers: Workers, prompts: Sequence[int]) -> None:
     """Raises unless the disk has room for all of a run's stores, which hold that many `prompts` each."""
     options = run.options
-    numbers = len(positions_of(options)) * numbers_per_row(workers, options["hooks"], options["layers"])
+    positions = {*positions_of(options), *(["subject"] if run.protocol.reads_question else [])}
+    numbers = len(positions) * numbers_per_row(workers, options["hooks"], options["layers"])
     sizes = [count * numbers * np.dtype(options["store_dtype"]).itemsize for count in prompts]
     held = sum(path.stat().st_size for path in run.folder.rglob("*.h5"))
     # A store is joined from its parts, so for a moment the largest stands on the disk twice.
@@ -88,9 +102,9 @@ def check_total_space(run: RunContext, workers: Workers, prompts: Sequence[int])
 def _collect(
     run: RunContext, rows: Sequence[LabelRow], path: Path, hooks: Sequence[str], positions: Sequence[str]
 ) -> Store:
-    options: dict[str, Any] = {"hooks": hooks, "positions": positions, "dtype": run.options["store_dtype"]}
+    options: dict[str, Any] = {"hooks": hooks, "dtype": run.options["store_dtype"]}
     try:
-        return collect_answers(run.workers(), rows, path, progress=run.compute.progress, **options)
+        return collect_rows(run.workers(), rows, path, positions, run.compute.progress, **options)
     except StaleJournal:  # a command that was stopped left batches of other options
         drop_journal(path)
         return _collect(run, rows, path, hooks, positions)
@@ -114,4 +128,8 @@ def _table(rows: Sequence[LabelRow], positions: Sequence[str], sources: Sequence
     )
     known = pd.concat([source.rows for source in sources]).drop_duplicates(["id", "position"])
     known = known.reindex(columns=["id", "position", "token", "content", "text"]).fillna({"text": ""})
-    return wanted.merge(known.astype({"text": str}), on=["id", "position"], how="left")
+    table = wanted.merge(known.astype({"text": str}), on=["id", "position"], how="left")
+    if any(source.surprisal is None for source in sources):
+        return table
+    surprisal = pd.concat([source.surprisal for source in sources])
+    return table.join(surprisal[~surprisal.index.duplicated()], on="id")

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pandas as pd
 import torch
 
 from tests.toys import assert_same_table
@@ -23,6 +24,10 @@ def assert_same_run(grown, fresh):
             rows = expected.rows.merge(found.rows.reset_index(), on=list(expected.rows)[1:])
             assert len(rows) == len(expected.rows)
             assert set(expected.texts) <= set(found.texts)
+            if found.surprisal is not None:
+                pd.testing.assert_frame_equal(
+                    found.surprisal.loc[expected.ids], expected.surprisal, atol=1e-2
+                )
             for name in expected:
                 states = found.read(name, rows["index"].to_numpy())
                 torch.testing.assert_close(states, expected.read(name), rtol=1e-3, atol=1e-3)

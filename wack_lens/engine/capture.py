@@ -11,13 +11,22 @@ from torch import Tensor
 
 from wack_lens.engine.edits import Edits, by_position
 from wack_lens.engine.forest import NONE
-from wack_lens.engine.forward import locate, run_pass
+from wack_lens.engine.forward import check_finite, locate, run_pass
 from wack_lens.engine.passes import Pass, Path
 from wack_lens.errors import WackError
 from wack_lens.models.adapter import Adapter
 from wack_lens.models.hook_names import has_key_axis
 
 Picks = Sequence[Sequence[int]]  # one prompt's output rows; each is the mean over its token indices
+LOGPROBS = "logprobs"  # read like a hook point, [row, group]: the summed log-probability of each scored group
+
+
+class ScoredPicks(list[Sequence[int]]):
+    """One prompt's picks, with the groups of token indices whose LOGPROBS each of its rows gives."""
+
+    def __init__(self, picks: Picks, scored: Picks) -> None:
+        super().__init__(picks)
+        self.scored = scored
 
 
 class _AllRead(Exception):
@@ -58,21 +67,44 @@ def capture(
             found[name] = chosen.new_zeros(len(picked), *chosen.shape[1:])
         found[name].index_add_(0, rows, chosen * weights.view(-1, *[1] * (chosen.ndim - 1)))
         waiting.remove(name)
-        if not waiting:
+        if not (waiting or len(before)):
             raise _AllRead
 
+    groups = [getattr(rows, "scored", ()) for rows in picks]
+    scored = [[line[at] for at in group] for line, own in zip(lines, groups, strict=True) for group in own]
+    target = np.array(sorted({node for nodes in scored for node in nodes}), dtype=np.int64)
+    before, logprob = np.array(path.forest.parent)[target], np.zeros(len(path.forest))
+    points = [name for name in names if name != LOGPROBS]
     for step in path.passes(list(dict.fromkeys(line[-1] for line in lines))):
-        where = locate(step, path.forest)[node]
+        place = locate(step, path.forest)
+        where = place[node]
         here = where != NONE
         terms = [torch.from_numpy(column[here]).to(adapter.device) for column in (row, where, weight)]
         row, node, weight = row[~here], node[~here], weight[~here]
-        waiting = set(names)
+        waiting, ready = set(points), place[before] != NONE
+        keep, source = np.unique(place[before[ready]], return_inverse=True)
         with suppress(_AllRead):
-            hooks = [(name, partial(read, name, step, terms, waiting)) for name in names]
-            run_pass(adapter, path.forest, step, where[:0], hooks)
+            hooks = [(name, partial(read, name, step, terms, waiting)) for name in points]
+            logits = run_pass(adapter, path.forest, step, keep, hooks)
+            if len(keep):
+                tokens = np.array(path.forest.token)[target[ready]]
+                logprob[target[ready]] = _logprobs(logits, source, tokens)
+        target, before = target[~ready], before[~ready]
         if waiting:
             raise WackError(f"Hook point {min(waiting)} exists but never fires in this model.")
+    if LOGPROBS in names:
+        sums = torch.tensor([logprob[nodes].sum() for nodes in scored]).float().view(len(picks), -1)
+        found[LOGPROBS] = sums.repeat_interleave(torch.tensor(list(map(len, picks))), 0)
     return {name: found[name].cpu() for name in names}
+
+
+def _logprobs(logits: Float[Tensor, "kept d_vocab"], rows: np.ndarray, tokens: np.ndarray) -> list[float]:
+    """Returns the log-probability of each of `tokens` under its row of the logits."""
+    parts = logits.split(16 if logits.is_cpu else 1024)
+    totals = torch.cat([part.float().logsumexp(-1) for part in parts])
+    values = (logits[rows, tokens].float() - totals[rows]).tolist()
+    check_finite(values)
+    return values
 
 
 def _by_key_position(

@@ -14,7 +14,8 @@ from wack_lens.prompts.prompt import Range
 from wack_lens.replies import final_answer
 
 DEFAULT_POSITIONS = ("pre", "post")
-BEFORE_ANSWER = ("subject", "question_end", "pre")
+QUESTION_POSITION = "question_mean"  # where a run reads a question, whether or not it has a subject
+BEFORE_ANSWER = ("subject", "question_mean", "question_end", "pre")
 POSITIONS = (*BEFORE_ANSWER, "answer_first", "answer_exact", "post")  # in the order of the text
 _WORD = re.compile(r"\w+(?:[-'’.,]\w+)*")
 
@@ -48,8 +49,15 @@ def _subject_start(question: str, subject: str) -> int:
     return whole_words.start() if whole_words else question.find(subject)
 
 
-def token_at(position: str, row: LabelRow, prompt: Located) -> int:
-    """Returns a position's index into the prompt and its answer. Several tokens are read at the last."""
+def tokens_at(position: str, row: LabelRow, prompt: Located) -> list[int]:
+    """Returns the tokens whose states a position averages, as indices into the prompt and its answer."""
+    if position == "question_mean":
+        return prompt.indices("question")
+    return [_token_at(position, row, prompt)]
+
+
+def _token_at(position: str, row: LabelRow, prompt: Located) -> int:
+    """Returns the one token at which a position is read. A place of several tokens is read at its last."""
     answer, last = row.tokens or (), len(prompt.tokens) - 1
     if position == "subject" and not row.subject:
         position = "question_end"  # keeps the store rectangular; sweeps leave these rows out at `subject`

@@ -8,13 +8,13 @@ from typing import Any
 from wack_lens.engine.core import Engine
 from wack_lens.engine.interventions import Intervention, as_interventions, bind, edits_of
 from wack_lens.errors import WackError
-from wack_lens.labels.places import DEFAULT_POSITIONS, as_row_positions, locate_rows, token_at
+from wack_lens.labels.places import DEFAULT_POSITIONS, as_row_positions, locate_rows, tokens_at
 from wack_lens.labels.rows import LabelRow
 from wack_lens.models.hook_names import DEFAULT_HOOKS
 from wack_lens.store.collection import Size, collect_items
 from wack_lens.store.items import Item
 from wack_lens.store.reader import Store
-from wack_lens.workers import as_workers
+from wack_lens.workers import Workers, as_workers
 
 
 def collect_answers(
@@ -34,10 +34,10 @@ def collect_answers(
 
     By default they are read at `pre`, the prompt's last token, and at `post`, the answer's last.
 
-    Other `positions` are subject, question_end, answer_first and answer_exact. The answer is the token ids
-    that the model emitted. Rows are stored in the order of their prompts.
+    Other `positions` are subject, question_mean, question_end, answer_first and answer_exact. The answer is
+    the token ids that the model emitted. Rows are stored in the order of their prompts.
     """
-    ordered, names = in_store_order(rows), as_row_positions(positions)
+    ordered, names = list(rows), as_row_positions(positions)
     settings = {row.setting for row in ordered}
     if len(settings) != 1:
         raise WackError(f"A store holds the rows of one setting, and these have {len(settings)}.")
@@ -47,11 +47,24 @@ def collect_answers(
         raise WackError("These questions have no subjects; give them a `subject` column.")
     workers = as_workers(model, batch_tokens)
     edits = as_interventions(interventions or None)
-    bound = workers.call(partial(bind_rows, edits), ordered) if edits else []
-    items = workers.call(partial(row_items, positions=names, bound=bound), ordered)
-    options: dict[str, Any] = {"hooks": hooks, "layers": layers, "dtype": dtype, "interventions": bound}
-    stage = f"Collecting {settings.pop()}"
-    return collect_items(workers, items, path, Size.of(items), progress, stacked=True, stage=stage, **options)
+    bound = workers.call(partial(bind_rows, edits), in_store_order(ordered)) if edits else []
+    options: dict[str, Any] = {"hooks": hooks, "layers": layers, "dtype": dtype}
+    return collect_rows(workers, ordered, path, names, progress, bound, **options)
+
+
+def collect_rows(
+    workers: Workers,
+    rows: Sequence[LabelRow],
+    path: str | os.PathLike[str] | None,
+    positions: Sequence[str],
+    progress: bool,
+    bound: Sequence[Intervention] = (),
+    **options: Any,
+) -> Store:
+    """Does the work of `collect_answers`, for arguments that are checked. `options` go to `collect_items`."""
+    items = workers.call(partial(row_items, positions=positions, bound=bound), in_store_order(rows))
+    options |= {"stacked": True, "stage": f"Collecting {rows[0].setting}", "interventions": bound}
+    return collect_items(workers, items, path, Size.of(items), progress, **options)
 
 
 def in_store_order(rows: Iterable[LabelRow]) -> list[LabelRow]:
@@ -77,7 +90,13 @@ def row_items(
     """Returns what to collect from each row: its prompt and answer as tokens, and where to read them."""
     items = []
     for row, prompt in zip(rows, locate_rows(engine.tokens, rows), strict=True):
-        answer, picks = row.tokens or (), [(name, [token_at(name, row, prompt)]) for name in positions]
+        answer, picks = row.tokens or (), [(name, tokens_at(name, row, prompt)) for name in positions]
         edits = edits_of(bound, prompt, len(answer))
-        items.append(Item(row.id, row.label, [*prompt.tokens, *answer], picks, stored_text(row), edits))
+        # Nothing predicts a prompt's very first token, so that one is never scored.
+        scored = {
+            name: [at for at in prompt.indices(name) if at] if name in prompt.places else []
+            for name in ("question", "subject")
+        }
+        tokens = [*prompt.tokens, *answer]
+        items.append(Item(row.id, row.label, tokens, picks, stored_text(row), edits, scored))
     return items

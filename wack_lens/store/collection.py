@@ -15,6 +15,7 @@ import psutil
 import torch
 from rich.filesize import decimal
 
+from wack_lens.engine.capture import LOGPROBS, ScoredPicks
 from wack_lens.engine.core import Engine
 from wack_lens.engine.interventions import Intervention
 from wack_lens.errors import WackError
@@ -67,7 +68,7 @@ class _Batch:
 
     @property
     def name(self) -> str:
-        return f"part-{self.first:010}-{digest(list(map(_content, self.items)))}.h5"
+        return f"part-{self.first:010}-{digest([(_content(item), item.scored) for item in self.items])}.h5"
 
 
 def _content(item: Item) -> str:
@@ -256,9 +257,14 @@ def _compute(
     engine: Engine, batch: _Batch, names: list[str], kind: str
 ) -> tuple[_Batch, dict[str, Sequence], dict[str, np.ndarray]]:
     stored, columns = {}, _columns(batch) | _texts(engine, batch.items)
-    picks = [[tokens for _, tokens in item.picks] for item in batch.items]
+    picks = [ScoredPicks([at for _, at in item.picks], [*item.scored.values()]) for item in batch.items]
     prompts, edits = [item.tokens for item in batch.items], [item.edits for item in batch.items]
-    for name, value in engine.capture(prompts, picks, names, edits).items():
+    scored = list(batch.items[0].scored)
+    found = engine.capture(prompts, picks, [*names, LOGPROBS] if scored else names, edits)
+    for name, logprobs in zip(scored, found.pop(LOGPROBS).T.tolist() if scored else (), strict=True):
+        columns[f"{name}_logprob"] = logprobs
+        columns[f"{name}_tokens"] = [len(item.scored[name]) for item in batch.items for _ in item.picks]
+    for name, value in found.items():
         narrow = value.to(getattr(torch, kind))
         if not torch.stack(narrow.aminmax()).isfinite().all():
             row = int(narrow.flatten(1).isfinite().all(1).int().argmin())

@@ -1,6 +1,6 @@
 """What to collect from one prompt."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from wack_lens.engine.edits import Edits
@@ -16,3 +16,5 @@ class Item:
     picks: Sequence[tuple[str, Sequence[int]]]  # a row each: its position's name, and the tokens it averages
     text: str | None = None  # None if only its tokens are known
     edits: Edits = field(default_factory=dict)
+    # Named groups of tokens. The store keeps each one's summed log-probability and its number of tokens.
+    scored: Mapping[str, Sequence[int]] = field(default_factory=dict)

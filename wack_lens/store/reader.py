@@ -25,6 +25,7 @@ from wack_lens.models.hook_names import as_layers, full_name, split_name
 
 FORMAT = "wack-lens store"
 COLUMNS = ("prompt", "id", "label", "position", "token", "content", "text")
+SURPRISAL = ("question_logprob", "question_tokens", "subject_logprob", "subject_tokens")
 
 
 class Store:
@@ -97,6 +98,17 @@ class Store:
     def rows(self) -> pd.DataFrame:
         """Each stored row's prompt (its number, id and label), position, and token (its index and text)."""
         return self._columns(COLUMNS)
+
+    @cached_property
+    def surprisal(self) -> pd.DataFrame | None:
+        """How likely the model found each question and its subject, or None for a store that lacks this.
+
+        The index is the prompt's id. The columns are question_logprob, question_tokens, subject_logprob and
+        subject_tokens: the summed log-probability of the tokens as they stand in the row's own prompt, and
+        their number. Both are 0 for a row without a subject, or whose question's place is not known.
+        """
+        table = self._columns(("prompt", "id", *SURPRISAL)).drop_duplicates("prompt").set_index("id")
+        return table[list(SURPRISAL)] if SURPRISAL[0] in table else None
 
     @cached_property
     def texts(self) -> list[str] | None:

@@ -113,7 +113,7 @@ def gather(
 
 def write_rows(file: h5py.File, columns: Mapping[str, Sequence]) -> None:
     for name, values in columns.items():
-        kind = h5py.string_dtype() if isinstance(values[0], str) else np.int64
+        kind = h5py.string_dtype() if isinstance(values[0], str) else np.asarray(values[0]).dtype
         file.create_dataset(f"rows/{name}", data=values, dtype=kind)
 
 
