@@ -1,17 +1,26 @@
+import gc
 import os
 import shutil
+import sys
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 import wack_lens
 
-# One thread for each test process, set before torch or NumPy is imported. Otherwise every process takes
-# every core, and `pytest -n 2` runs more than twice as long.
-os.environ.setdefault("OMP_NUM_THREADS", "1")
+# One thread for each test process and its children, set before torch is imported. Otherwise every process
+# takes every core, and `pytest -n 2` runs more than twice as long.
+if "OMP_NUM_THREADS" not in os.environ:
+    os.environ.update(OMP_NUM_THREADS="1", RAYON_NUM_THREADS="1")  # Rayon runs the tokenizers
+    threadpool_limits(1)  # a plugin of pytest may have loaded NumPy's BLAS already
+
+gc.set_threshold(50_000)  # see `imports_are_not_garbage`
+_frozen_modules = 0
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -29,6 +38,35 @@ def pytest_collection_modifyitems(items):
     """The slowest files start first, so that no test process is left working alone at the end."""
     slow = ("workers", "tutorial", "kills", "study", "growth", "stand_in", "released", "promises", "compare")
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in slow)
+
+
+@pytest.fixture(autouse=True)
+def imports_are_not_garbage():
+    """Hides newly imported libraries from the garbage collector, which otherwise takes a fifth of the time.
+
+    torch and transformers leave a million objects behind, and every release of a model scans them all.
+    """
+    global _frozen_modules
+    if len(sys.modules) > _frozen_modules + 50:
+        _frozen_modules = len(sys.modules)
+        gc.collect()
+        gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def made_once(tmp_path_factory):
+    """Gives a path that `make(path)` has written, in whichever of the test processes asked first."""
+    own = tmp_path_factory.getbasetemp()
+    common = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+    def made(name, make):
+        with FileLock(common / f"{name}.lock"):
+            if not (common / f"{name}.done").exists():
+                make(common / name)
+                (common / f"{name}.done").touch()
+        return common / name
+
+    return made
 
 
 @pytest.fixture(scope="session")
@@ -72,12 +110,10 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def toy_folder(tmp_path_factory):
+def toy_folder(made_once):
     from tests import toys
 
-    folder = tmp_path_factory.mktemp("models") / "toy"
-    toys.save_colour_model(folder)
-    return folder
+    return made_once("toy", toys.save_colour_model)
 
 
 @pytest.fixture(scope="session")
@@ -87,12 +123,10 @@ def toy(toy_folder):
 
 
 @pytest.fixture(scope="session")
-def toy_questions(tmp_path_factory):
+def toy_questions(made_once):
     from tests import toys
 
-    path = tmp_path_factory.mktemp("questions") / "colours.jsonl"
-    toys.save_colour_questions(path, 600)
-    return path
+    return made_once("colours.jsonl", lambda path: toys.save_colour_questions(path, 600))
 
 
 @pytest.fixture(scope="session")
@@ -106,12 +140,20 @@ def wack():
 
 
 @pytest.fixture(scope="session")
-def toy_run(wack, toy_folder, toy_questions, tmp_path_factory):
+def toy_run(wack, toy_folder, toy_questions, made_once, tmp_path_factory):
     """A finished probe-sweep, with what it printed. Copy it before changing it."""
-    folder = tmp_path_factory.mktemp("runs") / "toy"
-    result = wack("probe-sweep", "--model", toy_folder, "--questions", toy_questions, "--out", folder)
-    assert result.exit_code == 0, result.output
-    return folder, result.output
+
+    def sweep(made):
+        result = wack(
+            "probe-sweep", "--model", toy_folder, "--questions", toy_questions, "--out", made / "toy"
+        )
+        assert result.exit_code == 0, result.output
+        (made / "printed").write_text(result.output, encoding="utf-8")
+
+    # Opening a run locks it, so each test process gets a copy.
+    made, own = made_once("toy-run", sweep), tmp_path_factory.mktemp("runs")
+    printed = (made / "printed").read_text(encoding="utf-8").replace(str(made), str(own))
+    return shutil.copytree(made / "toy", own / "toy"), printed
 
 
 @pytest.fixture
