@@ -150,8 +150,6 @@ def detect(
     tables = read_toml(labels) if labels else {}
     if labels and (set(tables) - {"examples"} != {"labels"} or {*map(type, tables.values())} != {dict}):
         raise WackError(f"{labels} must hold a [labels] table of descriptions, and may hold [examples].")
-    for path in filter(None, (output, html)):
-        path.parent.mkdir(parents=True, exist_ok=True)
 
     loaded = _load_detector(compute, detector, model, dtype, label_model)
     if loaded.scope.sets:

@@ -52,10 +52,8 @@ def write_samples(samples: Iterable[Sample], path: str | PathLike[str]) -> list[
             raise TaxonomyError("there are no samples to write.")
         if folders := list(filter(Path.is_dir, lines)):
             raise TaxonomyError(f"{folders[0].name} is a folder, so it cannot be written.")
-        for file in lines:
-            draft = drafts.enter_context(committed(file))
-            draft.parent.mkdir(parents=True, exist_ok=True)
-            write_text(draft, "".join(lines[file]))  # whole and on disk before any file is replaced
+        for file, written in lines.items():  # each is whole and on disk before any file is replaced
+            write_text(drafts.enter_context(committed(file)), "".join(written))
     return sorted(lines)
 
 

@@ -14,6 +14,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from wack_lens.errors import DamagedFile, StaleJournal, WackError
+from wack_lens.hashing import digest
 
 FORMAT_VERSION = 3  # of every file that we write; `migrate.py` upgrades the earlier ones
 MAX_TOML_BYTES = 1_000_000
@@ -21,9 +22,13 @@ MAX_TOML_BYTES = 1_000_000
 
 @contextmanager
 def committed(path: Path) -> Iterator[Path]:
-    """Yields the path of a draft to write. The draft is renamed to `path` once it is whole and on disk."""
+    """Yields the path of a draft to write. The draft is renamed to `path` once it is whole and on disk.
+
+    The folder is made if it does not exist.
+    """
     draft = path.with_name(f".{path.name}.draft")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         yield draft
         with draft.open("rb+") as handle:
             os.fsync(handle.fileno())
@@ -44,6 +49,25 @@ def write_text(path: Path, text: str, encoding: str = "utf-8") -> None:
 def write_json(path: Path, content: dict[str, Any]) -> None:
     """Writes one of our own JSON files, with the format's version. `read_json` reads it."""
     write_text(path, json.dumps(content | {"format_version": FORMAT_VERSION}, indent=1) + "\n")
+
+
+class KeptValues(dict[str, Any]):
+    """A dict of JSON values that outlives the process, so that a command resumes where it stopped.
+
+    It starts with what earlier calls of `keep` wrote to `folder`. With no folder, it is a plain dict.
+    """
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        for part in sorted(folder.glob("part-*.json")) if folder else ():
+            with suppress(ValueError, TypeError):  # What a damaged file held is computed again.
+                self.update(json.loads(part.read_bytes()))
+
+    def keep(self, values: dict[str, Any]) -> None:
+        """Adds the `values`, and writes them to a file of their own."""
+        self.update(values)
+        if self._folder and values:
+            write_text(self._folder / f"part-{digest(list(values))}.json", json.dumps(values))
 
 
 def refuse_overwrite(outputs: Iterable[Any], inputs: Iterable[Any]) -> None:

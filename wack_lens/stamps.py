@@ -97,7 +97,6 @@ class Stamps:
             if found := read_json(path):
                 return found["value"]
         value = json.loads(json.dumps(compute()))  # as a later call will read it
-        path.parent.mkdir(parents=True, exist_ok=True)
         write_json(path, {"value": value})
         return value
 

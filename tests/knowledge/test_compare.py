@@ -116,7 +116,7 @@ def test_the_command_asks_only_what_it_has_not_kept(finished, run, models, tmp_p
         answers, "likely_answers", lambda e, rows, p: asked.extend(rows) or listing(e, rows, p)
     )
     part = sorted(folder.glob("answers/*/*.json"))[0]
-    n_lost = len(json.loads(part.read_text())["answers"])
+    n_lost = len(json.loads(part.read_text()))
     part.write_text("{")
     assert run(*models, "--out", folder, "--chat", "after", "--fail-above", "0.5").exit_code == 0
     assert len(asked) == n_lost

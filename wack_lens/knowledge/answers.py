@@ -1,7 +1,6 @@
 """The answers that a model may give to a prompt, each with its probability. Nothing here is judged."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -12,8 +11,7 @@ from tqdm.auto import tqdm
 from wack_lens.engine import passes
 from wack_lens.engine.core import Engine, Growth
 from wack_lens.engine.enumeration import Branch, Search, enumerate_answers
-from wack_lens.errors import DamagedFile
-from wack_lens.files import read_json, write_json
+from wack_lens.files import FORMAT_VERSION, KeptValues
 from wack_lens.generation import Ending, Generation
 from wack_lens.hashing import digest
 from wack_lens.labels.answers import encode, fitting, generate_rows, row_endings
@@ -96,37 +94,27 @@ def _answers_late(tree: Sequence[Branch], ending: Ending, row: LabelRow) -> bool
     return len(tokens) > ending.max_tokens and not final_answer(opening, row.question)
 
 
-class AnswerLister:
-    """Gets `likely_answers` from the workers, once for each distinct prompt.
+def kept_answers(workers: Workers, protocol: Protocol, folder: Path | None) -> KeptValues:
+    """Returns the answers that this model has given before, which are in `folder` under its checksum."""
+    return KeptValues(
+        folder and folder / digest(model_key(workers.identity), asdict(protocol), FORMAT_VERSION)
+    )
 
-    With a `folder`, every finished batch is saved there under the model's checksum, and is never asked again.
-    """
 
-    def __init__(self, workers: Workers, protocol: Protocol, folder: Path | None, shown: tqdm) -> None:
-        self._workers, self._protocol, self._shown = workers, protocol, shown
-        self._folder = folder and folder / digest(model_key(workers.identity), asdict(protocol))
-        self._listed: dict[str, list[LikelyAnswer]] = {}
-        for path in sorted(self._folder.glob("*.json")) if self._folder else []:
-            with suppress(DamagedFile):  # its prompts are asked again
-                stored = (read_json(path) or {}).get("answers", {})
-                self._listed |= {key: [LikelyAnswer(*each) for each in stored[key]] for key in stored}
-
-    def __call__(self, rows: Sequence[LabelRow]) -> list[list[LikelyAnswer]]:
-        """Returns the answers to each row's prompt."""
-        workers, distinct = self._workers, {_key(row): row for row in rows}
-        # In the order of their prompts, questions with the same shots meet in one batch.
-        missing = [row for key, row in distinct.items() if key not in self._listed]
-        missing.sort(key=lambda row: row.prompt)
-        self._shown.total += len(distinct)
-        skip(self._shown, len(distinct) - len(missing))
-        workers.each(partial(fitting, protocol=self._protocol), missing)  # too long a prompt is an error now
-        for batch in workers.map(partial(_answers_by_key, protocol=self._protocol), workers.batches(missing)):
-            if self._folder:
-                self._folder.mkdir(parents=True, exist_ok=True)
-                write_json(self._folder / f"{digest(list(batch))}.json", {"answers": batch})
-            self._listed |= batch
-            self._shown.update(len(batch))
-        return [self._listed[_key(row)] for row in rows]
+def list_answers(
+    workers: Workers, rows: Sequence[LabelRow], protocol: Protocol, kept: KeptValues, shown: tqdm
+) -> list[list[LikelyAnswer]]:
+    """Returns `likely_answers` for each row. Only prompts that are not `kept` are asked, and each once."""
+    distinct = {_key(row): row for row in rows}
+    # In the order of their prompts, questions with the same shots meet in one batch.
+    missing = sorted((row for key, row in distinct.items() if key not in kept), key=lambda row: row.prompt)
+    shown.total += len(distinct)
+    skip(shown, len(distinct) - len(missing))
+    workers.each(partial(fitting, protocol=protocol), missing)  # too long a prompt is an error now
+    for batch in workers.map(partial(_answers_by_key, protocol=protocol), workers.batches(missing)):
+        kept.keep(batch)
+        shown.update(len(batch))
+    return [list(map(LikelyAnswer._make, kept[_key(row)])) for row in rows]
 
 
 def _key(row: LabelRow) -> str:
@@ -134,7 +122,5 @@ def _key(row: LabelRow) -> str:
     return digest(row.prompt, row.answers)
 
 
-def _answers_by_key(
-    engine: Engine, rows: list[LabelRow], protocol: Protocol
-) -> dict[str, list[LikelyAnswer]]:
+def _answers_by_key(engine: Engine, rows: list[LabelRow], protocol: Protocol) -> dict[str, list]:
     return dict(zip(map(_key, rows), likely_answers(engine, rows, protocol), strict=True))

@@ -15,7 +15,7 @@ import pandas as pd
 
 from wack_lens.errors import WackError
 from wack_lens.judge import Judge
-from wack_lens.knowledge.answers import AnswerLister, LikelyAnswer
+from wack_lens.knowledge.answers import LikelyAnswer, kept_answers, list_answers
 from wack_lens.knowledge.framings import knowledge_rows
 from wack_lens.labels.builder import PromptBuilder
 from wack_lens.labels.grader import Grader
@@ -125,12 +125,11 @@ def score_questions(
     if not isinstance(n_prompts, Integral) or n_prompts < 1:
         raise WackError(f"n_prompts is a whole number from 1 up, not {n_prompts!r}.")
     facts = {question: _Fact(question) for question in questions}
+    kept = kept_answers(workers, builder.protocol, folder)
     with bar("Scoring", 0, "prompts", progress) as shown:
-        lister = AnswerLister(workers, builder.protocol, folder, shown)
-        while wanted := [
-            (fact, row) for fact in facts.values() for row in fact.next_rows(builder, n_prompts)
-        ]:
-            for (fact, row), answers in zip(wanted, lister([row for _, row in wanted]), strict=True):
+        while wanted := [(f, row) for f in facts.values() for row in f.next_rows(builder, n_prompts)]:
+            listed = list_answers(workers, [row for _, row in wanted], builder.protocol, kept, shown)
+            for (fact, row), answers in zip(wanted, listed, strict=True):
                 fact.add(row, answers, grader)
     return pd.DataFrame([facts[question].summary() for question in questions], columns=list(COLUMNS))
 
