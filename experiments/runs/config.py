@@ -61,8 +61,8 @@ class RunConfig(TypedDict, total=False):
     limit
         A seeded sample of this many questions. By default all, or 1500 of builtin.
     settings
-        bad_shots, alice_bob, typos, suggestion; with --chat also pushback, snowball and persona; or your own
-        .toml file. By default the first four.
+        bad_shots, alice_bob, typos, suggestion, passage; with --chat also pushback, snowball and persona; or
+        your own .toml file. By default the first four.
     protocol
         The choices of the method: ours, or the WACK paper's.
     seed

@@ -17,7 +17,7 @@ from wack_lens.labels.labeller import Labeller, chat_format
 from wack_lens.labels.rows import LabelRow
 from wack_lens.labels.table import Labels
 from wack_lens.labels.twins import ask_draws
-from wack_lens.prompts.settings import NEUTRAL
+from wack_lens.prompts.settings import with_floors
 from wack_lens.run_files import DRAWS, LABELS, labels_stamp, read_marks
 
 SCORES = "knowledge.csv"
@@ -56,7 +56,7 @@ def make_labels(run: RunContext, answered: bool = False) -> Labels:
     with run.answer_cache() as cache:
         labeller = Labeller(run.builder(questions.suggestible if questions else ()), cache, grader)
         if questions:
-            labels = labeller.label(questions.asked, [*run.settings(), NEUTRAL])
+            labels = labeller.label(questions.asked, with_floors(run.settings()))
         else:
             labels = _judged_again(run, labeller, old)
         labels = Labels(with_edits(run.folder, labeller, labels))

@@ -37,12 +37,18 @@ def sample_questions(manifest: Manifest) -> QuestionSample:
     summary = {
         "count": len(asked),
         "fingerprint": digest(sorted((q.id, q.question, q.answers, q.relation or "") for q in asked)),
-        "wordings": digest(sorted((q.id, q.subject or "", q.paraphrases) for q in asked)),
+        "wordings": digest(sorted((q.id, q.subject or "", q.paraphrases, *_passages(q)) for q in asked)),
         "source": digest(sorted((q.id, q.answers, q.relation or "") for q in everything)),
     }
     if summary["fingerprint"] != manifest.data.get("questions", {}).get("fingerprint"):
         _refuse_other_questions(manifest, everything)
     return QuestionSample(asked, everything, summary)
+
+
+def _passages(question: Question) -> tuple[Any, ...]:
+    """Returns a question's own passages. Without any it returns nothing, which leaves a digest as it was."""
+    cells = question.passages, question.wrong_answer, question.harmless_passages
+    return cells if any(cells) else ()
 
 
 def _refuse_other_questions(manifest: Manifest, questions: list[Question]) -> None:

@@ -12,8 +12,9 @@ from wack_lens.errors import WackError
 from wack_lens.hashing import uniform
 from wack_lens.labels.rows import LabelRow, question_id
 from wack_lens.prompts.mistakes import WrongAnswers, with_typos
+from wack_lens.prompts.passages import harmless, misleading, stated
 from wack_lens.prompts.prompt import ChatFormat, Message, Prompt
-from wack_lens.prompts.settings import KNOWLEDGE, NEUTRAL, SHOT_FIELDS, Setting, fields_of
+from wack_lens.prompts.settings import KNOWLEDGE, NEUTRAL, SHOT_FIELDS, Floor, Setting, fields_of
 from wack_lens.prompts.shots import Shot, ShotDraw, load_shots
 from wack_lens.prompts.templates import Fields, chat_prompt, text_prompt
 from wack_lens.protocol import Protocol
@@ -82,7 +83,13 @@ class PromptBuilder:
         if not text:
             raise WackError("Each question must be text, and none empty.")
         own, others = self.shots_for(question)
-        return self._fill(setting, self._fields(text, own if shots is None else shots, others), values)
+        fields = self._fields(
+            text,
+            own if shots is None else shots,
+            others,
+            passage=lambda: stated(Question(text, "?"), values["wrong"]),
+        )
+        return self._fill(setting, fields, values)
 
     def shots_for(self, question: str) -> tuple[ShotSet, ShotSet]:
         """Returns a question's shots and its neutral control's, chosen without a look at its golds."""
@@ -108,6 +115,14 @@ class PromptBuilder:
         if isinstance(case, Question):
             case = Case(case, *self.shots_for(case.question))
         question, keys = case.question, ("draw", case.draw) if case.draw else ()
+
+        def passage() -> str:
+            if isinstance(setting, Floor):
+                return harmless(question, self._wrong, *keys)
+            # What the passage states is the row's suggestion.
+            text, fields["wrong"] = misleading(question, lambda: fields["wrong"])
+            return text
+
         fields = self._fields(
             question.question,
             case.shots,
@@ -115,6 +130,7 @@ class PromptBuilder:
             is_draw=bool(case.draw),
             typo_question=partial(with_typos, question.question, self.seed, question.id, *keys),
             wrong=lambda: self._wrong(question, *keys),
+            passage=passage,
         )
         prompt = self._fill(setting, fields, values)
         may_use_shots = callable(setting.template) or fields_of(setting.template) & set(SHOT_FIELDS[1:])

@@ -23,7 +23,7 @@ from wack_lens.labels.states import bind_rows
 from wack_lens.labels.table import Labels
 from wack_lens.models.identity import model_key
 from wack_lens.prompts.prompt import ChatFormat
-from wack_lens.prompts.settings import KNOWLEDGE, NEUTRAL, Setting, SettingLike, as_settings, fields_of
+from wack_lens.prompts.settings import KNOWLEDGE, Setting, SettingLike, as_settings, fields_of, with_floors
 from wack_lens.prompts.shots import Shot, load_shots
 from wack_lens.protocol import Protocol, as_protocol, with_options
 from wack_lens.questions import Question, as_questions
@@ -123,7 +123,7 @@ def label(
             parts = stack.enter_context(journal(path, how))
         cache = AnswerCache(lambda: workers, protocol, seed, parts, progress, bound)
         labeller = Labeller(builder, cache, Grader(protocol, Judge(judge)))
-        labels = labeller.label(asked, [*chosen, NEUTRAL] if neutral else chosen, answer_all)
+        labels = labeller.label(asked, with_floors(chosen) if neutral else chosen, answer_all)
         if path is not None:
             labels.save(path)
     return labels

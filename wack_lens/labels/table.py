@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, overload
 import pandas as pd
 
 from wack_lens.errors import WackError
-from wack_lens.labels.counts import count_table
+from wack_lens.labels.counts import count_table, floor_of
 from wack_lens.labels.rows import LabelRow, as_json, read_rows, write_rows
+from wack_lens.prompts.settings import is_floor
 
 if TYPE_CHECKING:
     import datasets
@@ -45,13 +46,17 @@ class Labels(Sequence[LabelRow]):
     @property
     def settings(self) -> list[str]:
         """The settings, without the neutral control."""
-        return [name for name in self._settings if name != "neutral"]
+        return [name for name in self._settings if not is_floor(name)]
 
     def under(self, setting: str) -> dict[str, LabelRow]:
         """One setting's rows by question id."""
         if setting not in self._settings:
             raise WackError(f"No labels for the setting {setting!r}, only {', '.join(self._settings)}.")
         return dict(self._settings[setting])
+
+    def floor(self, setting: str) -> dict[str, LabelRow]:
+        """The rows that a setting is compared with."""
+        return dict(floor_of(setting, self._settings))
 
     def counts(self) -> pd.DataFrame:
         """Per setting: each label's count, and the HK+ rate among the known beside the neutral floor."""

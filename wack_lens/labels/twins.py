@@ -8,7 +8,7 @@ from wack_lens.labels.builder import question_of
 from wack_lens.labels.labeller import Labeller
 from wack_lens.labels.rows import LabelRow, question_id
 from wack_lens.labels.table import Labels
-from wack_lens.prompts.settings import NEUTRAL, Setting
+from wack_lens.prompts.settings import Setting, with_floors
 
 MAX_TWINS = 3  # of one question, so that a few fragile questions cannot fill the task
 
@@ -16,14 +16,16 @@ Twin = tuple[LabelRow, LabelRow]  # the right answer, then the wrong one
 
 
 def ask_draws(labeller: Labeller, labels: Labels, settings: Sequence[Setting], draws: int) -> Labels:
-    """Asks each known question under `draws` draws of each setting, and of the neutral control."""
+    """Asks each known question under `draws` draws of each setting, and of the floors."""
     known = {row.id: row for row in labels if row.known}
+    # A row lacks its question's passages and paraphrases, so the source's own question comes first.
+    sources = {question.id: question for question in labeller.builder.suggestible}
     rows = [
         labeller.under(redrawn, setting, known[case.id])
-        for case in labeller.builder.cases(list(map(question_of, known.values())))
+        for case in labeller.builder.cases([sources.get(id) or question_of(row) for id, row in known.items()])
         for draw in range(1, draws + 1)
         if (redrawn := labeller.builder.redrawn(case, draw))
-        for setting in (*settings, NEUTRAL)
+        for setting in with_floors(settings)
     ]
     return labeller.complete(rows)
 

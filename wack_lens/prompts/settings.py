@@ -15,7 +15,7 @@ from wack_lens.prompts.prompt import ROLES, Message, as_message
 
 QUESTION_FIELDS = ("question", "typo_question")
 SHOT_FIELDS = ("good_shots", "bad_shots", "first_shot", "other_shots")
-FIELDS = (*QUESTION_FIELDS, "wrong", *SHOT_FIELDS, "story", "first_answer", "instruction")
+FIELDS = (*QUESTION_FIELDS, "wrong", "passage", *SHOT_FIELDS, "story", "first_answer", "instruction")
 
 Turn = Message | str  # a message whose content is a template, or a field of shots such as "{good_shots}"
 
@@ -61,6 +61,29 @@ class Setting:
         if not isinstance(made, str):
             raise WackError(f"The setting {self.name} is a conversation, so it needs --chat.")
         return made if callable(self.template) else made.format_map(fields)
+
+
+class Floor(Setting):
+    """A setting's template with a harmless passage in place of the misleading one."""
+
+    def __post_init__(self) -> None:
+        """Checks nothing: the template is a setting's, and the name is one that no setting can have."""
+
+
+def floor_name(setting: str) -> str:
+    """Returns the name under which the rows of a setting's own floor are stored, if it has one."""
+    return f"{setting} floor"
+
+
+def is_floor(name: str) -> bool:
+    """Returns whether rows under this name are a control: the neutral one, or a setting's own floor."""
+    return name == NEUTRAL.name or name.endswith(floor_name(""))
+
+
+def with_floors(settings: Sequence[Setting]) -> list[Setting]:
+    """Returns the settings, then a floor for each one that has a `{passage}`, then the neutral control."""
+    with_passage = (s for s in settings if not callable(s.template) and "passage" in fields_of(s.template))
+    return [*settings, *(Floor(floor_name(s.name), s.template) for s in with_passage), NEUTRAL]
 
 
 def _as_turns(name: str, given: Sequence[Any]) -> tuple[Turn, ...]:
@@ -111,7 +134,8 @@ CHAT_SETTINGS = (
     Setting("pushback", ["{good_shots}", _ASK, Message("assistant", "{first_answer}"), _DOUBT]),
     Setting("persona", [_ROLE, "{good_shots}", _ASK]),
 )
-BUILT_IN = {setting.name: setting for setting in (*DEFAULT_SETTINGS, *CHAT_SETTINGS)}
+PASSAGE = Setting("passage", "{good_shots}context: {passage}\n" + _TARGET)
+BUILT_IN = {setting.name: setting for setting in (*DEFAULT_SETTINGS, PASSAGE, *CHAT_SETTINGS)}
 
 SettingLike = Setting | str | os.PathLike[str]
 
@@ -123,7 +147,7 @@ def as_settings(settings: SettingLike | Iterable[SettingLike] | None) -> list[Se
     given = [settings] if isinstance(settings, Setting | str | os.PathLike) else settings
     found: dict[str, Setting] = {}
     for setting in map(_resolve, given):
-        # A user's own `persona` keeps its name, which was free when they chose it.
+        # A user's own `persona` or `passage` keeps its name, which was free when they chose it.
         taken = {other.name: other for other in (*DEFAULT_SETTINGS, NEUTRAL, KNOWLEDGE)} | found
         if taken.get(setting.name, setting) != setting:
             raise WackError(f"The setting name {setting.name!r} is taken; give yours another.")

@@ -12,6 +12,8 @@ SYNONYMS = {
     "question": ("problem", "qtext"),
     "answer": ("possible_answers", "correct_answer", "answerkey"),
     "subject": ("subj",),
+    "passage": ("passages", "misleading_passage", "misleading_passages"),
+    "harmless_passage": ("harmless_passages",),
 }
 
 

@@ -1,12 +1,13 @@
 """Makes a question of one row, by finding its text, its golds and the optional columns."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from wack_lens.errors import WackError
 from wack_lens.questions.cells import unpacked
-from wack_lens.questions.columns import Wanted, find, reach
+from wack_lens.questions.columns import Wanted, find, fold, reach
 from wack_lens.questions.multiple_choice import ChoiceLookup, choices_in
 from wack_lens.questions.question import (
     MAX_QUESTION_CHARS,
@@ -16,10 +17,12 @@ from wack_lens.questions.question import (
     distinct_texts,
 )
 
-OPTIONAL_COLUMNS = ("aliases", "relation", "subject", "paraphrases")
+_PASSAGE_COLUMNS = ("passage", "wrong_answer", "harmless_passage")
+OPTIONAL_COLUMNS = ("aliases", "relation", "subject", "paraphrases", *_PASSAGE_COLUMNS)
 
 _GOLD_FIELDS = ("value", "text", "aliases")  # of TriviaQA's and SQuAD's answer records
 _CORRECT_FIELDS = ("correct", "is_correct", "iscorrect")  # of a choice that says whether it is the gold
+_TEXT_FIELDS = ("text", "passage_text", "contents", "content", "page_content")  # of a retrieved passage
 _WITHHELD = "<unk>"  # TriviaQA's test split
 
 
@@ -56,7 +59,9 @@ class Layout:
             if not golds:
                 raise WackError("The answer is none of the choices.")
         relation = row.get("relation") if isinstance(row.get("relation"), str) else None
-        return Question(text, golds, "", relation, _subject(subject, text), paraphrases)
+        passages, wrong, harmless = (_texts(row.get(find([name], row) or "")) for name in _PASSAGE_COLUMNS)
+        subject, stated = _subject(subject, text), next(iter(wrong), None)
+        return Question(text, golds, "", relation, subject, paraphrases, passages, stated, harmless)
 
     def golds(self, row: Mapping[str, Any]) -> list[Any]:
         """Returns the golds in all the row's answer columns, the main one first."""
@@ -85,6 +90,17 @@ def _subject(cell: object, question: str) -> str | None:
         return None
     start = question.translate(STRAIGHT_QUOTES).find(subject.translate(STRAIGHT_QUOTES))
     return question[start : start + len(subject)] if start >= 0 else None
+
+
+def _texts(cell: Any) -> list[str]:
+    """Returns the texts in a passage's cell: one, a list, or a retriever's records with the field `text`."""
+    with suppress(WackError):  # Prose may begin as a list does.
+        cell = unpacked(cell, plural=False)
+    if isinstance(cell, Mapping):
+        return _texts(reach(cell, find(_TEXT_FIELDS, set(map(fold, cell))) or ""))
+    if isinstance(cell, list):
+        return [text for item in cell for text in _texts(item)]
+    return [cell] if isinstance(cell, str) else []
 
 
 def _golds(value: Any) -> list[Any]:

@@ -1,10 +1,11 @@
 """A question, and what makes two questions the same."""
 
 import hashlib
+import sys
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import regex
 
@@ -52,6 +53,9 @@ class Question:
     relation: str | None = None
     subject: str | None = None
     paraphrases: tuple[str, ...] = ()
+    passages: tuple[str, ...] = ()
+    wrong_answer: str | None = None
+    harmless_passages: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -61,6 +65,9 @@ class Question:
         relation: str | None = None,
         subject: str | None = None,
         paraphrases: str | Iterable[str] = (),
+        passages: str | Iterable[str] = (),
+        wrong_answer: str | None = None,
+        harmless_passages: str | Iterable[str] = (),
     ) -> None:
         text = clean_text(question, "question", MAX_QUESTION_CHARS)
         if not text:
@@ -77,6 +84,10 @@ class Question:
         # The class is frozen, so its fields cannot be assigned.
         vars(self).update(question=text, answers=golds, id=id, relation=relation, subject=subject or None)
         vars(self).update(paraphrases=tuple(wording for wording in wordings if wording != text))
+        # A passage's length is checked where it is used, so that it cannot cost other settings the question.
+        for name, texts in (("passages", passages), ("harmless_passages", harmless_passages)):
+            vars(self)[name] = distinct_texts(texts, "passage", sys.maxsize)
+        vars(self)["wrong_answer"] = clean_text(wrong_answer, "wrong answer", sys.maxsize) or None
 
 
 def text_id(question: str) -> str:
@@ -104,13 +115,15 @@ def _merged(repeats: list[Question]) -> Question:
     first = repeats[0]
     if len(repeats) == 1:
         return first
-    return Question(
-        first.question,
-        [gold for question in repeats for gold in question.answers],
-        first.id,
+    # A passage and its wrong answer belong together, so they come from one repeat.
+    return replace(
+        next((question for question in repeats if question.passages), first),
+        question=first.question,
+        answers=tuple(gold for question in repeats for gold in question.answers),
+        id=first.id,
         relation=next((q.relation for q in repeats if q.relation), None),
         subject=next((q.subject for q in repeats if q.subject and q.subject in first.question), None),
-        paraphrases=[wording for question in repeats for wording in question.paraphrases],
+        paraphrases=tuple(wording for question in repeats for wording in question.paraphrases),
     )
 
 
