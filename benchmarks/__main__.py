@@ -10,12 +10,23 @@ import torch
 from transformers import AutoModelForCausalLM
 from transformers.utils import logging
 
-from benchmarks import collection, detecting, growth, int8, labels, patches, precision, release, solver
+from benchmarks import (
+    collection,
+    detecting,
+    growth,
+    int8,
+    labels,
+    long_prompts,
+    patches,
+    precision,
+    release,
+    solver,
+)
 from benchmarks.timing import HEADER, Line
 from wack_lens import load_model, load_questions
 from wack_lens.protocol import as_protocol
 
-STAGES = ("label", "collect", "patch", "probe", "detect", "growth", "bfloat16", "int8", "paths")
+STAGES = ("label", "collect", "long", "patch", "probe", "detect", "growth", "bfloat16", "int8", "paths")
 MODELS = ("gpt2", "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-360M")
 
 
@@ -26,6 +37,9 @@ MODELS = ("gpt2", "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-360M")
 @click.option("--protocol", "protocols", multiple=True, default=("default",))
 @click.option("--stage", "stages", multiple=True, type=click.Choice([*STAGES, "release"]), default=STAGES)
 @click.option("--checkout", type=Path, help="For the stage `release`: a checkout of the release.")
+@click.option(
+    "--length", "lengths", multiple=True, default=long_prompts.LENGTHS, help="For the stage `long`."
+)
 @click.option("--repeats", default=3)
 @click.option("--size", default=64, help="Questions that every contender gets; use 1024 on a GPU.")
 def main(
@@ -35,6 +49,7 @@ def main(
     protocols: tuple[str, ...],
     stages: tuple[str, ...],
     checkout: Path,
+    lengths: tuple[int, ...],
     repeats: int,
     size: int,
 ) -> None:
@@ -50,13 +65,16 @@ def main(
         for line in lines:
             print(line, flush=True)
 
-    for name, dtype in product(models, dtypes) if {"label", "collect"} & set(stages) else ():
+    for name, dtype in product(models, dtypes) if {"label", "collect", "long"} & set(stages) else ():
         model = load_model(name, dtype=dtype)
         plain = AutoModelForCausalLM.from_pretrained(name, dtype=model.cfg.dtype).to(model.cfg.device)
         for protocol, (stage, module) in product(protocols, (("label", labels), ("collect", collection))):
             if stage in stages:
                 title = f"{name.rpartition('/')[2]}, {dtype}, {protocol}"
                 show(module.run(title, model, plain, questions, as_protocol(protocol), size, repeats))
+        if "long" in stages:
+            title = f"{name.rpartition('/')[2]}, {dtype}"
+            show(long_prompts.run(title, model, plain, lengths, 32 * size, repeats))
     others = {
         "patch": lambda: patches.run("gpt2", load_model("gpt2", dtype="float32"), size // 8, repeats),
         "probe": lambda: solver.run(questions, repeats),

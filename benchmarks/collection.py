@@ -37,9 +37,8 @@ def with_run_with_cache(model: Any, names: list[str], prompts: Prompts, batch: i
 
 def _parts(body: Any, is_gpt2: bool) -> list[Any]:
     blocks = body.h if is_gpt2 else body.layers
-    return [
-        part for block in blocks for part in (block.attn if is_gpt2 else block.self_attn, block.mlp, block)
-    ]
+    name = next(name for name in ("attn", "self_attn", "attention") if hasattr(blocks[0], name))
+    return [part for block in blocks for part in (getattr(block, name), block.mlp, block)]
 
 
 def with_nnsight(wrapped: Any, body: Any, prompts: Prompts, batch: int) -> None:
@@ -52,9 +51,10 @@ def with_nnsight(wrapped: Any, body: Any, prompts: Prompts, batch: int) -> None:
         assert len(states) == len(parts)
 
 
-def with_cached_prefix(body: Any, prompts: Prompts, batch: int) -> None:
-    """Torch's own hooks on the bare model, which runs the shared shots once."""
-    shared, prefix = common_prefix([prompt[:-1] for prompt in prompts]), DynamicCache(config=body.config)
+def with_cached_prefix(body: Any, prompts: Prompts, batch: int, shares: bool = True) -> None:
+    """Torch's own hooks on the bare model, which runs the shared shots once if the prompts have any."""
+    shared = common_prefix([prompt[:-1] for prompt in prompts]) if shares else []
+    prefix = DynamicCache(config=body.config)
     if shared:
         body(torch.tensor([shared], device=body.device), past_key_values=prefix)
     for tokens, last in _batches([prompt[len(shared) :] for prompt in prompts], batch, body.device):
@@ -67,7 +67,7 @@ def with_cached_prefix(body: Any, prompts: Prompts, batch: int) -> None:
         with ExitStack() as stack:
             for part in _parts(body, hasattr(body, "h")):
                 stack.enter_context(part.register_forward_hook(save))
-            body(tokens, past_key_values=cache)
+            body(tokens, past_key_values=cache if shared else None, use_cache=bool(shared))
 
 
 def run(

@@ -6,17 +6,27 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import psutil
 import torch
 
 Contender = tuple[Callable[[], object], float]  # the work, and how many units it does
 
 
+def cpu_seconds() -> float:
+    """The CPU time of this process, and of any server that it has started for a peer."""
+    servers = psutil.Process().children(recursive=True)
+    return time.process_time() + sum(sum(server.cpu_times()[:2]) for server in servers)
+
+
 def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
+    """On one thread of a CPU this is CPU time, which other processes do not add to; else, wall time."""
+    is_alone = torch.get_num_threads() == 1 and not torch.cuda.is_available()
+    clock = cpu_seconds if is_alone else time.perf_counter
+    start = clock()
     work()
     if torch.cuda.is_available():
         torch.cuda.synchronize()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def race(contenders: Mapping[str, Contender], repeats: int) -> dict[str, np.ndarray]:
@@ -46,8 +56,8 @@ HEADER = "| stage | case | against | ours | theirs | result: median (range) |\n"
 
 
 def speed_up(stage: str, case: str, against: str, ours: np.ndarray, theirs: np.ndarray) -> Line:
-    rates = (f"{np.median(rate):.3g}/s" for rate in (ours, theirs))
-    return Line(stage, case, against, *rates, spread(ours / theirs, ".1f").replace(" (", "× (", 1))
+    rates = (f"{np.median(rate):.4g}/s" for rate in (ours, theirs))
+    return Line(stage, case, against, *rates, spread(ours / theirs, ".2f").replace(" (", "× (", 1))
 
 
 def fastest(work: Callable[[int], object], sizes: Sequence[int]) -> int:

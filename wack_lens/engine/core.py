@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -59,6 +60,8 @@ class Engine:
         self.tokens_computed = 0  # distinct tokens, for benchmarks
         self.paths: dict[str, str] = {}  # those taken so far, each with its reason
         self._pool = KeyPool()
+        self._reuses_keys = False
+        self._last_path: Path | None = None  # of the last wave, if its keys may be used again
         self._shapes: dict[str, torch.Size] = {}
 
     def check(self, tokens: Sequence[int], what: str, room: int = 0) -> None:
@@ -79,6 +82,8 @@ class Engine:
         """
 
         def work(path: Path, wave: list[int]) -> list[list[Answer]]:
+            if isinstance(path, Packed):
+                path.prompts += [requests[index].tokens for index in wave]
             return decode(self.adapter, path, [requests[index] for index in wave], read)
 
         growth = [
@@ -164,7 +169,20 @@ class Engine:
 
     def release_keys(self) -> None:
         """Frees the memory that the packed path keeps for keys between calls."""
-        self._pool = KeyPool()
+        self._pool, self._last_path = KeyPool(), None
+
+    @contextmanager
+    def reusing_keys(self) -> Iterator[None]:
+        """Lets `decode` and `score` start from the keys of prompts that were decoded in such a block lately.
+
+        A prompt with a part removed then costs only its tokens from that part on. The model must not change
+        between the blocks, and no states may be read in them.
+        """
+        self._reuses_keys = True
+        try:
+            yield
+        finally:
+            self._reuses_keys = False
 
     def path_for(self, longest: int) -> str:
         """Returns the name of the path that sequences of up to `longest` tokens take."""
@@ -211,6 +229,7 @@ class Engine:
 
     def _attempt(self, work: Callable[[Path, list[int]], T], path: Path, wave: list[int]) -> T | None:
         """Returns the result of `work`, or None if memory ran out. By then the failed pass has been freed."""
+        size_before = len(path.forest)
         try:
             result = work(path, wave)
         except (RuntimeError, MemoryError) as error:
@@ -219,7 +238,8 @@ class Engine:
             if self.budget.per_wave == 1:
                 raise WackError("Out of memory on one prompt; use bfloat16 or a larger device.") from error
             return None
-        self.tokens_computed += len(path.forest)
+        self.tokens_computed += len(path.forest) - size_before
+        self._last_path = path if self._reuses_keys else None
         return result
 
     def _plan(
@@ -247,6 +267,11 @@ class Engine:
             yield from ((name, [group[index] for index in wave]) for wave in waves)
 
     def _path(self, name: str) -> Path:
+        last, self._last_path = self._last_path, None  # a wave that fails leaves keys half written
+        if name == "packed" and self._reuses_keys and isinstance(last, Packed):
+            if len(last.forest) > self.budget.per_wave:
+                last.keep_latest(self.budget.per_wave // 2)
+            return last
         if name == "packed":
             return Packed(self.adapter, self._pool, self.budget.per_pass)
         return Single() if name == "single" else Padded(self.adapter)

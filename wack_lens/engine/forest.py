@@ -1,7 +1,9 @@
 """Planning, which needs no model: a trie of tokens, and how it is cut into waves and rows."""
 
+from array import array
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -13,9 +15,9 @@ class Forest:
     """A trie of prompts. Each distinct token is one node, whose number is higher than its parent's."""
 
     def __init__(self) -> None:
-        self.token: list[int] = []
-        self.parent: list[int] = []
-        self.depth: list[int] = []
+        # Arrays, since every pass turns them into NumPy's, which takes a list some milliseconds.
+        self.token, self.parent, self.depth = array("q"), array("q"), array("q")
+        self.computed = 0  # the packed path holds the keys of this many nodes, the first ones
         self.marks: dict[int, Hashable] = {}  # what sets a node apart from the plain token, such as edits
         self._children: dict[tuple[int, int, Hashable], int] = {}
 
@@ -31,6 +33,10 @@ class Forest:
         if mark:
             self.marks[node] = mark
         return node
+
+    def copy(self, node: int) -> int:
+        """Adds a second node like this one, with the same parent, and returns it."""
+        return self.grow(self.parent[node], self.token[node], self.marks.get(node))
 
     def insert(self, tokens: Sequence[int], marks: Mapping[int, Hashable] | None = None) -> list[int]:
         """Adds a prompt and returns its nodes, sharing those already present. `marks` are by token index."""
@@ -48,11 +54,12 @@ class Forest:
         for node in range(size, len(self)):
             self._children.pop((self.parent[node], self.token[node], self.marks.pop(node, None)), None)
         del self.token[size:], self.parent[size:], self.depth[size:]
+        self.computed = min(self.computed, size)
 
     def paths(self, nodes: Int[np.ndarray, " node"]) -> Int[np.ndarray, "node depth"]:
         """Returns each node's ancestors from the root down, and then itself, padded on the left with NONE."""
-        parent = np.array([*self.parent, NONE])  # so that the parent of NONE is NONE
-        lines = np.empty((max(self.depth[node] for node in nodes) + 1, len(nodes)), dtype=np.int64)
+        parent = np.append(self.parent, NONE)  # so that the parent of NONE is NONE
+        lines = np.empty((np.array(self.depth)[nodes].max() + 1, len(nodes)), dtype=np.int64)
         lines[-1] = nodes
         for step in range(len(lines) - 1, 0, -1):
             lines[step - 1] = parent[lines[step]]
@@ -78,14 +85,35 @@ def pack(forest: Forest, nodes: Int[np.ndarray, " node"], width: int) -> PackedR
     queries = np.pad(nodes, (0, n_rows * width - len(nodes)), mode="edge").reshape(n_rows, width)
     lines = forest.paths(queries.ravel()).reshape(n_rows, width, -1)
     lines = np.where(lines == NONE, queries[..., None], lines)
-    found = [np.unique(line, return_inverse=True) for line in lines]
-    n_keys = max(len(unique) for unique, _ in found)
+    found = [_distinct(line, len(forest)) for line in lines]
+    n_keys, column = max(map(len, found)), np.empty(len(forest), dtype=np.int64)
     keys = np.empty((n_rows, n_keys), dtype=np.int64)
     visible = np.zeros((n_rows, width, n_keys), dtype=bool)
-    for row, (unique, column) in enumerate(found):
+    for row, unique in enumerate(found):
         keys[row, : len(unique)], keys[row, len(unique) :] = unique, unique[0]
-        visible[row, np.arange(width)[:, None], column.reshape(width, -1)] = True
+        column[unique] = np.arange(len(unique))
+        visible[row, np.arange(width)[:, None], column[lines[row]]] = True
     return PackedRows(queries, keys, visible)
+
+
+def _distinct(nodes: Int[np.ndarray, "..."], size: int) -> Int[np.ndarray, " node"]:
+    """Returns what `np.unique` does for numbers below `size`, without the cost of sorting them."""
+    seen = np.zeros(size, dtype=bool)
+    seen[nodes] = True
+    return np.flatnonzero(seen)
+
+
+def split_runs(
+    forest: Forest, nodes: Int[np.ndarray, " node"], shortest: int
+) -> Iterator[tuple[Int[np.ndarray, " node"], bool]]:
+    """Cuts consecutive `nodes` into runs and the stretches between them, and yields which is which.
+
+    A run is at least `shortest` nodes of which each is the child of the one before: a piece of one prompt.
+    """
+    edges = np.flatnonzero(np.r_[True, np.array(forest.parent)[nodes[1:]] != nodes[:-1], True])
+    runs = {int(edges[at]): int(edges[at + 1]) for at in np.flatnonzero(np.diff(edges) >= shortest)}
+    for start, stop in pairwise(sorted({0, *runs, *runs.values(), len(nodes)})):
+        yield nodes[start:stop], start in runs
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:

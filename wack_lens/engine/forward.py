@@ -5,7 +5,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
@@ -14,6 +13,7 @@ from wack_lens.engine.forest import NONE, Forest
 from wack_lens.engine.passes import Pass, Path
 from wack_lens.errors import WackError
 from wack_lens.models.adapter import Adapter, Hook
+from wack_lens.models.devices import upload
 from wack_lens.models.hook_names import full_name
 
 
@@ -41,14 +41,15 @@ def run_pass(
     resume: Resume | None = None,
 ) -> Float[Tensor, "kept d_vocab"]:
     """Runs one pass and returns the logits at the flat positions `keep`. `hooks` see states after edits."""
-    tokens = torch.from_numpy(np.array([*forest.token, 0])[step.nodes]).to(adapter.device)
+    tokens = upload(np.append(forest.token, 0)[step.nodes], adapter.device)
     hooks = [*edit_hooks(forest.marks, step.nodes), *hooks] if forest.marks else hooks
     if resume:
-        states = resume.states[torch.from_numpy(resume.twin[step.nodes]).to(resume.states.device)]
+        states = resume.states[upload(resume.twin[step.nodes], resume.states.device)]
         hooks = [(full_name("resid_pre", resume.layer), lambda value: states.to(value)), *hooks]
     with adapter.hooked(hooks):
-        places = torch.from_numpy(keep).to(adapter.device)
-        return adapter.forward(tokens, places, step.inputs, resume.layer if resume else 0)
+        return adapter.forward(
+            tokens, upload(keep, adapter.device), step.inputs, resume.layer if resume else 0
+        )
 
 
 def logits_at(
@@ -63,16 +64,18 @@ def logits_at(
 
     `states` names hook points, and is filled with their values at those nodes.
     """
-    left = np.array(wanted, dtype=np.int64)
+    forest, left = path.forest, np.array(wanted, dtype=np.int64)
+    # A node that an earlier wave computed has left only its keys, so a copy of it is computed.
+    copies = np.array([forest.copy(n) if n < forest.computed else n for n in wanted], dtype=np.int64)
     for step in path.passes(tips):
-        where = locate(step, path.forest)[left]
+        where = locate(step, forest)[copies]
         nodes, places = left[where != NONE].tolist(), where[where != NONE]
         saved = (states or {}).items()
         hooks = [(name, partial(_save, by_node, name, step, nodes, places)) for name, by_node in saved]
-        logits = run_pass(adapter, path.forest, step, places, hooks, resume)
+        logits = run_pass(adapter, forest, step, places, hooks, resume)
         if nodes:
             yield nodes, logits
-        left = left[where == NONE]
+        left, copies = left[where == NONE], copies[where == NONE]
 
 
 def _save(

@@ -10,12 +10,14 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from transformers import DynamicCache
 
-from wack_lens.engine.forest import NONE, Forest, pack
+from wack_lens.engine.forest import NONE, Forest, pack, split_runs
 from wack_lens.models.adapter import Adapter
+from wack_lens.models.devices import upload
 
 # Tokens in a row. Each token of a decode step brings a question's keys along, so those rows are narrow.
 # A CPU pays for every masked score, and a GPU more for gathering keys.
-_NARROW, _WIDE = {"prefill": 16, "decode": 4}, {"prefill": 32, "decode": 8}
+# A "run" is a piece of one prompt that is long enough to fill a pass of its own, and so needs no tree mask.
+_NARROW, _WIDE = {"prefill": 16, "decode": 4, "run": 192}, {"prefill": 32, "decode": 8, "run": 1024}
 _CPU_CACHE_BYTES = 2**20
 
 NewKeys = Float[Tensor, "row query head d_head"]
@@ -52,10 +54,15 @@ class KeyPool(DynamicCache):
         super().__init__()
         self._slots: dict[tuple[int, str], Float[Tensor, "slot head d_head"]] = {}
 
-    def aim(self, start: int, stop: int, capacity: int, keys: Int[np.ndarray, "row key"]) -> None:
-        """Prepares a pass that writes the slots from `start` to `stop`, and reads those in `keys`."""
+    def aim(
+        self, start: int, stop: int, capacity: int, keys: Int[np.ndarray, "row key"], is_run: bool
+    ) -> None:
+        """Prepares a pass that writes the slots from `start` to `stop`, and reads those in `keys`.
+
+        `is_run` says that the pass is one row, whose queries are the last of its keys, in order.
+        """
         self._start, self._stop, self._capacity = start, stop, capacity
-        self._keys = torch.from_numpy(keys)
+        self._keys, self.is_run = keys, is_run
         self._keys_on: dict[torch.device, Tensor] = {}  # a model split over GPUs has layers on each
 
     def update(self, keys: Tensor, values: Tensor, layer: int, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
@@ -76,10 +83,15 @@ class KeyPool(DynamicCache):
     def read(self, layer: int, rows: slice) -> tuple[RowKeys, RowKeys]:
         pools = self._slots[layer, "keys"], self._slots[layer, "values"]
         if (device := pools[0].device) not in self._keys_on:
-            self._keys_on[device] = self._keys.to(device)
+            self._keys_on[device] = upload(self._keys, device)
         index = self._keys_on[device][rows]
         keys, values = (pool.index_select(0, index.flatten()).unflatten(0, index.shape) for pool in pools)
         return keys.transpose(1, 2), values.transpose(1, 2)
+
+    def keep_only(self, slots: Sequence[int]) -> None:
+        """Moves these slots to the front, in this order."""
+        for pool in self._slots.values():
+            pool[: len(slots)] = pool[upload(np.array(slots, dtype=np.int64), pool.device)]
 
     def chunks(self, layer: int) -> list[slice]:
         """Returns the rows to read at a time. On a CPU, their keys must fit in its cache."""
@@ -95,31 +107,40 @@ class Packed:
         self.forest = Forest()
         self._widths = _WIDE if wide or adapter.device.type != "cpu" else _NARROW
         self._adapter, self._pool, self._limit = adapter, pool, tokens_per_pass
-        self._done = 0
+        self.prompts: list[list[int]] = []  # those whose keys are worth keeping for a later wave
 
-    def prune(self, size: int) -> None:
-        """Frees the slots of all but the first `size` nodes."""
-        self.forest.prune(size)
-        self._done = size
+    def keep_latest(self, limit: int) -> None:
+        """Frees the slots of all nodes but about `limit`, which are those of the latest `prompts`."""
+        old, self.forest, slots, kept = self.forest, Forest(), {}, []
+        for prompt in reversed(self.prompts):
+            if len(slots) < limit and (line := old.insert(prompt))[-1] < old.computed:
+                slots.update(zip(self.forest.insert(prompt), line, strict=True))
+                kept.append(prompt)
+        self._pool.keep_only(list(slots.values()))
+        self.forest.computed, self.prompts = len(slots), kept[::-1]
 
     def passes(self, tips: Sequence[int]) -> Iterator[Pass]:
-        forest, device = self.forest, self._adapter.device
-        pending = np.arange(self._done, len(forest))
-        width = self._widths["decode" if len(pending) == len(tips) else "prefill"]
-        self._done = len(forest)
-        depth = np.array(forest.depth)
-        # Attention scores grow with depth, so deep trees take fewer tokens at a time.
-        limit = max(1, self._limit * 512 // max(512, int(depth.max())))
-        width *= 1 + int(depth.max()) // 256  # long prefixes are cheaper to read in fewer, wider rows
-        for nodes in np.array_split(pending, -(-len(pending) // limit)):
-            rows = pack(forest, nodes, width)
-            self._pool.aim(nodes[0], nodes[-1] + 1, len(forest), rows.keys)
-            inputs = {
-                "attention_mask": self._adapter.tree_mask(rows.visible),
-                "position_ids": torch.from_numpy(depth[rows.queries]).to(device),
-                "past_key_values": self._pool,
-            }
-            yield Pass(rows.queries, rows.keys, inputs)
+        forest = self.forest
+        pending, depth = np.arange(forest.computed, len(forest)), np.array(forest.depth)
+        forest.computed = len(forest)
+        for stretch, is_run in split_runs(forest, pending, self._widths["run"]):
+            # A mask grows with depth, as do the scores where a hook needs them, so deep passes are shorter.
+            deepest, reach = int(depth[stretch].max()) + 1, 4096 if is_run else 512
+            limit = max(1, self._limit * reach // max(reach, deepest))
+            width = self._widths["decode" if len(pending) == len(tips) else "prefill"]
+            width *= 1 + deepest // 256  # long prefixes are cheaper to read in fewer, wider rows
+            if len(pending) == len(tips):  # but not if they are all different
+                width = min(width, max(1, round(len(stretch) * deepest / len(forest))))
+            for nodes in np.array_split(stretch, -(-len(stretch) // limit)):
+                if is_run:
+                    queries, keys = nodes[None], forest.paths(nodes[-1:])
+                    mask = self._adapter.causal_mask(len(nodes), keys.size)
+                else:
+                    rows = pack(forest, nodes, width)
+                    queries, keys, mask = rows.queries, rows.keys, self._adapter.tree_mask(rows.visible)
+                self._pool.aim(nodes[0], nodes[-1] + 1, len(forest), keys, is_run)
+                inputs = {"attention_mask": mask, "position_ids": upload(depth[queries], mask.device)}
+                yield Pass(queries, keys, {**inputs, "past_key_values": self._pool})
 
 
 class Padded:
@@ -137,12 +158,12 @@ class Padded:
         lines = self.forest.paths(np.array(tips))
         if self._row_of:
             parents = [self._row_of[self.forest.parent[tip]] for tip in tips]
-            rows = torch.tensor(parents, device=adapter.device)
+            rows = upload(parents, adapter.device)
             self._mask, inputs = adapter.continue_rows(self._cache, self._mask, rows)
             nodes = lines[:, -1:]
         else:
             self._cache = adapter.new_cache(len(tips))
-            self._mask = torch.from_numpy(lines != NONE).long().to(adapter.device)
+            self._mask = upload(lines != NONE, adapter.device).long()
             inputs = {"attention_mask": self._mask, "past_key_values": self._cache}
             nodes = lines
         self._row_of = {tip: row for row, tip in enumerate(tips)}

@@ -12,7 +12,7 @@ from wack_lens.engine.edits import Edits, Intervention, by_position
 from wack_lens.engine.forward import Resume, check_finite, logits_at, run_pass
 from wack_lens.engine.passes import KeyPool, Packed, Pass, Path
 from wack_lens.models.adapter import Adapter
-from wack_lens.models.devices import is_device_error
+from wack_lens.models.devices import is_device_error, upload
 from wack_lens.models.hook_names import full_name, split_name
 
 Scored = tuple[Sequence[int], int, Edits]  # tokens, the index of the first one to score, and their edits
@@ -42,7 +42,7 @@ def _read(
     tips = list(dict.fromkeys(line[-1] for line in lines))
     for nodes, logits in logits_at(adapter, path, tips, list(following), resume=resume):
         asked = [(row, token) for row, node in enumerate(nodes) for token in following[node]]
-        rows, tokens = torch.tensor(asked).T.to(logits.device)
+        rows, tokens = upload(asked, logits.device).T
         parts = logits.split(16 if logits.is_cpu else 1024)
         totals = torch.cat([part.float().logsumexp(-1) for part in parts])
         values = (logits[rows, tokens].float() - totals[rows]).tolist()
@@ -80,7 +80,7 @@ def score_downstream(
             resume = Resume(layer, states[layer], twin) if layer else None
             scored = _read(adapter, path, [sequences[number] for number in numbers], lines, resume)
             found.update(zip(numbers, scored, strict=True))
-            path.prune(size)
+            forest.prune(size)
     return [found[number] for number in range(len(sequences))]
 
 

@@ -20,7 +20,7 @@ from wack_lens.errors import WackError
 from wack_lens.hashing import digest
 from wack_lens.models import fingerprints
 from wack_lens.models.bridges import as_hooked, trial_tokens
-from wack_lens.models.devices import full_precision
+from wack_lens.models.devices import full_precision, upload
 from wack_lens.models.hook_names import as_layers, full_name
 from wack_lens.models.internals import private
 from wack_lens.models.kernels.blocks import PackedPass, Receive, Regions
@@ -237,8 +237,13 @@ class Adapter:
 
     def tree_mask(self, visible: Bool[np.ndarray, "row query key"]) -> Float[Tensor, "row 1 query key"]:
         """Returns the attention mask under which each query sees only its `visible` keys."""
-        hidden = ~torch.from_numpy(visible[:, None]).to(self.device)
+        hidden = ~upload(visible[:, None], self.device)
         return hidden.to(self.dtype) * torch.finfo(self.dtype).min
+
+    def causal_mask(self, queries: int, keys: int) -> Float[Tensor, "1 1 query key"]:
+        """Returns the attention mask for queries that are the last of the keys, in order."""
+        mask = torch.full((queries, keys), torch.finfo(self.dtype).min, dtype=self.dtype, device=self.device)
+        return mask.triu_(keys - queries + 1)[None, None]
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:

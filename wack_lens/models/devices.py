@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
@@ -46,6 +47,16 @@ def choose_dtype(dtype: str | torch.dtype | None, device: str) -> torch.dtype:
     if name not in DTYPES:
         raise WackError(f"Unknown dtype {name!r}; choose one of {', '.join(DTYPES)}.")
     return DTYPES[name]
+
+
+def upload(values: Any, device: torch.device) -> torch.Tensor:
+    """Returns numbers, or an array of them, as a tensor on a device.
+
+    torch's usual copy first waits until the GPU has finished all its work, so that the GPU then idles while
+    the host prepares more. A copy from pinned memory is only put in the GPU's queue.
+    """
+    tensor = torch.as_tensor(values)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 @contextmanager

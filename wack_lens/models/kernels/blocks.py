@@ -12,6 +12,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
+from wack_lens.models.kernels.attention import causal_attention
 from wack_lens.models.kernels.matmul import Matmul, Workload, fusing_is_faster
 
 _ALIGN = 8  # attention kernels want a head's width to be a multiple of this
@@ -79,8 +80,10 @@ class FusedBlock:
         q, k, v = (part.unflatten(-1, (-1, self.d_head)) for part in self._qkv.parts(normed))
         q, k = self._position(q, k, step, inputs)
         step.pool.write(self.layer, k, v)
-        mixed = z(self._attend(q, k.shape[2], step))
         whole, read = resid, step.read.to(resid.device) if self._is_last and step.read is not None else None
+        if read is not None and not (len(read) or step.watch):  # a long prompt's early passes only leave keys
+            return resid
+        mixed = z(self._attend(q, k.shape[2], step))
         if read is not None:  # the other tokens were needed only as keys
             mixed, resid = mixed.flatten(0, 1)[read], resid.flatten(0, 1)[read]
         resid = mid(resid + attn_out(self._out(mixed)))
@@ -92,7 +95,7 @@ class FusedBlock:
     ) -> Float[Tensor, "batch query heads_d_head"]:
         batch, queries, heads, _ = q.shape
         group = heads // kv_heads
-        if step.grouped_mask is None or step.grouped_mask.device != q.device:
+        if not step.pool.is_run and (step.grouped_mask is None or step.grouped_mask.device != q.device):
             step.grouped_mask = step.mask.to(q).repeat(1, 1, group, 1)
         # Heads that share keys become more queries of one head, so the keys are never copied.
         grouped, parts = q.transpose(1, 2).reshape(batch, kv_heads, group * queries, -1), []
@@ -102,8 +105,11 @@ class FusedBlock:
                 marks = step.watch[0][rows].to(v)[:, None].expand(-1, kv_heads, -1, -1)
                 q, k = (nn.functional.pad(part, (0, _ALIGN)) for part in (q, k))
                 v = torch.cat([v, nn.functional.pad(marks, (0, _ALIGN - marks.shape[-1]))], -1)
-            # Plain matmuls are a tenth faster in bfloat16 on a CPU, but round the scores.
-            z = nn.functional.scaled_dot_product_attention(q, k, v, step.grouped_mask[rows], scale=self.scale)
+            if step.pool.is_run:
+                z = causal_attention(q.reshape(1, heads, queries, -1), k, v, self.scale).reshape(q.shape)
+            else:  # Plain matmuls are a tenth faster in bfloat16 on a CPU, but round the scores.
+                mask = step.grouped_mask[rows]  # type: ignore[index]
+                z = nn.functional.scaled_dot_product_attention(q, k, v, mask, scale=self.scale)
             parts.append(z.unflatten(2, (group, queries)).permute(0, 3, 1, 2, 4))
         z = torch.cat(parts) if len(parts) > 1 else parts[0]
         if step.watch:

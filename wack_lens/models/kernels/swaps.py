@@ -5,17 +5,13 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from wack_lens.models.kernels import matmul
+from wack_lens.models.kernels.attention import bridge_attention, has_two_matmuls
 from wack_lens.models.kernels.blocks import FAMILIES, FusedBlock
 
 Swap = tuple[nn.Module, Callable[..., Any]]  # a module, and what runs in place of its `forward`
-
-# The bridge's classes that compute attention as two matmuls, of which the first gives the scores.
-_PLAIN_ATTENTION = {"JointQKVAttentionBridge", "PositionEmbeddingsAttentionBridge"}
 
 
 class Kernels:
@@ -23,7 +19,6 @@ class Kernels:
 
     def __init__(self, model: Any, points: dict[str, Any], fast: bool) -> None:
         network, head = model.original_model, model.unembed.original_component
-        self._is_half = network.dtype.itemsize < 4
         self.workload = matmul.Workload(fast and matmul.has_room_to_pack(network))
         # A fused block calls only a block's leaves, so it would skip a patch on any other module.
         self.blocks: list[FusedBlock] = [
@@ -54,8 +49,8 @@ class Kernels:
             return partial(nn.functional.gelu, approximate="tanh")
         if kind in ("NormalizationBridge", "RMSNormalizationBridge"):
             return partial(_norm, module)
-        if self._is_half and _PLAIN_ATTENTION & {base.__name__ for base in type(module).__mro__}:
-            return partial(_attend, module)
+        if has_two_matmuls(module):
+            return partial(bridge_attention, module)
         is_cpu_linear = matmul.is_plain_linear(module) and module.weight.is_cpu
         return matmul.Matmul([module], self.workload) if is_cpu_linear else None
 
@@ -74,26 +69,6 @@ def swapped(swaps: Sequence[Swap]) -> Iterator[None]:
             attributes.pop(name, None)
         for attributes, name, forward in before:
             attributes[name] = forward
-
-
-def _attend(bridge: Any, *inputs: Any, **options: Any) -> Any:
-    with _Float32Scores():
-        return type(bridge).forward(bridge, *inputs, **options)
-
-
-class _Float32Scores(TorchFunctionMode):
-    """Keeps one attention layer's scores in float32, as the kernels that transformers uses do.
-
-    The bridge rounds them to the model's dtype. Pythia's are so large that this changes half its answers.
-    """
-
-    has_scores = False
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is torch.matmul and args[0].ndim == args[1].ndim == 4:
-            dtype = args[1].dtype if self.has_scores else torch.float32
-            args, self.has_scores = [factor.to(dtype) for factor in args], True
-        return function(*args, **(kwargs or {}))
 
 
 def _norm(bridge: Any, value: Tensor, **options: Any) -> Tensor:
