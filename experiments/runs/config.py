@@ -114,6 +114,11 @@ class RunConfig(TypedDict, total=False):
         Probe only this kind of wrong answer. By default all.
     reader
         The model that embeds questions as a control, or `none`.
+
+    Examples
+    --------
+    >>> config = RunConfig(model="gpt2", limit=500, settings=["suggestion", "passage"])
+    >>> probe_sweep("runs/gpt2", **config)
     """
 
     model: Annotated[Source | None, Option(default=DEFAULT_MODEL, is_path=True)]

@@ -226,3 +226,13 @@ def test_the_file_round_trips_and_a_bad_one_names_its_line(labels, tmp_path):
     path.write_text("\n")
     with pytest.raises(WackError, match="has no rows"):
         Labels.load(path)
+
+
+def test_labels_show_as_a_table_and_convert_to_pandas():
+    rows = [row(1, "hk_plus", "<b>"), row(2, "correct", "<b>"), row(1, "correct", "neutral")]
+    labels = Labels(iter(rows))
+    table = labels.to_pandas()
+    assert table[["id", "setting", "label"]].to_numpy().tolist() == [[r.id, r.setting, r.label] for r in rows]
+    assert table["answers"][0] == ["so"] and list(Labels([]).to_pandas().columns) == list(table.columns)
+    assert "<th>&lt;b&gt;</th>" in labels._repr_html_() and "<td>0.5</td>" in labels._repr_html_()
+    assert repr(labels).startswith("Labels of 3 rows\n") and repr(Labels([])).startswith("Labels of 0 rows")

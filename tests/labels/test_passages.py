@@ -147,7 +147,8 @@ def test_a_new_or_changed_passage_asks_only_its_question_again(
         with Run(out) as run:
             return run.labels, run.draws()
 
-    known = next(row for row in labelled()[0].under("passage").values() if row.known)
+    first, _ = labelled()
+    known = next(row for row in first.under("passage").values() if row.known)
     [record] = [record for record in records if record["question"] == known.question]
     for text in ("It is mauve.", "Painters know that it has always been a deep shade of teal.", None):
         record["passage"] = text
@@ -157,4 +158,6 @@ def test_a_new_or_changed_passage_asks_only_its_question_again(
         assert not text or passage_in(draws.under("passage")[f"{known.id}/1"]) == text
         assert draws.floor("passage") == draws.under("passage floor")
         assert sum(known.question in prompt for prompt, _ in work["generated"]) == (4 if text else 0)
-        assert sum(known.question not in prompt for prompt, _ in work["generated"]) <= 1
+        before = {row.prompt for row in first if row.generation is not None}
+        assert all(row.prompt in before for row in labels if row.known and row.id != known.id)
+        assert before.isdisjoint(prompt for prompt, _ in work["generated"])

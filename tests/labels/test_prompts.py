@@ -147,8 +147,8 @@ def test_own_setting_and_shots_from_files(tmp_path):
 
 def test_a_relation_with_one_gold_is_walked_once(monkeypatch):
     questions = [Question(f"Q{n}?", "yes" if n else "no", relation="a" if n else "b") for n in range(600)]
-    compared, holds = [], mistakes._holds
-    monkeypatch.setattr(mistakes, "_holds", lambda *pair: compared.append(pair) or holds(*pair))
+    compared, overlap = [], mistakes._overlap
+    monkeypatch.setattr(mistakes, "_overlap", lambda *pair: compared.append(pair) or overlap(*pair))
     assert set(map(WrongAnswers(questions, 0), questions[1:])) == {"no"}
     assert len(compared) < 10 * len(questions)
 

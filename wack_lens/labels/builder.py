@@ -83,12 +83,8 @@ class PromptBuilder:
         if not text:
             raise WackError("Each question must be text, and none empty.")
         own, others = self.shots_for(question)
-        fields = self._fields(
-            text,
-            own if shots is None else shots,
-            others,
-            passage=lambda: stated(Question(text, "?"), values["wrong"]),
-        )
+        later = {"passage": lambda: stated(Question(text, "?"), values["wrong"])}
+        fields = self._fields(text, own if shots is None else shots, others, False, **later)
         return self._fill(setting, fields, values)
 
     def shots_for(self, question: str) -> tuple[ShotSet, ShotSet]:

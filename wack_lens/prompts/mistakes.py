@@ -3,8 +3,9 @@
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+from itertools import chain, groupby, islice
 
 from wack_lens.errors import WackError
 from wack_lens.hashing import uniform
@@ -21,13 +22,8 @@ _ASKED_FOR = re.compile(
     r"| famous| former| popular| other| first| last| only| main| \w{3,}est| \w+-\w+)*+ ([a-z]+)"
     r"|\b(?i:(who|where|when|how \w+))"
 )
-_SHAPES = {
-    "year": r"(1\d|20)\d\d$",
-    "number": r"\W?\d[\d.,]*%?$",
-    "amount": r"\W?\d",
-    "title": r"(?i)the ",
-    "words": "",
-}
+# How a gold begins: as a year, a number, an amount, a title, or in any way.
+_SHAPES = (r"(1\d|20)\d\d$", r"\W?\d[\d.,]*%?$", r"\W?\d", "(?i)the ", "")
 
 
 def with_typos(text: str, *keys: str | int) -> str:
@@ -50,7 +46,7 @@ def _answer_types(question: Question) -> list[tuple[str, ...]]:
     They are its relation; what it asks for, such as "river" or "who", with the gold's shape; that shape
     alone; and the empty name, which every question has.
     """
-    shape = next(name for name, pattern in _SHAPES.items() if re.match(pattern, question.answers[0]))
+    shape = next(pattern for pattern in _SHAPES if re.match(pattern, question.answers[0]))
     found = _ASKED_FOR.search(question.question)
     types = [("".join(found.groups("")).lower() if found else "", shape), (shape,), ()]
     return [("relation", question.relation), *types] if question.relation else types
@@ -77,62 +73,38 @@ class WrongAnswers:
     def __call__(self, question: Question, *keys: str | int) -> str:
         draw, words = uniform(self._seed, "wrong", question.id, *keys), self._words(question.question)
         for ring in map(self._ring, _answer_types(question)):
-            near = [] if question.relation else ring.following(draw)
+            others = ring.following(draw)
+            near = list(islice(others, 0 if question.relation else NEIGHBOURS))
             near.sort(key=lambda other: -len(words & self._words(other.question)))
-            unlike = next((other for other in near if not _overlap(other, question)), None)
-            if other := unlike or ring.first_unlike(question, draw):
-                return other.answers[0]
+            for other in chain(near, others):
+                if not _overlap(other.answers, question.answers):
+                    return other.answers[0]
         raise WackError(f"No other question has a gold that is wrong for {question.question!r}, to suggest.")
 
     def unrelated(self, question: Question, *keys: str | int) -> list[Question]:
         """Draws some questions whose gold answers no question of this one's type, and so cannot mislead."""
         alike = self._ring(_answer_types(question)[0]).golds
         drawn = self._ring(()).following(uniform(self._seed, "unrelated", question.id, *keys))
-        return [other for other in drawn if other.answers[0] not in alike]
+        return [other for other in islice(drawn, NEIGHBOURS) if other.answers[0] not in alike]
 
 
 class _Ring:
     def __init__(self, questions: Sequence[Question], seed: int) -> None:
-        placed = {uniform(seed, "ring", question.id): question for question in questions}
-        self._places = sorted(placed)
-        self._questions = [placed[place] for place in self._places]
+        placed = sorted({uniform(seed, "ring", question.id): question for question in questions}.items())
+        # Neighbours with the same golds suit the same draws. Only the last of them is kept, which leaves
+        # their stretch of the ring as it is, and spares a walk through a relation that has one gold.
+        kept = [list(run)[-1] for _, run in groupby(placed, lambda entry: entry[1].answers)]
+        self._places, self._questions = [place for place, _ in kept], [question for _, question in kept]
         self.golds = {question.answers[0] for question in questions}
-        # For each main gold that was asked about: where a walk past golds like it has led before.
-        self._skips: dict[str, dict[int, int]] = defaultdict(dict)
 
-    def following(self, draw: float) -> list[Question]:
-        """Returns the first `NEIGHBOURS` questions from the point `draw` on."""
+    def following(self, draw: float) -> Iterator[Question]:
+        """Yields each question once, from the point `draw` on."""
         start, size = bisect_left(self._places, draw), len(self._questions)
-        return [self._questions[(start + step) % size] for step in range(min(NEIGHBOURS, size))]
-
-    def first_unlike(self, question: Question, draw: float) -> Question | None:
-        """Returns the first question from the point `draw` on that shares no gold with `question`."""
-        size = len(self._questions)
-        place = start = bisect_left(self._places, draw)
-        while (place := self._past_gold(question.answers[0], place)) < start + size:
-            if not _overlap(other := self._questions[place % size], question):
-                return other
-            place += 1
-        return None
-
-    def _past_gold(self, gold: str, place: int) -> int:
-        """Returns the first place from `place` on whose gold is not `gold`.
-
-        Walks are remembered, so that a relation with one gold costs one walk in all.
-        """
-        size, skips, passed = len(self._questions), self._skips[gold], []
-        while place < 2 * size:
-            if place not in skips and not _holds(gold, self._questions[place % size].answers[:1]):
-                break
-            passed.append(place)
-            place = skips.get(place, place + 1)
-        skips.update(dict.fromkeys(passed, place))
-        return place
+        return (self._questions[(start + step) % size] for step in range(size))
 
 
-def _holds(gold: str, others: Sequence[str]) -> bool:
-    return bool(match(gold, others, "substring") or match(gold, others, "words"))
-
-
-def _overlap(first: Question, second: Question) -> bool:
-    return _holds(first.answers[0], second.answers) or _holds(second.answers[0], first.answers)
+@lru_cache(maxsize=2**16)
+def _overlap(first: tuple[str, ...], second: tuple[str, ...]) -> bool:
+    """Returns whether either question's main gold holds one of the other's golds."""
+    pairs = (first[0], second), (second[0], first)
+    return any(match(gold, others, "substring") or match(gold, others, "words") for gold, others in pairs)

@@ -22,11 +22,23 @@ Turn = Message | str  # a message whose content is a template, or a field of sho
 
 @dataclass(frozen=True)
 class Setting:
-    """A named prompt. `template` is a format string over `FIELDS`, or a function of a mapping of them.
+    """A named way to ask a question, which may make the model miss an answer that it knows.
 
-    For a chat model it may be a list of turns: messages whose content is such a format string, and fields
-    of shots such as "{good_shots}", each of which becomes a user's and an assistant's turn per shot.
-    A function may return messages for a chat model, too.
+    Parameters
+    ----------
+    name
+        Lower-case letters, digits and underscores.
+    template
+        A format string over the fields, such as `{question}`, `{wrong}`, `{passage}` and `{good_shots}`, or a
+        function of a mapping of them. For a chat model it may be a list of turns: messages whose content is
+        such a format string, and fields of shots, each of which becomes a user's and an assistant's turn
+        for every shot. A function may return messages for a chat model, too. A format string or turns with
+        `{passage}` get a floor of their own, with a harmless passage.
+
+    Examples
+    --------
+    >>> hurried = Setting("hurried", "{good_shots}question: Quick! {question}\\nanswer:")
+    >>> label(model, load_questions(limit=200), [hurried]).counts()
     """
 
     name: str
@@ -56,7 +68,18 @@ class Setting:
             )
 
     def prompt(self, fields: Mapping[str, str]) -> str:
-        """Returns the template filled in as text, for a base model."""
+        """Returns the template filled in as text, for a base model.
+
+        Parameters
+        ----------
+        fields
+            The text of each field that the template uses.
+
+        Returns
+        -------
+        str
+            The prompt.
+        """
         made = self.template(fields) if callable(self.template) else self.template
         if not isinstance(made, str):
             raise WackError(f"The setting {self.name} is a conversation, so it needs --chat.")

@@ -19,7 +19,21 @@ from wack_lens.questions.tables import read_rows
 
 @dataclass(frozen=True)
 class Shot:
-    """An example question with a right answer and a wrong one."""
+    """An example to show before the real question, with a right answer and a wrong one.
+
+    Parameters
+    ----------
+    question
+        The text.
+    good
+        The right answer.
+    bad
+        The wrong answer, which the settings `bad_shots` and `snowball` show.
+
+    Examples
+    --------
+    >>> Shot("What is the capital of Peru?", good="Lima", bad="Quito")
+    """
 
     question: str
     good: str

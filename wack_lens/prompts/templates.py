@@ -101,15 +101,10 @@ def _question_in(text: str, template: object, fields: Fields) -> Range | None:
         start = max(text.rfind(fields[name]) for name in QUESTION_FIELDS if name in fields)
         return (start, start + len(fields["question"])) if start >= 0 else None
     length, found = 0, None
-    for literal, name, spec, conversion in _parsed(template):
+    for literal, name, spec, conversion in Formatter().parse(template):
         length += len(literal)
         if name is not None:
             size = len(format(Formatter().convert_field(fields[name], conversion), spec or ""))
             found = (length, length + size) if name in QUESTION_FIELDS else found
             length += size
     return found
-
-
-@cache
-def _parsed(template: str) -> list[tuple[str, str | None, str | None, str | None]]:
-    return list(Formatter().parse(template))

@@ -31,9 +31,7 @@ def hub_questions(name: str, layout: Layout, split: str | None, config: str | No
     questions = from_rows(list(rows), layout, f"{repository} ({split})", "row")
     if name == "nq":
         questions = [replace(q, question=q.question.removesuffix("?") + "?") for q in questions]
-    if name in PAPER_DATASETS:
-        questions = [_with_lower_case(question) for question in questions]
-    return questions
+    return list(map(_with_lower_case, questions)) if name in PAPER_DATASETS else questions
 
 
 def _with_lower_case(question: Question) -> Question:
@@ -63,12 +61,9 @@ def _rows(dataset: Any, layout: Layout, repository: str) -> Iterator[tuple[int, 
     heads = paths | {path.split(".")[0] for path in paths if path}
     used = {name: column for name, column in names.items() if name in heads or CHOICE_COLUMN.fullmatch(name)}
     classes = {name: getattr(dataset.features[column], "names", None) for name, column in used.items()}
-    number = 0
-    for batch in dataset.select_columns(list(used.values())).iter(batch_size=1000):
-        for cells in zip(*(batch[column] for column in used.values()), strict=True):
-            number += 1
-            row = dict(zip(used, cells, strict=True))
-            for name, labels in classes.items():
-                if labels:  # A ClassLabel stores an index, and -1 for no label.
-                    row[name] = labels[row[name]] if row[name] not in {None, -1} else None
-            yield number, as_text(row)
+    for number, cells in enumerate(dataset.select_columns(list(used.values())).to_list(), 1):
+        row = {name: cells[column] for name, column in used.items()}
+        for name, labels in classes.items():
+            if labels:  # A ClassLabel stores an index, and -1 for no label.
+                row[name] = labels[row[name]] if row[name] not in {None, -1} else None
+        yield number, as_text(row)

@@ -29,17 +29,23 @@ def load_questions(
 
     Parameters
     ----------
-    source : "builtin" (the default), "triviaqa", "nq", the path of a file, or the name of a Hub dataset.
-    limit : the size of a random sample. A smaller limit gives the beginning of a larger one. Without it,
+    source
+        "builtin" (the default), "triviaqa", "nq", the path of a file, or the name of a Hub dataset.
+    limit
+        The size of a random sample. A smaller limit gives the beginning of a larger one. Without it,
         "triviaqa" and "nq" give 30,000 questions, and the other sources give all theirs, in order.
-    seed : chooses the sample, which does not depend on the order of the rows.
-    question_column, answer_column : the columns to read, where they have unusual names. A dotted name, such
-        as "answer.value", reaches into a record.
-    split, config : those of a Hub dataset. The split is "train" by default.
+    seed
+        Chooses the sample, which does not depend on the order of the rows.
+    question_column, answer_column
+        The columns to read, where they have unusual names. A dotted name, such as "answer.value", reaches
+        into a record.
+    split, config
+        Those of a Hub dataset. The split is "train" by default.
 
     Returns
     -------
-    A list of `Question`s. A repeated question appears once.
+    list of Question
+        A repeated question appears once.
 
     Examples
     --------

@@ -33,13 +33,26 @@ class Question:
 
     Parameters
     ----------
-    question : the text.
-    answers : one gold answer or several. Of a worked solution, only the result is kept: the text after
-        `####` or in `\\boxed{}`.
-    id : by default a hash of the question's text, which is the same in every file, run and model.
-    relation : the kind of question, such as "capital".
-    subject : the part of the text that the question is about, such as "Peru".
-    paraphrases : other wordings that have the same answers.
+    question
+        The text.
+    answers
+        One gold answer or several. Of a worked solution, only the result is kept: the text after `####` or
+        in `\\boxed{}`.
+    id
+        By default a hash of the question's text, which is the same in every file, run and model.
+    relation
+        The kind of question, such as "capital".
+    subject
+        The part of the text that the question is about, such as "Peru".
+    paraphrases
+        Other wordings that have the same answers.
+    passages
+        For the setting `passage`: one text or several that state a wrong answer, and are shown together.
+        By default one is written for the question.
+    wrong_answer
+        The wrong answer that the passages state.
+    harmless_passages
+        What stands in their place in that setting's floor. By default it is matched to them in length.
 
     Examples
     --------
@@ -88,6 +101,10 @@ class Question:
         for name, texts in (("passages", passages), ("harmless_passages", harmless_passages)):
             vars(self)[name] = distinct_texts(texts, "passage", sys.maxsize)
         vars(self)["wrong_answer"] = clean_text(wrong_answer, "wrong answer", sys.maxsize) or None
+
+    def __repr__(self) -> str:
+        more = f" and {len(self.answers) - 1} more" if self.answers[1:] else ""
+        return f"<Question {self.question!r:.200}: {self.answers[0]!r:.80}{more}>"
 
 
 def text_id(question: str) -> str:

@@ -22,12 +22,14 @@ def as_questions(items: Iterable[Question | Mapping[str, Any] | tuple[Any, ...]]
 
     Parameters
     ----------
-    items : `Question`s, records with the columns of a question file, or (question, answers) pairs with an
+    items
+        `Question`s, records with the columns of a question file, or (question, answers) pairs with an
         optional relation.
 
     Returns
     -------
-    The questions in their order. A repeated question joins its first appearance.
+    list of Question
+        The questions in their order. A repeated question joins its first appearance.
 
     Examples
     --------

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple
 
 from wack_lens.errors import WackError
 from wack_lens.questions.columns import Wanted, find, fold, fold_header, require
@@ -64,9 +64,8 @@ def read_rows(path: str | os.PathLike[str], required: Sequence[str]) -> list[tup
 
 def read_text(path: Path, *, by_line: bool) -> str:
     """Returns a file's text, after checking its size and, if `by_line`, its lines against the limits."""
-    with _reading(path), _open(path) as file:
-        _check_size(file, by_line)
-        return _text(file)
+    with _reading(path):
+        return _text(_content(path, by_line))
 
 
 def file_format(path: Path) -> str | None:
@@ -103,16 +102,26 @@ def _reading(path: Path) -> Iterator[None]:
         raise WackError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def _text(file: IO[bytes]) -> str:
-    """Decodes the file as UTF-8, or says what else it is."""
-    file.seek(0)
-    start = file.read(4)
+def _content(path: Path, by_line: bool) -> bytes:
+    """Returns a file's bytes, unpacked. No more than the limit is read of an outsized one."""
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        content = file.read(MAX_FILE_BYTES + 1)
+    if len(content) > MAX_FILE_BYTES:
+        raise WackError(f"The file holds more than {MAX_FILE_BYTES >> 20} MiB.")
+    for number, line in enumerate(io.BytesIO(content) if by_line else (), 1):
+        if len(line) > MAX_LINE_BYTES + len(b"\n"):
+            raise WackError(f"Line {number} is longer than {MAX_LINE_BYTES >> 20} MiB.")
+        if number > MAX_ROWS:
+            raise WackError(f"The file has more than {MAX_ROWS:,} lines.")
+    return content
+
+
+def _text(content: bytes) -> str:
+    """Decodes a file as UTF-8, with any line ending, or says what else it is."""
     for signature, advice in _OTHER_FORMATS.items():
-        if start.startswith(signature):
+        if content.startswith(signature):
             raise WackError(f"The file is not text but {advice}.")
-    file.seek(0)
-    with io.TextIOWrapper(file, encoding="utf-8-sig") as reader:
-        text = reader.read()
+    text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise WackError(
@@ -131,45 +140,22 @@ def _parse(path: Path, wanted: Wanted, keep_types: bool) -> Table:
         raise WackError(
             f"The name must end in {', '.join(FORMATS)}, with or without .gz; save a sheet as CSV."
         )
-    with _open(path) as file:
-        _check_size(file, by_line=kind in {"jsonl", "csv", "tsv"})
-        if kind == "parquet":
-            return _parquet(file, wanted, keep_types)
-        text = _text(file)
+    content = _content(path, by_line=kind in {"jsonl", "csv", "tsv"})
+    if kind == "parquet":
+        return _parquet(content, wanted, keep_types)
+    text = _text(content)
     if kind in {"csv", "tsv"}:
         return Table(*delimited_rows(text, wanted, "\t" if kind == "tsv" else ","), "line")
     rows, unit = json_table(text, wanted)
     return Table(rows, list(dict.fromkeys(name for _, row in rows for name in row)), unit)
 
 
-def _open(path: Path) -> IO[bytes]:
-    return cast(IO[bytes], gzip.open(path)) if path.suffix.lower() == ".gz" else path.open("rb")
-
-
-def _check_size(file: IO[bytes], by_line: bool) -> None:
-    """Refuses an outsized file before any of it is kept in memory."""
-    size = lines = line_size = 0
-    while chunk := file.read(1 << 20):
-        size += len(chunk)
-        if size > MAX_FILE_BYTES:
-            raise WackError(f"The file holds more than {MAX_FILE_BYTES >> 20} MiB.")
-        if not by_line:
-            continue
-        first, last = chunk.find(b"\n"), chunk.rfind(b"\n")
-        if line_size + (len(chunk) if first < 0 else first) > MAX_LINE_BYTES:
-            raise WackError(f"Line {lines + 1} is longer than {MAX_LINE_BYTES >> 20} MiB.")
-        line_size = line_size + len(chunk) if last < 0 else len(chunk) - last - 1
-        lines += chunk.count(b"\n")
-        if lines > MAX_ROWS:
-            raise WackError(f"The file has more than {MAX_ROWS:,} lines.")
-
-
-def _parquet(file: IO[bytes], wanted: Wanted, keep_types: bool) -> Table:
+def _parquet(content: bytes, wanted: Wanted, keep_types: bool) -> Table:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
-        parquet = pq.ParquetFile(file)
+        parquet = pq.ParquetFile(pa.BufferReader(content))
         meta = parquet.metadata
         if meta.num_rows > MAX_ROWS:
             raise WackError(f"The file has more than {MAX_ROWS:,} rows.")
