@@ -19,6 +19,7 @@ from wack_lens.models.devices import upload
 # A "run" is a piece of one prompt that is long enough to fill a pass of its own, and so needs no tree mask.
 _NARROW, _WIDE = {"prefill": 16, "decode": 4, "run": 192}, {"prefill": 32, "decode": 8, "run": 1024}
 _CPU_CACHE_BYTES = 2**20
+_CPU_STRIDED_KEYS = 384  # past this many keys, a copy that lays each head's side by side pays for itself
 
 NewKeys = Float[Tensor, "row query head d_head"]
 RowKeys = Float[Tensor, "row head key d_head"]
@@ -86,7 +87,10 @@ class KeyPool(DynamicCache):
             self._keys_on[device] = upload(self._keys, device)
         index = self._keys_on[device][rows]
         keys, values = (pool.index_select(0, index.flatten()).unflatten(0, index.shape) for pool in pools)
-        return keys.transpose(1, 2), values.transpose(1, 2)
+        keys, values = keys.transpose(1, 2), values.transpose(1, 2)
+        if keys.is_cpu and index.shape[1] > _CPU_STRIDED_KEYS:
+            return keys.contiguous(), values.contiguous()
+        return keys, values
 
     def keep_only(self, slots: Sequence[int]) -> None:
         """Moves these slots to the front, in this order."""
@@ -125,13 +129,15 @@ class Packed:
         forest.computed = len(forest)
         for stretch, is_run in split_runs(forest, pending, self._widths["run"]):
             # A mask grows with depth, as do the scores where a hook needs them, so deep passes are shorter.
-            deepest, reach = int(depth[stretch].max()) + 1, 4096 if is_run else 512
+            deepest, reach = int(depth[stretch].max()) + 1, 8192 if is_run else 512
             limit = max(1, self._limit * reach // max(reach, deepest))
             width = self._widths["decode" if len(pending) == len(tips) else "prefill"]
             width *= 1 + deepest // 256  # long prefixes are cheaper to read in fewer, wider rows
             if len(pending) == len(tips):  # but not if they are all different
                 width = min(width, max(1, round(len(stretch) * deepest / len(forest))))
-            for nodes in np.array_split(stretch, -(-len(stretch) // limit)):
+            # A run's passes are full, but for the first: the attention kernel is faster on many queries.
+            cuts = range(len(stretch) % limit or limit, len(stretch), limit)
+            for nodes in np.array_split(stretch, list(cuts) if is_run else len(cuts) + 1):
                 if is_run:
                     queries, keys = nodes[None], forest.paths(nodes[-1:])
                     mask = self._adapter.causal_mask(len(nodes), keys.size)
