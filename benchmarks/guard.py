@@ -52,11 +52,11 @@ def main(folder: Path, sources: Sequence[str], size: int, skip: int) -> None:
     with Run(folder) as run:
         rows = RunRows(run)
         own_detector, taken = make_detector(rows), rows.text_ids("train", "validation", "test")
-        observed = {SOURCE: observe(run, rows.training(), SOURCE)}
+        observed = {SOURCE: observe(run, taught := rows.training(), [SOURCE] * len(taught))}
         for source in sources:
             questions, name = unused_questions(source, size, skip, taken), Path(source).stem
             taken |= {text_id(question.question) for question in questions}
-            observed[name] = observe(run, list(map(rows.builder.row, questions)), name)
+            observed[name] = observe(run, list(map(rows.builder.row, questions)), [name] * len(questions))
     table = []
     for name, tested in list(observed.items())[1:]:
         others = [seen for other in observed if other != name for seen in observed[other]]

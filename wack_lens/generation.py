@@ -1,22 +1,23 @@
 """`generate`, the one way in which a model is asked to write, and the rules for where an answer ends."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Integral
 from typing import Any, Literal, NamedTuple, get_args
 
-import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from wack_lens.engine.capture import Picks
 from wack_lens.engine.core import Engine
 from wack_lens.engine.decoding import Answer, Request
 from wack_lens.engine.edits import Intervention
 from wack_lens.engine.interventions import answer_edits, bind, edits_of
 from wack_lens.engine.positions import Located, locate_prompts
 from wack_lens.errors import WackError
+from wack_lens.models.hook_names import has_key_axis
 from wack_lens.models.tokens import Tokens
 from wack_lens.prompts.prompt import Prompt
 from wack_lens.replies import final_answer, has_answered
@@ -36,6 +37,7 @@ _THINKING_ENDS = re.compile(
 )
 
 Until = Literal["answer", "line", "end"]
+Pick = Callable[[Located], Picks]
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,14 @@ class Generation:
     ----------
     text
         The answer, without a chat model's thinking and without the newline or end-of-text that stopped it.
-    tokens, emitted
-        The tokens that the model wrote, without and with the one that stopped it.
-    logprobs, entropies
-        For each emitted token, its log-probability and the entropy of its distribution. Samples have none.
+    tokens
+        The tokens that the model wrote, without the one that stopped it.
+    emitted
+        The same, with that one.
+    logprobs
+        The log-probability of each emitted token. Samples have none.
+    entropies
+        The entropy of the distribution from which each emitted token was chosen. Samples have none.
     cut_off
         Whether it ran out of tokens before the model ended it.
     answered
@@ -59,6 +65,15 @@ class Generation:
     states
         For each hook point in `read`, the state from which each emitted token was chosen. The first row is
         that of the prompt's last token.
+    picked
+        For each hook point in `read`, the mean state of each group of tokens that `pick` chose.
+    scores
+        The summed log-probability of each group of tokens that `pick` asked to have scored.
+
+    Examples
+    --------
+    >>> [said] = generate(load_model("gpt2"), ["The capital of France is"], read=["resid_post"])
+    >>> said.text, said.states["blocks.5.hook_resid_post"].shape
     """
 
     text: str
@@ -70,6 +85,8 @@ class Generation:
     answered: bool = True
     samples: tuple["Generation", ...] = ()
     states: Mapping[str, Float[Tensor, "token ..."]] = field(default_factory=dict, repr=False, compare=False)
+    picked: Mapping[str, Float[Tensor, "group ..."]] = field(default_factory=dict, repr=False, compare=False)
+    scores: tuple[float, ...] = field(default=(), repr=False)
 
     @property
     def logprob(self) -> float:
@@ -104,11 +121,15 @@ class Ending:
             return False
         return self.until == "line" or self._ends_with_line(emitted)
 
-    def read(self, emitted: Sequence[int]) -> Generation:
-        """Returns the answer that these tokens hold."""
+    def holds_last(self, emitted: Sequence[int]) -> bool:
+        """Returns whether the last of a finished answer's tokens belongs to it, and does not just stop it."""
         last = self.tokenizer.spell(emitted[-1])
         only_ends_line = self.until != "end" and "\n" in last and not last.partition("\n")[0].strip()
-        tokens = emitted[:-1] if emitted[-1] in self.tokenizer.ends or only_ends_line else emitted
+        return not (emitted[-1] in self.tokenizer.ends or only_ends_line)
+
+    def read(self, emitted: Sequence[int]) -> Generation:
+        """Returns the answer that these tokens hold."""
+        tokens = emitted if self.holds_last(emitted) else emitted[:-1]
         text = self._answer_in(self.tokenizer.decode(tokens))
         return Generation(text, tuple(tokens), tuple(emitted), cut_off=not self.is_closed(emitted))
 
@@ -197,6 +218,7 @@ def generate(
     keys: Sequence[str] | None = None,
     interventions: Sequence[Intervention] | Sequence[Sequence[Intervention]] = (),
     read: Sequence[str] = (),
+    pick: Pick | None = None,
 ) -> list[Generation]:
     """Returns the model's greedy answer to each prompt, in order, with any samples.
 
@@ -219,6 +241,14 @@ def generate(
         A list for all prompts, or one list for each.
     read
         Hook points whose states come back with the greedy answers.
+    pick
+        A function from a tokenised prompt, which has `tokens`, to groups of token indices. Each group's mean
+        state comes back too, and the answer's states then go on to its own last token.
+
+    Returns
+    -------
+    list[Generation]
+        One for each prompt.
 
     Examples
     --------
@@ -239,7 +269,7 @@ def generate(
     if any(len(column) != count for column in columns) or min(columns[0], default=1) < 1:
         raise WackError(f"Each of the {count:,} prompts needs its key, interventions and at least one token.")
     jobs = list(map(_Job, range(count), prompts, *columns))
-    work = partial(_generate, until=until, n_samples=n_samples, temperature=temperature, read=read)
+    work = partial(_generate, until=until, n_samples=n_samples, temperature=temperature, read=read, pick=pick)
     if isinstance(model, Engine):
         return work(model, _with_bound_interventions(model, jobs))
     workers = as_workers(model)
@@ -264,15 +294,24 @@ def _with_bound_interventions(engine: Engine, jobs: list[_Job]) -> list[_Job]:
 
 
 def _generate(
-    engine: Engine, jobs: list[_Job], until: Until, n_samples: int, temperature: float, read: Sequence[str]
+    engine: Engine,
+    jobs: list[_Job],
+    until: Until,
+    n_samples: int,
+    temperature: float,
+    read: Sequence[str],
+    pick: Pick | None,
 ) -> list[Generation]:
     prompts, names = _locate(engine, jobs), engine.adapter.hook_names(read, None) if read else []
+    if any(map(has_key_axis, names)):
+        raise WackError("Attention patterns cannot be read while generating; use `collect_cache`.")
 
     def request(at: int, ending: Ending) -> Request:
         prompt, key, edits = prompts[at], jobs[at].key, jobs[at].interventions
         sampling, editing = (n_samples, temperature, key), (edits_of(edits, prompt), answer_edits(edits))
         stopping = ending.reached, ending.spare_tokens
-        return Request(prompt.tokens, ending.max_tokens, *sampling, *editing, *stopping)
+        plain = Request(prompt.tokens, ending.max_tokens, *sampling, *editing, *stopping)
+        return replace(plain, picks=pick(prompt), reads_last=ending.holds_last) if pick else plain
 
     def run(endings: Mapping[int, Ending]) -> dict[int, Generation]:
         answers = engine.decode([request(at, ending) for at, ending in endings.items()], names)
@@ -298,5 +337,7 @@ def _generation(ending: Ending, answers: Sequence[Answer]) -> Generation:
         logprobs=tuple(greedy.logprobs),
         entropies=tuple(greedy.entropies),
         samples=tuple(ending.read(sample.tokens) for sample in samples),
-        states={name: torch.stack([step[name] for step in greedy.states]) for name in greedy.states[0]},
+        states=greedy.states,
+        picked=greedy.picked,
+        scores=tuple(greedy.scores),
     )

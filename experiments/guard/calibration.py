@@ -103,7 +103,8 @@ def _make_calibration(rows: RunRows, sources: list[list[Question]], is_new: bool
     asked, *further = (list(map(rows.builder.row, questions)) for questions in _kept_apart(rows, *sources))
     if further:
         named = {SOURCE: rows.training()} | {f"source {n}": listed for n, listed in enumerate(further)}
-        detector, _ = fit_detector(rows, [seen for name in named for seen in observe(run, named[name], name)])
+        taught = [seen for name, own in named.items() for seen in observe(run, own, [name] * len(own))]
+        detector, _ = fit_detector(rows, taught)
     observations, is_ordering = observe(run, asked), ordering_rows([row.id for row in asked], run.seed)
     features, right = [seen.features for seen in observations], np.array([o.right for o in observations])
     # A new scale keeps the answers' ranks, so it may use every row and the guarantee still stands.
@@ -124,7 +125,6 @@ def _make_calibration(rows: RunRows, sources: list[list[Question]], is_new: bool
         set_aside(folder, "held an earlier calibration")
     files = [f"{CALIBRATION}/{name}" for name in (FILE, routing.FILE)]
     with run.stamps.making(CALIBRATION, files, **stamp_inputs(run.folder)):
-        folder.mkdir(exist_ok=True)
         write_json(folder / QUESTIONS, {"sources": [list(map(asdict, source)) for source in sources]})
         calibrated.save(folder / FILE)
         router.save(folder / FILE)

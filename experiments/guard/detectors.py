@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +13,9 @@ from experiments.runs.run import Run
 from probes.guard import routing
 from probes.guard.detection.detector import answer_room
 from probes.guard.detection.familiarity import Familiarity
-from probes.guard.detection.features import Features, read_features
+from probes.guard.detection.features import Features, candidate_hooks, pick_question, read_features
 from probes.guard.detection.files import FILE, MIN_QUESTIONS, DetectorFile, read_detector
-from probes.guard.detection.training import Observation, candidate_layers, fit_scorers
+from probes.guard.detection.training import Observation, fit_scorers
 from probes.guard.provenance import stamp_inputs
 from probes.guard.routing import Outcomes, Router
 from wack_lens.errors import WackError
@@ -22,7 +23,6 @@ from wack_lens.generation import generate
 from wack_lens.labels.answers import until, with_answer
 from wack_lens.labels.builder import question_of
 from wack_lens.labels.rows import LabelRow, prompt_of
-from wack_lens.models.hook_names import full_name
 from wack_lens.progress import bar
 from wack_lens.prompts.mistakes import WrongAnswers
 
@@ -39,11 +39,13 @@ def make_detector(rows: RunRows) -> DetectorFile:
             f"run more, as in `wack-lens probe-sweep --out {run.folder} --limit 1000`."
         )
     if not run.stamps.is_current("detector", **inputs):
-        training = observe(run, rows.training(), SOURCE)
+        taught = rows.training()
+        seen = observe(run, [*taught, *rows.testing()], [SOURCE] * len(taught))
+        training, testing = seen[: len(taught)], seen[len(taught) :]
         detector, trust = fit_detector(rows, training, rows.settings)
-        is_typed = np.isin([seen.row.setting for seen in training], [PLAIN, *rows.typed_settings()])
-        ordering = Outcomes(trust, np.array([not seen.right for seen in training]))
-        router = router_of(detector, ordering[is_typed & ~np.isnan(trust)], observe(run, rows.testing()))
+        is_typed = np.isin([row.setting for row in taught], [PLAIN, *rows.typed_settings()])
+        ordering = Outcomes(trust, np.array([not each.right for each in training]))
+        router = router_of(detector, ordering[is_typed & ~np.isnan(trust)], testing)
         with run.stamps.making("detector", [FILE, routing.FILE], **inputs):
             detector.save(run.folder / FILE)
             router.save(run.folder / FILE)
@@ -78,37 +80,49 @@ def router_of(detector: DetectorFile, ordering: Outcomes, tested: Sequence[Obser
     return Router(ordering, outcomes_of(detector, familiar), [seen.row for seen in familiar])
 
 
-def observe(run: Run, rows: Sequence[LabelRow], source: str = "") -> list[Observation]:
+def observe(run: Run, rows: Sequence[LabelRow], sources: Sequence[str] = ()) -> list[Observation]:
     """Answers and judges the rows, and reads them at every hook point that a detector could choose.
 
-    Rows that will train a detector name their `source`. Some right answers then get a wrong one as contrast.
+    The first rows may name the `sources` that they come from, to train a detector. Some of their right
+    answers then get a wrong one as contrast. All rows come in one call, so that they share their shots.
     """
-    workers, rows = run.workers(), _answered(run, rows)
-    hook_names = [full_name("resid_post", layer) for layer in candidate_layers(workers.identity["n_layers"])]
+    workers, sources = run.workers(), [*sources, *[""] * (len(rows) - len(sources))]
+    hook_names = candidate_hooks(workers.identity["n_layers"])
+    rows, kept = _answered(run, rows, hook_names)
+    found: dict[tuple, Any] = {(n, "own"): kept.get((row.prompt, row.tokens)) for n, row in enumerate(rows)}
+    pairs: dict[tuple, tuple] = {
+        key: (prompt_of(rows[key[0]]), rows[key[0]].tokens) for key in found if not found[key]
+    }
+    for source in filter(None, dict.fromkeys(sources)):
+        own = [number for number, name in enumerate(sources) if name == source]
+        wrong_answer = WrongAnswers([question_of(rows[n]) for n in own], run.seed)
+        for n in [n for n in own if rows[n].verdict == "right" and rows[n].setting == PLAIN][:MAX_CONTRASTS]:
+            with suppress(WackError):  # every question has the same gold
+                pairs[n, "wrong"] = prompt_of(rows[n]), wrong_answer(question_of(rows[n]))
     read = partial(read_features, is_chat=bool(run.options["chat"]), hook_names=hook_names)
-    pairs: dict[tuple, tuple] = {(n, "own"): (prompt_of(row), row.tokens) for n, row in enumerate(rows)}
-    wrong_answer = WrongAnswers(list(map(question_of, rows)), run.seed)
-    right = [n for n, row in enumerate(rows) if source and row.verdict == "right" and row.setting == PLAIN]
-    for number in right[:MAX_CONTRASTS]:
-        with suppress(WackError):  # every question has the same gold
-            pairs[number, "wrong"] = prompt_of(rows[number]), wrong_answer(question_of(rows[number]))
     # In the order of their texts, prompts that begin alike meet in one batch and share their tokens.
     batches = workers.batches(sorted(pairs, key=lambda key: rows[key[0]].prompt))
-    found: dict[tuple, Features] = {}
     with bar("Reading for the detector", len(pairs), "prompts", run.compute.progress) as shown:
         for start in range(0, len(batches), workers.count):
             keys = [key for batch in batches[start : start + workers.count] for key in batch]
             found |= dict(zip(keys, workers.each(read, [pairs[key] for key in keys]), strict=True))
             shown.update(len(keys))
-    return [Observation(row, found[n, "own"], source, found.get((n, "wrong"))) for n, row in enumerate(rows)]
+    return [
+        Observation(row, found[n, "own"], sources[n], found.get((n, "wrong"))) for n, row in enumerate(rows)
+    ]
 
 
-def _answered(run: Run, rows: Sequence[LabelRow]) -> list[LabelRow]:
-    """Returns the rows with the answers that `ask` would get, judged. Most are in the run's answer cache."""
+def _answered(run: Run, rows: Sequence[LabelRow], hook_names: Sequence[str]) -> tuple[list[LabelRow], dict]:
+    """Returns the rows with the answers that `ask` would get, judged. Most are in the run's answer cache.
+
+    It also returns the features that were read while answers were generated, by prompt and answer.
+    """
     ends_alike = until(run.protocol) == "answer"
     rows = list(run.answer(rows) if ends_alike else rows)
     unfinished = [number for number, row in enumerate(rows) if row.cut_off or not ends_alike]
-    answers = generate(run.workers(), [prompt_of(rows[n]) for n in unfinished], answer_room(run.protocol))
-    for number, answer in zip(unfinished, answers, strict=True):
-        rows[number] = with_answer(rows[number], answer, run.protocol)
-    return list(map(run.grader().graded, rows))
+    prompts, kept = [prompt_of(rows[n]) for n in unfinished], dict(run.keeper.features if run.keeper else {})
+    answers = generate(run.workers(), prompts, answer_room(run.protocol), read=hook_names, pick=pick_question)
+    for number, said in zip(unfinished, answers, strict=True):
+        rows[number] = with_answer(rows[number], said, run.protocol)
+        kept[rows[number].prompt, said.tokens] = Features.of_generation(said, hook_names)
+    return list(map(run.grader().graded, rows)), kept

@@ -12,6 +12,7 @@ from experiments.runs.questions import QuestionSample, sample_questions
 from wack_lens.errors import WackError
 from wack_lens.files import journal
 from wack_lens.labels.answer_cache import AnswerCache
+from wack_lens.labels.answers import GenerateRows, generate_rows
 from wack_lens.labels.builder import PromptBuilder
 from wack_lens.labels.grader import Grader, read_grader
 from wack_lens.labels.rows import read_rows, write_rows
@@ -37,6 +38,7 @@ class RunContext:
         # Reading a run takes its labels as they are stored. The commands that make a run set this, so that
         # answers which an earlier release's judge decided are judged again.
         self.wants_todays_judge = False
+        self._generate: GenerateRows = generate_rows
         self._model: Workers | None = None
         self._grader: Grader | None = None
 
@@ -95,12 +97,15 @@ class RunContext:
         self.manifest.keep()
         with journal(path) as parts:
             cache = AnswerCache(self.workers, self.protocol, self.seed, parts, self.compute.progress)
+            cache.generate, is_whole = self._generate, False
             for name in [ANSWERS] if path.exists() else [LABELS, DRAWS]:
                 # A damaged file gives the answers before the fault.
                 with suppress(WackError, FileNotFoundError):
                     cache.remember(read_rows(self.folder / name))
+                    is_whole = name == ANSWERS
             yield cache
-            write_rows(path, cache.rows())
+            if cache.has_changed or not is_whole:
+                write_rows(path, cache.rows())
 
     def hook_names(self) -> list[str]:
         """Returns the hook points that the options `hooks` and `layers` come to."""

@@ -83,8 +83,8 @@ class Manifest:
         reason = difference(began, identity, exact=True)
         if options["chat"]:
             chat = workers.call(lambda engine, _: engine.tokens.chat, None)
-            if self.data.setdefault("chat_format", asdict(chat))["template"] != chat.template:
-                reason = reason or "has another chat template"
+            if self.data.setdefault("chat_format", asdict(chat)) != asdict(chat):
+                reason = reason or "has another chat template, or other tokens that begin and end a text"
             self.data["chat_example"] = chat.render([Message("user", "QUESTION")])
         if reason:
             raise WackError(

@@ -82,7 +82,8 @@ def check_unchanged(folder: Path, manifest: Mapping[str, Any], given: Mapping[st
 def as_flags(options: Mapping[str, Any]) -> list[str]:
     """Returns a run's options as words of the command line. Own settings and shots are named as files."""
     values = {**options, "protocol": options["protocol"]["name"], "shots": options["shots"] and "shots.json"}
-    values["settings"] = [name if name in BUILT_IN else f"{name}.toml" for name in options["settings"]]
+    built_in = [(name, as_json(setting)) for name, setting in BUILT_IN.items()]
+    values["settings"] = [s[0] if s in built_in else f"{s[0]}.toml" for s in options["settings"].items()]
     words = []
     for name, option in OPTIONS.items():
         value = values[name]

@@ -11,6 +11,7 @@ from typing import Any, Unpack
 from experiments.runs.compute import Compute
 from experiments.runs.config import RunConfig, options_of, run_names
 from experiments.runs.context import RunContext
+from experiments.runs.keeper import STATES, StateKeeper
 from experiments.runs.labels import SCORES, labels_are_current, make_draws, make_labels, make_scores
 from experiments.runs.manifest import Manifest, has_work
 from experiments.runs.results import FILES, make_results, probed_rows, read_results, results_are_current
@@ -28,7 +29,7 @@ from wack_lens.store.reader import Store
 from wack_lens.workers import Workers
 
 _TABLES = (LABELS, DRAWS, ANSWERS, AUDIT, SCORES, *FILES)  # a file of questions might have such a name
-_STORED_SHARE = 0.3  # about this share of the questions reaches a setting's store, until its classes are full
+_STORED_SHARE = 0.6  # about this share of the questions reaches a setting's store, until its classes are full
 
 
 class Run(RunContext):
@@ -58,6 +59,7 @@ class Run(RunContext):
     ) -> None:
         self._made: dict[str, Any] = {}  # each stage's output, once it has been asked for
         self._must_check_space = False
+        self.keeper: StateKeeper | None = None  # set once it is known that states will be needed
         with ExitStack() as stack:
             compute = compute or stack.enter_context(closing(Compute()))
             refuse_overwrite(map(Path(folder).joinpath, _TABLES), map(options.get, ("questions", "shots")))
@@ -77,6 +79,8 @@ class Run(RunContext):
         with self._stack:
             if kind is None and any(name.endswith(".h5") for name in self._made):
                 self.manifest.keep("collect")
+            if kind is None:
+                drop_journal(self.folder / STATES)
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r}: {self.title})"
@@ -186,6 +190,8 @@ class Run(RunContext):
             raise WackError("These questions have no subjects; give them a `subject` column.")
         if probing and not (is_labelled and results_are_current(self)):
             load_reader(self.options["reader"])
+        if self.keeper is None and self.compute.workers is None:
+            self._generate = self.keeper = StateKeeper(self, len({question.id for question in asked}))
         self._must_check_space = True
         self.hook_names()
 
@@ -230,6 +236,7 @@ def _held(folder: Path) -> Iterator[None]:
         finally:
             if is_new and not has_work(folder):
                 drop_journal(folder / ANSWERS)
+                drop_journal(folder / STATES)
                 for name in (MANIFEST, f".{MANIFEST}.lock"):
                     with suppress(OSError):
                         (folder / name).unlink()

@@ -1,5 +1,6 @@
-"""The stage that collects states. A store that exists gives its rows, and only the rest are computed."""
+"""The stage that collects states. It computes only the rows that no store or kept part has yet."""
 
+import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from experiments.runs.context import RunContext
+from experiments.runs.keeper import STATES
 from experiments.runs.options import positions_of
 from wack_lens.errors import DamagedFile, StaleJournal, WackError
 from wack_lens.files import drop_journal, parts_folder, set_aside
@@ -33,33 +35,43 @@ def make_store(run: RunContext, name: str, rows: Sequence[LabelRow]) -> Store:
     old, names = open_store(run, name), run.hook_names()
     if not rows:
         raise WackError(f"No row of {name} has an answer, so there are no states to collect.")
-    if old is None:
+    kept = parts_folder(run.folder / STATES) / name
+    if old is None and not kept.exists():
         return _collect(run, rows, path, names, positions)
     with ExitStack() as stack:
-        stack.enter_context(old)
-        fits = old.info["dtype"] == dtype and has_positions(run, old, rows)
-        intact = _intact(old, rows) if fits else set()
-        new_rows = [row for row in rows if row.id not in intact]
-        new_names = [name for name in names if name not in old]
-        labels = dict(zip(old.rows["id"], old.rows["label"], strict=True))
-        if not (new_rows or new_names or any(labels.get(row.id) != row.label for row in rows)):
-            drop_journal(path)
-            stack.pop_all()
-            return old
-        if not new_rows:  # nothing forces the store to let go of what it has
-            names, positions = [*old.hook_names, *new_names], old.positions
-        sources = []
+        intact: set[str] = set()
+        new_names: list[str] = []
+        if old is not None:
+            intact = _intact(run, stack.enter_context(old), rows)
+            new_names = [name for name in names if name not in old]
+            labels = dict(zip(old.rows["id"], old.rows["label"], strict=True))
+            if len(intact) == len(rows):
+                if not new_names and all(labels[row.id] == row.label for row in rows):
+                    drop_journal(path)
+                    stack.pop_all()
+                    return old
+                names, positions = [*old.hook_names, *new_names], old.positions  # it keeps what it has
+        new_rows, sources = [row for row in rows if row.id not in intact], []
+        for file in sorted(kept.glob("*.h5")) if new_rows else ():
+            part = stack.enter_context(Store.open(file))
+            # Rows are gathered by their ids, so one outdated row rules out the whole part.
+            held = {row.id for row in rows}.intersection(part.ids)
+            is_alike = part.info["model"] == run.manifest.data["model"] and part.hook_names == names
+            if is_alike and held == _intact(run, part, rows):
+                sources.append(part)
+                new_rows = [row for row in new_rows if row.id not in held]
         for wanted, hooks in ((new_rows, names), ([row for row in rows if row.id in intact], new_names)):
             if wanted and hooks:
-                inputs = digest([(r.id, r.label, stored_text(r)) for r in wanted], hooks, positions, dtype)
-                part = parts_folder(path) / f"{inputs}.h5"
-                sources.append(stack.enter_context(_collect(run, wanted, part, hooks, positions)))
-        sources += [old] if intact else []
+                texts = [(row.id, row.label, row.subject, stored_text(row)) for row in wanted]
+                file = parts_folder(path) / f"{digest(texts, hooks, positions, dtype)}.h5"
+                sources.append(stack.enter_context(_collect(run, wanted, file, hooks, positions)))
+        sources += [old] if old is not None and intact else []
         table = _table(rows, positions, sources)
-        info = {**old.info, "model": run.manifest.data["model"], "hooks": names, "dtype": dtype}
+        info = {**sources[-1].info, "model": run.manifest.data["model"], "hooks": names, "dtype": dtype}
         info |= {"prompts": len(rows), "content": digest(table.to_dict("list"))}
         gather(path, sources, table, names, info, before_commit=stack.close)
     drop_journal(path)
+    shutil.rmtree(kept, ignore_errors=True)
     return Store.open(path)
 
 
@@ -110,10 +122,15 @@ def _collect(
         return _collect(run, rows, path, hooks, positions)
 
 
-def _intact(store: Store, rows: Sequence[LabelRow]) -> set[str]:
-    """Returns the ids of the rows that the store holds as they are now."""
-    held = set(zip(store.ids, store.texts or (), strict=False))
-    return {row.id for row in rows if (row.id, stored_text(row).replace("\0", "\ufffd")) in held}
+def _intact(run: RunContext, store: Store, rows: Sequence[LabelRow]) -> set[str]:
+    """Returns the ids of the rows that the store holds as they are now, and as the run reads them."""
+    if store.info["dtype"] != run.options["store_dtype"] or not has_positions(run, store, rows):
+        return set()
+    texts, subjects = (
+        dict(zip(store.ids, held or (), strict=False)) for held in (store.texts, store.subjects)
+    )
+    same = (row for row in rows if texts.get(row.id) == stored_text(row).replace("\0", "\ufffd"))
+    return {row.id for row in same if not subjects or subjects[row.id] == (row.subject or "")}
 
 
 def _table(rows: Sequence[LabelRow], positions: Sequence[str], sources: Sequence[Store]) -> pd.DataFrame:
@@ -132,4 +149,5 @@ def _table(rows: Sequence[LabelRow], positions: Sequence[str], sources: Sequence
     if any(source.surprisal is None for source in sources):
         return table
     surprisal = pd.concat([source.surprisal for source in sources])
+    table["subject"] = [row.subject or "" for row in rows for _ in positions]
     return table.join(surprisal[~surprisal.index.duplicated()], on="id")

@@ -127,6 +127,10 @@ def test_a_chat_run_refuses_another_template(wack, toy_folder, toy_questions, tm
     flags = ["label", "--model", home, "--questions", toy_questions, "--chat", "--out", tmp_path / "run"]
     assert wack(*flags, "--limit", 10).exit_code == 0
     assert "QUESTION" in json.loads((tmp_path / "run/run.json").read_text())["chat_example"]
+    config = json.loads((home / "tokenizer_config.json").read_text())
+    (home / "tokenizer_config.json").write_text(json.dumps(config | {"eos_token": "red"}))
+    assert "is not the model that began" in wack(*flags, "--limit", 20).output
+    (home / "tokenizer_config.json").write_text(json.dumps(config))
     (home / "chat_template.jinja").write_text("{{ messages[0].content }}")
     assert "another chat template" in wack(*flags, "--limit", 20).output
 

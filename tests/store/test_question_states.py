@@ -4,14 +4,17 @@ import pytest
 import torch
 
 from tests.toys import row
-from wack_lens import collect_answers
+from wack_lens import collect_answers, generate
 from wack_lens.engine import core
+from wack_lens.engine.capture import ScoredPicks
 
 SHOT = "question: What is the capital of Peru?\nanswer: Lima\nquestion: "
 ASKED = [
     (SHOT, "What is the capital of Burkina Faso?", "Burkina Faso"),
     (SHOT, "What is the capital of France?", "France"),
     (SHOT, "How many legs has a spider?", None),
+    ("context: Dune is by Jane Austen.\nquestion: ", "Who wrote Dune?", "Dune"),
+    (SHOT, "Which country is Lima in?", "Lima"),
     ("", "Who wrote Hamlet?", "Hamlet"),
 ]
 
@@ -33,10 +36,7 @@ def rows_of(tokenizer):
 
 
 @pytest.mark.models
-@pytest.mark.parametrize("path", ["its own", "padded", "single"])
-def test_the_question_is_read_and_scored_as_by_hugging_face(gpt2, plain_gpt2, path, monkeypatch):
-    if path != "its own":
-        monkeypatch.setattr(core, "choose_path", lambda *_: (path, "the test says so"))
+def test_the_question_is_read_and_scored_as_by_hugging_face(gpt2, plain_gpt2):
     rows, tokenizer = rows_of(gpt2.tokenizer), gpt2.tokenizer
     options = {"hooks": "resid_post", "layers": 5, "positions": ["subject", "question_mean"]}
     with collect_answers(gpt2, rows, batch_tokens=16, **options) as store:
@@ -49,7 +49,8 @@ def test_the_question_is_read_and_scored_as_by_hugging_face(gpt2, plain_gpt2, pa
             plain = plain_gpt2(ids[None], output_hidden_states=True)
         logprobs = plain.logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None])[:, 0]
         for name, text in (("subject", asked.subject or ""), ("question", asked.question)):
-            start = asked.prompt.rindex(text)
+            # A passage's mention is the one that is scored, and a shot's is not.
+            start = asked.prompt.index(text) if text == "Dune" else asked.prompt.rindex(text)
             inside = torch.tensor(
                 [low < start + len(text) and high > start for low, high in encoded.offset_mapping]
             )
@@ -60,3 +61,23 @@ def test_the_question_is_read_and_scored_as_by_hugging_face(gpt2, plain_gpt2, pa
         torch.testing.assert_close(
             means[asked.id], plain.hidden_states[6][0, 1:][inside].mean(0), atol=1e-3, rtol=1e-3
         )
+
+
+@pytest.mark.parametrize("path", ["packed", "padded", "single"])
+def test_generating_reads_and_scores_the_picks_and_a_cut_off_answers_last_token(tiny, path, monkeypatch):
+    monkeypatch.setattr(core, "choose_path", lambda *_: (path, "the test says so"))
+    (model, plain), name = tiny("llama"), "blocks.0.hook_resid_post"
+    prompts = [[5, 6, 7, 8], [5, 6, 7, 8, 9, 10], [5, 6, 7, 8], [11, 12, 13]]
+    options = {"until": "end", "n_samples": 2, "read": [name]}
+    found = generate(
+        model, prompts, [3, 1, 2, 3], pick=lambda _: ScoredPicks([[0, 2]], [[1, 2], []]), **options
+    )
+    assert [s.tokens for s in found] == [s.tokens for s in generate(model, prompts, [3, 1, 2, 3], **options)]
+    for prompt, said in zip(prompts, found, strict=True):
+        with torch.no_grad():
+            expected = plain(torch.tensor([[*prompt, *said.tokens]]), output_hidden_states=True)
+        states, logprobs = expected.hidden_states[1][0], expected.logits[0].log_softmax(-1)
+        assert said.cut_off
+        torch.testing.assert_close(said.states[name], states[len(prompt) - 1 :], atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(said.picked[name][0], states[[0, 2]].mean(0), atol=1e-4, rtol=1e-4)
+        assert said.scores == pytest.approx((logprobs[[0, 1], prompt[1:3]].sum().item(), 0), abs=1e-4)

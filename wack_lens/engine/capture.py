@@ -1,5 +1,6 @@
-"""Reading activations at chosen positions of known sequences."""
+"""Reading activations and log-probabilities at chosen tokens."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -10,11 +11,12 @@ from jaxtyping import Float
 from torch import Tensor
 
 from wack_lens.engine.edits import Edits, by_position
-from wack_lens.engine.forest import NONE
-from wack_lens.engine.forward import check_finite, locate, run_pass
+from wack_lens.engine.forest import NONE, Forest
+from wack_lens.engine.forward import check_finite, locate, logits_at, run_pass
 from wack_lens.engine.passes import Pass, Path
 from wack_lens.errors import WackError
-from wack_lens.models.adapter import Adapter
+from wack_lens.models.adapter import Adapter, Hook
+from wack_lens.models.devices import upload
 from wack_lens.models.hook_names import has_key_axis
 
 Picks = Sequence[Sequence[int]]  # one prompt's output rows; each is the mean over its token indices
@@ -24,13 +26,99 @@ LOGPROBS = "logprobs"  # read like a hook point, [row, group]: the summed log-pr
 class ScoredPicks(list[Sequence[int]]):
     """One prompt's picks, with the groups of token indices whose LOGPROBS each of its rows gives."""
 
-    def __init__(self, picks: Picks, scored: Picks) -> None:
+    def __init__(self, picks: Picks = (), scored: Picks = ()) -> None:
         super().__init__(picks)
         self.scored = scored
 
 
 class _AllRead(Exception):
     """Ends a pass as soon as the last wanted hook point has fired."""
+
+
+class StateReader:
+    """Takes the mean state of each group of nodes from the passes that compute them, whoever runs those.
+
+    No other state is kept beyond its hook. With `ends_passes`, the last hook of a pass raises `_AllRead`.
+    """
+
+    def __init__(
+        self, adapter: Adapter, forest: Forest, groups: Picks, names: Sequence[str], ends_passes: bool = False
+    ) -> None:
+        self._adapter, self._forest, self._names, self._ends_passes = adapter, forest, names, ends_passes
+        self._n_groups = len(groups)
+        row = np.repeat(np.arange(len(groups)), [len(nodes) for nodes in groups])
+        node = np.array([node for nodes in groups for node in nodes], dtype=np.int64)
+        self._left = row, node, (1 / np.bincount(row)[row]).astype(np.float32)
+        self._found: dict[str, Tensor] = {}
+        self._silent: set[str] = set()  # the hook points that have not fired in the latest pass
+
+    def hooks(self, step: Pass) -> list[tuple[str, Hook]]:
+        """Returns the hooks that read a pass."""
+        if not self._names:
+            return []
+        self._check_fired()
+        row, node, weight = self._left
+        where = locate(step, self._forest)[node]
+        here = where != NONE
+        terms = [upload(column[here], self._adapter.device) for column in (row, where, weight)]
+        self._left, self._silent = (row[~here], node[~here], weight[~here]), set(self._names)
+        return [(name, partial(self._read, name, step, terms)) for name in self._names]
+
+    def states(self) -> dict[str, Float[Tensor, "group ..."]]:
+        """Returns each hook point's rows in float32, on the model's device."""
+        self._check_fired()
+        return self._found
+
+    def _check_fired(self) -> None:
+        if self._silent:
+            raise WackError(f"Hook point {min(self._silent)} exists but never fires in this model.")
+
+    def _read(self, name: str, step: Pass, terms: list[Tensor], value: Tensor) -> None:
+        if name not in self._silent:
+            return
+        rows, places, weights = (term.to(value.device) for term in terms)
+        if has_key_axis(name):
+            depth = torch.from_numpy(np.append(self._forest.depth, 0))
+            visible = torch.where(value <= torch.finfo(self._adapter.dtype).min / 2, 0, value)  # 0 if masked
+            chosen = _by_key_position(visible, places, depth[step.keys], int(depth.max()) + 1)
+        else:
+            chosen = by_position(name, value, step.nodes.shape)[places].float()
+        if name not in self._found:
+            self._found[name] = chosen.new_zeros(self._n_groups, *chosen.shape[1:])
+        self._found[name].index_add_(0, rows, chosen * weights.view(-1, *[1] * (chosen.ndim - 1)))
+        self._silent.remove(name)
+        if self._ends_passes and not self._silent:
+            raise _AllRead
+
+
+class LogprobReader:
+    """Takes the log-probabilities of the prompts' scored tokens from the logits at the nodes before them."""
+
+    def __init__(self, forest: Forest, lines: Sequence[list[int]], picks: Sequence[Picks]) -> None:
+        self._forest, self._found = forest, dict[int, float]()
+        self._groups = [
+            [[line[at] for at in group] for group in getattr(own, "scored", ())]
+            for line, own in zip(lines, picks, strict=True)
+        ]
+        self.following: dict[int, set[int]] = defaultdict(set)  # by each node whose logits are needed
+        for node in (node for groups in self._groups for group in groups for node in group):
+            self.following[forest.parent[node]].add(node)
+
+    def take(self, nodes: Sequence[int], logits: Float[Tensor, "node d_vocab"]) -> None:
+        """Reads the logits of `nodes`."""
+        asked = [(row, child) for row, node in enumerate(nodes) for child in self.following.pop(node, ())]
+        if asked:
+            children = [child for _, child in asked]
+            rows, tokens = upload([(row, self._forest.token[n]) for row, n in asked], logits.device).T
+            parts = logits.split(16 if logits.is_cpu else 1024)
+            totals = torch.cat([part.float().logsumexp(-1) for part in parts])
+            values = (logits[rows, tokens].float() - totals[rows]).tolist()
+            check_finite(values)
+            self._found.update(zip(children, values, strict=True))
+
+    def sums(self) -> list[list[float]]:
+        """Returns the summed log-probability of each scored group of each prompt."""
+        return [[sum(map(self._found.get, group), 0.0) for group in groups] for groups in self._groups]
 
 
 def capture(
@@ -41,70 +129,22 @@ def capture(
     names: Sequence[str],
     edits: Sequence[Edits],
 ) -> dict[str, Float[Tensor, "row ..."]]:
-    """Returns one float32 row for each pick at each hook point. No other state is kept beyond its hook."""
+    """Returns one float32 row for each pick at each hook point."""
     lines = list(map(path.forest.insert, prompts, edits))
-    picked = [
-        [line[index] for index in pick] for line, rows in zip(lines, picks, strict=True) for pick in rows
-    ]
-    row = np.repeat(np.arange(len(picked)), [len(nodes) for nodes in picked])
-    node = np.concatenate(picked)
-    weight = (1 / np.bincount(row)[row]).astype(np.float32)
-    depth = np.array([*path.forest.depth, 0])
-    found: dict[str, Tensor] = {}
-
-    def read(name: str, step: Pass, terms: list[Tensor], waiting: set[str], value: Tensor) -> None:
-        if name not in waiting:
-            return
-        rows, places, weights = (term.to(value.device) for term in terms)
-        if has_key_axis(name):
-            visible = torch.where(value <= torch.finfo(adapter.dtype).min / 2, 0, value)  # masked keys give 0
-            chosen = _by_key_position(
-                visible, places, torch.from_numpy(depth[step.keys]), int(depth.max()) + 1
-            )
-        else:
-            chosen = by_position(name, value, step.nodes.shape)[places].float()
-        if name not in found:
-            found[name] = chosen.new_zeros(len(picked), *chosen.shape[1:])
-        found[name].index_add_(0, rows, chosen * weights.view(-1, *[1] * (chosen.ndim - 1)))
-        waiting.remove(name)
-        if not (waiting or len(before)):
-            raise _AllRead
-
-    groups = [getattr(rows, "scored", ()) for rows in picks]
-    scored = [[line[at] for at in group] for line, own in zip(lines, groups, strict=True) for group in own]
-    target = np.array(sorted({node for nodes in scored for node in nodes}), dtype=np.int64)
-    before, logprob = np.array(path.forest.parent)[target], np.zeros(len(path.forest))
-    points = [name for name in names if name != LOGPROBS]
-    for step in path.passes(list(dict.fromkeys(line[-1] for line in lines))):
-        place = locate(step, path.forest)
-        where = place[node]
-        here = where != NONE
-        terms = [torch.from_numpy(column[here]).to(adapter.device) for column in (row, where, weight)]
-        row, node, weight = row[~here], node[~here], weight[~here]
-        waiting, ready = set(points), place[before] != NONE
-        keep, source = np.unique(place[before[ready]], return_inverse=True)
-        with suppress(_AllRead):
-            hooks = [(name, partial(read, name, step, terms, waiting)) for name in points]
-            logits = run_pass(adapter, path.forest, step, keep, hooks)
-            if len(keep):
-                tokens = np.array(path.forest.token)[target[ready]]
-                logprob[target[ready]] = _logprobs(logits, source, tokens)
-        target, before = target[~ready], before[~ready]
-        if waiting:
-            raise WackError(f"Hook point {min(waiting)} exists but never fires in this model.")
+    groups = [[line[at] for at in pick] for line, own in zip(lines, picks, strict=True) for pick in own]
+    tips, points = list(dict.fromkeys(line[-1] for line in lines)), [n for n in names if n != LOGPROBS]
+    reader = StateReader(adapter, path.forest, groups, points, ends_passes=LOGPROBS not in names)
+    found = {}
     if LOGPROBS in names:
-        sums = torch.tensor([logprob[nodes].sum() for nodes in scored]).float().view(len(picks), -1)
-        found[LOGPROBS] = sums.repeat_interleave(torch.tensor(list(map(len, picks))), 0)
-    return {name: found[name].cpu() for name in names}
-
-
-def _logprobs(logits: Float[Tensor, "kept d_vocab"], rows: np.ndarray, tokens: np.ndarray) -> list[float]:
-    """Returns the log-probability of each of `tokens` under its row of the logits."""
-    parts = logits.split(16 if logits.is_cpu else 1024)
-    totals = torch.cat([part.float().logsumexp(-1) for part in parts])
-    values = (logits[rows, tokens].float() - totals[rows]).tolist()
-    check_finite(values)
-    return values
+        scores = LogprobReader(path.forest, lines, picks)
+        for nodes, logits in logits_at(adapter, path, tips, list(scores.following), reader.hooks):
+            scores.take(nodes, logits)
+        found[LOGPROBS] = torch.tensor([s for s, own in zip(scores.sums(), picks, strict=True) for _ in own])
+    else:
+        for step in path.passes(tips):
+            with suppress(_AllRead):
+                run_pass(adapter, path.forest, step, np.zeros(0, dtype=np.int64), reader.hooks(step))
+    return found | {name: states.cpu() for name, states in reader.states().items()}
 
 
 def _by_key_position(

@@ -8,11 +8,13 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from wack_lens.engine.capture import LogprobReader, Picks, StateReader
 from wack_lens.engine.edits import Edits, Intervention
 from wack_lens.engine.forward import check_finite, logits_at
 from wack_lens.engine.passes import Path
 from wack_lens.hashing import uniform
 from wack_lens.models.adapter import Adapter
+from wack_lens.models.devices import upload
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Request:
     answer_edits: tuple[Intervention, ...] = ()  # the edits of every generated token
     is_finished: Callable[[Sequence[int]], bool] = lambda emitted: False  # stops an answer early
     spare: int = 0  # further tokens that a few answers take, and for which no memory is planned
+    picks: Picks = ()  # the prompt's tokens whose states, and perhaps log-probabilities, are read too
+    reads_last: Callable[[Sequence[int]], bool] = lambda emitted: False  # whether the last token is read too
 
 
 @dataclass
@@ -37,11 +41,17 @@ class Answer:
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     entropies: list[float] = field(default_factory=list)
-    states: list[dict[str, Tensor]] = field(default_factory=list)  # from which each token was chosen
+    states: dict[str, Tensor] = field(default_factory=dict)  # a row a token, from the prompt's last on
+    picked: dict[str, Tensor] = field(default_factory=dict)  # a row for each of the request's picks
+    scores: list[float] = field(default_factory=list)  # the log-probability of each group that they score
+    is_finished: bool = False
 
 
 # An answer that is being written, with its request and its number. Number 0 is the greedy one.
 Unfinished = tuple[Request, int, Answer]
+Row = tuple[
+    dict[str, Tensor], list[int]
+]  # the field of an answer that gets a state, and the nodes it averages
 
 
 def decode(
@@ -50,34 +60,57 @@ def decode(
     """Returns each request's greedy answer and then its samples. Answers share nodes while they agree."""
     forest = path.forest
     answers = [[Answer() for _ in range(1 + request.n_samples)] for request in requests]
+    lines = [forest.insert(request.tokens, request.edits) for request in requests]
+    scores = LogprobReader(forest, lines, [request.picks for request in requests])
     tips: dict[int, list[Unfinished]] = defaultdict(list)
-    for request, drawn in zip(requests, answers, strict=True):
-        tip = forest.insert(request.tokens, request.edits)[-1]
-        tips[tip] += [(request, number, answer) for number, answer in enumerate(drawn)]
+    rows: list[Row] = []
+    for request, drawn, line in zip(requests, answers, lines, strict=True):
+        tips[line[-1]] += [(request, number, answer) for number, answer in enumerate(drawn)]
+        rows += [(drawn[0].picked, [line[at] for at in pick]) for pick in request.picks]
+    readers, n_read = [], 0
     while tips:
-        states: dict[str, dict[int, Tensor]] = {name: {} for name in read}
+        rows += [(answer.states, [tip]) for tip in tips for _, n, answer in tips[tip] if read and n == 0]
+        readers.append(StateReader(adapter, forest, [nodes for _, nodes in rows[n_read:]], read))
+        wanted, n_read = [*tips, *(node for node in scores.following if node not in tips)], len(rows)
         branches: dict[tuple[int, int, tuple[Intervention, ...]], list[Unfinished]] = defaultdict(list)
-        for nodes, logits in logits_at(adapter, path, list(tips), list(tips), states):
-            _extend([tips[node] for node in nodes], logits)
-            for node in nodes:
+        for nodes, logits in logits_at(adapter, path, list(tips), wanted, readers[-1].hooks):
+            scores.take(nodes, logits)
+            groups = [[entry for entry in tips.get(node, ()) if not entry[2].is_finished] for node in nodes]
+            _extend(groups, logits)
+            for node, group in zip(nodes, groups, strict=True):
                 has_room = forest.depth[node] + 2 < adapter.cfg.n_ctx
-                for request, number, answer in tips[node]:
-                    if number == 0:
-                        answer.states.append({name: by_node[node] for name, by_node in states.items()})
+                for request, number, answer in group:
                     may_go_on = has_room and len(answer.tokens) < request.max_new + request.spare
-                    if may_go_on and not request.is_finished(answer.tokens):
+                    answer.is_finished = not may_go_on or request.is_finished(answer.tokens)
+                    if not answer.is_finished or (number == 0 and request.reads_last(answer.tokens)):
                         branch = node, answer.tokens[-1], request.answer_edits
                         branches[branch].append((request, number, answer))
         # In the order of their prompts, neighbours in a row share most of their keys.
         ordered = sorted(branches, key=lambda branch: branch[0])
         tips = {forest.grow(*branch): branches[branch] for branch in ordered}
+    for drawn, sums in zip(answers, scores.sums(), strict=True):
+        drawn[0].scores = sums
+    _hand_out([reader.states() for reader in readers], rows)
     return answers
 
 
+def _hand_out(steps: Sequence[dict[str, Tensor]], rows: Sequence[Row]) -> None:
+    """Puts the states that the steps have read into the answers that they belong to."""
+    by_owner: dict[int, list[int]] = defaultdict(list)
+    for number, (owner, _) in enumerate(rows):
+        by_owner[id(owner)].append(number)
+    order, sizes = (
+        torch.tensor([n for own in by_owner.values() for n in own]),
+        list(map(len, by_owner.values())),
+    )
+    for name in list(steps[0]):
+        states = torch.cat([step.pop(name) for step in steps]).cpu()[order]
+        for own, part in zip(by_owner.values(), states.split(sizes), strict=True):
+            rows[own[0]][0][name] = part
+
+
 def _extend(unfinished: list[list[Unfinished]], logits: Float[Tensor, "node d_vocab"]) -> None:
-    """Appends one token to every answer. It waits for the device once for greedy answers and once for
-    samples.
-    """
+    """Appends one token to every answer. It waits for the device only once."""
     greedy: dict[int, list[Answer]] = defaultdict(list)
     sampled: dict[tuple[int, float], list[tuple[Answer, float]]] = defaultdict(list)
     for row, group in enumerate(unfinished):
@@ -90,24 +123,27 @@ def _extend(unfinished: list[list[Unfinished]], logits: Float[Tensor, "node d_vo
 
     # On a CPU, a few rows at a time stay in the processor's cache through all the steps.
     chunk = 16 if logits.device.type == "cpu" else 1024
+    results, most = [logits.new_zeros(0).float()], max(map(len, sampled.values()), default=0)
     if greedy:
-        rows = torch.tensor(list(greedy), device=logits.device)
-        found = torch.cat([most_likely(logits[part].float()) for part in rows.split(chunk)]).tolist()
-        check_finite(found)
-        for group_answers, (token, logprob, entropy) in zip(greedy.values(), found, strict=True):
-            for answer in group_answers:
-                answer.tokens.append(int(token))
-                answer.logprobs.append(logprob)
-                answer.entropies.append(entropy)
+        results += [
+            most_likely(logits[part].float()) for part in upload(list(greedy), logits.device).split(chunk)
+        ]
     if sampled:
-        most = max(map(len, sampled.values()))
         draws = [[draw for _, draw in group] + [0.0] * (most - len(group)) for group in sampled.values()]
         columns = ([row for row, _ in sampled], [heat for _, heat in sampled], draws)
-        parts = zip(*(torch.tensor(c, device=logits.device).split(chunk) for c in columns), strict=True)
-        tokens = torch.cat([sample(logits[part].float().div_(heat[:, None]), u) for part, heat, u in parts])
-        for drawn, chosen in zip(sampled.values(), tokens.tolist(), strict=True):
-            for (answer, _), token in zip(drawn, chosen, strict=False):
-                answer.tokens.append(token)
+        parts = zip(*(upload(column, logits.device).split(chunk) for column in columns), strict=True)
+        results += [sample(logits[part].float().div_(heat[:, None]), u).float() for part, heat, u in parts]
+    found = torch.cat([result.flatten() for result in results]).tolist()  # float32 holds any token id exactly
+    check_finite(found)
+    for number, answers in enumerate(greedy.values()):
+        token, logprob, entropy = found[3 * number : 3 * number + 3]
+        for answer in answers:
+            answer.tokens.append(int(token))
+            answer.logprobs.append(logprob)
+            answer.entropies.append(entropy)
+    for number, drawn in enumerate(sampled.values()):
+        for at, (answer, _) in enumerate(drawn, 3 * len(greedy) + most * number):
+            answer.tokens.append(int(found[at]))
 
 
 def most_likely(logits: Float[Tensor, "row d_vocab"]) -> Float[Tensor, "row 3"]:

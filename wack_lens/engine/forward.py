@@ -1,14 +1,13 @@
 """Running a path's passes through the model."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from wack_lens.engine.edits import by_position, edit_hooks
+from wack_lens.engine.edits import edit_hooks
 from wack_lens.engine.forest import NONE, Forest
 from wack_lens.engine.passes import Pass, Path
 from wack_lens.errors import WackError
@@ -57,12 +56,12 @@ def logits_at(
     path: Path,
     tips: Sequence[int],
     wanted: Sequence[int],
-    states: Mapping[str, dict[int, Tensor]] | None = None,
+    hooks: Callable[[Pass], Sequence[tuple[str, Hook]]] = lambda step: (),
     resume: Resume | None = None,
 ) -> Iterator[tuple[list[int], Float[Tensor, "node d_vocab"]]]:
     """Computes up to `tips`, and yields each of the `wanted` nodes once, with its logits.
 
-    `states` names hook points, and is filled with their values at those nodes.
+    `hooks` gives the hooks of each pass.
     """
     forest, left = path.forest, np.array(wanted, dtype=np.int64)
     # A node that an earlier wave computed has left only its keys, so a copy of it is computed.
@@ -70,18 +69,10 @@ def logits_at(
     for step in path.passes(tips):
         where = locate(step, forest)[copies]
         nodes, places = left[where != NONE].tolist(), where[where != NONE]
-        saved = (states or {}).items()
-        hooks = [(name, partial(_save, by_node, name, step, nodes, places)) for name, by_node in saved]
-        logits = run_pass(adapter, forest, step, places, hooks, resume)
+        logits = run_pass(adapter, forest, step, places, hooks(step), resume)
         if nodes:
             yield nodes, logits
         left, copies = left[where == NONE], copies[where == NONE]
-
-
-def _save(
-    by_node: dict[int, Tensor], name: str, step: Pass, nodes: list[int], places: np.ndarray, value: Tensor
-) -> None:
-    by_node.update(zip(nodes, by_position(name, value, step.nodes.shape)[places].float().cpu(), strict=True))
 
 
 def check_finite(values: Sequence[float]) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +10,11 @@ from einops import rearrange
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from wack_lens.engine.capture import Picks, StateReader
 from wack_lens.engine.decoding import most_likely
-from wack_lens.engine.edits import by_position
 from wack_lens.engine.forest import NONE
 from wack_lens.engine.forward import locate, run_pass
 from wack_lens.engine.passes import Pass, Path
-from wack_lens.errors import WackError
 from wack_lens.models.adapter import Adapter
 
 ATTENTION = "attention"  # [token, head of any layer, 2]: the weight on the context, and on the answer so far
@@ -29,6 +27,7 @@ class Bounds(NamedTuple):
     context: int
     context_end: int
     answer: int
+    picks: Picks = ()  # groups of tokens whose mean states follow those of the answer's tokens
 
 
 def trace(
@@ -41,7 +40,7 @@ def trace(
     """Returns the hook points `names`, LIKELIHOOD and any ATTENTION at each token of each answer."""
     # Marking the bounds keeps a token that is one prompt's context from being another's answer.
     lines = [
-        path.forest.insert(prompt, dict(zip(bound, (1, 2, 3), strict=True)))
+        path.forest.insert(prompt, dict(zip(bound[:3], (1, 2, 3), strict=True)))
         for prompt, bound in zip(prompts, bounds, strict=True)
     ]
     answers = [line[bound.answer :] for line, bound in zip(lines, bounds, strict=True)]
@@ -51,6 +50,11 @@ def trace(
     regions[node, 1] = 1
     for line, bound in zip(lines, bounds, strict=True):
         regions[line[bound.context : bound.context_end], 0] = 1
+    groups = [
+        [[node] for node in answer] + [[line[at] for at in pick] for pick in bound.picks]
+        for line, answer, bound in zip(lines, answers, bounds, strict=True)
+    ]
+    reader = StateReader(adapter, path.forest, [group for own in groups for group in own], names)
     found: dict[str | int, Tensor] = {}  # a layer's number stands for its attention
 
     def put(name: str | int, rows: np.ndarray, value: Tensor) -> None:
@@ -63,28 +67,22 @@ def trace(
         rows, predicted = np.flatnonzero(where[node] != NONE), np.flatnonzero(where[before] != NONE)
         places = where[node[rows]]
 
-        def state(name: str, value: Tensor) -> None:
-            put(name, rows, by_position(name, value, step.nodes.shape)[places])
-
         def attention(layer: int, value: Tensor) -> None:
             put(layer, rows, rearrange(value, "batch head query region -> (batch query) head region")[places])
 
         watching = adapter.watching(regions[step.keys].to(adapter.device), attention)
         with watching if len(rows) else nullcontext():
-            hooks = [(name, partial(state, name)) for name in names]
-            logits = run_pass(adapter, path.forest, step, where[before[predicted]], hooks)
+            logits = run_pass(adapter, path.forest, step, where[before[predicted]], reader.hooks(step))
         if len(predicted):
             put(LIKELIHOOD, predicted, _likelihood(logits, torch.from_numpy(token[predicted])))
 
     for step in path.passes(list(dict.fromkeys(line[-1] for line in lines))):
         run(step)
-    if silent := set(names) - set(found):
-        raise WackError(f"Hook point {min(silent)} exists but never fires in this model.")
-    whole = {name: found[name].cpu() for name in (*names, LIKELIHOOD)}
+    whole = {name: states.cpu().split(list(map(len, groups))) for name, states in reader.states().items()}
+    whole[LIKELIHOOD] = found[LIKELIHOOD].cpu().split(list(map(len, answers)))
     if heads := [found[layer].cpu() for layer in range(adapter.cfg.n_layers) if layer in found]:
-        whole[ATTENTION] = torch.cat(heads, 1)
-    split = zip(*(value.split(list(map(len, answers))) for value in whole.values()), strict=True)
-    return [dict(zip(whole, parts, strict=True)) for parts in split]
+        whole[ATTENTION] = torch.cat(heads, 1).split(list(map(len, answers)))
+    return [dict(zip(whole, parts, strict=True)) for parts in zip(*whole.values(), strict=True)]
 
 
 def _likelihood(logits: Float[Tensor, "row d_vocab"], tokens: Int[Tensor, " row"]) -> Float[Tensor, "row 3"]:

@@ -7,7 +7,14 @@ from pathlib import Path
 
 from wack_lens.engine.interventions import Intervention
 from wack_lens.hashing import digest
-from wack_lens.labels.answers import answer_room, answer_rows, fitting, sample_rows
+from wack_lens.labels.answers import (
+    GenerateRows,
+    answer_room,
+    answer_rows,
+    fitting,
+    generate_rows,
+    sample_rows,
+)
 from wack_lens.labels.health import check_answers
 from wack_lens.labels.rows import LabelRow, question_id, read_rows, write_rows
 from wack_lens.progress import bar
@@ -38,12 +45,14 @@ class AnswerCache:
     journal: Path | None = None  # a folder in which finished batches survive a crash
     progress: bool = False
     bound: Sequence[Intervention] = ()
+    generate: GenerateRows = generate_rows
     answered: dict[str, LabelRow] = field(default_factory=dict)
     tested: dict[tuple, LabelRow] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         parts = sorted(self.journal.glob("part-*")) if self.journal else []
         self._next_part = len(parts)
+        self.has_changed = bool(parts)  # whether it holds anything that was not given to `remember`
         for part in parts:
             self.remember(read_rows(part))
 
@@ -94,6 +103,7 @@ class AnswerCache:
         answer is forgotten unless both of those have stayed the same.
         """
         changed = [(row, held[key(row)]) for row in rows if held.get(key(row), row).answers != row.answers]
+        self.has_changed |= bool(changed)
         both = [row for pair in changed for row in pair]
         rooms = self.load().each(partial(answer_room, protocol=self.protocol), both) if both else []
         for (row, old), room, old_room in zip(changed, rooms[::2], rooms[1::2], strict=True):
@@ -108,11 +118,12 @@ class AnswerCache:
     ) -> Iterable[list[LabelRow]]:
         if not rows:
             return
-        workers = self.load()
+        workers, self.has_changed = self.load(), True
+        job = partial(job, protocol=self.protocol, bound=self.bound, generate=self.generate)
         # In the order of their prompts, questions with the same shots meet in one batch.
         batches = workers.batches(sorted(rows, key=lambda row: row.prompt))
         with bar(stage, total, unit, self.progress, done=total - len(rows)) as shown:
-            for batch in workers.map(partial(job, protocol=self.protocol, bound=self.bound), batches):
+            for batch in workers.map(job, batches):
                 if self.journal:
                     name = f"part-{self._next_part:07}-{digest([row.prompt for row in batch])}.jsonl"
                     write_rows(self.journal / name, batch)

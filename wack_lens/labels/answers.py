@@ -1,6 +1,6 @@
 """The model's side of labelling: a batch of rows in, the same rows with their answers out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,8 @@ from wack_lens.labels.rows import LabelRow, prompt_of
 from wack_lens.protocol import Protocol
 
 SPARE_TOKENS = 3  # beyond the longest gold: an article, a full stop, the newline
+
+GenerateRows = Callable[..., list[Generation]]  # `generate_rows`, or a stand-in that also keeps states
 
 
 def golds(row: LabelRow, protocol: Protocol) -> tuple[str, ...]:
@@ -88,10 +90,14 @@ def with_answer(row: LabelRow, said: Generation, protocol: Protocol) -> LabelRow
 
 
 def answer_rows(
-    engine: Engine, rows: Sequence[LabelRow], protocol: Protocol, bound: Sequence[Intervention] = ()
+    engine: Engine,
+    rows: Sequence[LabelRow],
+    protocol: Protocol,
+    bound: Sequence[Intervention] = (),
+    generate: GenerateRows = generate_rows,
 ) -> list[LabelRow]:
     """Returns each row with its greedy answer, under the interventions in `bound`."""
-    found = generate_rows(engine, rows, protocol, interventions=bound)
+    found = generate(engine, rows, protocol, interventions=bound)
     return [with_answer(row, said, protocol) for row, said in zip(rows, found, strict=True)]
 
 
@@ -101,11 +107,12 @@ def sample_rows(
     protocol: Protocol,
     seed: int,
     bound: Sequence[Intervention] = (),
+    generate: GenerateRows = generate_rows,
 ) -> list[LabelRow]:
     """Runs the knowledge test. Each row gets its greedy answer, and in `knowledge` that and the samples."""
     sampling = {"n_samples": protocol.n_samples, "temperature": protocol.temperature}
     keys = [f"{seed}:{row.id}" for row in rows]
-    found = generate_rows(engine, rows, protocol, interventions=bound, keys=keys, **sampling)
+    found = generate(engine, rows, protocol, interventions=bound, keys=keys, **sampling)
     tested = []
     for row, greedy in zip(rows, found, strict=True):
         answers = (greedy, *greedy.samples)

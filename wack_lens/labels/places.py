@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
@@ -17,6 +18,7 @@ DEFAULT_POSITIONS = ("pre", "post")
 QUESTION_POSITION = "question_mean"  # where a run reads a question, whether or not it has a subject
 BEFORE_ANSWER = ("subject", "question_mean", "question_end", "pre")
 POSITIONS = (*BEFORE_ANSWER, "answer_first", "answer_exact", "post")  # in the order of the text
+_SHOT_ANSWER = re.compile(r"\nanswer: .*")
 _WORD = re.compile(r"\w+(?:[-'’.,]\w+)*")
 
 
@@ -45,8 +47,27 @@ def locate_rows(tokens: Tokens, rows: Sequence[LabelRow]) -> list[Located]:
 
 
 def _subject_start(question: str, subject: str) -> int:
-    whole_words = re.search(rf"(?<!\w){re.escape(subject)}(?!\w)", question)
-    return whole_words.start() if whole_words else question.find(subject)
+    found = _whole_words(subject).search(question)
+    return found.start() if found else question.find(subject)
+
+
+def _whole_words(text: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<!\w){re.escape(text)}(?!\w)")
+
+
+def first_mention(place: str, row: LabelRow, prompt: Located) -> list[int]:
+    """Returns the tokens at which the "question" or the "subject" is scored, or none if the row lacks it.
+
+    That is where it first stands after the last shot. A model finds any name likely once a passage has just
+    used it, so a second mention would not show how familiar the name is.
+    """
+    if place not in prompt.places:
+        return []
+    asked, text = prompt.places["question"][0], row.prompt
+    shots_end = max((shot.end() for shot in _SHOT_ANSWER.finditer(text, 0, asked)), default=0)
+    if earlier := _whole_words(getattr(row, place)).search(text, shots_end, asked):
+        prompt = replace(prompt, places={place: earlier.span()})
+    return [at for at in prompt.indices(place) if at]  # nothing predicts a prompt's very first token
 
 
 def tokens_at(position: str, row: LabelRow, prompt: Located) -> list[int]:

@@ -8,7 +8,7 @@ from typing import Any
 from wack_lens.engine.core import Engine
 from wack_lens.engine.interventions import Intervention, as_interventions, bind, edits_of
 from wack_lens.errors import WackError
-from wack_lens.labels.places import DEFAULT_POSITIONS, as_row_positions, locate_rows, tokens_at
+from wack_lens.labels.places import DEFAULT_POSITIONS, as_row_positions, first_mention, locate_rows, tokens_at
 from wack_lens.labels.rows import LabelRow
 from wack_lens.models.hook_names import DEFAULT_HOOKS
 from wack_lens.store.collection import Size, collect_items
@@ -92,11 +92,9 @@ def row_items(
     for row, prompt in zip(rows, locate_rows(engine.tokens, rows), strict=True):
         answer, picks = row.tokens or (), [(name, tokens_at(name, row, prompt)) for name in positions]
         edits = edits_of(bound, prompt, len(answer))
-        # Nothing predicts a prompt's very first token, so that one is never scored.
-        scored = {
-            name: [at for at in prompt.indices(name) if at] if name in prompt.places else []
-            for name in ("question", "subject")
-        }
+        scored = {place: first_mention(place, row, prompt) for place in ("question", "subject")}
         tokens = [*prompt.tokens, *answer]
-        items.append(Item(row.id, row.label, tokens, picks, stored_text(row), edits, scored))
+        items.append(
+            Item(row.id, row.label, tokens, picks, stored_text(row), edits, row.subject or "", scored)
+        )
     return items

@@ -68,7 +68,8 @@ class _Batch:
 
     @property
     def name(self) -> str:
-        return f"part-{self.first:010}-{digest([(_content(item), item.scored) for item in self.items])}.h5"
+        contents = [(_content(item), item.scored, item.subject) for item in self.items]
+        return f"part-{self.first:010}-{digest(contents)}.h5"
 
 
 def _content(item: Item) -> str:
@@ -256,14 +257,34 @@ def _texts(engine: Engine, items: Sequence[Item]) -> dict[str, Sequence]:
 def _compute(
     engine: Engine, batch: _Batch, names: list[str], kind: str
 ) -> tuple[_Batch, dict[str, Sequence], dict[str, np.ndarray]]:
-    stored, columns = {}, _columns(batch) | _texts(engine, batch.items)
     picks = [ScoredPicks([at for _, at in item.picks], [*item.scored.values()]) for item in batch.items]
     prompts, edits = [item.tokens for item in batch.items], [item.edits for item in batch.items]
-    scored = list(batch.items[0].scored)
-    found = engine.capture(prompts, picks, [*names, LOGPROBS] if scored else names, edits)
-    for name, logprobs in zip(scored, found.pop(LOGPROBS).T.tolist() if scored else (), strict=True):
-        columns[f"{name}_logprob"] = logprobs
-        columns[f"{name}_tokens"] = [len(item.scored[name]) for item in batch.items for _ in item.picks]
+    found = engine.capture(prompts, picks, [*names, LOGPROBS] if batch.items[0].scored else names, edits)
+    return batch, *_as_stored(engine, batch, found, kind)
+
+
+def write_items(
+    engine: Engine, items: list[Item], found: dict[str, torch.Tensor], path: Path, kind: str, model: Any
+) -> None:
+    """Writes a store of items whose states and LOGPROBS are at hand. `model` is the model's identity."""
+    columns, stored = _as_stored(engine, _Batch(0, items), found, kind)
+    info = {"model": model, "hooks": list(stored), "dtype": kind, "stacked": True, "interventions": []}
+    write_part(path, columns, stored, info | {"prompts": len(items)})
+
+
+def _as_stored(
+    engine: Engine, batch: _Batch, found: dict[str, torch.Tensor], kind: str
+) -> tuple[dict[str, Sequence], dict[str, np.ndarray]]:
+    """Returns a batch's columns, and its states in the store's dtype. Raises if one is not finite there."""
+    stored, columns = {}, _columns(batch) | _texts(engine, batch.items)
+    if LOGPROBS in found:
+        by_row = [item for item in batch.items for _ in item.picks]
+        columns["subject"] = [item.subject for item in by_row]
+        for name, logprobs in zip(by_row[0].scored, found.pop(LOGPROBS).T.tolist(), strict=True):
+            columns |= {
+                f"{name}_logprob": logprobs,
+                f"{name}_tokens": [len(item.scored[name]) for item in by_row],
+            }
     for name, value in found.items():
         narrow = value.to(getattr(torch, kind))
         if not torch.stack(narrow.aminmax()).isfinite().all():
@@ -273,4 +294,4 @@ def _compute(
                 raise WackError(f"{where} reaches {value[row].abs().max():.3g}, past float16; use float32.")
             raise WackError(f"{where} is NaN or infinite.")
         stored[name] = narrow.numpy()
-    return batch, columns, stored
+    return columns, stored

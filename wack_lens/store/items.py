@@ -16,5 +16,6 @@ class Item:
     picks: Sequence[tuple[str, Sequence[int]]]  # a row each: its position's name, and the tokens it averages
     text: str | None = None  # None if only its tokens are known
     edits: Edits = field(default_factory=dict)
+    subject: str | None = None  # of a labelled row, which the store records; "" if the row has none
     # Named groups of tokens. The store keeps each one's summed log-probability and its number of tokens.
     scored: Mapping[str, Sequence[int]] = field(default_factory=dict)

@@ -104,8 +104,8 @@ class Store:
         """How likely the model found each question and its subject, or None for a store that lacks this.
 
         The index is the prompt's id. The columns are question_logprob, question_tokens, subject_logprob and
-        subject_tokens: the summed log-probability of the tokens as they stand in the row's own prompt, and
-        their number. Both are 0 for a row without a subject, or whose question's place is not known.
+        subject_tokens: the summed log-probability of the tokens where they first stand after the row's shots,
+        and their number. Both are 0 for a row without a subject, or whose question's place is not known.
         """
         table = self._columns(("prompt", "id", *SURPRISAL)).drop_duplicates("prompt").set_index("id")
         return table[list(SURPRISAL)] if SURPRISAL[0] in table else None
@@ -115,6 +115,12 @@ class Store:
         """Each prompt's text, or None for a store that keeps no text."""
         table = self._columns(("prompt", "id", "prompt_text")).drop_duplicates("prompt")
         return table["prompt_text"].tolist() if "prompt_text" in table else None
+
+    @cached_property
+    def subjects(self) -> list[str] | None:
+        """Each labelled row's subject, or the empty text. It is None for a store that records no subjects."""
+        table = self._columns(("prompt", "id", "subject")).drop_duplicates("prompt")
+        return table["subject"].tolist() if "subject" in table else None
 
     def _columns(self, names: Sequence[str]) -> pd.DataFrame:
         group = self._open()["rows"]
@@ -178,7 +184,7 @@ class Store:
             raise IndexError(f"{self.path} has rows 0 to {len(data) - 1}")
         found = np.empty((len(index), *data.shape[1:]), dtype=data.dtype)
         # HDF5's own fancy indexing is slow, so read whole blocks and pick from them.
-        block = 8 * data.chunks[0]
+        block = 8 * (data.chunks or data.shape)[0]
         for start in np.unique(index // block) * block:
             inside = (index >= start) & (index < start + block)
             wanted = index[inside]

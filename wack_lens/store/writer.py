@@ -57,8 +57,15 @@ def _new_file(path: Path) -> Iterator[tuple[h5py.File, _Draft]]:
             draft.check()
 
 
-def write_part(path: Path, columns: Mapping[str, Sequence], activations: Mapping[str, np.ndarray]) -> None:
+def write_part(
+    path: Path,
+    columns: Mapping[str, Sequence],
+    activations: Mapping[str, np.ndarray],
+    info: Mapping[str, Any] | None = None,
+) -> None:
+    """Writes one batch. With `info`, the file is a store of its own."""
     with _new_file(path) as (file, _):
+        file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, info=json.dumps(info))
         write_rows(file, columns)
         for name, array in activations.items():
             file.create_dataset(f"activations/{name}", data=array)

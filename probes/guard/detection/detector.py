@@ -131,7 +131,7 @@ class Detector:
         """Returns the answers that `ask` would get under `generate`'s interventions, and their features."""
         room = answer_room(self.file.builder.protocol)
         answers = generate(self.workers, prompts, room, interventions=edits, read=self.file.hook_names)
-        return answers, list(map(Features.of_generation, answers))
+        return answers, [Features.of_generation(said, self.file.hook_names) for said in answers]
 
     def predict_from(self, features: Sequence[Features], position: str) -> list[Prediction]:
         """Returns the predictions, "pre" or "post", for features that have been read already."""

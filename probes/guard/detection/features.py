@@ -1,18 +1,26 @@
 """What a detector sees of a prompt and its answer, and the two ways to get it: generating and reading."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any
 
 from jaxtyping import Float
 from torch import Tensor
 
+from wack_lens.diagnosis.parts import split_prompt
 from wack_lens.engine.core import Engine
 from wack_lens.engine.positions import Located, locate_prompts
 from wack_lens.engine.tracing import LIKELIHOOD, Bounds
+from wack_lens.errors import WackError
 from wack_lens.generation import Generation
+from wack_lens.models.hook_names import full_name
 from wack_lens.models.tokens import Tokens
 from wack_lens.prompts.prompt import Message, Prompt
+
+# The layers from which a detector chooses, as shares of the model's depth.
+DEPTHS = (0.37, 0.43, 0.5, 0.57, 0.63, 0.7, 0.77, 0.83)
 
 Answer = str | Sequence[int]
 States = Mapping[str, Float[Tensor, " d_model"]]  # by hook point, on the CPU
@@ -28,18 +36,55 @@ class Features:
     top_logprob: float  # of the likeliest first token
     entropy: float  # of the first token's distribution
     logprob: float  # of the whole answer
+    question: States = field(default_factory=dict)  # the mean over its tokens; empty if they were not seen
 
     @classmethod
-    def of_tokens(cls, states: TokenStates, top_logprob: float, entropy: float, logprob: float) -> "Features":
+    def of_tokens(
+        cls, states: TokenStates, top_logprob: float, entropy: float, logprob: float, question: States
+    ) -> "Features":
         before = {name: by_token[0].clone() for name, by_token in states.items()}
         after = {name: by_token[1:].mean(0) for name, by_token in states.items() if len(by_token) > 1}
-        return cls(before, after, top_logprob, entropy, logprob)
+        return cls(
+            before,
+            after,
+            top_logprob,
+            entropy,
+            logprob,
+            {name: state.clone() for name, state in question.items()},
+        )
 
     @classmethod
-    def of_generation(cls, said: Generation) -> "Features":
-        """Takes them from the passes that generated the answer, which costs no further pass."""
-        states = {name: by_token[: 1 + len(said.tokens)] for name, by_token in said.states.items()}
-        return cls.of_tokens(states, said.logprobs[0], said.entropies[0], said.logprob)
+    def of_generation(cls, said: Generation, hook_names: Sequence[str]) -> "Features":
+        """Takes them from the passes that generated the answer. Its first pick must be the question."""
+        states = {name: said.states[name][: 1 + len(said.tokens)] for name in hook_names}
+        question = {name: said.picked[name][0] for name in hook_names if said.picked}
+        return cls.of_tokens(states, said.logprobs[0], said.entropies[0], said.logprob, question)
+
+
+def candidate_hooks(n_layers: int) -> list[str]:
+    """Returns the hook points from which a detector for a model of this depth chooses its own."""
+    return [full_name("resid_post", layer) for layer in sorted({int(depth * n_layers) for depth in DEPTHS})]
+
+
+def question_tokens(tokenizer: Tokens, prompt: Sequence[int]) -> list[int]:
+    """Returns the indices of the question's tokens in a prompt, or that of its last token if it has none.
+
+    The question is found in the text as `diagnose` finds it, in training too, since a new prompt does not say
+    where its question is. So it excludes shots, passages and a suggested answer.
+    """
+    pieces = [tokenizer.spell(token) for token in prompt]
+    text, start, end = "".join(pieces), 0, 0
+    with suppress(WackError):
+        question = split_prompt(text).question
+        start = text.rfind(question[1:]) - 1  # its first letter may have been made a capital
+        end = start + len(question)
+    ends = enumerate(accumulate(map(len, pieces)))
+    return [at for at, high in ends if high > start and high - len(pieces[at]) < end] or [len(prompt) - 1]
+
+
+def pick_question(prompt: Located) -> list[list[int]]:
+    """The `pick` with which `generate` reads what `Features.of_generation` takes."""
+    return [question_tokens(prompt.tokenizer, prompt.tokens)]
 
 
 def read_features(
@@ -57,12 +102,13 @@ def read_features(
         engine.check(prompt.tokens, prompt.name)
     # An empty answer needs a stand-in, for the first token's distribution to be read.
     sequences = [prompt.tokens + (answer or [0]) for prompt, answer in zip(prompts, answers, strict=True)]
-    bounds = [Bounds(0, 0, len(prompt.tokens) - 1) for prompt in prompts]
+    bounds = [Bounds(0, 0, len(p.tokens) - 1, pick_question(p)) for p in prompts]
     features = []
     for trace, answer in zip(engine.trace(sequences, bounds, hook_names), answers, strict=True):
         logprobs, top_logprobs, entropies = trace[LIKELIHOOD][1:].T.tolist()
         states = {name: trace[name][: 1 + len(answer)] for name in hook_names}
-        features.append(Features.of_tokens(states, top_logprobs[0], entropies[0], sum(logprobs)))
+        question = {name: trace[name][-1] for name in hook_names}
+        features.append(Features.of_tokens(states, top_logprobs[0], entropies[0], sum(logprobs), question))
     return features
 
 

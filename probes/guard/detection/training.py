@@ -25,9 +25,7 @@ from probes.splits import fold_of
 from wack_lens.hashing import shuffled
 from wack_lens.labels.rows import LabelRow
 
-# The candidate layers, as shares of the model's depth. Neighbours say much the same, so the candidates are
-# cut into bands, and a scorer reads the best layer of each.
-DEPTHS = (0.37, 0.43, 0.5, 0.57, 0.63, 0.7, 0.77, 0.83)
+# Neighbouring layers say much the same, so the candidates are cut into bands, and each gives its best one.
 BANDS = 4
 FOLDS = 4
 PENALTY = 0.04  # times the root of the number of rows, for standardised states of length 1
@@ -61,10 +59,6 @@ class Observation:
         if row.refused or (row.label in ("mixed", "unsure") and not row.knowledge):
             return None
         return row.known or (row.hits > 0 and 2 * row.hits >= len(row.knowledge))
-
-
-def candidate_layers(n_layers: int) -> list[int]:
-    return sorted({int(depth * n_layers) for depth in DEPTHS})
 
 
 def fit_scorers(

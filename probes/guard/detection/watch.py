@@ -98,5 +98,5 @@ class Watch(PassTracker):
             length = len(self._ending.read(said[:end]).tokens) if end else len(said)
             logprob = sum(logprobs[row] for _, logprobs in self._answer[:length])
             by_token = {name: by_row[row, : 1 + length] for name, by_row in states.items()}
-            features.append(Features.of_tokens(by_token, top_logprob, entropy, logprob))
+            features.append(Features.of_tokens(by_token, top_logprob, entropy, logprob, {}))
         return features

@@ -1,0 +1,112 @@
+"""`StateKeeper`: takes the states that later stages need from the passes that generate the answers."""
+
+import shutil
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from experiments.runs.context import RunContext
+from experiments.runs.options import positions_of
+from probes.guard.detection.features import Features, candidate_hooks, pick_question
+from wack_lens.engine.capture import LOGPROBS, ScoredPicks
+from wack_lens.engine.core import Engine
+from wack_lens.files import parts_folder
+from wack_lens.generation import CHAT_TOKENS, Generation
+from wack_lens.hashing import digest, uniform
+from wack_lens.labels.answers import generate_rows, with_answer
+from wack_lens.labels.rows import LabelRow
+from wack_lens.labels.selection import CLASSES
+from wack_lens.labels.states import row_items
+from wack_lens.models.devices import free_bytes
+from wack_lens.models.hook_names import has_key_axis
+from wack_lens.prompts.settings import KNOWLEDGE
+from wack_lens.protocol import Protocol
+from wack_lens.store.collection import numbers_per_row, write_items
+
+STATES = "states"  # their parts lie in the folder states.parts, with a folder for each setting
+
+
+class StateKeeper:
+    """Stands in for `generate_rows`, and saves the stores and the detector a second pass over each prompt.
+
+    A store's states go to disk, where `make_store` finds them, and the detector's stay in `features`. Both
+    stages compute whatever is missing, so the keeper is free to keep nothing. It keeps nothing on a GPU,
+    which computes a state faster than a disk writes it, nor where memory or the disk is short.
+    """
+
+    def __init__(self, run: RunContext, n_questions: int) -> None:
+        self._run, self._n_kept = run, min(n_questions, len(CLASSES) * run.protocol.rows_per_class)
+        self._share = self._n_kept / n_questions
+        self.features: dict[tuple[str, tuple[int, ...] | None], Features] = {}  # by prompt and answer
+
+    def __call__(
+        self, engine: Engine, rows: Sequence[LabelRow], protocol: Protocol, **options: Any
+    ) -> list[Generation]:
+        run, detected = self._run, candidate_hooks(engine.adapter.cfg.n_layers)
+        # A store takes the first rows of each class in this order, so a large run keeps only those.
+        read = [row for row in rows if uniform(run.seed, "select", row.id) < self._share]
+        read = [row for row in read if row.setting in (KNOWLEDGE.name, *run.options["settings"])]
+        if not read or engine.adapter.device.type != "cpu":
+            return generate_rows(engine, rows, protocol, **options)
+        stored = [row for row in read if row.label in CLASSES and row.setting != KNOWLEDGE.name]
+        stored = stored if stored and self._has_room(rows) else []
+        positions, hooks = positions_of(run.options, stored), run.hook_names() if stored else []
+        picks = {row.prompt: ScoredPicks() for row in rows}
+        for row, item in zip(stored, row_items(engine, stored, positions), strict=True):
+            picks[row.prompt] = ScoredPicks([at for _, at in item.picks], list(item.scored.values()))
+
+        def pick(prompt: Any) -> ScoredPicks:
+            own = picks[prompt.prompt.text]
+            return ScoredPicks([*pick_question(prompt), *own], own.scored)
+
+        found = generate_rows(engine, rows, protocol, read=[*hooks, *detected], pick=pick, **options)
+        said = dict(zip((row.prompt for row in rows), found, strict=True))
+        for row in read:
+            self.features[row.prompt, said[row.prompt].tokens] = Features.of_generation(
+                said[row.prompt], detected
+            )
+        for setting in {row.setting for row in stored}:
+            answered = [
+                with_answer(row, said[row.prompt], protocol) for row in stored if row.setting == setting
+            ]
+            self._write(engine, answered, [said[row.prompt] for row in answered], positions)
+        return found
+
+    @cached_property
+    def _token_bytes(self) -> int:
+        return 4 * numbers_per_row(
+            self._run.workers(), self._run.options["hooks"], self._run.options["layers"]
+        )
+
+    def _has_room(self, rows: Sequence[LabelRow]) -> bool:
+        """Returns whether memory holds a batch's states, and the disk still has room for all the stores."""
+        run, n_positions = self._run, len(positions_of(self._run.options, rows))
+        n_tokens = len(rows) * (n_positions + run.protocol.answer_tokens + CHAT_TOKENS * rows[0].chat)
+        n_stored = len(run.options["settings"]) * self._n_kept * n_positions
+        return (
+            not any(map(has_key_axis, run.hook_names()))
+            and n_tokens * self._token_bytes < free_bytes(torch.device("cpu")) / 4
+            and n_stored * self._token_bytes < shutil.disk_usage(run.folder).free
+        )
+
+    def _write(
+        self, engine: Engine, rows: Sequence[LabelRow], found: Sequence[Generation], positions: Sequence[str]
+    ) -> None:
+        """Writes one setting's answered rows as a small store."""
+        run, items, names = self._run, row_items(engine, rows, positions), self._run.hook_names()
+        # A row's states are those of its picks, after the detector's one, and then those of its answer.
+        index, start = [], 0
+        for item, said in zip(items, found, strict=True):
+            last = len(item.tokens) - len(said.tokens) - 1
+            for number, (_, at) in enumerate(item.picks):
+                index.append(start + 1 + (number if at[0] <= last else len(positions) + at[0] - last))
+            start += 1 + len(positions) + len(said.states[names[0]])
+        states = {
+            name: torch.cat([part[name] for said in found for part in (said.picked, said.states)])[index]
+            for name in names
+        }
+        states[LOGPROBS] = torch.tensor([said.scores for said in found for _ in positions])
+        path = parts_folder(run.folder / STATES) / rows[0].setting / f"{digest([r.prompt for r in rows])}.h5"
+        write_items(engine, items, states, path, run.options["store_dtype"], run.manifest.data["model"])

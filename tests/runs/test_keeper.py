@@ -1,0 +1,87 @@
+"""States that are kept while answers are generated equal those of a pass of their own."""
+
+import json
+
+import pandas as pd
+import pytest
+import torch
+
+from experiments import Run
+from experiments.runs import keeper
+from probes.guard.detection.features import candidate_hooks, read_features
+from wack_lens import Protocol, collect_answers
+
+
+@pytest.fixture
+def options(toy_folder, tmp_path):
+    write_questions(tmp_path / "questions.jsonl", "thing {}")
+    return {"model": toy_folder, "questions": tmp_path / "questions.jsonl", "settings": "typos"}
+
+
+def write_questions(path, subject):
+    asked = ({"question": f"Which colour has thing {n}?", "subject": subject.format(n)} for n in range(40))
+    path.write_text("\n".join(json.dumps(fields | {"answer": ["red", "green", "blue"]}) for fields in asked))
+
+
+def assert_as_collected(run, model):
+    store, rows = run.store("typos"), run.labels.under("typos")
+    with collect_answers(model, [rows[id] for id in store.ids], positions=store.positions) as expected:
+        pd.testing.assert_frame_equal(store.rows, expected.rows)
+        pd.testing.assert_frame_equal(store.surprisal, expected.surprisal, atol=1e-3)
+        for name in expected:
+            torch.testing.assert_close(store[name], expected[name], atol=1e-4, rtol=1e-4)
+
+
+def test_a_store_and_the_detector_need_no_second_pass_also_after_a_stop(options, toy, tmp_path, work):
+    with pytest.raises(KeyboardInterrupt), Run(tmp_path / "run", positions="answer_first", **options) as run:
+        run.check_ahead(probing=False)
+        rows = [row for row in run.labels.under("typos").values() if row.tokens is not None]
+        hooks = candidate_hooks(toy.cfg.n_layers)
+        expected = read_features(run.workers().engine, [(r.prompt, r.tokens) for r in rows], False, hooks)
+        for row, read in zip(rows, expected, strict=True):
+            kept = run.keeper.features[row.prompt, row.tokens]
+            torch.testing.assert_close(vars(kept), vars(read), atol=1e-4, rtol=1e-4)
+        raise KeyboardInterrupt
+    with Run(tmp_path / "run", positions="answer_first") as run:
+        assert run.store("typos").positions == [
+            "subject",
+            "question_mean",
+            "pre",
+            "answer_first",
+            "post",
+        ]
+        assert not work["collected"]
+        assert_as_collected(run, toy)
+    assert not list((tmp_path / "run").glob("*.parts"))
+
+
+def test_a_large_run_keeps_a_share_and_collects_the_rest(options, toy, tmp_path, work):
+    with Run(tmp_path / "run", protocol=Protocol(rows_per_class=4), **options) as run:
+        run.check_ahead(probing=False)
+        n_stored = len(run.store("typos"))
+        assert n_stored / 2 < len({tokens for tokens, _ in work["collected"]}) < n_stored
+        assert_as_collected(run, toy)
+
+
+def test_nothing_is_kept_without_the_memory_for_it(options, tmp_path, monkeypatch):
+    monkeypatch.setattr(keeper, "free_bytes", lambda _: 1000)
+    with Run(tmp_path / "run", **options) as run:
+        run.check_ahead(probing=False)
+        assert run.labels and not (tmp_path / "run/states.parts").exists()
+
+
+def test_a_corrected_subject_is_read_again(options, toy, tmp_path):
+    with Run(tmp_path / "run", **options) as run:
+        run.store("typos")
+    write_questions(options["questions"], "colour")
+    with Run(tmp_path / "run", **options) as run:
+        assert set(run.store("typos").subjects) == {"colour"}
+        assert_as_collected(run, toy)
+
+
+def test_answers_that_are_all_in_the_cache_do_not_rewrite_it(options, tmp_path):
+    with Run(tmp_path / "run", **options) as run:
+        rows = [row for row in run.labels if row.tokens is not None]
+        before = (tmp_path / "run/answer-cache.jsonl").stat()
+        assert [row.tokens for row in run.answer(rows)] == [row.tokens for row in rows]
+        assert (tmp_path / "run/answer-cache.jsonl").stat().st_mtime_ns == before.st_mtime_ns
