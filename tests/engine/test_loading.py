@@ -34,6 +34,18 @@ def test_bad_arguments_are_named(tmp_path):
         collect_cache(torch.nn.Linear(1, 1), ["Hi"])
 
 
+def test_a_model_prints_as_one_line_and_is_still_a_bridge(toy_folder):
+    from transformer_lens.model_bridge import TransformerBridge
+
+    model = load_model(toy_folder, device="cpu", dtype="bfloat16")
+    expected = (
+        f"<TransformerBridge of {toy_folder}: 2 layers, 4 heads, d_model 32, n_ctx 1,024, bfloat16 on cpu, "
+    )
+    assert str(model) == repr(model) == f"{expected}{len(model.hook_dict)} hook points>"
+    assert isinstance(model, TransformerBridge)
+    assert TransformerBridge.__repr__ is torch.nn.Module.__repr__
+
+
 def test_bos_is_the_models_own(tiny):
     for architecture, expected in (("llama", True), ("qwen2", False), ("neox", False)):
         model = tiny(architecture)[0]

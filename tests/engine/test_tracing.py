@@ -12,7 +12,7 @@ BOUNDS = [Bounds(1, 5, 6), Bounds(1, 5, 6), Bounds(1, 2, 3)]
 def check(model, plain, batch_tokens=None):
     engine = Engine(model, batch_tokens)
     found = engine.trace(PROMPTS, BOUNDS, ["blocks.0.hook_resid_post"])
-    for prompt, (low, high, start), traced in zip(PROMPTS, BOUNDS, found, strict=True):
+    for prompt, (low, high, start, *_), traced in zip(PROMPTS, BOUNDS, found, strict=True):
         with torch.no_grad():
             out = plain(torch.tensor([prompt]), output_attentions=True, output_hidden_states=True)
         pattern = torch.cat(out.attentions, 1)[0, :, start:].transpose(0, 1)

@@ -80,13 +80,47 @@ class Intervention:
         return self.value if self.kind in ("add", "replace", "mean_ablate") else None
 
     def apply(self, state: Float[Tensor, "batch pos ..."]) -> Float[Tensor, "batch pos ..."]:
-        """Returns `state` edited at every position, whatever `position` says. It can serve as a hook."""
+        """Returns `state` edited at every position, whatever `position` says. It can serve as a hook.
+
+        Parameters
+        ----------
+        state : Tensor
+            A hook point's value, whose first two axes are the batch and the position.
+
+        Returns
+        -------
+        Tensor
+            An edited copy, of the same shape and dtype.
+
+        Examples
+        --------
+        >>> halve = Intervention("scale", "resid_post", 5, 0.5)
+        >>> hooks = [("blocks.5.hook_resid_post", lambda state, hook: halve.apply(state))]
+        >>> logits = model.run_with_hooks("The capital of France is", fwd_hooks=hooks)
+        """
         return self.apply_to_tokens(state.flatten(0, 1)).view_as(state)
 
     def apply_to_tokens(
         self, states: Float[Tensor, "token ..."], shifts: Float[Tensor, "token ..."] | None = None
     ) -> Float[Tensor, "token ..."]:
-        """Returns the edited states, computed in float32. `shifts` gives each token a `shift` of its own."""
+        """Returns the edited states of single tokens. The arithmetic is in float32.
+
+        Parameters
+        ----------
+        states : Tensor
+            One row for each token.
+        shifts : Tensor, optional
+            One row for each token, which takes the place of `shift` for that token.
+
+        Returns
+        -------
+        Tensor
+            An edited copy of `states`, of the same shape and dtype.
+
+        Examples
+        --------
+        >>> Intervention("scale", "resid_post", 5, 0.5).apply_to_tokens(torch.ones(2, 768))
+        """
         old = (states if self.head is None else states[:, self.head]).flatten(1).float()
         with torch.autocast("cuda" if old.is_cuda else "cpu", enabled=False):
             new = self._compute(old, shifts).to(states.dtype)

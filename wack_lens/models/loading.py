@@ -23,7 +23,7 @@ def load_model(
     tokenizer: Any = None,
     kernel_swaps: bool = True,
 ) -> Any:
-    """Returns a `TransformerBridge` with unprocessed weights.
+    """Loads a language model with TransformerLens's hook points, and with its weights unprocessed.
 
     Parameters
     ----------
@@ -44,6 +44,11 @@ def load_model(
     kernel_swaps
         False leaves all arithmetic to TransformerLens, which is slower. Logits stay in float32.
 
+    Returns
+    -------
+    TransformerBridge
+        The model, in evaluation mode. It prints as one line; `model.hook_dict` lists its hook points.
+
     Examples
     --------
     >>> model = load_model("gpt2", device="cpu")
@@ -61,7 +66,9 @@ def load_model(
             raise
         except (OSError, ValueError, ImportError, RuntimeError, MemoryError) as error:
             raise WackError(explain(name, error)) from error
-    model.wack_lens_kernel_swaps = kernel_swaps
+    from wack_lens.models.short_repr import TransformerBridge
+
+    model.__class__, model.wack_lens_kernel_swaps = TransformerBridge, kernel_swaps
     return model
 
 
