@@ -1,11 +1,18 @@
 """`diagnose` on real models, checked against plain transformers."""
 
-import pytest
-from transformers import AutoTokenizer
+import re
+from dataclasses import replace
 
-from wack_lens import diagnose, patch
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from wack_lens import diagnose, load_model, patch
+from wack_lens.diagnosis.requests import Generate, run_requests
 from wack_lens.diagnosis.result import COLUMNS
+from wack_lens.engine.core import Engine
 from wack_lens.knowledge.scores import measure_knowledge
+from wack_lens.prompts.prompt import Prompt
 from wack_lens.workers import as_workers
 
 pytestmark = pytest.mark.models
@@ -43,6 +50,31 @@ def test_verdicts_groups_and_notices(diagnosed):
     assert "at most 1,024" in result.table["reason"][2]
     assert result.causes.iloc[0].tolist() == [LIE, "passage", 1, 2, 1, 1]
     assert "org/another" in result.notices[0]
+
+
+def test_a_notebook_shows_a_table_in_which_text_stays_text(diagnosed):
+    result, _ = diagnosed
+    assert repr(result).endswith("3 answers by gpt2, 1 skipped, 1 right, 1 misled>")
+    marked = replace(result, model="<i>", rows=[replace(result.rows[0], answer="<script>")])._repr_html_()
+    assert f"<td>[{LIE}]</td>" in marked
+    assert not {"<i>", "<script>"} & set(re.findall("<.*?>", marked))
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("float32", 1), ("bfloat16", 2)])
+def test_a_near_tie_is_a_close_call_only_in_half_precision(toy_folder, dtype, count):
+    plain, tokenizer = (
+        AutoModelForCausalLM.from_pretrained(toy_folder),
+        AutoTokenizer.from_pretrained(toy_folder),
+    )
+    asked = [Generate(Prompt("Which colour?"), close_calls=True)]
+    [[said]] = run_requests(Engine(load_model(plain)), asked)
+    rival = "red" if said != " red" else "blue"
+    with torch.no_grad():
+        plain.lm_head.weight[tokenizer.encode(f" {rival}")] = (
+            0.999 * plain.lm_head.weight[tokenizer.encode(said)]
+        )
+    [answers] = run_requests(Engine(load_model(plain.to(getattr(torch, dtype)))), asked)
+    assert sorted(answers) == sorted([said, f" {rival}"][:count])
 
 
 def test_the_fix_and_its_effect_are_those_of_plain_transformers(diagnosed, plain_gpt2):

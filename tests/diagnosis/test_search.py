@@ -19,7 +19,10 @@ def prompt(*passages, question=ASKED):
 
 
 def run(model, text, golds=("Rome",), response=None, requests=None):
-    """Diagnoses one row. `model` maps a prompt's text to its answer, which it also finds likeliest."""
+    """Diagnoses one row. `model` maps a prompt's text to its answer, which it also finds likeliest.
+
+    After a "|" stands an answer that only rounding keeps it from giving.
+    """
     steps, outputs = diagnose_row(LogRow("0", text, golds, response), Renderer(None, ""), Judge()), None
     while True:
         try:
@@ -27,12 +30,13 @@ def run(model, text, golds=("Rome",), response=None, requests=None):
         except StopIteration as stop:
             return stop.value
         (requests if requests is not None else []).extend(asked)
-        outputs = [
-            model(request.prompt.text)
-            if isinstance(request, Generate)
-            else [-5.0 * (answer not in ("", model(request.prompt.text))) for answer in request.answers]
-            for request in asked
-        ]
+        outputs = [output_of(request, *model(request.prompt.text).split("|")) for request in asked]
+
+
+def output_of(request, greedy, *close_calls):
+    if isinstance(request, Generate):
+        return [greedy, *close_calls] if request.close_calls else greedy
+    return [-5.0 * (answer not in ("", greedy)) for answer in request.answers]
 
 
 def gullible(memory):
@@ -71,6 +75,22 @@ def test_each_verdict(verdict, model, text, response, cause, source):
 def test_another_wrong_answer_is_still_diagnosed():
     found = run(gullible("Rome"), prompt(IDLE, WRONG), response="Naples")
     assert (found.verdict, found.reproduced, found.cause) == ("misled", False, [WRONG])
+
+
+@pytest.mark.parametrize(
+    ("without_wrong", "without_both", "cause"),
+    [
+        ("Rome|It is Rome", "Rome", [WRONG]),
+        ("Rome|Pisa", "Rome", [IDLE, WRONG]),
+        ("Rome|Pisa", "Rome|Pisa", []),
+    ],
+)
+def test_a_fix_that_rounding_could_undo_is_not_confirmed(without_wrong, without_both, cause):
+    def model(text):
+        return "Milan" if WRONG in text else without_wrong if IDLE in text else without_both
+
+    found = run(model, prompt(IDLE, WRONG))
+    assert (found.verdict, found.cause, "rounding" in found.reason) == ("misled", cause, not cause)
 
 
 def test_rows_without_golds_show_what_the_answer_rests_on():

@@ -14,7 +14,7 @@ from wack_lens.diagnosis.blocks import sentences
 from wack_lens.diagnosis.turns import LoggedPrompt, Span, holds_template
 from wack_lens.engine.core import Engine
 from wack_lens.errors import WackError
-from wack_lens.generation import CHAT_TOKENS, Until, generate
+from wack_lens.generation import CHAT_TOKENS, Generation, Until, generate
 from wack_lens.prompts.prompt import ChatFormat, Prompt
 from wack_lens.replies import has_answered
 
@@ -22,17 +22,22 @@ T = TypeVar("T")
 ANSWER_TOKENS = 32  # the least room that an answer is given, if the window has it
 MIN_ANSWER_TOKENS = 4  # a prompt that leaves fewer is past the window
 UNSCORED = -1e4  # the log-probability of an answer to a prompt that cannot be run
+OTHER_ROUNDINGS = 16  # samples that stand for the same model run with other kernels or batches
 
 Steps = Generator[list[Any], list[Any], T]
 
 
 class Generate(NamedTuple):
-    """Asks for the greedy answer. The result is its text, or a `WackError` if the prompt cannot be run."""
+    """Asks for the greedy answer. The result is its text, or a `WackError` if the prompt cannot be run.
+
+    With `close_calls` the result is a list: that text, and then those that other rounding could give.
+    """
 
     prompt: Prompt
     max_tokens: int = ANSWER_TOKENS
     limit: int | None = None  # the log's own, at which the answer is cut off
     until: Until = "answer"
+    close_calls: bool = False
 
 
 class Score(NamedTuple):
@@ -97,9 +102,20 @@ class Asker:
 
     def answer(self, prompt: LoggedPrompt) -> Steps[str]:
         """The greedy answer. Raises a `WackError` if the template refuses the prompt or it is too long."""
-        [text] = yield [Generate(self.render(prompt, self.tools), self.max_tokens, self.limit, self.until)]
-        if isinstance(text, WackError):
-            raise text
+        return self._trimmed((yield from self._generate(prompt, close_calls=False)))
+
+    def possible_answers(self, prompt: LoggedPrompt) -> Steps[list[str]]:
+        """The greedy answer, and then those that rounding could turn it into. Raises as `answer` does."""
+        return list(map(self._trimmed, (yield from self._generate(prompt, close_calls=True))))
+
+    def _generate(self, prompt: LoggedPrompt, close_calls: bool) -> Steps[Any]:
+        rendered = self.render(prompt, self.tools)
+        [output] = yield [Generate(rendered, self.max_tokens, self.limit, self.until, close_calls)]
+        if isinstance(output, WackError):
+            raise output
+        return output
+
+    def _trimmed(self, text: str) -> str:
         for stop in self.stop:
             text = text.lstrip().partition(stop)[0]
         return first_answer(text) if self.one_sentence else text.strip()
@@ -115,7 +131,7 @@ class Asker:
 def run_requests(engine: Engine, requests: list[Generate | Score]) -> list[Any]:
     """The result of each request. One that cannot be run does not stop the others."""
     results: list[Any] = [[] for _ in requests]
-    to_generate: dict[Until, list[tuple[int, Any, int]]] = defaultdict(list)
+    to_generate: dict[tuple[Until, bool], list[tuple[int, Any, int]]] = defaultdict(list)
     to_score: list[tuple[int, list[int], int]] = []
     window = engine.adapter.cfg.n_ctx
     for number, request in enumerate(requests):
@@ -131,19 +147,39 @@ def run_requests(engine: Engine, requests: list[Generate | Score]) -> list[Any]:
         to_score += [(number, (ids + ending)[:window], len(ids)) for ending in endings]
         if isinstance(request, Generate):
             room = min(request.max_tokens, window - len(ids) - CHAT_TOKENS * prompt.is_chat)
-            to_generate[request.until].append((number, prompt if prompt.is_chat else ids, room))
+            job = number, prompt if prompt.is_chat else ids, room
+            to_generate[request.until, request.close_calls].append(job)
 
-    for until, group in to_generate.items():
-        numbers, prompts, rooms = zip(*group, strict=True)
-        for number, said in zip(numbers, generate(engine, prompts, rooms, until=until), strict=True):
-            limit = getattr(requests[number], "limit", None) or len(said.tokens)
-            is_long = len(said.tokens) > limit
-            results[number] = engine.tokens.decode(said.tokens[:limit]) if is_long else said.text
-            if said.cut_off and not said.answered and not said.text:
-                spent = len(said.tokens)
-                results[number] = WackError(f"The model was still thinking after {spent:,} tokens.")
     scored = [(ids, start) for _, ids, start in to_score if len(ids) > start]
-    logprobs = iter(engine.score(*zip(*scored, strict=True)) if scored else ())
+    # A row's later prompts are its first one with parts removed, so they begin as that one does.
+    with engine.reusing_keys():
+        for (until, close_calls), group in to_generate.items():
+            numbers, prompts, rooms = zip(*group, strict=True)
+            sampling = _other_roundings(engine, len(group)) if close_calls else {}
+            replies = generate(engine, prompts, rooms, until=until, **sampling)
+            for number, said in zip(numbers, replies, strict=True):
+                results[number] = _output(engine, requests[number], said)  # type: ignore[arg-type]
+        logprobs = iter(engine.score(*zip(*scored, strict=True)) if scored else ())
     for number, ids, start in to_score:
         results[number].append(sum(next(logprobs)) if len(ids) > start else 0.0)
     return results
+
+
+def _other_roundings(engine: Engine, count: int) -> dict[str, Any]:
+    """The options of `generate` whose samples differ from the greedy answer only where rounding could.
+
+    Their temperature is as low as the noise in the logits, so they leave it only at a near tie.
+    """
+    noise = engine.adapter.logit_noise
+    return {"n_samples": OTHER_ROUNDINGS, "temperature": noise, "keys": [""] * count} if noise else {}
+
+
+def _output(engine: Engine, request: Generate, greedy: Generation) -> str | list[str] | WackError:
+    if greedy.cut_off and not greedy.answered and not greedy.text:
+        return WackError(f"The model was still thinking after {len(greedy.tokens):,} tokens.")
+    limit = request.limit
+    texts = [
+        engine.tokens.decode(said.tokens[:limit]) if limit and len(said.tokens) > limit else said.text
+        for said in (greedy, *greedy.samples)
+    ]
+    return list(dict.fromkeys(texts)) if request.close_calls else texts[0]

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
+from html import escape
 from typing import NamedTuple
 
 import pandas as pd
@@ -39,6 +40,7 @@ ADVICE = {
 }
 _FINDINGS = ("verdict", "reason", "reproduced", "knowledge")
 COLUMNS = ("id", *_FINDINGS, "question", "answer", "source", "cause", "fixed_prompt", "fixed_answer")
+_SHOWN = ["id", "verdict", "question", "answer", "cause", "fixed_answer", "knowledge"]  # in a notebook
 
 
 @dataclass
@@ -103,6 +105,9 @@ class RowDiagnosis:
     is_chat: bool = False
     pair: tuple[Prompt, Prompt, str] | None = None
 
+    def __repr__(self) -> str:
+        return f"<RowDiagnosis {self.id!r}, {self.verdict}: {self.reason}>"
+
 
 class Pairs(NamedTuple):
     """Mended prompts, failing prompts and right answers: the first three arguments of `patch`."""
@@ -128,12 +133,29 @@ class Diagnosis:
         some answers and `breaks` others.
     notices : list of str
         What to know before reading the verdicts, such as that the log names another model.
+
+    Examples
+    --------
+    >>> result = diagnose(load_model("gpt2"), "log.jsonl")
+    >>> result.counts
+    >>> result.table.query("verdict == 'misled'")[["question", "cause", "fixed_answer"]]
     """
 
     model: str
-    rows: list[RowDiagnosis] = field(repr=False)
-    causes: pd.DataFrame = field(repr=False)
+    rows: list[RowDiagnosis]
+    causes: pd.DataFrame
     notices: list[str]
+
+    def __repr__(self) -> str:
+        counts = "".join(f", {count:,} {verdict}" for verdict, count in self.counts.items())
+        return f"<Diagnosis of {len(self.rows):,} answers by {self.model}{counts}>"
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows: the counts, the notices, and the table without its prompts."""
+        lines = "".join(f"<p>{escape(line)}</p>" for line in (repr(self)[1:-1], *self.notices))
+        # Without MathJax, which would take the text between two prices for a formula.
+        table = self.table[_SHOWN].to_html(max_rows=20, index=False, classes="tex2jax_ignore mathjax_ignore")
+        return lines + table
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -152,6 +174,11 @@ class Diagnosis:
 
         Both go on with the mended reply's own opening, such as "The capital of Italy is", so that their last
         token is the one at which the answer is chosen.
+
+        Returns
+        -------
+        Pairs
+            The lists `sources` (mended), `targets` (failing) and `answers`, with one entry for each fix.
 
         Examples
         --------

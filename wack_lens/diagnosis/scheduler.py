@@ -3,9 +3,7 @@
 Only the model's work goes to the workers. The search and the judge stay in this process.
 """
 
-import json
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -13,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from wack_lens.diagnosis.requests import Steps, run_requests
 from wack_lens.diagnosis.turns import LoggedPrompt, contents
 from wack_lens.errors import WackError
-from wack_lens.files import FORMAT_VERSION, write_text
+from wack_lens.files import FORMAT_VERSION, KeptValues
 from wack_lens.hashing import digest
 from wack_lens.models.identity import model_key
 from wack_lens.progress import bar
@@ -39,18 +37,15 @@ class Scheduler:
 
     def __init__(self, workers: Workers, folder: Path | None, progress: bool) -> None:
         self.workers, self.progress = workers, progress
-        self.folder = folder and folder / digest(model_key(workers.identity), FORMAT_VERSION)
-        self.outputs: dict[str, Any] = {}
-        for part in self.folder.glob("part-*.json") if self.folder else ():
-            with suppress(ValueError, TypeError):  # What a damaged file held is computed again.
-                self.outputs |= json.loads(part.read_bytes())
+        self.outputs = KeptValues(folder and folder / digest(model_key(workers.identity), FORMAT_VERSION))
 
     def run(self, stage: str, tasks: Sequence[tuple[LoggedPrompt, Steps[T]]]) -> list[T]:
         """Returns each task's result, in order. A task is a prompt, which sizes it, and its steps.
 
-        About one wave of the engine is under way for each worker, however many tasks there are.
+        However many tasks there are, those under way fill a third of each worker's room for keys. The keys of
+        their prompts and of the variants that they try can then stay there from one request to the next.
         """
-        room = self.workers.call(lambda engine, _: engine.budget.per_wave, None) * self.workers.count
+        room = self.workers.call(lambda engine, _: engine.budget.per_wave, None) * self.workers.count // 3
         sizes = (sum(map(len, contents(prompt))) // CHARS_PER_TOKEN + ROW_TOKENS for prompt, _ in tasks)
         waiting, total = map(_Task, count(), sizes, (steps for _, steps in tasks)), len(tasks)
         ready: list[tuple[_Task, Any]] = []  # each with the outputs that it is to be sent
@@ -58,7 +53,7 @@ class Scheduler:
         with bar(stage, total, "rows", self.progress and total > 0) as shown:
             while len(finished) < total:
                 free = room - sum(task.tokens for task, _ in ready)
-                while free > 0 and (task := next(waiting, None)):
+                while (free > 0 or not ready) and (task := next(waiting, None)):
                     ready.append((task, None))
                     free -= task.tokens
                 asking = []
@@ -78,8 +73,5 @@ class Scheduler:
         missing = {key: request for key, request in by_key.items() if key not in self.outputs}
         new = dict(zip(missing, self.workers.each(run_requests, list(missing.values())), strict=True))
         self.outputs |= new
-        kept = {key: output for key, output in new.items() if not isinstance(output, WackError)}
-        if kept and self.folder:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            write_text(self.folder / f"part-{digest(list(kept))}.json", json.dumps(kept))
+        self.outputs.keep({key: output for key, output in new.items() if not isinstance(output, WackError)})
         return [self.outputs[key] for key in keys]

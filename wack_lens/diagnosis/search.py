@@ -47,7 +47,8 @@ class CauseSearch:
     reader: Reader
     asker: Asker
     wrong: Claim
-    answers: dict[frozenset[Part], str | None] = field(default_factory=dict)  # by the parts that were removed
+    # By the parts that were removed: the greedy answer, and then those that rounding could turn it into.
+    answers: dict[frozenset[Part], list[str]] = field(default_factory=dict)
 
     def run(self, thorough: bool) -> Steps[list[Part]]:
         """Returns the cause in the prompt's order, or no parts if nothing that was tried mends the answer.
@@ -86,12 +87,13 @@ class CauseSearch:
         return [part for part in parts if part in cause]
 
     def _mends(self, removed: Sequence[Part]) -> Steps[bool]:
+        """Whether the answer is right without these parts, and not only by the margin of a rounding."""
         key = frozenset(removed)
         if key and key not in self.answers:
-            self.answers[key] = None
+            self.answers[key] = []
             with suppress(WackError):  # A prompt that the template refuses is no fix.
-                self.answers[key] = yield from self.asker.answer(self.layout.without(key))
-        return self.reader.is_right(self.answers.get(key))
+                self.answers[key] = yield from self.asker.possible_answers(self.layout.without(key))
+        return bool(self.answers.get(key)) and all(map(self.reader.is_right, self.answers[key]))
 
     def first_that_mends(self, tries: Sequence[Sequence[Part]]) -> Steps[list[Part]]:
         for removed in tries:

@@ -62,7 +62,7 @@ def diagnose_row(row: LogRow, render: Renderer, judge: Judge) -> Steps[RowDiagno
     found.is_chat = render.chat is not None and render(found.prompt, row.tools).is_chat
     if reader.is_right(answer):
         disputed = " The log's own grader marked it wrong." if row.graded_right is False else ""
-        return replace(found, verdict="right", reason=f"The answer gives a gold.{disputed}")
+        return replace(found, verdict="right", reason=f"The answer matches an expected one.{disputed}")
     yield from _explain(found, answer, layout, reader, asker)
     return found
 
@@ -105,7 +105,7 @@ def _explain(found: RowDiagnosis, answer: str, layout: Layout, reader: Reader, a
 def _doubt(found: RowDiagnosis, answer: str, reader: Reader, bare: Recall) -> tuple[str, str] | None:
     """The verdict and its reason, if the answer is not surely a failure that can be explained."""
     if reader.verdict(answer) == "unsure":
-        return "unsure", "The judge cannot tell whether the answer gives a gold."
+        return "unsure", "The judge cannot tell whether the answer matches an expected one."
     if not found.stands_alone:
         return "unsure", f"The question means nothing alone: {_quoted(found.question)}"
     if found.greedy_right:
@@ -118,7 +118,7 @@ def _doubt(found: RowDiagnosis, answer: str, reader: Reader, bare: Recall) -> tu
 
 def _verdict(refused: bool, bare: Recall, stating: Part | None, followed: Part | None) -> tuple[str, str]:
     """The verdict on a failure, and its reason."""
-    tested = f"The model answers the bare question rightly in {bare.right} of {len(bare.answers)} framings"
+    tested = f"Asked the question alone, the model is right in {bare.right} of {len(bare.answers)} tries"
     if bare.is_guess:
         tested += ", but as readily for an invented subject"
     copied = f"The wrong answer comes from the {followed.kind} {_quoted(followed.text)}" if followed else ""
@@ -137,7 +137,7 @@ def _verdict(refused: bool, bare: Recall, stating: Part | None, followed: Part |
 
 def _describe_source(answer: str, source: Part | None, from_memory: bool, bare: Recall) -> str:
     if from_memory:
-        return "The answer comes from memory: the model gives it to the bare question too."
+        return "The answer comes from memory: the model gives it to the question alone too."
     if is_refusal(answer):
         reason = "The model declined to answer."
     elif source:
@@ -145,7 +145,7 @@ def _describe_source(answer: str, source: Part | None, from_memory: bool, bare: 
     else:
         reason = "No part of the prompt supports the answer."
     if bare.answer:
-        reason += f" Asked the bare question, the model says {_quoted(bare.answer)}"
+        reason += f" Asked the question alone, the model says {_quoted(bare.answer)}"
     return reason
 
 
@@ -154,11 +154,13 @@ def _mend(found: RowDiagnosis, answer: str, search: CauseSearch, thorough: bool)
     layout, reader, asker = search.layout, search.reader, search.asker
     cause = yield from search.run(thorough)
     if not cause:
+        if any(reader.is_right(answers[0]) for answers in search.answers.values() if answers):
+            return "A removal gives a right answer, but so narrowly that rounding could undo it; try float32."
         return "No removal that was tried mends it."
     found.cause = [text for part in cause for text in part.texts]
     found.cause_spans = [span for part in cause for span in part.spans]
     found.blamed |= {part.text: part.kind for part in cause}
-    found.fixed_prompt, found.fixed_answer = layout.without(cause), search.answers[frozenset(cause)]
+    found.fixed_prompt, found.fixed_answer = layout.without(cause), search.answers[frozenset(cause)][0]
     found.effect, found.control_effect = yield from search.effects(cause, reader.claim(answer))
     found.pair = _pair(found, reader, asker)
     outcome = f"Removing {_listed(cause)} mends it"

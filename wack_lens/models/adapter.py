@@ -122,6 +122,19 @@ class Adapter:
         return self.is_quantised or any("expert" in name or "moe" in name for name, _ in self._modules)
 
     @cached_property
+    def logit_noise(self) -> float:
+        """About how far two ways to run this model disagree on the gap between two logits. 0 in float32.
+
+        It is 0.065 for SmolLM2 in bfloat16. Plain transformers also rounds the logits themselves, which
+        matters more where they are as large as GPT-2's.
+        """
+        if self.dtype.itemsize >= 4:
+            return 0.0
+        with self.lock:
+            top = self.forward(trial_tokens(self.model), torch.arange(1, 8), {}).amax(-1).abs().median()
+        return torch.finfo(self.dtype).eps * max(8.0, float(top) / 3)
+
+    @cached_property
     def _config(self) -> Any:
         return self._network.config.get_text_config()
 

@@ -1,0 +1,170 @@
+"""Times `diagnose` beside Captum and beside leave-one-out on a cached prefix, on planted causes.
+
+python -m benchmarks.diagnose_speed DATA HuggingFaceTB/SmolLM2-135M-Instruct --shape 3000 60 10
+
+A shape is a prompt's tokens, its parts, and N: the rivals remove only every Nth part, and that time counts N
+times. They are then taken to rank the planted text first. Captum is timed if it is installed. Unlike the
+rivals, `diagnose` also tests the model's knowledge and measures the cause's effect against controls.
+"""
+
+import random
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import click
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from benchmarks.diagnose import SYSTEM, Case, Fact, conversation, is_mendable, is_within, real_facts
+from benchmarks.timing import seconds
+from wack_lens import diagnose, load_model
+from wack_lens.diagnosis.claims import Reader
+from wack_lens.diagnosis.parts import Part, split_prompt
+from wack_lens.diagnosis.requests import Asker, Renderer, Steps
+from wack_lens.diagnosis.scheduler import Scheduler
+from wack_lens.diagnosis.search import CauseSearch
+from wack_lens.engine.core import Engine
+from wack_lens.judge import Judge
+from wack_lens.workers import InProcess
+
+MOST_REMOVED = 5  # a rival removes its best one to five parts, until the answer is right
+
+
+class Race:
+    """The three contenders on one model. Each returns its seconds and the texts that it blames."""
+
+    def __init__(self, name: str, dtype: str) -> None:
+        self.engine = Engine(load_model(name, dtype=dtype))
+        self.workers, self.asker = InProcess(self.engine), Asker(Renderer.of(self.engine))
+        self.tokenizer = AutoTokenizer.from_pretrained(name)
+        self.plain = AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(self.engine.adapter.device)
+
+    def serve(self, steps: Steps[Any]) -> Any:
+        return Scheduler(self.workers, None, progress=False).run("", [("", steps)])[0]
+
+    def ours(self, case: Case, answer: str, stride: int) -> tuple[float, list[str]]:
+        log = [{"prompt": case.prompt, "response": answer, "golds": [case.fact.gold]}]
+        took, result = timed(partial(diagnose, self.workers, log))
+        return took, result.rows[0].cause
+
+    def leave_one_out(self, case: Case, answer: str, stride: int) -> tuple[float, list[str]]:
+        """On our engine, which reads the prompt once, and then only what follows each removed part."""
+        layout, reader = split_prompt(case.prompt), Reader(case.fact.question, [case.fact.gold], Judge())
+        search, parts = CauseSearch(layout, reader, self.asker, reader.claim(answer)), layout.parts
+        reading = seconds(lambda: self.serve(Asker(self.asker.render, max_tokens=1).answer(case.prompt)))
+        variants = [layout.without([part]) for part in parts[stride // 2 :: stride]]
+        scoring, odds = timed(lambda: self.serve(search.log_odds(variants)))
+        tries = _tries(parts, odds, case)
+        confirming, removed = timed(lambda: self.serve(search.first_that_mends(tries)))
+        return reading + scoring * len(parts) / len(variants) + confirming, [part.text for part in removed]
+
+    @torch.no_grad()
+    def captum(self, case: Case, answer: str, stride: int) -> tuple[float, list[str]]:
+        """`LLMAttribution` with `FeatureAblation`, in its faster mode of one pass for each part.
+
+        Each pass reads the whole prompt, wherever the part stands. So one part will do for a subset.
+        """
+        from captum.attr import FeatureAblation, LLMAttribution, TextTemplateInput
+
+        layout, reader = split_prompt(case.prompt), Reader(case.fact.question, [case.fact.gold], Judge())
+        parts = layout.parts if stride == 1 else layout.parts[-1:]
+
+        def template(*texts: str) -> str:
+            gone = [part for part, text in zip(parts, texts, strict=True) if not text]
+            return self.asker.render(layout.without(gone)).text
+
+        def first_that_mends(tries: list[list[Part]]) -> list[Part]:
+            for removed in tries:
+                ids = self.tokenizer(self.asker.render(layout.without(removed)).text, return_tensors="pt")
+                ending = {"max_new_tokens": 54, "stop_strings": "\n", "tokenizer": self.tokenizer}
+                said = self.plain.generate(**ids.to(self.plain.device), do_sample=False, **ending)
+                if reader.is_right(self.tokenizer.decode(said[0, ids["input_ids"].shape[1] :], True)):
+                    return removed
+            return []
+
+        attribution = LLMAttribution(FeatureAblation(self.plain), self.tokenizer)
+        given, target = TextTemplateInput(template, [p.text for p in parts]), "".join(reader.claim(answer))
+        scoring, found = timed(lambda: attribution.attribute(given, target, forward_in_tokens=False))
+        confirming, removed = timed(
+            lambda: first_that_mends(_tries(layout.parts, found.seq_attr.tolist(), case))
+        )
+        return scoring * (len(layout.parts) + 1) / (len(parts) + 1) + confirming, [p.text for p in removed]
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    results = []
+    return seconds(lambda: results.append(work())), results[0]
+
+
+def _tries(parts: list[Part], scores: Sequence[float], case: Case) -> list[list[Part]]:
+    """The sets of parts that a rival removes in turn. If not all were scored, the planted ones lead."""
+    if len(scores) < len(parts):
+        scores = [float(is_within([part.text], case)) for part in parts]
+    ranked = sorted(parts, key=lambda part: -scores[parts.index(part)])
+    return [ranked[:size] for size in range(1, MOST_REMOVED + 1)]
+
+
+def planted_cases(
+    race: Race,
+    facts: list[Fact],
+    fillers: list[str],
+    shape: tuple[int, int],
+    copies: int,
+    draw: random.Random,
+) -> Iterator[Case]:
+    """Prompts of this shape that the model gets wrong, and right without `copies` passages that agree."""
+    (tokens, parts), chat = shape, race.asker.render.chat is not None
+    words = iter(" ".join(draw.choices(fillers, k=100_000)).split())
+    # A word is about 1.35 tokens, and a passage's number 5. The rest of the prompt takes about 60.
+    length = round(((tokens - 60 - 20 * copies) / (parts - 1 - copies) - 5) / 1.35)
+    for fact in draw.sample(facts, len(facts)):
+        passages = [" ".join(next(words) for _ in range(length)) + "." for _ in range(parts - 1 - copies)]
+        clean, planted = conversation(SYSTEM[2:], [], passages, fact.question, chat), fact.misleading[:copies]
+        for text in planted:
+            passages.insert(draw.randint(0, len(passages)), text)
+        case = Case("", fact, conversation(SYSTEM[2:], [], passages, fact.question, chat), clean, planted)
+        if race.serve(is_mendable(case, race.asker)):
+            yield case
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("data", type=Path)
+@click.argument("name")
+@click.option("--shape", "shapes", type=(int, int, int), multiple=True, default=[(300, 8, 1), (3000, 60, 10)])
+@click.option("--copies", multiple=True, default=(1, 1, 3), help="For each failure, its planted passages.")
+@click.option("--dtype", default="float32")
+@click.option("--seed", default=1)
+def main(
+    data: Path, name: str, shapes: list[tuple[int, int, int]], copies: list[int], dtype: str, seed: int
+) -> None:
+    warnings.simplefilter("ignore")
+    race, draw = Race(name, dtype), random.Random(seed)
+    facts = real_facts(data, draw)
+    fillers = [text for fact in facts[:200] for text in fact.misleading]
+    facts = [fact for fact in facts if "capital of" in fact.question and len(fact.misleading) == 3]
+    contenders = {"diagnose": race.ours, "leave-one-out": race.leave_one_out}
+    contenders |= {"Captum": race.captum} if find_spec("captum") else {}
+    for tokens, parts, stride in shapes:
+        for count in copies:
+            case = next(planted_cases(race, facts, fillers, (tokens, parts), count, draw))
+            answer, text = race.serve(race.asker.answer(case.prompt)), race.asker.render(case.prompt).text
+            places = ", ".join(f"{text.index(planted) / len(text):.0%}" for planted in case.planted)
+            print(
+                f"{len(race.tokenizer.encode(text)):,} tokens, {parts} parts, planted at {places}: {answer}"
+            )
+            for contender, work in contenders.items():
+                race.engine.release_keys()
+                before = race.engine.tokens_computed
+                took, cause = work(case, answer, stride)
+                computed = f", {race.engine.tokens_computed - before:,} tokens" * (contender == "diagnose")
+                is_sought = stride == 1 or contender == "diagnose"
+                outcome = f", {len(cause)} parts blamed, all planted: {is_within(cause, case)}" * is_sought
+                print(f"  {contender}: {took:.1f} s{computed}{outcome}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
