@@ -94,7 +94,11 @@ def _compared(before: str, after: str, folder: Path, options: dict[str, Any]) ->
             scores = score_questions(
                 workers, builder, grader, questions, n_prompts=N_PROMPTS, folder=kept, progress=True
             )
-            details = [revision, workers.identity["dtype"], "chat" if builder.chat else "base"]
+            details = [
+                revision,
+                workers.identity["dtype"],
+                "asked in chat" if builder.chat else "asked in plain text",
+            ]
             tables.append(scores)
             names.append(f"{name} ({', '.join(filter(None, details))})")
             del workers  # so that this model is freed before the next one loads

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from experiments.report.diagnosis import one_line
 from experiments.report.page import write_page
 from wack_lens.knowledge.comparison import SMALLEST_CHANGE
 from wack_lens.terminal import say, show_table
@@ -16,10 +17,11 @@ WORST_LOSSES = 5  # shown in the terminal
 def headline(table: pd.DataFrame) -> str:
     """Returns the counts and the mean scores, as two sentences."""
     lost, gained, same = ((table["change"] == change).sum() for change in CHANGES)
+    before, after = table[["score_before", "score_after"]].mean()
     return (
         f"Of {len(table):,} facts: {lost:,} lost ({lost / len(table):.1%}), {gained:,} gained "
         f"({gained / len(table):.1%}), {same:,} the same. "
-        f"The mean score went from {table['score_before'].mean():.2f} to {table['score_after'].mean():.2f}."
+        f"On average, the chance of a right answer went from {before:.0%} to {after:.0%}."
     )
 
 
@@ -29,15 +31,14 @@ def show_comparison(table: pd.DataFrame, names: Sequence[str]) -> None:
     worst = table[table["change"] == "lost"].nsmallest(WORST_LOSSES, "difference")
     rows = []
     for fact in worst.to_dict("records"):
-        texts = [_brief(fact[name]) for name in ("question", "gold", "answer_before", "answer_after")]
+        texts = [one_line(fact[name]) for name in ("question", "gold", "answer_before", "answer_after")]
         rows.append([*texts, f"{fact['score_before']:.2f} → {fact['score_after']:.2f}"])
     if rows:
-        show_table(["worst losses", "gold", "answer before", "answer after", "score"], rows, text_columns=4)
-
-
-def _brief(text: str) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= 100 else f"{text[:99]}…"
+        show_table(
+            ["worst losses", "right answer", "answer before", "answer after", "chance right"],
+            rows,
+            text_columns=4,
+        )
 
 
 def write_comparison(path: Path, table: pd.DataFrame, names: Sequence[str], seed: int) -> None:
@@ -45,13 +46,7 @@ def write_comparison(path: Path, table: pd.DataFrame, names: Sequence[str], seed
     table = table.assign(relation=table["relation"].fillna(""), size=table["difference"].abs())
     table["change"] = pd.Categorical(table["change"], CHANGES)
     facts = table.sort_values(["change", "size"], ascending=[True, False]).to_dict("records")
-    rows = []
-    for fact in facts:
-        cells = [fact["change"], fact["question"], fact["gold"]]
-        for side in ("before", "after"):
-            cells += [f"{fact[f'score_{side}']:.2f}", fact[f"answer_{side}"]]
-        rows.append({"group": fact["change"], "cells": [*cells, fact["relation"]]})
-    shown = {"facts": facts, "rows": rows, "relations": _by_relation(table), "headline": headline(table)}
+    shown = {"facts": facts, "relations": _by_relation(table), "headline": headline(table)}
     write_page(path, "comparison.html", names=names, seed=seed, smallest_change=SMALLEST_CHANGE, **shown)
 
 

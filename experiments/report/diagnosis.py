@@ -6,8 +6,6 @@ from itertools import chain, groupby, pairwise, zip_longest
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from experiments.report.page import write_page
 from probes.sweeps.results import write_csv
 from wack_lens.diagnosis.result import ADVICE, MEANING, Diagnosis, RowDiagnosis
@@ -55,19 +53,18 @@ def _headline(diagnosis: Diagnosis) -> str:
     judged = wrong + counts.get("right", 0)
     if not judged:
         return "No answer could be judged right or wrong."
-    headline = f"Wrong answers: {wrong:,} of the {judged:,} that could be judged."
+    headline = f"Wrong answers: {wrong:,} of the {judged:,} that could be checked."
     mended = sum(row.fixed_answer is not None for row in diagnosis.rows if row.verdict in WRONG)
-    return headline + f" Removing a part of the prompt mends {mended:,} of them." * bool(wrong)
+    return headline + f" Removing a part of the prompt makes {mended:,} of them right." * bool(wrong)
 
 
 def _counts(diagnosis: Diagnosis) -> dict[str, int]:
     return dict(sorted(diagnosis.counts.items(), key=lambda item: _ORDER.index(item[0])))
 
 
-def _causes(diagnosis: Diagnosis, count: int) -> list[dict[str, Any]]:
+def _causes(diagnosis: Diagnosis, count: int) -> list[dict]:
     """The causes that are blamed most. Where the removal was not tried, its numbers are blank."""
-    causes = diagnosis.causes.head(count).to_dict("records")
-    return [{str(name): "" if pd.isna(value) else value for name, value in cause.items()} for cause in causes]
+    return diagnosis.causes.head(count).astype(object).fillna("").to_dict("records")
 
 
 def _card(row: RowDiagnosis) -> dict[str, Any]:
@@ -128,13 +125,13 @@ def _pieces(text: str, marked: Sequence[tuple[int, int, str]]) -> list[tuple[str
 def show_diagnosis(diagnosis: Diagnosis, already_said: Sequence[str] = ()) -> None:
     """Prints the notices, the count of each verdict, the causes that are blamed most, and a few examples."""
     say(*(f"Note: {notice}" for notice in diagnosis.notices if notice not in already_said))
-    say("", f"{diagnosis.model}. {_headline(diagnosis)}")
+    say("", f"Model: {diagnosis.model}", _headline(diagnosis))
     counts = _counts(diagnosis)
     show_table(["verdict", "what to do", "rows"], [[name, ADVICE[name], n] for name, n in counts.items()], 2)
     if causes := _causes(diagnosis, _SHOWN_IN_TERMINAL):
         numbers = ["blamed", "rows", "mends", "breaks"]
-        lines = [[_short(cause["text"]), *(cause[name] for name in numbers)] for cause in causes]
-        show_table(["cause", "blamed", "held by", "removal mends", "breaks"], lines, 1)
+        lines = [[one_line(cause["text"]), *(cause[name] for name in numbers)] for cause in causes]
+        show_table(["text to blame", "errors", "prompts", "removal fixes", "breaks"], lines, 1)
 
     for row in _examples(diagnosis):
         fields = {
@@ -145,8 +142,8 @@ def show_diagnosis(diagnosis: Diagnosis, already_said: Sequence[str] = ()) -> No
             "source": None if row.cause else row.source,
             "after the fix": row.fixed_answer,
         }
-        say(f"Row {_short(row.id)} is {row.verdict}. {row.reason}")
-        say(*(f"  {name:<15}{_short(text)}" for name, text in fields.items() if text is not None), "")
+        say(f"Row {one_line(row.id)} is {row.verdict}. {row.reason}")
+        say(*(f"  {name:<15}{one_line(text)}" for name, text in fields.items() if text is not None), "")
 
 
 def _examples(diagnosis: Diagnosis) -> list[RowDiagnosis]:
@@ -157,6 +154,7 @@ def _examples(diagnosis: Diagnosis) -> list[RowDiagnosis]:
     return [row for row in chain(*zip_longest(*groups)) if row][:_SHOWN_IN_TERMINAL]
 
 
-def _short(text: str, width: int = 90) -> str:
+def one_line(text: str, width: int = 90) -> str:
+    """Returns a text on one line, cut to `width` characters."""
     line = " ".join(text.split())
     return line if len(line) <= width else line[: width - 3] + "..."

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 from rich.text import Text
 
+from experiments.report.diagnosis import one_line
 from experiments.report.page import write_page
 from taxonomy import Sample, Span
 from wack_lens.terminal import console, printable, say, show_table
@@ -41,15 +42,14 @@ def show_spans(answer: str, spans: Sequence[Span]) -> None:
     console().print(text, soft_wrap=True)
     for span in spans:
         if evidence := getattr(span, "evidence", None):
-            brief = " ".join((span.text or "").split())
-            line = f"  {brief if len(brief) <= 40 else brief[:39] + '…'} ← {' '.join(evidence.split())}"
+            line = f"  {one_line(span.text or '', 40)} ← {' '.join(evidence.split())}"
             console().print(Text(printable(line), "dim"), soft_wrap=True)
     say("")
 
 
 def write_spans(path: Path, checked: Sequence[tuple[Sample, Sequence[Span]]]) -> None:
-    """Writes a page that shows each sample's answer with its spans in colour."""
-    shown = [(sample, list(_pieces(sample.answer, spans))) for sample, spans in checked]
+    """Writes a page that shows each sample's answer with its spans in colour, those with a span first."""
+    shown = [(sample, spans, list(_pieces(sample.answer, spans))) for sample, spans in checked]
     write_page(path, "spans.html", samples=shown, colours=COLOURS)
 
 

@@ -98,8 +98,9 @@ class RunConfig(TypedDict, total=False):
     dtype
         The model's. By default bfloat16 on a GPU that has it, and else float32.
     positions
-        Beside pre and post: subject, question_end, answer_first or answer_exact. With `collect --prompts`:
-        last, mean, all, an index, or a column of substrings.
+        A further place to read: question_end, answer_first or answer_exact. Every run reads pre and post, and
+        under the default protocol also subject and question_mean. With `collect --prompts`: last, mean, all,
+        an index, or a column of substrings.
     hooks
         A hook point to read.
     layers

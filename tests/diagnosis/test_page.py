@@ -63,6 +63,9 @@ def ids(page):
 
 def test_the_page_opens_with_notices_counts_and_causes(small):
     assert small.locator("h1 + .notice").inner_text() == "The log names <u>another</u> model."
+    example = small.locator(".example dd").all_text_contents()
+    assert [text.strip() for text in example] == [MISLED.question, MISLED.answer, MARKUP, MISLED.fixed_answer]
+    assert "Remove or correct" not in small.inner_text(".next")  # its removal breaks more than it mends
     first = small.locator(".verdicts > div").first
     assert first.inner_text().split()[:2] == ["1", "misled"]
     assert ADVICE["misled"] in first.inner_text()
@@ -122,6 +125,6 @@ def test_the_terminal_begins_with_the_notices(capsys):
     show_diagnosis(planted([RIGHT, FOLLOWED, MISLED]))
     printed = capsys.readouterr().out
     assert printed.startswith("Note: The log names <u>another</u> model.\n")
-    assert "Wrong answers: 2 of the 3 that could be judged. Removing a part of the prompt mends 1" in printed
+    assert "Wrong answers: 2 of the 3 that could be checked. Removing a part of the prompt makes 1" in printed
     assert "after the fix  Rome, of course." in printed
     assert "\x1b" not in printed

@@ -101,7 +101,7 @@ def test_the_command_reports_and_fails_above_the_share(finished):
     folder, result = finished
     assert result.exit_code == 3
     assert "Of 9 facts: 4 lost (44.4%), 3 gained (33.3%), 2 the same." in result.output
-    assert "(float32, base)" in result.output.partition("After:")[0]
+    assert "(float32, asked in plain text)" in result.output.partition("After:")[0]
     assert "1.00 → 0.00" in result.output
     assert "\x1b[31m" not in result.output
     table = pd.read_csv(folder / "comparison.csv")
@@ -141,6 +141,9 @@ def test_workers_give_the_same_table(finished, run, models, tmp_path):
 def test_the_page_plots_counts_and_searches(finished, page):
     page.goto((finished[0] / "comparison.html").as_uri())
     assert page.locator("circle.lost").count() == 4
+    assert "The largest loss:" in page.inner_text("body") and page.is_visible("a[href='#facts']")
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
     assert page.locator(".relations tbody tr").first.inner_text().split() == [
         "r0",
         "3",

@@ -135,5 +135,6 @@ def test_both_views_keep_text_as_text(wack, trained, tmp_path, page):
     assert "⟦42⟧(contradiction/<b> " in result.output
     page.goto((tmp_path / "s.html").as_uri())
     assert (page.title(), page.text_content(".answer")) == ("Spans · wack-lens", answer)
+    assert page.inner_text(".headline") == "Answers with a part that seems wrong: 1 of 1."
     assert page.locator(".answer mark").first.text_content() == "42"
     assert "either --data" in wack("spans", "detect", "--answer", "Hi").output

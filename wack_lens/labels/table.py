@@ -45,7 +45,7 @@ class Labels(tuple[LabelRow, ...]):
             by_id[row.id] = row
 
     def __repr__(self) -> str:
-        return f"Labels of {len(self):,} rows\n{self.counts().round(3)}"
+        return f"Labels of {len(self):,} rows\n{self.counts().round(3).to_string()}"
 
     def _repr_html_(self) -> str:
         return f"<p>Labels of {len(self):,} rows</p>{self.counts().round(3).to_html(na_rep='')}"
