@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from experiments.report.diagnosis import one_line
 from experiments.report.page import write_page
+from experiments.report.text import one_line
 from wack_lens.knowledge.comparison import SMALLEST_CHANGE
 from wack_lens.terminal import say, show_table
 
@@ -29,16 +29,11 @@ def show_comparison(table: pd.DataFrame, names: Sequence[str]) -> None:
     """Prints the counts and the worst losses. `names` describe the two models."""
     say(f"Before: {names[0]}", f"After:  {names[1]}", headline(table))
     worst = table[table["change"] == "lost"].nsmallest(WORST_LOSSES, "difference")
-    rows = []
-    for fact in worst.to_dict("records"):
-        texts = [one_line(fact[name]) for name in ("question", "gold", "answer_before", "answer_after")]
-        rows.append([*texts, f"{fact['score_before']:.2f} → {fact['score_after']:.2f}"])
-    if rows:
-        show_table(
-            ["worst losses", "right answer", "answer before", "answer after", "chance right"],
-            rows,
-            text_columns=4,
-        )
+    texts = worst[["question", "gold", "answer_before", "answer_after"]].map(one_line)
+    scores = map("{:.2f} → {:.2f}".format, worst["score_before"], worst["score_after"])
+    headings = ["worst losses", "right answer", "answer before", "answer after", "chance right"]
+    if len(worst):
+        show_table(headings, texts.assign(scores=list(scores)).to_numpy().tolist(), text_columns=4)
 
 
 def write_comparison(path: Path, table: pd.DataFrame, names: Sequence[str], seed: int) -> None:

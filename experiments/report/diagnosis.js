@@ -14,6 +14,16 @@ function folded(text) {
 const piece = ([text, mark]) => (mark ? element("mark", mark, text) : folded(text));
 const entry = (name, ...content) => [element("dt", "", name), element("dd", "", ...content)];
 
+const signed = (value) => (value < 0 ? "" : "+") + value.toFixed(1);
+
+function figures({ knowledge, effect, control_effect: control }) {
+  return [
+    knowledge !== null && `Knowledge score: ${Math.round(100 * knowledge)}%.`,
+    effect !== null && `Removing the cause moves the log-odds of the right answer by ${signed(effect)}.`,
+    control !== null && `Removing as much other text moves them by ${signed(control)}.`,
+  ].filter(Boolean).join(" ");
+}
+
 function card(row) {
   const turns = row.turns.flatMap(([role, pieces]) => entry(role, ...pieces.map(piece)));
   const answers = row.answers.flatMap(([name, text]) => entry(name, folded(text) || element("i", "", "nothing")));
@@ -23,7 +33,7 @@ function card(row) {
     element("h3", "", element("span", "badge", row.group), " ", folded(row.question), " ", element("small", "", row.id)),
     element("p", "", row.reason),
     element("div", "sides", turns.length > 0 && element("dl", "turns", ...turns), element("dl", "answers", ...answers)),
-    element("p", "note", row.figures),
+    element("p", "note", figures(row)),
   );
 }
 

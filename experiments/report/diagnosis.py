@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Sequence
-from itertools import chain, groupby, pairwise, zip_longest
+from itertools import chain, groupby, zip_longest
 from pathlib import Path
 from typing import Any
 
 from experiments.report.page import write_page
+from experiments.report.text import cut_at_marks, one_line
 from probes.sweeps.results import write_csv
 from wack_lens.diagnosis.result import ADVICE, MEANING, Diagnosis, RowDiagnosis
 from wack_lens.files import FORMAT_VERSION, write_text
@@ -69,30 +70,26 @@ def _causes(diagnosis: Diagnosis, count: int) -> list[dict]:
 
 def _card(row: RowDiagnosis) -> dict[str, Any]:
     """What diagnosis.js draws for a row. A right answer goes without its prompt, to keep the page small."""
+    copied = {name: getattr(row, name) for name in ("id", "reason", "knowledge", "effect", "control_effect")}
+    return copied | {
+        "group": row.verdict,
+        "question": row.question or "",
+        "turns": _turns(row) if row.prompt and row.verdict != "right" else [],
+        "answers": _answers(row),
+        "blamed": list(row.blamed),
+    }
+
+
+def _answers(row: RowDiagnosis) -> list[tuple[str, str]]:
+    """The answers that a row has, each after its name."""
     answers = {
         "logged answer": row.answer,
         "asked again": row.greedy_answer if row.reproduced is False else None,
-        "bare answer": row.bare_answer,
+        "asked alone": row.bare_answer,
         "after the fix": row.fixed_answer,
-        "gold": " | ".join(row.golds[:10]) or None,
+        "right answer": " | ".join(row.golds[:10]) or None,
     }
-    figures = []
-    if row.knowledge is not None:
-        figures.append(f"Knowledge score: {row.knowledge:.0%}.")
-    if row.effect is not None:
-        figures.append(f"Removing the cause moves the log-odds of the right answer by {row.effect:+.1f}.")
-    if row.control_effect is not None:
-        figures.append(f"Removing as much other text moves them by {row.control_effect:+.1f}.")
-    return {
-        "group": row.verdict,
-        "id": row.id,
-        "question": row.question or "",
-        "reason": row.reason,
-        "turns": _turns(row) if row.prompt and row.verdict != "right" else [],
-        "answers": [[name, text.strip()] for name, text in answers.items() if text is not None],
-        "figures": " ".join(figures),
-        "blamed": list(row.blamed),
-    }
+    return [(name, text.strip()) for name, text in answers.items() if text is not None]
 
 
 def _turns(row: RowDiagnosis) -> list[tuple[str, list[tuple[str, str]]]]:
@@ -100,26 +97,13 @@ def _turns(row: RowDiagnosis) -> list[tuple[str, list[tuple[str, str]]]]:
     messages = [{"role": "prompt", "content": row.prompt}] if isinstance(row.prompt, str) else row.prompt
     turns = []
     for number, message in enumerate(messages):
-        marked = [
-            (start, end, mark)
-            for mark, spans in (("cause", row.cause_spans), ("source", row.source_spans))
-            for index, start, end in spans
-            if index == number
-        ]
-        pieces = _pieces(message["content"], marked)
+        named = {"cause": row.cause_spans, "source": row.source_spans}
+        marked = [(start, end, mark) for mark in named for at, start, end in named[mark] if at == number]
+        pieces = cut_at_marks(message["content"], marked)
         if calls := message.get("tool_calls"):
             pieces.append(("\n" * bool(pieces) + _json([call.get("function", call) for call in calls]), ""))
         turns.append((message["role"], pieces))
     return turns
-
-
-def _pieces(text: str, marked: Sequence[tuple[int, int, str]]) -> list[tuple[str, str]]:
-    """Cuts a text at the ends of the marked ranges. Where they overlap, the first one listed counts."""
-    cuts = sorted({0, len(text), *(cut for start, end, _ in marked for cut in (start, end))})
-    return [
-        (text[start:end], next((mark for low, high, mark in marked if low <= start < high), ""))
-        for start, end in pairwise(cuts)
-    ]
 
 
 def show_diagnosis(diagnosis: Diagnosis, already_said: Sequence[str] = ()) -> None:
@@ -134,16 +118,10 @@ def show_diagnosis(diagnosis: Diagnosis, already_said: Sequence[str] = ()) -> No
         show_table(["text to blame", "errors", "prompts", "removal fixes", "breaks"], lines, 1)
 
     for row in _examples(diagnosis):
-        fields = {
-            "question": row.question,
-            "logged answer": row.answer,
-            "bare answer": row.bare_answer,
-            "cause": " + ".join(row.cause) or None,
-            "source": None if row.cause else row.source,
-            "after the fix": row.fixed_answer,
-        }
+        blamed = ("cause", " + ".join(row.cause)) if row.cause else ("source", row.source)
+        fields = [("question", row.question), blamed, *_answers(row)]
         say(f"Row {one_line(row.id)} is {row.verdict}. {row.reason}")
-        say(*(f"  {name:<15}{one_line(text)}" for name, text in fields.items() if text is not None), "")
+        say(*(f"  {name:<15}{one_line(text)}" for name, text in fields if text is not None), "")
 
 
 def _examples(diagnosis: Diagnosis) -> list[RowDiagnosis]:
@@ -152,9 +130,3 @@ def _examples(diagnosis: Diagnosis) -> list[RowDiagnosis]:
     groups = [list(group) for verdict, group in groupby(rows, lambda row: row.verdict) if verdict != "right"]
     groups = [group[:1] if group[0].verdict == "skipped" else group for group in groups]
     return [row for row in chain(*zip_longest(*groups)) if row][:_SHOWN_IN_TERMINAL]
-
-
-def one_line(text: str, width: int = 90) -> str:
-    """Returns a text on one line, cut to `width` characters."""
-    line = " ".join(text.split())
-    return line if len(line) <= width else line[: width - 3] + "..."

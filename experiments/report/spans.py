@@ -1,13 +1,13 @@
 """Coloured spans in the terminal and in a page, and the detector's scores as tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 from rich.text import Text
 
-from experiments.report.diagnosis import one_line
 from experiments.report.page import write_page
+from experiments.report.text import cut_at_marks, one_line
 from taxonomy import Sample, Span
 from wack_lens.terminal import console, printable, say, show_table
 
@@ -19,15 +19,14 @@ PUBLISHED = (
 )
 
 
-def _pieces(answer: str, spans: Sequence[Span]) -> Iterator[tuple[str, Span | None, str]]:
-    """Cuts the answer at the spans' edges, and yields each piece with its span and that span's caption."""
-    reached = 0
-    for span in spans:
-        name = "/".join(filter(None, (span.category, span.subcategory)))
-        yield answer[reached : span.start], None, ""
-        yield answer[span.start : span.end], span, f"{name} {span.confidence:.2f}"
-        reached = span.end
-    yield answer[reached:], None, ""
+def _pieces(answer: str, spans: Sequence[Span]) -> list[tuple[str, Span | None, str]]:
+    """Cuts the answer at the spans' edges, and returns each piece with its span and that span's caption."""
+    pieces = cut_at_marks(answer, [(span.start, span.end, span) for span in spans])
+    return [(text, span or None, span and _caption(span)) for text, span in pieces]
+
+
+def _caption(span: Span) -> str:
+    return f"{'/'.join(filter(None, (span.category, span.subcategory)))} {span.confidence:.2f}"
 
 
 def show_spans(answer: str, spans: Sequence[Span]) -> None:
@@ -49,7 +48,7 @@ def show_spans(answer: str, spans: Sequence[Span]) -> None:
 
 def write_spans(path: Path, checked: Sequence[tuple[Sample, Sequence[Span]]]) -> None:
     """Writes a page that shows each sample's answer with its spans in colour, those with a span first."""
-    shown = [(sample, spans, list(_pieces(sample.answer, spans))) for sample, spans in checked]
+    shown = [(sample, spans, _pieces(sample.answer, spans)) for sample, spans in checked]
     write_page(path, "spans.html", samples=shown, colours=COLOURS)
 
 

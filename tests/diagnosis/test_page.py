@@ -79,6 +79,7 @@ def test_a_failure_shows_its_cause_and_answers_as_text(small):
     assert small.locator("article mark.source").all_text_contents() == ["It is 3."]
     answers = small.locator("article.misled .answers dd").all_text_contents()
     assert answers == [MISLED.answer, "It is Rome.", "Rome, of course.", "Rome"]
+    assert small.inner_text("article.misled .note") == "Knowledge score: 90%."
     small.click(".turns button")
     assert small.locator("article.misled .turns dd").all_text_contents() == [SYSTEM, ASKED["content"]]
     assert small.title() == "Diagnosis of <s>log · wack-lens"

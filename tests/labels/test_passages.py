@@ -120,6 +120,7 @@ def test_a_long_passage_is_matched_in_length_and_too_long_a_one_is_refused():
         both_rows(outsized)
 
 
+@pytest.mark.filterwarnings("ignore:This model has a chat template")
 def test_the_counts_compare_a_passage_with_its_own_floor(toy, toy_questions):
     questions = load_questions(toy_questions, limit=60)
     labels = label(toy, questions, ["passage", "typos"])

@@ -8,6 +8,8 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from wack_lens.errors import WackError
 from wack_lens.hashing import uniform
 from wack_lens.labels.rows import LabelRow, question_id
@@ -175,13 +177,7 @@ class PromptBuilder:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> PromptBuilder:
-        parsed = {
-            "protocol": Protocol(**stored["protocol"]),
-            "shots": [Shot(**shot) for shot in stored["shots"]],
-            "chat": stored["chat"] and ChatFormat(**stored["chat"]),
-            "shot_sets": [tuple(shots) for shots in stored["shot_sets"]],
-        }
-        return cls(**{**stored, **parsed})
+        return TypeAdapter(cls).validate_python(stored)
 
     @cached_property
     def _draw(self) -> ShotDraw:

@@ -183,10 +183,8 @@ def _resolve(setting: SettingLike) -> Setting:
     if isinstance(setting, Setting):
         return setting
     name = os.fspath(setting)
-    if name == NEUTRAL.name:
-        return NEUTRAL
-    if name in BUILT_IN:
-        return BUILT_IN[name]
+    if named := {**BUILT_IN, NEUTRAL.name: NEUTRAL}.get(name):
+        return named
     if not name.lower().endswith(".toml"):
         raise WackError(f"Unknown setting {name!r}; choose from {', '.join(BUILT_IN)}, or name a .toml file.")
     table = read_toml(Path(name))
