@@ -1,16 +1,12 @@
 """Reads the rows of a JSON array or a JSONL file, gzipped or not, and says where each stands."""
 
-import gzip
-import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic_core import PydanticSerializationError, to_json
 
 from taxonomy.errors import TaxonomyError, located
-from wack_lens.json_rows import json_rows
-
-_OTHER_FORMATS = {b"PK\x03\x04": "a spreadsheet or a zip archive", b"PAR1": "a Parquet file"}
+from wack_lens.json_rows import file_rows
 
 
 class Row(NamedTuple):
@@ -29,28 +25,14 @@ class Row(NamedTuple):
         try:
             to_json(self.value)  # what cannot be written again is refused now, and not at the end
         except PydanticSerializationError:
-            raise TaxonomyError(
-                "it is not valid JSON (a lone surrogate, which is half a character, or too deep nesting)."
-            ) from None
+            raise TaxonomyError("it is not valid JSON (a lone surrogate, or too deep nesting).") from None
         return self.value
 
 
 def read_rows(path: Path) -> list[Row]:
     """Returns the file's rows. Its content decides how it is read, whatever its name."""
     with located(path):
-        try:
-            with path.open("rb") as file:
-                signature = file.read(4)
-            if signature in _OTHER_FORMATS:
-                raise TaxonomyError(f"it is {_OTHER_FORMATS[signature]}; give JSONL or a JSON array.")
-            opener = gzip.open if signature.startswith(b"\x1f\x8b") else open
-            with opener(path, "rt", encoding="utf-8-sig") as stream:
-                found = list(json_rows(stream, skip_broken_lines=True))
-        except UnicodeDecodeError:
-            raise TaxonomyError("it is not UTF-8 text; save it as UTF-8.") from None
-        except (OSError, EOFError, zlib.error) as error:
-            raise TaxonomyError(f"it cannot be read ({getattr(error, 'strerror', None) or error}).") from None
-        if not found:
+        if not (found := list(file_rows(path))):
             raise TaxonomyError("it has no rows.")
     places = (f"row {row.item}" if row.item else f"line {row.line}" for row in found)
     return [Row(f"{path}, {at}", row.value, row.syntax_error) for at, row in zip(places, found, strict=True)]

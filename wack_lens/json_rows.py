@@ -1,8 +1,14 @@
 """Reads the values of a JSON or JSON Lines stream, each with its place in the stream."""
 
+import ast
+import gzip
 import json
 import re
+import warnings
+import zlib
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from wack_lens.errors import WackError
@@ -13,6 +19,8 @@ MAX_NESTING = 64
 
 _VALUE_START = re.compile(r"[^\s\ufeff]")  # Files joined with `cat` keep their byte-order marks.
 _PLAIN_DECODER = json.JSONDecoder()
+_NO_LITERAL = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+_OTHER_FORMATS = {b"PK\x03\x04": "a spreadsheet or a zip archive", b"PAR1": "a Parquet file"}
 
 
 class JsonRow(NamedTuple):
@@ -28,6 +36,36 @@ class JsonRow(NamedTuple):
     syntax_error: str | None = None
 
 
+def file_rows(path: Path) -> Iterator[JsonRow]:
+    """Yields the rows of a JSON or JSON Lines file as it reads them, broken lines included.
+
+    The file's content says whether it is gzipped, whatever its name. An error does not name the file.
+    """
+    try:
+        with path.open("rb") as file:
+            signature = file.read(4)
+        if signature in _OTHER_FORMATS:
+            raise WackError(f"it is {_OTHER_FORMATS[signature]}; give JSONL or a JSON array.")
+        opener = gzip.open if signature.startswith(b"\x1f\x8b") else open
+        with opener(path, "rt", encoding="utf-8-sig") as text:
+            yield from json_rows(text, skip_broken_lines=True)
+    except UnicodeDecodeError:
+        raise WackError("it is not UTF-8 text; save it as UTF-8.") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise WackError(f"it cannot be read ({getattr(error, 'strerror', None) or error}).") from None
+
+
+def parse_literal(text: str) -> Any:
+    """Returns the value that a text spells in JSON or as Python prints it, or None. No code is run."""
+    for parse in (json.loads, ast.literal_eval):
+        with (
+            suppress(*_NO_LITERAL),
+            warnings.catch_warnings(action="ignore"),
+        ):  # about odd escapes in a string
+            return parse(text)
+    return None
+
+
 def json_rows(
     stream: IO[str], decoder: json.JSONDecoder = _PLAIN_DECODER, *, skip_broken_lines: bool = False
 ) -> Iterator[JsonRow]:
@@ -38,7 +76,7 @@ def json_rows(
     """
     is_first = True
     for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_CHARS + 1), ""), 1):
-        if not (start := line.lstrip("\ufeff").strip()):
+        if not (start := line.lstrip("\ufeff").strip()) or start.startswith("```"):  # as copied from a chat
             continue
         opens_document = is_first and (start[0] == "[" or start == "{")
         is_first = False
@@ -71,7 +109,8 @@ def _rest(stream: IO[str], size: int) -> str:
 def _document_rows(text: str, decoder: json.JSONDecoder, first_line: int) -> Iterator[JsonRow]:
     """Yields the rows of one JSON document, or of several that follow each other."""
     line, start, end = first_line, 0, 0
-    text = re.sub(r",(?=\s*\]\s*\Z)", " ", text)  # Scripts that print an array often leave a last comma.
+    # Scripts that print an array often leave a last comma, and a copy from a chat ends in a Markdown fence.
+    text = re.sub(r",(?=\s*\]\s*\Z)", " ", text.rstrip().removesuffix("\n```"))
     while found := _VALUE_START.search(text, end):
         line, start = line + text.count("\n", start, found.start()), found.start()
         try:

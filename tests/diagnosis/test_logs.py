@@ -5,6 +5,7 @@ They are cut down to a few samples, and the results files to a few keys.
 
 import json
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -91,6 +92,68 @@ def test_text_parts_are_joined_and_roles_are_spelled_as_templates_spell_them():
     reply = [{"type": "reasoning", "reasoning": "Hm."}, {"type": "text", "text": "Three."}]
     row = only_row({"messages": np.array([turn("human", parts), turn("Assistant", reply)])})
     assert (row.prompt, row.response) == ([turn("user", "One.\nTwo?")], "Three.")
+
+
+def test_an_anthropic_request_reads_as_the_same_conversation_in_openais_form():
+    schema = {"type": "object", "properties": {"days": {"type": "integer"}}}
+    use = {"type": "tool_use", "id": "c1", "name": "forecast", "input": {"days": 2}}
+    result = {
+        "type": "tool_result",
+        "tool_use_id": "c1",
+        "content": [{"type": "text", "text": RESULT["content"]}],
+    }
+    request = {
+        "system": [{"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral"}}],
+        "tools": [{"name": "forecast", "input_schema": schema}],
+        "messages": [
+            ASKED,
+            turn("assistant", [{"type": "redacted_thinking", "data": "x"}, use]),
+            turn("user", [result, {"type": "text", "text": "Well?"}]),
+        ],
+    }
+    response = [{"type": "text", "text": "Its role is small."}]
+    prompt = [turn("system", "Be brief."), *ROWS[0].prompt, turn("user", "Well?")]
+    tools = [{"type": "function", "function": {"name": "forecast", "parameters": schema}}]
+    expected = LogRow("0", prompt, (), "Its role is small.", tools=tools)
+    assert only_row(request | {"response": response}) == expected
+    logged = {"request": request, "response": turn("assistant", response)}
+    assert only_row(logged, columns={"messages": "request.messages"}) == expected
+    assert (
+        only_row(request | {"messages": [*request["messages"][:2], turn("user", [result])]}).prompt[-1]
+        == RESULT
+    )
+    assert "no answer yet" in only_row(request | {"response": turn("assistant", [use])}).skipped
+
+
+@pytest.mark.parametrize(
+    ("fields", "prompt"),
+    [
+        ({"prompt": "Why?"}, [turn("system", "Be brief."), turn("user", "Why?")]),
+        ({"prompt": "<<SYS>>Be brief.<</SYS>> Why?"}, "<<SYS>>Be brief.<</SYS>> Why?"),
+        ({"messages": [turn("system", "Be brief."), ASKED]}, [turn("system", "Be brief."), ASKED]),
+        ({"messages": [turn("system", "Be kind."), ASKED]}, [turn("system", "Be brief.\n\nBe kind."), ASKED]),
+    ],
+)
+def test_a_system_column_reaches_the_model_once(fields, prompt):
+    assert only_row({"System Prompt": "Be brief.", **fields}).prompt == prompt
+
+
+def test_json_lines_are_never_held_whole(tmp_path):
+    path = write_lines(tmp_path / "log.jsonl", [{"prompt": "Why?", "trace": "x" * 10_000}] * 1000)
+    tracemalloc.start()
+    rows, peak = read_log(path).rows, tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(rows) == 1000 and peak < path.stat().st_size / 4
+
+
+@pytest.mark.parametrize(
+    ("name", "start"), [("log.jsonl", '{"messages": []}\n'), ("log.csv", "id;Messages\n")]
+)
+def test_only_the_start_of_a_file_tells_whether_it_is_a_log(tmp_path, name, start):
+    (tmp_path / name).write_bytes(start.encode() * 5000 + b"\xff")
+    assert is_log(tmp_path / name)
+    with pytest.raises(WackError, match="not UTF-8"):
+        read_log(tmp_path / name)
 
 
 @pytest.mark.parametrize(

@@ -49,14 +49,15 @@ def test_a_files_content_decides_what_it_is(tmp_path, row):
         read_samples(path)
 
 
-def test_a_code_fence_is_named_as_the_cause(tmp_path, row):
+def test_a_code_fence_is_passed_over_and_other_text_is_named(tmp_path, row):
     path = tmp_path / "fenced.json"
-    path.write_text(f"```json\n{json.dumps([row()], indent=1)}\n```")
+    path.write_text(f"```json\n{json.dumps([row()], indent=1)}\n```\n")
+    assert read_samples(path) == [Sample(**row())]
+    path.write_text('```\n{"spans": []}\n```')
+    assert read_predictions(path, [Sample(**row())]) == [[]]
+    path.write_text(f"Here they are:\n{json.dumps([row()], indent=1)}")
     with pytest.raises(TaxonomyError, match="An array begins on line 2"):
         read_samples(path)
-    path.write_text('```\n{"spans": []}\n```')
-    with pytest.raises(TaxonomyError, match="line 1: it is not valid JSON"):
-        read_predictions(path, [Sample(**row())])
 
 
 def test_a_lone_surrogate_is_named(tmp_path, jsonl, row):

@@ -25,7 +25,8 @@ MAX_WORKING_TOKENS = 512  # for a base model that works its answer out over seve
 
 def prompt_of(row: LogRow, render: Renderer) -> LoggedPrompt:
     """What the model is asked. Text that was built for a RAG row reaches a chat model as a user's message."""
-    return [{"role": "user", "content": row.prompt}] if row.from_template and render.chat else row.prompt
+    is_built_text = row.from_template and isinstance(row.prompt, str)
+    return [{"role": "user", "content": row.prompt}] if is_built_text and render.chat else row.prompt
 
 
 def asker_for(row: LogRow, render: Renderer) -> Asker:

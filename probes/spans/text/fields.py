@@ -1,11 +1,10 @@
 """A record, given as JSON or as Python prints it, read as lines of named fields."""
 
-import ast
-import json
-import warnings
 from collections.abc import Iterator
 
 import regex
+
+from wack_lens.json_rows import parse_literal
 
 LONG_VALUE = 120  # characters from which a value is a text in its own right
 _NAME_PARTS = regex.compile(r"_+|(?<=\p{Ll}{2})(?=\p{Lu}\p{Ll}{2})")
@@ -15,17 +14,8 @@ _HOURS = regex.compile(rf"({_CLOCK}) ?- ?({_CLOCK})")
 
 def parse_record(text: str) -> dict | list | None:
     """Returns the record, or list of records, that is the whole of `text`, or else None."""
-    text = text.strip()
-    if not text.startswith(("{", "[")):
-        return None
-    for parse in (json.loads, ast.literal_eval):
-        try:
-            with warnings.catch_warnings(action="ignore"):  # Python warns of odd escapes in a string
-                value = parse(text)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-        return value if isinstance(value, dict | list) else None
-    return None
+    value = parse_literal(text.strip()) if text.lstrip().startswith(("{", "[")) else None
+    return value if isinstance(value, dict | list) else None
 
 
 def field_lines(record: dict | list) -> Iterator[str]:

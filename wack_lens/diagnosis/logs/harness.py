@@ -64,14 +64,10 @@ class HarnessReader:
         stop = options.get("until", [])
         max_tokens = str(options.get("max_gen_toks", options.get("max_new_tokens")))
         grade = sample.get(str(_first(sample.get("metrics", "exact_match"))))
-        return replace(
-            row,
-            shots=_shots(last_turn(row.prompt), sample.get("doc")),
-            stop=tuple(filter(None, map(str, stop if isinstance(stop, list) else [stop]))),
-            max_tokens=int(max_tokens) if max_tokens.isdecimal() else _DEFAULT_MAX_TOKENS,
-            model=self.model,
-            graded_right=read_grade(grade),
-        )
+        stops = tuple(filter(None, map(str, stop if isinstance(stop, list) else [stop])))
+        limit = int(max_tokens) if max_tokens.isdecimal() else _DEFAULT_MAX_TOKENS
+        row = replace(row, stop=stops, max_tokens=limit, model=self.model, graded_right=read_grade(grade))
+        return replace(row, shots=_shots(last_turn(row.prompt), sample.get("doc")))
 
 
 def _request(arguments: Any) -> tuple[Any, dict[str, Any]]:

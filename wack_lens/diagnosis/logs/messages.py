@@ -1,9 +1,8 @@
 """Turns a logged conversation into messages that a chat template takes."""
 
-import ast
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +10,7 @@ import pandas as pd
 
 from wack_lens.diagnosis.logs.row import Messages
 from wack_lens.errors import WackError
-from wack_lens.json_rows import MAX_NESTING
+from wack_lens.json_rows import MAX_NESTING, parse_literal
 from wack_lens.questions.cells import unpacked
 from wack_lens.questions.question import LONE_SURROGATE
 from wack_lens.questions.values import as_text
@@ -23,7 +22,7 @@ _TEXT_OR_GAP = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)|\}\s+(?=
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
 _ROLE_SYNONYMS = {"human": "user", "ai": "assistant", "model": "assistant"}
 _TEXT_PARTS = {"text", "input_text", "output_text"}
-_REASONING_PARTS = {"reasoning", "thinking"}
+_REASONING_PARTS = {"reasoning", "thinking", "redacted_thinking"}
 
 
 def plain(value: Any, depth: int = 0) -> Any:
@@ -49,9 +48,8 @@ def parsed(cell: Any) -> Any:
     """Returns the list that a text spells in JSON or as Python prints it, or else the cell as it is."""
     if isinstance(cell, str) and _OPENS_RECORDS.match(cell):
         cell = _TEXT_OR_GAP.sub(lambda found: found[1] or "},", cell.strip())
-        for parse in (json.loads, ast.literal_eval):  # Unlike `unpacked`, these keep a tool call's numbers.
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return plain(parse(cell))
+        if records := parse_literal(cell):  # Unlike `unpacked`, this keeps a tool call's numbers.
+            return plain(records)
     return plain(unpacked(cell, plural=False))
 
 
@@ -65,20 +63,45 @@ def read_messages(cell: Any) -> Messages:
     turns = parsed(cell)
     if not isinstance(turns, list) or not turns:
         raise WackError("The messages must be a list of objects, each with a `role` and a `content`.")
-    return [_message(turn) for turn in turns]
+    return [message for turn in turns for message in _messages(turn)]
 
 
-def _message(turn: Any) -> dict[str, Any]:
+def _messages(turn: Any) -> Iterator[dict[str, Any]]:
+    """Yields a turn in OpenAI's form. Anthropic's has tool calls and results as parts of a content."""
     if not isinstance(turn, dict) or not isinstance(turn.get("role"), str):
         raise WackError(f"A message needs a `role` and a `content`; this one is {turn!r:.80}.")
     role = turn["role"].strip().lower()
     role = _ROLE_SYNONYMS.get(role, role)
     if role not in _ROLES:
         raise WackError(f"A message has the role {role!r:.40}, which is none of {', '.join(_ROLES)}.")
-    message = turn | {"role": role, "content": content_text(turn.get("content", ""))}
-    if calls := message.pop("tool_calls", None):
-        message["tool_calls"] = [_tool_call(call) for call in (calls if isinstance(calls, list) else [calls])]
-    return message
+    content, calls, others = turn.get("content", ""), _as_list(turn.pop("tool_calls", None) or []), []
+    parts = content if isinstance(content, list) else [content_text(content)]
+    for part in parts:
+        match part:
+            case {"type": "tool_use"}:
+                function = {"name": part.get("name"), "arguments": part.get("input", {})}
+                calls.append({"id": part.get("id"), "type": "function", "function": function})
+            case {"type": "tool_result"}:
+                result = content_text(part.get("content", ""))
+                yield {"role": "tool", "content": result, "tool_call_id": part.get("tool_use_id")}
+            case _:
+                others.append(part)
+    if others or calls or not parts:
+        called = {"tool_calls": list(map(_tool_call, calls))} if calls else {}
+        yield turn | {"role": role, "content": content_text(others)} | called
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def read_tools(cell: Any) -> list[dict[str, Any]] | None:
+    """Returns the tools that a cell lists, in OpenAI's form, which chat templates expect."""
+    tools = [tool for tool in _as_list(parsed(cell)) if isinstance(tool, dict)]
+    for at, tool in enumerate(tools):
+        if schema := tool.pop("input_schema", None):  # Anthropic's form
+            tools[at] = {"type": "function", "function": tool | {"parameters": schema}}
+    return tools or None
 
 
 def content_text(content: Any) -> str:

@@ -1,36 +1,33 @@
 """Opens a log, tells which kind it is, and reads its rows."""
 
-import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
+import pyarrow.parquet as pq
 
 from wack_lens.diagnosis.logs.harness import HarnessReader, logged_model
 from wack_lens.diagnosis.logs.inspect_log import inspect_records, inspect_row
 from wack_lens.diagnosis.logs.records import DEFAULT_TEMPLATE, RecordReader
 from wack_lens.diagnosis.logs.row import Log, LogRow
 from wack_lens.errors import WackError
-from wack_lens.json_rows import json_rows
+from wack_lens.json_rows import file_rows
 from wack_lens.questions.columns import fold
-from wack_lens.questions.tables import file_format, read_table, read_text
+from wack_lens.questions.tables import file_format, read_table
 from wack_lens.questions.values import as_text
 
 EXAMPLE_LOG = Path(__file__).with_name("example.jsonl")
+_FIRST_ROWS = 100  # which tell the kind of log
 _HARNESS_KEYS = {"doc_id", "arguments", "resps"}
 _INSPECT_KEYS = {"version", "eval", "plan"}
-_SIGNS_OF_A_LOG = (
-    {"messages"},
-    {"prompt", "response"},
-    {"prompt", "golds"},
-    {"retrieved_contexts"},
-    _HARNESS_KEYS,
-    _INSPECT_KEYS,
-)
+_SIGNS_OF_A_LOG = ({"messages"}, {"prompt", "response"}, {"prompt", "golds"}, {"retrieved_contexts"})
 LogSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any]] | Log
+_RowReader = Callable[[Mapping[str, Any], str], LogRow]  # of a record and its id
 
 
 def read_log(
@@ -42,13 +39,15 @@ def read_log(
 ) -> Log:
     """Reads a log of a model's answers. A row that cannot be diagnosed is kept, and says why in `skipped`.
 
+    JSON Lines are read one line at a time, so only the rows themselves take memory.
+
     Parameters
     ----------
     log : path, DataFrame, list of dict or Log
         A file is JSON Lines, CSV or Parquet, the samples of lm-evaluation-harness, or an Inspect log.
     columns : dict, optional
-        The log's own names for any of `id`, `messages`, `prompt`, `response`, `golds`, `question` and
-        `passages`. A dot reaches into a record, as in `request.messages`.
+        The log's own names for any of `id`, `messages`, `prompt`, `response`, `golds`, `question`,
+        `passages` and `system`. A dot reaches into a record, as in `request.messages`.
     template : str, optional
         The prompt of a row that has only a question and passages, with `{question}` and `{passages}` in it.
     limit : int, optional
@@ -70,22 +69,23 @@ def read_log(
         return Log(log.rows[:limit], log.notes)
     reader = RecordReader(columns or {}, template)
     path = Path(log).expanduser() if isinstance(log, str | os.PathLike) else None
-    records = list(_file_records(path, reader)) if path else _given_records(log)
-    found = list(dict.fromkeys(fold(key) for row in records if isinstance(row, Mapping) for key in row))
-
-    read_row: Callable[[Mapping[str, Any], str], LogRow] = reader.row
-    if path and _INSPECT_KEYS.issubset(found):
-        records, read_row = list(inspect_records(path)), partial(inspect_row, reader)
-        found = [key for record in records[:1] for key in record]
-    elif _HARNESS_KEYS.issubset(found):
+    records = _file_records(path, reader) if path else _given_records(log)
+    first = list(islice(records, _FIRST_ROWS))
+    found, records = _columns(first), chain(first, records)
+    read_row: _RowReader = reader.row
+    if path and found.keys() >= _INSPECT_KEYS:
+        found, records, read_row = {}, iter(inspect_records(path)), partial(inspect_row, reader)
+    elif found.keys() >= _HARNESS_KEYS:
         read_row = HarnessReader(reader, logged_model(path) if path else None).row
         reader.columns["id"] += ("doc_id",)
-        found += ["prompt"]
+        found["prompt"] = None
+    rows = []
+    for position, record in enumerate(islice(records, limit)):
+        found |= _columns([record])
+        rows.append(_row(record, position, reader, read_row))
     if not found:
-        cause = records[0] if records and isinstance(records[0], WackError) else "Each row must be an object."
-        raise WackError(f"{path or 'The log'} has no rows. {cause if records else ''}".strip())
+        raise WackError(f"{path or 'The log'} has no rows. {rows[0].skipped if rows else ''}".strip())
     reader.check_columns(found, path or "The log")
-    rows = [_row(record, position, reader, read_row) for position, record in enumerate(records[:limit])]
     known = {name for names in reader.columns.values() for name in names}
     return Log(rows, _notes(rows, [name for name in found if name not in known], template))
 
@@ -95,12 +95,21 @@ def is_log(path: str | os.PathLike[str]) -> bool:
 
     Only its first row is looked at. A file that cannot be read is not a log.
     """
-    try:
-        first = next(_file_records(Path(path).expanduser(), RecordReader({}, None)), None)
-    except WackError:
-        return False
-    found = set(map(fold, first)) if isinstance(first, Mapping) else set()
-    return any(found >= signs for signs in _SIGNS_OF_A_LOG)
+    file, names = Path(path).expanduser(), []
+    with suppress(OSError, EOFError, ValueError):
+        if file_format(file) == "parquet":
+            names = pq.read_schema(file).names
+        elif file_format(file) in {"csv", "tsv"}:
+            names = pd.read_csv(file, sep='[,;\t|"]', header=None, nrows=1, engine="python").iloc[0]
+        else:
+            names = list(_columns(islice(_file_records(file, RecordReader({}, None)), 1)))
+    found = set(map(fold, names))
+    return any(found >= signs for signs in (*_SIGNS_OF_A_LOG, _HARNESS_KEYS, _INSPECT_KEYS))
+
+
+def _columns(records: Iterable[Any]) -> dict[str, None]:
+    """Returns the folded names of the records' fields, in the order in which they first appear."""
+    return dict.fromkeys(fold(key) for record in records if isinstance(record, Mapping) for key in record)
 
 
 def _file_records(path: Path, reader: RecordReader) -> Iterator[Any]:
@@ -111,9 +120,8 @@ def _file_records(path: Path, reader: RecordReader) -> Iterator[Any]:
     if path.suffix == ".eval" and path.exists():  # an archive, which only Inspect opens
         yield dict.fromkeys(_INSPECT_KEYS)
     elif kind in {"json", "jsonl"}:
-        text = io.StringIO(read_text(path, by_line=kind == "jsonl"))
         try:
-            for row in json_rows(text, skip_broken_lines=True):
+            for row in file_rows(path):
                 broken = row.syntax_error and WackError(f"Line {row.line} is not JSON ({row.syntax_error}).")
                 yield broken or row.value
         except WackError as error:
@@ -125,17 +133,15 @@ def _file_records(path: Path, reader: RecordReader) -> Iterator[Any]:
             yield {name: cell if kind == "parquet" else cell or None for name, cell in cells.items()}
 
 
-def _given_records(log: Any) -> list[Any]:
+def _given_records(log: Any) -> Iterator[Any]:
     if isinstance(log, pd.DataFrame):
-        return list(log.reset_index(drop=log.index.name != "id" or "id" in log).to_dict("records"))
+        return iter(log.reset_index(drop=log.index.name != "id" or "id" in log).to_dict("records"))
     if isinstance(log, Mapping) or not isinstance(log, Iterable):
         raise WackError("Give the log as a path, a DataFrame or a list of dicts.")
-    return list(log)
+    return iter(log)
 
 
-def _row(
-    record: Any, position: int, reader: RecordReader, read_row: Callable[[Mapping[str, Any], str], LogRow]
-) -> LogRow:
+def _row(record: Any, position: int, reader: RecordReader, read_row: _RowReader) -> LogRow:
     id = str(position)
     try:
         if not isinstance(record, Mapping):

@@ -2,10 +2,16 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from typing import Any
 
-from wack_lens.diagnosis.logs.messages import content_text, holds_messages, parsed, plain, read_messages
+from wack_lens.diagnosis.logs.messages import (
+    content_text,
+    holds_messages,
+    parsed,
+    plain,
+    read_messages,
+    read_tools,
+)
 from wack_lens.diagnosis.logs.row import LogRow, Messages
 from wack_lens.errors import WackError
 from wack_lens.questions.columns import fold, reach, require
@@ -22,6 +28,7 @@ COLUMNS = {
     "golds": ("golds", "answers", "gold", "reference"),
     "question": ("question", "user_input"),
     "passages": ("passages", "retrieved_contexts"),
+    "system": ("system", "system_prompt", "system_message"),
     "tools": ("tools",),
     "model": ("model",),
 }
@@ -50,6 +57,11 @@ class RecordReader:
         }
         if "prompt" in self.named and "messages" not in self.named:
             self.columns["messages"] = ()
+        request = self.named.get("messages", "").rpartition(".")[0]
+        for field in {"system", "tools", "model"} - self.named.keys() if request else ():
+            self.columns[field] += (
+                f"{request}.{field}",
+            )  # In a logged request, they stand beside the messages.
 
     def check_columns(self, found: Collection[str], source: object) -> None:
         """Refuses a table that lacks a column that the user named, or has no column to make a prompt of."""
@@ -73,21 +85,24 @@ class RecordReader:
             prompt = _PLACEHOLDER.sub(lambda found: str(question) if found[1] else context, self.template)
         if not prompt or (isinstance(prompt, str) and prompt.isspace()):
             raise WackError("The row has no prompt.")
+        if system := content_text(self.cell(record, "system") or "").strip():
+            prompt = _with_system(prompt, system)
         golds = self._golds(record)
         if golds and all(map(_LETTER.fullmatch, golds)) and _LETTERED_OPTIONS.search(last_turn(prompt)):
             raise WackError("The gold is the letter of an option, which the bare question lacks.")
-        tools, model = parsed(self.cell(record, "tools")), self.cell(record, "model")
-        tools = tools if isinstance(tools, list) and tools and isinstance(tools[0], dict) else None
-        row = LogRow(id, prompt, golds, response, question, passages, from_template=from_template)
-        return replace(row, tools=tools, model=model if isinstance(model, str) else None)
+        tools, model = read_tools(self.cell(record, "tools")), self.cell(record, "model")
+        model = model if isinstance(model, str) else None
+        return LogRow(id, prompt, golds, response, question, passages, (), from_template, tools, model=model)
 
     def _prompt_and_response(self, record: Mapping[str, Any]) -> tuple[str | Messages, str | None]:
         response = self.cell(record, "response")
-        if isinstance(response, dict):
-            response = [response]
-        if response and holds_messages(response) and "role" in str(response):
-            response = read_messages(response)[-1]["content"]
-        response = None if response is None else content_text(response)
+        replies = [response] if isinstance(response, dict) else response
+        if holds_messages(replies) and any(isinstance(r, dict) and "role" in r for r in parsed(replies)):
+            reply = read_messages(replies)[-1]
+            if reply.get("tool_calls") and not reply["content"]:
+                raise WackError("The response is a tool call, so the conversation has no answer yet.")
+            replies = reply["content"]
+        response = None if replies is None else content_text(replies)
 
         messages, prompt = self.cell(record, "messages"), self.cell(record, "prompt")
         if not messages and not (prompt and holds_messages(prompt)):
@@ -107,6 +122,17 @@ class RecordReader:
             if golds := Layout(answer_column=name).golds({name: as_text(plain(reach(record, column)))}):
                 return clean_golds(golds)
         return ()
+
+
+def _with_system(prompt: str | Messages, system: str) -> str | Messages:
+    """Returns the prompt behind a system prompt that the log keeps apart, unless it holds that already."""
+    turns = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    is_instructed = turns[0]["role"] in ("system", "developer")
+    if (is_instructed or isinstance(prompt, str)) and system in turns[0]["content"]:
+        return prompt
+    if is_instructed:  # Many templates take only one system message.
+        return [turns[0] | {"content": f"{system}\n\n{turns[0]['content']}"}, *turns[1:]]
+    return [{"role": "system", "content": system}, *turns]
 
 
 def last_turn(prompt: str | Messages) -> str:

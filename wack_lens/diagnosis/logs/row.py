@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
+
 Messages = list[dict[str, Any]]
 
 
@@ -63,3 +65,9 @@ class Log:
 
     rows: list[LogRow]
     notes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"Log({len(self.rows):,} rows, {len(self.notes)} notes)"
+
+    def _repr_html_(self) -> str:
+        return pd.DataFrame(map(vars, self.rows))._repr_html_()
