@@ -13,6 +13,7 @@ from wack_lens.hashing import digest, shuffled
 from wack_lens.labels.grader import Grader
 from wack_lens.labels.rows import LabelRow, question_id
 from wack_lens.labels.table import Labels
+from wack_lens.prompts.settings import is_floor
 from wack_lens.questions.tables import read_rows
 from wack_lens.run_files import AUDIT, read_audit, read_marks
 
@@ -27,7 +28,7 @@ def write_sample(folder: Path, labels: Labels, grader: Grader, path: Path, per_c
     audit, marked = read_audit(folder), read_marks(folder)
     by_label: dict[str, dict[tuple[str, str], LabelRow]] = defaultdict(dict)
     for row in shuffled(labels, seed, "audit", name=lambda row: f"{row.id} {row.setting}"):
-        if row.label in AUDITED and row.setting != "neutral" and len(by_label[row.label]) < per_class:
+        if row.label in AUDITED and not is_floor(row.setting) and len(by_label[row.label]) < per_class:
             answer = _deciding_answer(row, grader)
             if answer is not None and (question_id(row.id), answer) not in marked:
                 by_label[row.label].setdefault((question_id(row.id), answer), row)
@@ -48,10 +49,12 @@ def write_sample(folder: Path, labels: Labels, grader: Grader, path: Path, per_c
 
 def _deciding_answer(row: LabelRow, grader: Grader) -> str | None:
     """Returns the answer that the row's label rests on most."""
-    answers = [row.generation] if row.known else [*row.knowledge, *row.rephrased]
+    tests = [(text, at not in row.unanswered) for at, text in enumerate((*row.knowledge, *row.rephrased))]
+    replies = [] if row.known else tests
+    replies += [] if row.generation is None else [(row.generation, row.answered)]
     if row.label == "unsure":
-        answers = [a for a in (*answers, row.generation) if a and grader.verdict(row, a).verdict == "unsure"]
-    return next((answer.strip() for answer in answers if answer is not None), None)
+        replies = [reply for reply in replies if grader.verdict(row, *reply).verdict == "unsure"]
+    return replies[0][0].strip() if replies else None
 
 
 def take_marks(folder: Path, path: Path) -> int:
