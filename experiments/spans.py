@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 from experiments.report.spans import PUBLISHED, show_scores, show_spans, write_spans
 from experiments.report.terminal import show_files
@@ -60,7 +62,8 @@ class TrainingOptions:
     def open_backend(self, compute: Compute) -> Backend:
         """Loads the model, and returns the back end on it."""
         model = _load_model(compute, self.backend, self.model, self.revision, self.dtype)
-        return backend_class(self.backend, self.model)(model, self.layers or None, self.window)
+        backend = backend_class(self.backend, self.model)
+        return backend(model, self.layers or None, self.window, device=compute.probe_device)
 
 
 def train(compute: Compute, options: TrainingOptions) -> None:
@@ -77,7 +80,7 @@ def train(compute: Compute, options: TrainingOptions) -> None:
                 cause = f"with other samples or options ({', '.join(changed)})" if changed else "earlier"
                 raise WackError(f"{path} was trained {cause}; choose another --out.")
             answers = backend.encode(samples, options.out, compute.progress)
-            tagger = backend.fit(answers, options.seed, compute.probe_device)
+            tagger = backend.fit(answers, options.seed)
             with stamps.making(FILE, [FILE], **inputs):
                 SpanDetector(backend, tagger, Scope.of(samples)).save(path)
     best = next(trial for trial in read_detector(path)[1]["trials"] if trial["chosen"])
@@ -94,7 +97,7 @@ def evaluate(
 ) -> None:
     """Scores a detector that it trains, or the `saved` one, or the `held_out` labels."""
     samples, taxonomy = options.read([HELD_OUT] if held_out else [SCORES, TRIALS, PREDICTIONS])
-    out, seed, device = options.out, options.seed, compute.probe_device
+    out, seed = options.out, options.seed
     if folds is None:
         check_splits(samples, training=saved is None)
     with locked(out / FILE):
@@ -104,12 +107,12 @@ def evaluate(
         answers = backend.encode(samples, out, compute.progress)
         splits = make_folds(answers, folds, seed)
         if held_out:
-            table = hold_out(backend, answers, splits, held_out, taxonomy, seed, device)
+            table = hold_out(backend, answers, splits, held_out, taxonomy, seed)
             write_csv(table, out / HELD_OUT)
             say(table.round(3).to_string(index=False))
             return show_files(out)
         given = detector.tagger if detector else None
-        found, trials = predict(backend, answers, splits, seed, given, device, compute.progress)
+        found, trials = predict(backend, answers, splits, seed, given, compute.progress)
         table = score_methods(samples, found, seed)
         write_predictions(out / PREDICTIONS, [(samples[n], s) for n, s in sorted(found[DETECTOR].items())])
         write_csv(trials.assign(blocks=trials["blocks"].str.join(" ")), out / TRIALS)
@@ -121,26 +124,14 @@ def evaluate(
     show_files(out)
 
 
-def detect(
-    compute: Compute,
-    detector: Path | None,
-    data: Path | None,
-    contexts: Sequence[str],
-    files: Sequence[Path],
-    question: str | None,
-    answer: str | None,
-    model: str | None,
-    dtype: str | None,
-    labels: Path | None,
-    label_model: str | None,
-    output: Path | None,
-    html: Path | None,
-) -> None:
+def detect(compute: Compute, detector: Path | None, labels: Path | None, **flags: Any) -> None:
     """Checks one answer or a file of samples, and prints or writes the spans. The arguments are the flags."""
-    if data is not None and not (contexts or files or question or answer):
+    data, files, answer, output, html = itemgetter("data", "files", "answer", "output", "html")(flags)
+    if data is not None and not (flags["contexts"] or files or flags["question"] or answer):
         samples, files = read_samples(data), files_under(data)
-    elif data is None and answer is not None and (contexts or files):
-        samples = [detectors.sample_to_check([*contexts, *map(_read_passage, files)], answer, question)]
+    elif data is None and answer is not None and (flags["contexts"] or files):
+        passages = [*flags["contexts"], *map(_read_passage, files)]
+        samples = [detectors.sample_to_check(passages, answer, flags["question"])]
     else:
         raise WackError("Give either --data, or --answer with --context or --context-file.")
     detector = detector or (DEFAULT_FOLDER if file_of(DEFAULT_FOLDER).exists() else Path(detectors.BUILTIN))
@@ -151,7 +142,7 @@ def detect(
     if labels and (set(tables) - {"examples"} != {"labels"} or {*map(type, tables.values())} != {dict}):
         raise WackError(f"{labels} must hold a [labels] table of descriptions, and may hold [examples].")
 
-    loaded = _load_detector(compute, detector, model, dtype, label_model)
+    loaded = _load_detector(compute, detector, flags["model"], flags["dtype"], flags["label_model"])
     if loaded.scope.sets:
         say(f"Detector: {detector}, {loaded.scope.describe()}.", "")
     found = loaded.detect(samples, **tables, progress=len(samples) > 1)
@@ -191,4 +182,4 @@ def _load_model(
     if compute.workers is not None or compute.ray_address is not None:
         raise WackError("Only --backend states runs on Ray; leave out --workers and --ray-address.")
     how = {name: getattr(compute, name) for name in ("device", "batch_tokens", "trust_remote_code")}
-    return Encoder(name or DEFAULT_ENCODER, revision, dtype=dtype, **how)
+    return Encoder(name or DEFAULT_ENCODER, revision=revision, dtype=dtype, **how)

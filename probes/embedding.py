@@ -27,6 +27,7 @@ def load_pretrained(auto_class: str, name: str, revision: str | None = None, **o
     """Returns `transformers.<auto_class>.from_pretrained(name)`, at the pinned commit if it has one."""
     import transformers
 
+    options = {"trust_remote_code": False} | options  # or transformers would ask on the terminal
     try:
         loader = getattr(transformers, auto_class)
         return loader.from_pretrained(name, revision=revision or PINNED_COMMITS.get(name), **options)

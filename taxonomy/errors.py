@@ -9,7 +9,15 @@ from wack_lens.errors import WackError
 
 
 class TaxonomyError(WackError):
-    """Something the user can mend. The message names the file, the row and the cause."""
+    """Bad samples, labels or predictions. The message names the file, the row and the cause.
+
+    Examples
+    --------
+    >>> try:
+    ...     read_samples("missing.jsonl")
+    ... except TaxonomyError as error:
+    ...     print(error)
+    """
 
 
 @contextmanager

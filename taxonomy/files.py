@@ -28,9 +28,24 @@ class _Prediction(BaseModel):
 
 
 def read_samples(path: str | PathLike[str]) -> list[Sample]:
-    """Reads the samples of a JSON array or JSONL file, or of a folder's `*.jsonl` files in order of name.
+    """Reads samples from a file or a folder.
 
-    A file may be gzipped. A bad row raises a `TaxonomyError` that names the file, the row and the cause.
+    A bad row raises a `TaxonomyError` that names the file, the row and the cause.
+
+    Parameters
+    ----------
+    path
+        A JSONL file or a JSON array, gzipped or not. Of a folder, the `*.jsonl` files are read in order of
+        name.
+
+    Returns
+    -------
+    list of Sample
+        The samples, in order.
+
+    Examples
+    --------
+    >>> gold = read_samples("samples/ragtruth/test.jsonl")
     """
     samples = []
     for row in (row for file in files_under(Path(path)) for row in read_rows(file)):
@@ -40,9 +55,23 @@ def read_samples(path: str | PathLike[str]) -> list[Sample]:
 
 
 def write_samples(samples: Iterable[Sample], path: str | PathLike[str]) -> list[Path]:
-    """Writes one `{split}.jsonl` per split into the folder `path`, or one file if it ends in `.jsonl`.
+    """Writes samples as JSON Lines. Files of the same names are replaced, once all the new ones are whole.
 
-    Files of those names are replaced, but only once all the new ones are whole. Returns their paths.
+    Parameters
+    ----------
+    samples
+        The samples to write.
+    path
+        A folder, which gets one `{split}.jsonl` for each split, or a single file that ends in `.jsonl`.
+
+    Returns
+    -------
+    list of Path
+        The files that were written.
+
+    Examples
+    --------
+    >>> write_samples(convert("ragtruth", "RAGTruth/dataset").samples, "samples/ragtruth")
     """
     path, lines = Path(path), defaultdict(list)
     for sample in samples:
@@ -59,20 +88,19 @@ def write_samples(samples: Iterable[Sample], path: str | PathLike[str]) -> list[
 
 def read_predictions(path: Path, gold: Sequence[Sample]) -> list[list[Span]]:
     """Reads the predicted spans of each gold sample. Rows are joined by position."""
-    predictions = []
-    for row in (row for file in files_under(path) for row in read_rows(file)):
+    rows, predictions = [row for file in files_under(path) for row in read_rows(file)], []
+    if len(rows) != len(gold):
+        raise TaxonomyError(f"{path}: it has {len(rows)} rows for {len(gold)} gold samples.")
+    for number, (row, sample) in enumerate(zip(rows, gold, strict=True), 1):
         with located(row.where):
-            predictions.append((row.where, _Prediction.model_validate(row.fields())))
-    if len(predictions) != len(gold):
-        raise TaxonomyError(f"{path}: it has {len(predictions)} rows for {len(gold)} gold samples.")
-    for number, ((where, prediction), sample) in enumerate(zip(predictions, gold, strict=True), 1):
-        with located(where):
+            prediction = _Prediction.model_validate(row.fields())
             check_version(prediction.format_version, "it")
             for field in ("answer", "prompt"):
                 if getattr(prediction, field) not in (None, getattr(sample, field)):
                     raise TaxonomyError(f"its {field} is not that of gold sample {number}; keep their order.")
             check_offsets(prediction.labels, sample.answer)
-    return [prediction.labels for _, prediction in predictions]
+        predictions.append(prediction.labels)
+    return predictions
 
 
 def write_predictions(path: Path, checked: Iterable[tuple[Sample, Sequence[Span]]]) -> None:
@@ -103,9 +131,7 @@ def _line(sample: Sample) -> str:
     """Returns a sample as JSON in ASCII, where neither a locale nor `str.splitlines` can move an offset."""
     fields: dict[str, Any] = sample.model_dump(mode="json")
     fields |= {"category": sample.category, "subcategory": sample.subcategory}
-    fields["labels"] = [
-        {key: value for key, value in span.items() if value is not None or key not in ("text", "confidence")}
-        for span in fields["labels"]
-    ]
+    unset = [("text", None), ("confidence", None)]
+    fields["labels"] = [dict(item for item in span.items() if item not in unset) for span in fields["labels"]]
     fields["metadata"][_VERSION_KEY] = FORMAT_VERSION
     return json.dumps(fields) + "\n"

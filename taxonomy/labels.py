@@ -1,7 +1,6 @@
 """The label space, and the tables that map each source's own labels into it."""
 
 from collections.abc import Mapping
-from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -21,6 +20,11 @@ _MEANINGS = {
 }
 
 
+_BUILT_IN = read_toml(Path(__file__).with_name("builtin.toml"))
+
+Tables = Mapping[str, Mapping[str, Any]]
+
+
 class _Source(BaseModel, extra="forbid"):
     modality: Modality | None = None
     labels: dict[str, str]
@@ -32,41 +36,63 @@ class _Tables(BaseModel, extra="forbid"):
 
 
 class Taxonomy:
-    """The built-in labels and source tables, with the user's additions on top.
+    """The built-in labels and source tables, with your additions on top.
 
-    `subcategories` is `{category: {name: description}}`. `sources` is
-    `{name: {"modality": ..., "labels": {native label: "category/subcategory"}}}`.
-    A name that exists already is redefined. The categories themselves are fixed.
+    A name that exists already is redefined.
+
+    Parameters
+    ----------
+    subcategories
+        `{category: {name: description}}`.
+    sources
+        `{name: {"modality": ..., "labels": {native label: "category/subcategory"}}}`.
+
+    Attributes
+    ----------
+    categories
+        The three categories that a span can have, which are fixed. `supported` and `omission` are not among
+        them.
+
+    Examples
+    --------
+    >>> taxonomy = Taxonomy(subcategories={"contradiction": {"dosage": "gives another dose than the chart"}})
+    >>> taxonomy.describe("contradiction", "dosage")
+    'gives another dose than the chart'
     """
 
-    def __init__(
-        self,
-        *,
-        subcategories: Mapping[str, Mapping[str, str]] | None = None,
-        sources: Mapping[str, Mapping[str, Any]] | None = None,
-    ) -> None:
+    categories = CATEGORIES
+
+    def __init__(self, *, subcategories: Tables | None = None, sources: Tables | None = None) -> None:
         self._subcategories: dict[str, dict[str, str]] = {category: {} for category in CATEGORIES}
         self._tables: dict[str, dict[str, tuple[str, str | None]]] = {}
         self._modalities: dict[str, Modality] = {}
-        self._add(_builtin())
-        added = {"subcategories": subcategories or {}, "sources": sources or {}}
+        self._add(_BUILT_IN)
         with located("the added labels"):
-            self._add(_Tables.model_validate(added))
+            self._add({"subcategories": subcategories or {}, "sources": sources or {}})
+
+    def __repr__(self) -> str:
+        return f"Taxonomy({len(self.pairs)} labels, sources: {', '.join(self.sources)})"
 
     @classmethod
     def from_toml(cls, path: str | PathLike[str]) -> Self:
-        """Returns the built-in taxonomy, extended by a file with `subcategories` and `sources` tables."""
+        """Extends the built-in taxonomy by a file.
+
+        Parameters
+        ----------
+        path
+            A TOML file with `subcategories` and `sources` tables.
+
+        Returns
+        -------
+        Taxonomy
+            The built-in labels and the file's.
+        """
         taxonomy = cls()
         with located(path):
             document = read_toml(Path(path))
             check_version(document.pop("format_version", FORMAT_VERSION), "it")
-            taxonomy._add(_Tables.model_validate(document))
+            taxonomy._add(document)
         return taxonomy
-
-    @property
-    def categories(self) -> tuple[str, ...]:
-        """The categories that a span can have. `supported` and `omission` are not among them."""
-        return CATEGORIES
 
     @property
     def pairs(self) -> tuple[tuple[str, str | None], ...]:
@@ -79,31 +105,77 @@ class Taxonomy:
         return tuple(self._tables)
 
     def describe(self, category: str, subcategory: str | None = None) -> str:
-        """Returns what a span with this label does, as a phrase. An invalid pair is an error."""
+        """Says what a label means. An invalid pair is an error.
+
+        Parameters
+        ----------
+        category, subcategory
+            The label.
+
+        Returns
+        -------
+        str
+            A phrase that says what a span with this label does.
+        """
         if subcategory is None and category in _MEANINGS:
             return _MEANINGS[category]
         self._check_pair(category, subcategory)
         return self._subcategories[category][str(subcategory)]
 
     def table(self, source: str) -> dict[str, tuple[str, str | None]]:
-        """Returns a source's native labels, each with its (category, subcategory) or `("omission", None)`."""
+        """Lists how a source's own labels are converted.
+
+        Parameters
+        ----------
+        source
+            One of `sources`.
+
+        Returns
+        -------
+        dict
+            Each native label with its (category, subcategory), or with `("omission", None)`.
+        """
         if source not in self._tables:
             raise TaxonomyError(f"There is no source {source!r}; use {', '.join(self._tables)}.")
         return dict(self._tables[source])
 
     def modality(self, source: str) -> Modality:
-        """Returns the modality of a source's samples: "prose", "code" or "markdown"."""
+        """Says what kind of text a source's contexts are.
+
+        Parameters
+        ----------
+        source
+            One of `sources`.
+
+        Returns
+        -------
+        str
+            "prose", "code" or "markdown".
+        """
         self.table(source)  # raises if there is no such source
         return self._modalities[source]
 
     def map_label(self, source: str, label: str) -> tuple[str, str | None]:
-        """Returns the (category, subcategory) of one native label. An unknown one is an error."""
-        table = self.table(source)
-        if label not in table:
+        """Converts one of a source's own labels. An unknown one is an error.
+
+        Parameters
+        ----------
+        source
+            One of `sources`.
+        label
+            The native label.
+
+        Returns
+        -------
+        tuple
+            Its category and subcategory.
+        """
+        if label not in (table := self.table(source)):
             raise TaxonomyError(f"{label!r:.60} is not a label of {source}, which has {', '.join(table)}.")
         return table[label]
 
-    def _add(self, tables: _Tables) -> None:
+    def _add(self, document: Mapping[str, Any]) -> None:
+        tables = _Tables.model_validate(document)
         for category, descriptions in tables.subcategories.items():
             self._check_pair(category, None)
             self._subcategories[category].update(descriptions)
@@ -126,8 +198,3 @@ class Taxonomy:
                 f"{subcategory!r} is not a subcategory of {category}; "
                 f"add it under subcategories, or use {', '.join(names)}."
             )
-
-
-@cache
-def _builtin() -> _Tables:
-    return _Tables.model_validate(read_toml(Path(__file__).with_name("builtin.toml")))

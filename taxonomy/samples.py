@@ -3,11 +3,11 @@
 import json
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Mapping
+from statistics import mode
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
 from taxonomy.errors import TaxonomyError
 
@@ -71,7 +71,25 @@ Text = Annotated[str, AfterValidator(checked_text)]
 
 
 class Span(BaseModel, frozen=True, extra="allow"):
-    """`answer[start:end]` is wrong. `label` is the source's own name for how; other keys are kept."""
+    """A wrong stretch of an answer. Fields other than these are kept too.
+
+    Parameters
+    ----------
+    start, end
+        `answer[start:end]` is wrong. Offsets count Unicode code points.
+    label
+        The source's own name for the fault.
+    category, subcategory
+        The fault's place in the taxonomy.
+    text
+        The wrong text. If it is given, it must stand at the offsets.
+    confidence
+        A detector's highest probability that one of the span's words is wrong.
+
+    Examples
+    --------
+    >>> Span(start=13, end=17, category="contradiction", subcategory="temporal")
+    """
 
     start: int
     end: int
@@ -93,9 +111,37 @@ class Span(BaseModel, frozen=True, extra="allow"):
 
 
 class Sample(BaseModel, frozen=True):
-    """One answer, what it should rest on, and its wrong spans (`labels`)."""
+    """One answer, the evidence that it should rest on, and its wrong spans.
 
-    prompt: Text
+    Parameters
+    ----------
+    prompt
+        What the model was given.
+    answer
+        What it wrote.
+    labels
+        The answer's wrong spans. A faithful answer has none.
+    split
+        A word such as "train", "dev" or "test".
+    task_type
+        The kind of task, such as "QA". Scores are also given for each.
+    dataset, language
+        Where the sample comes from, and the code of its language.
+    context_modality
+        "prose", "code" or "markdown".
+    context
+        The evidence. A list of passages is joined, and a record becomes JSON. Without it, the prompt is used.
+    question
+        The request, which is no evidence.
+    metadata
+        Anything else. `source_id` names the source document, which splits keep on one side.
+
+    Examples
+    --------
+    >>> Sample(prompt="It opened in 1932.", answer="In 1954.", labels=[], split="test", task_type="QA")
+    """
+
+    prompt: Text = Field(repr=False)
     answer: Text
     labels: list[Span]
     split: Annotated[str, AfterValidator(_file_name)]
@@ -103,20 +149,22 @@ class Sample(BaseModel, frozen=True):
     dataset: Text = "unknown"
     language: Text = "en"
     context_modality: Modality = "prose"
-    context: Annotated[Text | None, BeforeValidator(_joined)] = None
+    context: Annotated[Text | None, BeforeValidator(_joined)] = Field(default=None, repr=False)
     question: Text | None = None
     metadata: Annotated[dict[str, Any], BeforeValidator(lambda given: {} if given is None else given)] = {}
 
     @property
     def category(self) -> str | None:
         """The commonest category of the spans; a tie goes to the one listed first."""
-        return _majority(span.category for span in self.labels)
+        return mode([span.category for span in self.labels if span.category is not None] or [None])
 
     @property
     def subcategory(self) -> str | None:
         """The commonest subcategory among the spans that have the sample's category."""
         category = self.category
-        return _majority(span.subcategory for span in self.labels if span.category == category)
+        return mode(
+            [s.subcategory for s in self.labels if s.category == category and s.subcategory] or [None]
+        )
 
     @property
     def omission(self) -> bool:
@@ -146,8 +194,3 @@ def check_offsets(spans: Iterable[Span], answer: str) -> None:
                 f"{offsets} gives {found!r:.60}, but its text is {span.text!r:.60} "
                 "(offsets count Unicode code points, not bytes or UTF-16 units)."
             )
-
-
-def _majority(votes: Iterable[str | None]) -> str | None:
-    counts = Counter(vote for vote in votes if vote is not None)
-    return max(counts, key=counts.__getitem__, default=None)

@@ -1,23 +1,38 @@
 """Precision, recall and F1 by example, by character, and by character with its category."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import reduce
+from operator import or_
+
+import pandas as pd
 
 from taxonomy.errors import TaxonomyError, located
 from taxonomy.samples import Sample, Span, check_offsets
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-ALL = "all"
+ALL, _ANY = "all", "any category"
 LEVELS = ("example", "span", "typed")
 
 
 @dataclass(frozen=True)
 class Counts:
-    """How many units were flagged rightly, flagged at all, and to be flagged. A ratio over nothing is 0."""
+    """The counts behind a precision, a recall and an F1. A ratio over nothing is 0.
+
+    Attributes
+    ----------
+    overlap
+        The units, such as characters, that were flagged rightly.
+    predicted
+        Those that were flagged.
+    gold
+        Those that should have been.
+
+    Examples
+    --------
+    >>> Counts(overlap=1, predicted=2, gold=4).recall
+    0.25
+    """
 
     overlap: int = 0
     predicted: int = 0
@@ -28,20 +43,37 @@ class Counts:
 
     @property
     def precision(self) -> float:
+        """The share of the flagged units that should have been flagged."""
         return self.overlap / self.predicted if self.overlap else 0.0
 
     @property
     def recall(self) -> float:
+        """The share of the units to be flagged that were."""
         return self.overlap / self.gold if self.overlap else 0.0
 
     @property
     def f1(self) -> float:
+        """The harmonic mean of precision and recall."""
         return 2 * self.overlap / (self.predicted + self.gold) if self.overlap else 0.0
 
 
 @dataclass(frozen=True)
 class Scores:
-    """Counts of samples, of characters, and of (character, category) pairs. Scores of parts add up."""
+    """How well predicted spans match the true ones, at three levels. The scores of parts add up with `+`.
+
+    Attributes
+    ----------
+    example
+        Counts of samples that have any span.
+    span
+        Counts of characters.
+    typed
+        Counts of characters together with their category.
+
+    Examples
+    --------
+    >>> score(gold, detector.detect(gold)).span.f1
+    """
 
     example: Counts = Counts()
     span: Counts = Counts()
@@ -50,18 +82,27 @@ class Scores:
     def __add__(self, other: "Scores") -> "Scores":
         return Scores(self.example + other.example, self.span + other.span, self.typed + other.typed)
 
+    def _repr_html_(self) -> str:
+        figures = {
+            level: (counts.precision, counts.recall, counts.f1) for level, counts in vars(self).items()
+        }
+        return pd.DataFrame(figures, index=["precision", "recall", "f1"]).T.to_html(float_format="%.3f")
+
 
 def score(gold: Sequence[Sample], predicted: Sequence[Sequence[Span]]) -> Scores:
     """Scores predicted spans against the true ones. Counts are summed over samples; overlaps count once.
 
     Parameters
     ----------
-    gold : the samples, with their true spans in `labels`.
-    predicted : a list of spans for each sample, in the same order.
+    gold
+        The samples, with their true spans in `labels`.
+    predicted
+        A list of spans for each sample, in the same order.
 
     Returns
     -------
-    The `example`, `span` and `typed` counts, each with its `precision`, `recall` and `f1`.
+    Scores
+        The `example`, `span` and `typed` counts, each with its `precision`, `recall` and `f1`.
 
     Examples
     --------
@@ -70,15 +111,25 @@ def score(gold: Sequence[Sample], predicted: Sequence[Sequence[Span]]) -> Scores
     return sum(_score_each(gold, predicted), Scores())
 
 
-def score_table(gold: Sequence[Sample], predicted: Sequence[Sequence[Span]]) -> "pd.DataFrame":
-    """Returns the scores overall, per modality and per task. Synthetic samples stand apart.
+def score_table(gold: Sequence[Sample], predicted: Sequence[Sequence[Span]]) -> pd.DataFrame:
+    """Scores predicted spans overall, for each modality and for each task. Synthetic samples stand apart.
 
-    The columns are `synthetic, modality, task, samples, level, precision, recall, f1, floor_f1`.
-    `floor_f1` is what flagging every character scores, typed as the group's commonest category.
-    A group whose gold spans lack categories has no `typed` row.
+    Parameters
+    ----------
+    gold, predicted
+        As in `score`.
+
+    Returns
+    -------
+    DataFrame
+        The columns are `synthetic, modality, task, samples, level, precision, recall, f1, floor_f1`.
+        `floor_f1` is what flagging every character scores, typed as the group's commonest category.
+        A group whose gold spans lack categories has no `typed` row.
+
+    Examples
+    --------
+    >>> score_table(gold, detector.detect(gold)).query("level == 'span'")
     """
-    import pandas as pd
-
     each, rows = _score_each(gold, predicted), []
     for key, indices in score_groups(gold).items():
         samples, scores = [gold[index] for index in indices], sum((each[i] for i in indices), Scores())
@@ -108,7 +159,7 @@ def commonest_category(samples: Sequence[Sample]) -> str | None:
     covered: Counter[str | None] = Counter()
     for sample in samples:
         for category in dict.fromkeys(span.category for span in sample.labels):
-            covered[category] += _covered(span for span in sample.labels if span.category == category)
+            covered[category] += _characters(sample.labels, category).bit_count()
     return max(covered, key=covered.__getitem__, default=None)
 
 
@@ -129,25 +180,16 @@ def _score_each(gold: Sequence[Sample], predicted: Sequence[Sequence[Span]]) -> 
 
 
 def _score_one(gold: Sequence[Span], predicted: Sequence[Span]) -> Scores:
-    typed = Counts()
-    for category in {span.category for span in (*gold, *predicted)}:
-        true, said = ([span for span in spans if span.category == category] for spans in (gold, predicted))
-        counts = _characters(true, said)
+    def counts(category: str | None) -> Counts:
+        true, said = _characters(gold, category), _characters(predicted, category)
         # Two spans without a category do not agree on one.
-        typed += counts if category else Counts(0, counts.predicted, counts.gold)
+        return Counts((true & said).bit_count() if category else 0, said.bit_count(), true.bit_count())
+
+    typed = sum(map(counts, {span.category for span in (*gold, *predicted)}), Counts())
     example = Counts(int(bool(gold and predicted)), int(bool(predicted)), int(bool(gold)))
-    return Scores(example, _characters(gold, predicted), typed)
+    return Scores(example, counts(_ANY), typed)
 
 
-def _characters(gold: Sequence[Span], predicted: Sequence[Span]) -> Counts:
-    in_gold, in_predicted = _covered(gold), _covered(predicted)
-    return Counts(in_gold + in_predicted - _covered([*gold, *predicted]), in_predicted, in_gold)
-
-
-def _covered(spans: Iterable[Span]) -> int:
-    """Returns the number of characters inside at least one span."""
-    total = reached = 0
-    for start, end in sorted((span.start, span.end) for span in spans):
-        total += max(0, end - max(start, reached))
-        reached = max(reached, end)
-    return total
+def _characters(spans: Sequence[Span], category: str | None) -> int:
+    """Returns the characters in the spans of a category, or of `_ANY`, as a number with a bit for each."""
+    return reduce(or_, ((1 << s.end) - (1 << s.start) for s in spans if category in (_ANY, s.category)), 0)

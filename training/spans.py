@@ -69,20 +69,20 @@ def main(
     pooled = [sample.model_copy(update={"split": "train"}) for sample in samples]
     answers = backend.encode(pooled, out, progress=True)
     if "scores" in steps:
-        found, _ = predict(backend, answers, folds(answers, development), SEED, None, device, True)
+        found, _ = predict(backend, answers, folds(answers, development), SEED, None, True)
         table = score_methods(pooled, found, SEED)
         table.to_csv(out / "scores.csv", index=False)
         show_scores(table)
     if "labels" in steps:
         training, tested = folds(answers, development, 2)[0]  # a fit for each label is slow enough
         synthetic = [n for n in tested if answers[n].sample.dataset != "ragtruth"]
-        table = hold_out(backend, answers, [(training, synthetic)], HELD_OUT, Taxonomy(), SEED, device)
-        real = conflict_or_baseless(backend, training, [answers[n] for n in tested], device)
+        table = hold_out(backend, answers, [(training, synthetic)], HELD_OUT, Taxonomy(), SEED)
+        real = conflict_or_baseless(backend, training, [answers[n] for n in tested])
         for name, result in (("held_out.csv", table), ("conflict_or_baseless.csv", real)):
             result.to_csv(out / name, index=False)
             click.echo(result.round(3).to_string(index=False))
     if "weights" in steps:
-        SpanDetector(backend, backend.fit(answers, SEED, device), Scope.of(samples)).save(BUILTIN_FILE)
+        SpanDetector(backend, backend.fit(answers, SEED), Scope.of(samples)).save(BUILTIN_FILE)
 
 
 def folds(answers: Sequence[EncodedAnswer], development: set[str], count: int = FOLDS) -> list[Fold]:
@@ -98,7 +98,7 @@ def folds(answers: Sequence[EncodedAnswer], development: set[str], count: int = 
 
 
 def conflict_or_baseless(
-    backend: Backend, training: Sequence[EncodedAnswer], tested: Sequence[EncodedAnswer], device: str | None
+    backend: Backend, training: Sequence[EncodedAnswer], tested: Sequence[EncodedAnswer]
 ) -> pd.DataFrame:
     """Types RAGTruth's spans from two descriptions, with detectors trained with and without its labels."""
     golds = [
@@ -115,7 +115,7 @@ def conflict_or_baseless(
     synthetic = [answer for answer in training if answer.sample.dataset != "ragtruth"]
     rows = []
     for name, trained_on in (("synthetic faults alone", synthetic), ("all", training)):
-        said = retyped(backend.fit(trained_on, SEED, device), golds, labels, affinities)
+        said = retyped(backend.fit(trained_on, SEED), golds, labels, affinities)
         right = np.array([span.subcategory == "conflict" for span in said]) == is_conflict
         accuracy, guess = (weights @ hits / weights.sum(1) for hits in (right, commonest))
         figures = (right.mean(), *interval(accuracy), commonest.mean(), *interval(accuracy - guess))

@@ -2,7 +2,17 @@
 
 
 class WackError(ValueError):
-    """Something the user can mend. The message names the cause, and the command line prints only it."""
+    """Bad input, or something else that you can mend. It is a `ValueError`.
+
+    The message names the cause, and the command line prints it without a traceback.
+
+    Examples
+    --------
+    >>> try:
+    ...     load_questions("missing.csv")
+    ... except WackError as error:
+    ...     print(error)
+    """
 
 
 class DamagedFile(WackError):

@@ -8,6 +8,7 @@ from experiments.studies.study import Study, names_of, tidy
 from probes.plots.style import COLOURS
 from wack_lens.labels.grader import Grader
 from wack_lens.labels.rows import LabelRow
+from wack_lens.prompts.settings import is_floor
 from wack_lens.protocol import Protocol
 
 EXAMPLES = 3
@@ -34,7 +35,7 @@ def measure(study: Study, finding: Finding) -> None:
     ]
     with panels(finding, study, [run.title for run in runs]) as axes:
         for run, axis in zip(runs, axes, strict=True):
-            rows = [row for row in run.labels if row.setting != "neutral"]
+            rows = [row for row in run.labels if not is_floor(row.setting)]
             pairs = [(row, relabel(row, both[0]), relabel(row, both[1])) for row in rows]
             counts = Counter((row.setting, paper, default) for row, paper, default in pairs)
             records += [

@@ -61,6 +61,9 @@ class EncodedAnswer:
         return [(str(span.category), span.subcategory) for span in spans]
 
 
+Answers = Sequence[EncodedAnswer]
+
+
 def context_of(sample: Sample) -> str:
     """Returns the text that an answer is checked against: the context, or else the prompt.
 
@@ -97,9 +100,7 @@ def words_of(sample: Sample) -> Words:
     return find_words(checked_text_of(sample), context_of(sample))
 
 
-def split_validation(
-    answers: Sequence[EncodedAnswer], seed: int
-) -> tuple[list[EncodedAnswer], list[EncodedAnswer]]:
+def split_validation(answers: Answers, seed: int) -> tuple[Answers, Answers]:
     """Returns the training and the validation answers.
 
     A task's own validation split is used if it has one. Of the other tasks, a fifth of the sources are.
@@ -117,7 +118,7 @@ def split_validation(
     return training, shuffled(validation, seed, name=lambda answer: answer.source)[:MAX_VALIDATION_ANSWERS]
 
 
-def require_both_classes(answers: Sequence[EncodedAnswer], side: str) -> None:
+def require_both_classes(answers: Answers, side: str) -> None:
     """Raises unless the answers have both wrong and supported words."""
     if len({is_wrong for answer in answers for is_wrong in answer.wrong.tolist()}) < 2:
         raise WackError(

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from probes.fitting.files import load_tensors, save_tensors
-from probes.spans.answers import FEATURES_KIND, EncodedAnswer, PerWord, Tensors, context_of, words_of
+from probes.spans.answers import FEATURES_KIND, Answers, EncodedAnswer, PerWord, Tensors, context_of, words_of
 from probes.spans.labels import Affinities, AnswerSpan, UserLabel
 from probes.spans.tagger import Tagger, WordScorer
 from taxonomy import Sample, Span
@@ -28,11 +28,12 @@ class Backend(ABC):
 
     settings: dict[str, Any]  # `backend`, `model`, `layers` and `window`, for a saved detector's header
     model_key: str  # equal for two models only if they give the same features
+    device: str | None  # where to fit
     baseline: str  # the name of `baseline_scores` in an evaluation
 
     def encode(
         self, samples: Sequence[Sample], folder: Path | None = None, progress: bool = False
-    ) -> list[EncodedAnswer]:
+    ) -> Answers:
         """Runs the model on each sample, which is the slow step, and returns the answers with their features.
 
         With `folder`, each answer's features go to a file that is named by all that they were made from. So
@@ -43,9 +44,9 @@ class Backend(ABC):
         words = list(map(words_of, samples))
         missing = {name: s for name, s, found in zip(names, samples, words, strict=True) if len(found)}
         paths = {name: folder / FEATURES_FOLDER / f"{name}.safetensors" for name in missing} if folder else {}
-        for name in filter(lambda name: paths[name].exists(), paths):
-            with suppress(DamagedFile):  # then it is computed again
-                load_tensors(paths[name], FEATURES_KIND)
+        for name, path in paths.items():
+            with suppress(DamagedFile):  # One that is missing or damaged is computed.
+                load_tensors(path, FEATURES_KIND)
                 del missing[name]
         # Answers to one context stand together, so that the model can share its work on that context.
         todo = sorted(missing.items(), key=lambda entry: context_of(entry[1]))
@@ -68,7 +69,7 @@ class Backend(ABC):
         """Yields the features of each batch's samples, by name, in any order. Every answer has a word."""
 
     @abstractmethod
-    def fit(self, answers: Sequence[EncodedAnswer], seed: int, device: str | None = None) -> Tagger:
+    def fit(self, answers: Answers, seed: int) -> Tagger:
         """Trains a tagger. Every choice is made on these answers alone."""
 
     @abstractmethod

@@ -13,7 +13,7 @@ from probes.fitting.files import load_tensors, save_tensors
 from probes.spans.backend import Backend
 from probes.spans.descriptions import embedding_affinities
 from probes.spans.entailment.backend import EntailmentBackend
-from probes.spans.labels import AnswerSpan, make_labels, retyped
+from probes.spans.labels import AnswerSpan, Examples, make_labels, retyped
 from probes.spans.rule import Rule
 from probes.spans.scope import Scope
 from probes.spans.states.backend import StatesBackend
@@ -47,6 +47,9 @@ class SpanDetector:
         self.backend, self.tagger, self.scope = backend, tagger, scope
         self._affinities = backend.affinities
 
+    def __repr__(self) -> str:
+        return "SpanDetector({backend} back end on {model[name]})".format_map(self.backend.settings)
+
     @classmethod
     def train(
         cls,
@@ -66,27 +69,48 @@ class SpanDetector:
 
         Parameters
         ----------
-        model : a language model, loaded or by name; for the "entailment" back end, the name or folder of an
+        model
+            A language model, loaded or by name. For the "entailment" back end, the name or folder of an
             entailment model. None stands for the built-in detector's entailment model.
-        samples : samples whose spans have categories, as `taxonomy.read_samples` returns them.
-        folder : where to keep the model's features, so that the same call resumes.
-        layers : the layers to read. By default "states" chooses among four, and "entailment" reads three.
-        window : the most tokens that "states" reads at once.
-        taxonomy : the one that the samples were converted with, if it is not the built-in one.
-        seed : chooses the validation rows and the starting weights.
-        device : where to fit, and where to load a model that is given by name.
-        progress : whether to show a progress bar.
-        backend : "entailment" or "states". By default "states" if a `model` is given, else "entailment".
+        samples
+            Samples whose spans have categories, as `taxonomy.read_samples` returns them.
+        folder
+            Where to keep the model's features, so that the same call resumes.
+        layers
+            The layers to read. By default "states" chooses among four, and "entailment" reads three.
+        window
+            The most tokens that "states" reads at once.
+        taxonomy
+            The one that the samples were converted with, if it is not the built-in one.
+        seed
+            Chooses the validation rows and the starting weights.
+        device
+            Where to fit, and where to load a model that is given by name.
+        progress
+            Whether to show a progress bar.
+        backend
+            "entailment" or "states". By default "states" if a `model` is given, and else "entailment".
+
+        Returns
+        -------
+        SpanDetector
+            The trained detector.
         """
         usable = training_samples(samples)
         check_labels(usable, taxonomy or Taxonomy())
         opened = backend_class(backend, model)(model, layers, window, device=device)
         with TemporaryDirectory(prefix="wack-lens-") as scratch:
-            tagger = opened.fit(opened.encode(usable, Path(folder or scratch), progress), seed, device)
+            tagger = opened.fit(opened.encode(usable, Path(folder or scratch), progress), seed)
         return cls(opened, tagger, Scope.of(usable))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the detector to `path`, a .safetensors file or a folder."""
+        """Writes the detector, without its frozen model.
+
+        Parameters
+        ----------
+        path
+            A .safetensors file, or a folder for one.
+        """
         tensors, header = self.tagger.scorer.stored()
         header |= self.backend.settings | {"pairs": self.tagger.pairs, "trials": self.tagger.trials}
         header |= {"rule": asdict(self.tagger.rule), "scope": asdict(self.scope)}
@@ -107,10 +131,19 @@ class SpanDetector:
 
         Parameters
         ----------
-        path : where the detector was saved, or "builtin" for the one that needs no training.
-        model : the detector's model if it is loaded already, or the name or folder that it has moved to.
-        device, dtype : where and how to load the model.
-        label_model : a sentence embedding model with which to match your own labels with spans.
+        path
+            Where the detector was saved, or "builtin" for the one that needs no training.
+        model
+            The detector's model if it is loaded already, or the name or folder that it has moved to.
+        device, dtype
+            Where and how to load the model.
+        label_model
+            A sentence embedding model with which to match your own labels with spans.
+
+        Returns
+        -------
+        SpanDetector
+            The detector, ready to `predict`.
         """
         tensors, header = read_detector(path)
         made_with = header["model"]
@@ -136,23 +169,30 @@ class SpanDetector:
         output_format: str = "spans",
         *,
         labels: Mapping[str, str] | None = None,
-        examples: Mapping[str, Sequence[str]] | None = None,
+        examples: Examples | None = None,
     ) -> list[dict[str, Any]]:
         """Checks one answer against its context.
 
         Parameters
         ----------
-        context : the evidence, as a text, a list of passages or a dict of fields.
-        answer : the text to check.
-        question : what was asked. It is no evidence, but gives a short answer its meaning.
-        output_format : "spans", or "tokens" for a dict of `token`, `pred` and `prob` for each word.
-        labels : {name: description}, to type the spans with in place of the trained subcategories.
-        examples : {name: [span, ...]}, a few example spans for some of the `labels`.
+        context
+            The evidence, as a text, a list of passages or a dict of fields.
+        answer
+            The text to check.
+        question
+            What was asked. It is no evidence, but gives a short answer its meaning.
+        output_format
+            "spans", or "tokens" for a dict of `token`, `pred` and `prob` for each word.
+        labels
+            `{name: description}`, to type the spans with in place of the trained subcategories.
+        examples
+            `{name: [span, ...]}`, a few example spans for some of the `labels`.
 
         Returns
         -------
-        A dict for each wrong span, with `start`, `end`, `text`, `confidence`, `category` and `subcategory`.
-        The entailment back end adds `evidence`, the passage that contradicts the span or comes nearest.
+        list of dict
+            Each wrong span, with `start`, `end`, `text`, `confidence`, `category` and `subcategory`. The
+            entailment back end adds `evidence`, the passage that contradicts the span or comes nearest.
         """
         if output_format not in ("spans", "tokens"):
             raise WackError(f"output_format is 'spans' or 'tokens', not {output_format!r}.")
@@ -170,10 +210,25 @@ class SpanDetector:
         samples: Sequence[Sample],
         *,
         labels: Mapping[str, str] | None = None,
-        examples: Mapping[str, Sequence[str]] | None = None,
+        examples: Examples | None = None,
         progress: bool = False,
     ) -> list[list[Span]]:
-        """Returns the wrong spans of each sample. `labels` and `examples` are as in `predict`."""
+        """Checks many answers at once, which is faster than `predict` for each.
+
+        Parameters
+        ----------
+        samples
+            The answers with their contexts, as `taxonomy.read_samples` returns them.
+        labels, examples
+            As in `predict`.
+        progress
+            Whether to show a progress bar.
+
+        Returns
+        -------
+        list of list of Span
+            The wrong spans of each sample, which `taxonomy.score` takes.
+        """
         has_labels = labels is not None or examples
         own_labels = make_labels(labels or {}, examples, self.tagger.pairs) if has_labels else []
         self.scope.warn(samples)

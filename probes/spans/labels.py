@@ -22,6 +22,9 @@ DOUBT = 0.2
 Affinities = Float[np.ndarray, "span label category"]
 
 
+Examples = Mapping[str, Sequence[str]]  # spans, by the key of their label
+
+
 class UserLabel(NamedTuple):
     """One of the user's labels. Its name becomes a span's subcategory."""
 
@@ -43,9 +46,7 @@ class AnswerSpan(NamedTuple):
 
 
 def make_labels(
-    descriptions: Mapping[str, str],
-    examples: Mapping[str, Sequence[str]] | None,
-    known: Sequence[LabelPair] = (),
+    descriptions: Mapping[str, str], examples: Examples | None, known: Sequence[LabelPair] = ()
 ) -> list[UserLabel]:
     """Checks the user's descriptions and examples, and returns them as labels.
 

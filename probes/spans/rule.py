@@ -7,7 +7,7 @@ from itertools import pairwise, product
 import numpy as np
 from jaxtyping import Bool, Float
 
-from probes.spans.answers import EncodedAnswer, PerWord
+from probes.spans.answers import Answers, PerWord
 from probes.spans.text.words import Words, group_means
 
 RADII = (0, 1, 2, 4, 8)
@@ -59,9 +59,7 @@ def runs(flags: Bool[np.ndarray, " word"]) -> list[slice]:
     return [slice(start, stop) for start, stop in edges.reshape(-1, 2).tolist()]
 
 
-def tune(
-    scores: Sequence[PerWord], answers: Sequence[EncodedAnswer], answer_scores: Sequence[float] | None = None
-) -> tuple[Rule, dict[str, float]]:
+def tune(scores: Sequence[PerWord], answers: Answers, answer_scores: Sequence = ()) -> tuple[Rule, dict]:
     """Returns the rule with the best sum of span F1 and example F1, and those two, counted on whole words.
 
     Every answer must have a word. Scores that come with `answer_scores` are not smoothed.
@@ -71,15 +69,15 @@ def tune(
     wrong = length * np.concatenate([answer.wrong for answer in answers])
     gold = np.bincount(owner, wrong)
     joined, tried = np.concatenate(scores), []
-    for radius, share in product(RADII, SENTENCE_SHARES) if answer_scores is None else [(0, 0.0)]:
+    for radius, share in product(RADII, SENTENCE_SHARES) if not answer_scores else [(0, 0.0)]:
         if radius and share == 1:
             continue
         smooth = Rule(radius, share).smooth(joined, *(answer.words for answer in answers))
         highest = np.maximum.reduceat(smooth, np.flatnonzero(np.diff(owner, prepend=-1)))
-        gate = highest if answer_scores is None else np.array(answer_scores)
+        gate = np.array(answer_scores) if answer_scores else highest
         summits = _cuts(gate)
         for threshold in _cuts(smooth):
-            if answer_scores is None:
+            if not answer_scores:
                 flagged, peaks = smooth >= threshold, np.unique(summits.clip(threshold))
             else:
                 flagged, peaks = smooth >= np.minimum(threshold, highest - MARGIN)[owner], summits

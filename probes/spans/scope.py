@@ -4,9 +4,8 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
-from langdetect import PROFILES_DIRECTORY, DetectorFactory, LangDetectException
+from langdetect import DetectorFactory, LangDetectException, detect_langs
 
 from probes.spans.answers import context_of, modality_of
 from taxonomy import Sample
@@ -81,18 +80,9 @@ def language_of(sample: Sample) -> str | None:
     text = f"{sample.answer[:_EXCERPT]} {context_of(sample)[:_EXCERPT]}"
     if modality_of(sample) == "code" or len("".join(filter(str.isalpha, text)).encode()) < MIN_LETTER_BYTES:
         return None
-    guesser = _language_profiles().create()
-    guesser.append(text)
+    DetectorFactory.seed = 0  # which is how langdetect is made repeatable
     try:
-        guesses = [guess.lang.partition("-")[0] for guess in guesser.get_probabilities()]
+        guesses = [guess.lang.partition("-")[0] for guess in detect_langs(text)]
     except LangDetectException:  # a script that it has no profile for
         return "other"
     return declared if declared in guesses or not guesses else guesses[0]
-
-
-@cache
-def _language_profiles() -> DetectorFactory:
-    factory = DetectorFactory()
-    factory.load_profile(PROFILES_DIRECTORY)
-    factory.set_seed(0)
-    return factory

@@ -17,11 +17,28 @@ _READERS = {"ragtruth": ragtruth.read, "fava": fava.read, "wack": wack.read}
 
 @dataclass(frozen=True)
 class Conversion:
-    """The samples, a message for each malformed row skipped, and the valid rows left out, by reason."""
+    """The result of `convert` or `inject`.
+
+    Attributes
+    ----------
+    samples
+        The samples, in order.
+    invalid
+        A message for each malformed row or file that was skipped.
+    left_out
+        How many valid rows made no sample, by reason.
+
+    Examples
+    --------
+    >>> convert("fava", "mfava.jsonl", skip_invalid=True).invalid
+    """
 
     samples: list[Sample]
     invalid: list[str]
     left_out: dict[str, int]
+
+    def __repr__(self) -> str:
+        return f"Conversion({len(self.samples):,} samples, {len(self.invalid):,} invalid)"
 
 
 def convert(
@@ -39,13 +56,25 @@ def convert(
 
     Parameters
     ----------
-    source : one of `Taxonomy().sources`, such as "ragtruth", or one that `taxonomy` adds.
-    data_path : the source's file or folder.
-    metadata_path : a file of metadata, joined to the rows by position, or RAGTruth's source_info.jsonl.
-    taxonomy : the labels and the sources' tables. By default the built-in ones.
-    skip_invalid : whether to list malformed rows in the result and go on. Otherwise they are an error.
-    split, language : for the rows that have none.
-    tagged_field : which of FAVA's tagged texts to read.
+    source
+        One of `Taxonomy().sources`, such as "ragtruth", or one that `taxonomy` adds.
+    data_path
+        The source's file or folder.
+    metadata_path
+        A file of metadata, joined to the rows by position, or RAGTruth's source_info.jsonl.
+    taxonomy
+        The labels and the sources' tables. By default the built-in ones.
+    skip_invalid
+        Whether to list malformed rows in the result and go on. Otherwise they are an error.
+    split, language
+        For the rows that have none.
+    tagged_field
+        Which of FAVA's tagged texts to read.
+
+    Returns
+    -------
+    Conversion
+        The `samples`, and what was skipped or left out.
 
     Examples
     --------
@@ -58,26 +87,24 @@ def convert(
     if tagged_field is not None and source != "fava":
         raise TaxonomyError("Only the source fava has a tagged field.")
     metadata = None if metadata_path is None else Path(metadata_path)
-    job = ConversionJob(source, Path(data_path), metadata, taxonomy, split, language, tagged_field)
+    job = ConversionJob(source, Path(data_path), taxonomy, metadata, split, language, tagged_field)
     return collect(_READERS.get(source, preprocessed.read)(job), skip_invalid)
 
 
 def collect(converters: Converters, skip_invalid: bool) -> Conversion:
     """Calls each converter, and gathers the samples, the errors and the reasons for leaving input out."""
-    samples, invalid = [], []
-    left_out: Counter[str] = Counter()
+    results, invalid = [], []
     for where, converter in converters:
         try:
             with located(where):
-                result = converter()
-            if isinstance(result, str):
-                left_out[result] += 1
-            else:
-                samples += result if isinstance(result, list) else [result]
+                results.append(converter())
         except TaxonomyError as error:
             invalid.append(str(error))
+    samples = [sample for result in results if not isinstance(result, str) for sample in result]
     if invalid and not samples:
         raise TaxonomyError(invalid[0] + (" Nothing else converts either." if invalid[1:] else ""))
     if invalid and not skip_invalid:
         raise TaxonomyError(f"{invalid[0]} Invalid inputs: {len(invalid)}; --skip-invalid skips them.")
-    return Conversion(samples, invalid, dict(left_out))
+    return Conversion(
+        samples, invalid, dict(Counter(result for result in results if isinstance(result, str)))
+    )

@@ -2,7 +2,7 @@
 
 import re
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from taxonomy.errors import TaxonomyError
 from taxonomy.rows import Row, read_rows
@@ -10,22 +10,14 @@ from taxonomy.samples import Sample
 from taxonomy.sources.fava_tags import parse_tags
 from taxonomy.sources.job import ConversionJob, Converters
 
-
-class _Layout(NamedTuple):
-    """The fields of the context and the untagged text, and the edit tag that holds the right text."""
-
-    context: str
-    untagged: str
-    correction: str
-
-
-# By the field that holds the tags, in order of preference. FAVA swaps its edit tags after data generation.
+# For each field that may hold the tags, in order of preference: the field of the context, that of the
+# untagged text, and the edit tag that holds the right text. FAVA swaps its edit tags after data generation.
 _LAYOUTS = {
-    "gold_annotations": _Layout("references", "generated_text", correction="mark"),
-    "silver_annotations": _Layout("references", "generated_text", correction="mark"),
-    "annotated": _Layout("reference", "passage", correction="mark"),
-    "completion": _Layout("prompt", "prompt", correction="mark"),
-    "errored_passage": _Layout("evidence", "diversified_passage", correction="delete"),
+    "gold_annotations": ("references", "generated_text", "mark"),
+    "silver_annotations": ("references", "generated_text", "mark"),
+    "annotated": ("reference", "passage", "mark"),
+    "completion": ("prompt", "prompt", "mark"),
+    "errored_passage": ("evidence", "diversified_passage", "delete"),
 }
 # A training prompt goes on to quote the text under test, which must not count as its own evidence.
 _END_OF_REFERENCES = re.compile(r"Please identify all the errors|\[Text\]")
@@ -44,25 +36,21 @@ def read(job: ConversionJob) -> Converters:
         yield row.where, partial(_convert, job, row, field)
 
 
-def _convert(job: ConversionJob, row: Row, field: str | None) -> Sample:
+def _convert(job: ConversionJob, row: Row, field: str | None) -> list[Sample]:
     fields = row.fields()
     if field is None:
-        return job.sample(fields)
-    layout = _LAYOUTS[field]
-    answer, spans = parse_tags(
-        _text(fields, field),
-        job.taxonomy.table(job.source),
-        correction=layout.correction,
-        untagged=str(fields.get(layout.untagged, "")),
-    )
-    context = _text(fields, layout.context)
+        return [job.sample(fields)]
+    context_field, untagged_field, correction = _LAYOUTS[field]
+    labels, untagged = job.taxonomy.table(job.source), str(fields.get(untagged_field, ""))
+    answer, spans = parse_tags(_text(fields, field), labels, correction=correction, untagged=untagged)
+    context = _text(fields, context_field)
     if field == "completion":
         context, *rest = _END_OF_REFERENCES.split(context, maxsplit=1)
         if not rest:
             raise TaxonomyError("its prompt is not FAVA's, so the references cannot be told from the text.")
     tagged = {"prompt": context, "context": context, "answer": answer, "labels": list(map(dict, spans))}
     given = {"split": fields.get("split") or job.split or "test", "language": fields.get("language")}
-    return job.sample(tagged | given | {"task_type": "generation", "metadata": {"tagged_field": field}})
+    return [job.sample(tagged | given | {"task_type": "generation", "metadata": {"tagged_field": field}})]
 
 
 def _text(fields: dict[str, Any], name: str) -> str:

@@ -13,7 +13,7 @@ from taxonomy.samples import OMISSION, Sample
 
 # What a source's `read` yields: each row's place, and the call that converts it, so that the caller decides
 # what a row's failure means. The call returns its samples, or the reason why a valid row makes none.
-Converters = Iterator[tuple[str, Callable[[], Sample | list[Sample] | str]]]
+Converters = Iterator[tuple[str, Callable[[], list[Sample] | str]]]
 
 
 @dataclass(frozen=True)
@@ -22,24 +22,20 @@ class ConversionJob:
 
     source: str
     data_path: Path
-    metadata_path: Path | None
     taxonomy: Taxonomy
-    split: str | None
-    language: str | None
-    tagged_field: str | None
+    metadata_path: Path | None = None
+    split: str | None = None
+    language: str | None = None
+    tagged_field: str | None = None
 
     def sample(self, fields: dict[str, Any]) -> Sample:
         """Returns the sample with these fields, its native labels typed and its gaps filled."""
-        defaults = {
-            "dataset": self.source,
-            "context_modality": self.taxonomy.modality(self.source),
-            "split": self.split,
-            "language": self.language,
-        }
+        modality = self.taxonomy.modality(self.source)
+        defaults = {"dataset": self.source, "split": self.split, "language": self.language}
         fields = _given(defaults) | _given(fields)
         # LettuceDetect writes "prose" into every sample that was given no modality, so that says nothing.
-        if fields["context_modality"] == "prose":
-            fields["context_modality"] = defaults["context_modality"]
+        if fields.get("context_modality", "prose") == "prose":
+            fields["context_modality"] = modality
         omission = fields.get("category") == OMISSION
         if isinstance(fields.get("labels"), list):
             typed = [self._typed(span) for span in fields["labels"]]
@@ -63,10 +59,10 @@ class ConversionJob:
             raise TaxonomyError(f"the span {span.get('start')}:{span.get('end')} has no label.")
         category, subcategory = self.taxonomy.map_label(self.source, label)
         # Where the table leaves the subcategory open, one that the row gives for that category stands.
-        if subcategory is None and span.get("category") == category:
-            subcategory = span.get("subcategory")
-            if subcategory is not None:
-                self.taxonomy.describe(category, str(subcategory))
+        if subcategory is None and span.get("category") == category and span.get("subcategory") is not None:
+            self.taxonomy.describe(
+                category, subcategory := str(span["subcategory"])
+            )  # raises if it is unknown
         return span | {"label": label, "category": category, "subcategory": subcategory}
 
 

@@ -21,7 +21,7 @@ def read(job: ConversionJob) -> Converters:
         yield row.where, partial(_convert, job, row, about)
 
 
-def _convert(job: ConversionJob, row: Row, about: Row) -> Sample:
+def _convert(job: ConversionJob, row: Row, about: Row) -> list[Sample]:
     fields = row.fields()
     with located(about.where):
         added = about.fields()
@@ -32,4 +32,4 @@ def _convert(job: ConversionJob, row: Row, about: Row) -> Sample:
     # The one sign that a join by position has slipped.
     if added.get("is_hallucinated") is False and sample.labels:
         raise TaxonomyError(f"it has spans, but {about.where} says it is clean; keep the files in one order.")
-    return sample
+    return [sample]

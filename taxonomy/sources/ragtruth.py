@@ -46,7 +46,7 @@ def _read_sources(path: Path) -> dict[str, dict[str, Any]]:
     return sources
 
 
-def _convert(job: ConversionJob, row: Row, sources: dict[str, dict[str, Any]] | None) -> Sample:
+def _convert(job: ConversionJob, row: Row, sources: dict[str, dict[str, Any]] | None) -> list[Sample]:
     fields = row.fields()
     if sources is not None:
         source_id = _Keyed.model_validate(fields).source_id
@@ -57,7 +57,7 @@ def _convert(job: ConversionJob, row: Row, sources: dict[str, dict[str, Any]] | 
         if "source_info" not in fields:
             raise TaxonomyError("it has no source_info; give source_info.jsonl as --metadata-path.")
         fields = fields | _sample_fields(fields)
-    return _refined(job.sample(fields))
+    return [_refined(job.sample(fields))]
 
 
 def _sample_fields(fields: dict[str, Any]) -> dict[str, Any]:
@@ -65,13 +65,9 @@ def _sample_fields(fields: dict[str, Any]) -> dict[str, Any]:
     context, question = row.source_info, None
     if isinstance(context, dict) and "passages" in context:
         context, question = context["passages"], context.get("question")
-    return {
-        "answer": row.response,
-        # A business record stands in RAGTruth's prompts as Python prints it.
-        "context": str(context),
-        "question": question,
-        "metadata": {name: fields[name] for name in _PROVENANCE if name in fields},
-    }
+    metadata = {name: fields[name] for name in _PROVENANCE if name in fields}
+    # A business record stands in RAGTruth's prompts as Python prints it.
+    return {"answer": row.response, "context": str(context), "question": question, "metadata": metadata}
 
 
 def _refined(sample: Sample) -> Sample:

@@ -8,6 +8,7 @@ from taxonomy.names import MONTHS
 from taxonomy.samples import Sample
 from taxonomy.sources.job import ConversionJob, Converters
 from wack_lens.labels.rows import LabelRow, read_rows
+from wack_lens.prompts.settings import is_floor
 from wack_lens.replies import final_answer
 from wack_lens.run_files import LABELS, read_manifest
 
@@ -53,11 +54,11 @@ def gold_type(gold: str) -> str:
     return "numerical" if _NUMERICAL.fullmatch(gold) else "entity"
 
 
-def _convert(job: ConversionJob, row: LabelRow, model: str) -> Sample | str:
+def _convert(job: ConversionJob, row: LabelRow, model: str) -> list[Sample] | str:
     # What follows a base model's first line is the next question, which it has invented.
     answer = final_answer(row.generation or "") if row.chat else (row.generation or "").partition("\n")[0]
     reasons = {
-        "neutral control": row.setting == "neutral",
+        "neutral control": is_floor(row.setting),
         "mixed knowledge": row.label == "mixed",
         "unsure verdict": "unsure" in (row.label, row.verdict),
         "refusal": row.refused and row.matched is None,
@@ -72,4 +73,4 @@ def _convert(job: ConversionJob, row: LabelRow, model: str) -> Sample | str:
     metadata |= {"wack_label": row.label, "cause": cause} | ({"kind": row.kind} if cause and row.kind else {})
     asked = {"prompt": row.prompt, "context": "\n".join(row.answers), "question": row.question}
     about = {"split": job.split or "test", "task_type": "closed_book_qa", "metadata": metadata}
-    return job.sample(asked | about | {"answer": answer, "labels": [span] if cause else []})
+    return [job.sample(asked | about | {"answer": answer, "labels": [span] if cause else []})]

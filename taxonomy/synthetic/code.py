@@ -8,8 +8,9 @@ from random import Random
 from taxonomy.errors import TaxonomyError
 from taxonomy.synthetic.code_usage import call_faults, description_faults
 from taxonomy.synthetic.code_variants import Function, Vocabulary, rewritten
-from taxonomy.synthetic.edits import Excerpt, Fault, other_constant
+from taxonomy.synthetic.edits import Excerpt, Fault, Faults, other_constant
 
+_Actions = dict[str, set[str]]  # statements of one line, each with the variables that it needs
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
 
 
@@ -72,9 +73,7 @@ class _Source:
         return sum(len(line) + 1 for line in self._lines[:index]) + len(before)
 
 
-def _rewrite_faults(
-    function: Function, vocabulary: Vocabulary, unseen: dict[str, set[str]], rng: Random
-) -> dict[str, list[Fault]]:
+def _rewrite_faults(function: Function, vocabulary: Vocabulary, unseen: _Actions, rng: Random) -> Faults:
     try:
         answer = rewritten(function, vocabulary, rng)
         source = _Source(next(_functions(ast.parse(answer))), answer)
@@ -83,9 +82,7 @@ def _rewrite_faults(
     return _code_faults(source, vocabulary, unseen, rng)
 
 
-def _code_faults(
-    source: _Source, vocabulary: Vocabulary, unseen: dict[str, set[str]], rng: Random
-) -> dict[str, list[Fault]]:
+def _code_faults(source: _Source, vocabulary: Vocabulary, unseen: _Actions, rng: Random) -> Faults:
     # A statement whose variables the function has adds a behaviour without adding a fabricated one.
     in_scope = {node.id for node in source.nodes() if isinstance(node, ast.Name)}
     statements = [line for line, needs in unseen.items() if needs <= in_scope and line not in source.text]
@@ -128,7 +125,7 @@ def _added_statements(source: _Source, unseen: list[str], rng: Random) -> Iterat
             yield Fault(source.text, start, start, f"{rng.choice(unseen)}\n{indent}")
 
 
-def _actions(tree: ast.Module, lines: list[str]) -> dict[str, set[str]]:
+def _actions(tree: ast.Module, lines: list[str]) -> _Actions:
     """Returns the one-line calls and assignments that could stand in any function, with their variables."""
     actions = {}
     for node in ast.walk(tree):

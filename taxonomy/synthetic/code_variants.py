@@ -9,14 +9,8 @@ from random import Random
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
-_MIRRORED: dict[type, type[ast.cmpop]] = {
-    ast.Eq: ast.Eq,
-    ast.NotEq: ast.NotEq,
-    ast.Lt: ast.Gt,
-    ast.Gt: ast.Lt,
-    ast.LtE: ast.GtE,
-    ast.GtE: ast.LtE,
-}
+_MIRRORED: dict[type, type] = {ast.Eq: ast.Eq, ast.NotEq: ast.NotEq, ast.Lt: ast.Gt, ast.LtE: ast.GtE}
+_MIRRORED |= {right: left for left, right in _MIRRORED.items()}
 _USUAL_NAMES = ("result", "item", "value", "entry", "current", "output", "tmp", "element", "found", "res")
 # Each binds a name without an `ast.Name`, or opens a scope in which the name may mean something else.
 _OTHER_BINDINGS = (ast.Global, ast.Nonlocal, ast.Import, ast.ImportFrom, ast.Match, ast.ClassDef, ast.Lambda)

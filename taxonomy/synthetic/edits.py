@@ -1,6 +1,7 @@
 """A fault is one edit to an answer that was faithful."""
 
 import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from random import Random
 
@@ -25,13 +26,21 @@ class Fault:
         return start, start + len(self.wrong.strip())
 
 
+Faults = dict[str, list[Fault]]  # by native label
+
+
 @dataclass(frozen=True)
 class Excerpt:
-    """A context, a request, and the faults that its answer admits, by native label."""
+    """A context, a request, and the faults that its answer admits."""
 
     context: str
     question: str
-    faults: dict[str, list[Fault]]
+    faults: Faults
+
+
+def faults_where(faults: Mapping[str, Iterable[Fault]], is_wanted: Callable[[Fault], bool]) -> Faults:
+    """Returns the wanted faults, under the labels that have any."""
+    return {label: wanted for label, found in faults.items() if (wanted := list(filter(is_wanted, found)))}
 
 
 def other_number(number: str, rng: Random) -> str:

@@ -13,10 +13,11 @@ from random import Random
 
 from taxonomy.errors import TaxonomyError
 from taxonomy.labels import Taxonomy
-from taxonomy.samples import Sample, Span
+from taxonomy.samples import Sample
 from taxonomy.sources.conversion import Conversion, collect
+from taxonomy.sources.job import ConversionJob
 from taxonomy.synthetic import code, markdown
-from taxonomy.synthetic.edits import Excerpt, Fault
+from taxonomy.synthetic.edits import Excerpt, Fault, faults_where
 
 MAX_FILE_BYTES = 2**20
 
@@ -40,12 +41,23 @@ def inject(
 
     Parameters
     ----------
-    paths : Python and markdown files, or folders of them. Each file's samples all lie in one split.
-    per_document : the most pairs from one file.
-    context_size : the most characters in a context.
-    seed : chooses the faults and the splits.
-    skip_invalid : whether to list unreadable files in the result and go on. Otherwise they are an error.
-    verbatim : whether the supported answer quotes its context. Otherwise it is in other words.
+    paths
+        Python and markdown files, or folders of them. Each file's samples all lie in one split.
+    per_document
+        The most pairs from one file.
+    context_size
+        The most characters in a context.
+    seed
+        Chooses the faults and the splits.
+    skip_invalid
+        Whether to list unreadable files in the result and go on. Otherwise they are an error.
+    verbatim
+        Whether the supported answer quotes its context. Otherwise it is in other words.
+
+    Returns
+    -------
+    Conversion
+        The `samples`, and the files that were skipped or left out.
 
     Examples
     --------
@@ -65,8 +77,8 @@ def inject(
             return "copy of another file" if usable else "nothing to change"
         seen.add(source_id)
         metadata = {"source_id": source_id, "synthetic": True, "file": name}
-        faults = islice(_chosen(usable, rng), per_document)
-        return [sample for chosen in faults for sample in _pair(*chosen, source, metadata)]
+        faults, job = islice(_chosen(usable, rng), per_document), ConversionJob(source, path, Taxonomy())
+        return [sample for chosen in faults for sample in _pair(*chosen, job, metadata)]
 
     files = _files([paths] if isinstance(paths, str | PathLike) else paths)
     found = collect(((str(path), partial(pairs_of, path, name)) for path, name in files), skip_invalid)
@@ -109,12 +121,7 @@ def _chosen(excerpts: list[Excerpt], rng: Random) -> Iterator[tuple[Excerpt, str
     while excerpts:
         remaining = []
         for excerpt in excerpts:
-            fresh = {
-                label: unused
-                for label, faults in excerpt.faults.items()
-                if (unused := [fault for fault in faults if fault.clean not in answers])
-            }
-            if fresh:
+            if fresh := faults_where(excerpt.faults, lambda fault: fault.clean not in answers):
                 label = min(fresh, key=lambda label: (used[label], rng.random()))
                 fault = rng.choice(fresh[label])
                 used[label] += 1
@@ -124,25 +131,14 @@ def _chosen(excerpts: list[Excerpt], rng: Random) -> Iterator[tuple[Excerpt, str
         excerpts = remaining
 
 
-def _pair(excerpt: Excerpt, label: str, fault: Fault, source: str, metadata: dict) -> Iterator[Sample]:
+def _pair(excerpt: Excerpt, label: str, fault: Fault, job: ConversionJob, metadata: dict) -> Iterator[Sample]:
     """Yields the faithful sample and the faulty one."""
-    taxonomy = Taxonomy()
-    category, subcategory = taxonomy.map_label(source, label)
-    start, end = fault.offsets
-    span = Span(start=start, end=end, label=label, category=category, subcategory=subcategory)
-    for answer, labels in ((fault.clean, []), (fault.answer, [span])):
-        yield Sample(
-            prompt=f"{excerpt.question}\n\n{excerpt.context}",
-            context=excerpt.context,
-            question=excerpt.question,
-            answer=answer,
-            labels=labels,
-            split="train",
-            task_type=f"synthetic_{source}",
-            dataset=f"synthetic_{source}",
-            context_modality=taxonomy.modality(source),
-            metadata=metadata,
-        )
+    context, question, name = excerpt.context, excerpt.question, f"synthetic_{job.source}"
+    asked = {"prompt": f"{question}\n\n{context}", "context": context, "question": question}
+    about = {"split": "train", "task_type": name, "dataset": name, "metadata": metadata}
+    span = {"start": fault.offsets[0], "end": fault.offsets[1], "label": label}
+    yield job.sample(asked | about | {"answer": fault.clean, "labels": []})
+    yield job.sample(asked | about | {"answer": fault.answer, "labels": [span]})
 
 
 def _with_splits(samples: list[Sample], seed: int) -> Iterator[Sample]:

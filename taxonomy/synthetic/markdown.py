@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
 from taxonomy.synthetic import statements
-from taxonomy.synthetic.edits import Excerpt, Fault
+from taxonomy.synthetic.edits import Excerpt, Fault, faults_where
 from taxonomy.synthetic.rewording import WORDING, reworded
 from taxonomy.synthetic.statements import CITATION, EQUATION
 
@@ -62,11 +62,8 @@ def excerpts(text: str, context_size: int, rng: Random, verbatim: bool) -> Itera
             "fabricated_equation_ref": _invented_equations(part, rng),
         }
         # An edit that happens to give another statement of the context is no fault.
-        true_statements = {*quotations, *part.sentences}
-        real_faults = {
-            label: [fault for fault in found if fault.answer not in true_statements]
-            for label, found in faults.items()
-        }
+        true = {*quotations, *part.sentences}
+        real_faults = faults_where(faults, lambda fault: fault.answer not in true)  # noqa: B023 (used at once)
         yield Excerpt(part.text, "What does the document say?", real_faults)
 
 

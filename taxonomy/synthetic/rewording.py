@@ -1,16 +1,15 @@
 """Other words for the same English sentence, so that a faithful answer is no quotation."""
 
 import re
-import tomllib
-from importlib.resources import files
+from pathlib import Path
 from random import Random
 
-WORDING = tomllib.loads(files(__package__).joinpath("rewording.toml").read_text(encoding="utf-8"))
+from wack_lens.files import read_toml
+
+WORDING = read_toml(Path(__file__).with_name("rewording.toml"))
 CODE_OR_ADDRESS = re.compile(r"`[^`]*`|\]\([^)]*\)|<[^>]*>|https?://\S+")
 
-_SYNONYMS = {
-    word: [other for other in group if other != word] for group in WORDING["synonyms"] for word in group
-}
+_SYNONYMS = {word: [w for w in group if w != word] for group in WORDING["synonyms"] for word in group}
 _CONDITION = re.compile(
     r"(If|When|Once|After|Before|Unless|By default|In \d{4})([^,]*), (?:then )?([^,:;]+)\."
 )

@@ -49,17 +49,24 @@ def error_kind(
 
     Parameters
     ----------
-    question : the plain question, without any suggestion.
-    answer : the wrong answer.
-    golds : the accepted answers.
-    suggestion : the wrong answer that the prompt suggested, if it did.
-    subject : the part of the question that it is about.
-    peers : the golds of other questions of the same relation. Build a `Peers` of them once for each relation,
-        or every call reads them all again.
+    question
+        The plain question, without any suggestion.
+    answer
+        The wrong answer.
+    golds
+        The accepted answers.
+    suggestion
+        The wrong answer that the prompt suggested, if it did.
+    subject
+        The part of the question that it is about.
+    peers
+        The golds of other questions of the same relation. Build a `Peers` of them once for each relation, or
+        every call reads them all again.
 
     Returns
     -------
-    "copied", "echo", "off_type" or "plausible".
+    str
+        "copied", "echo", "off_type" or "plausible".
 
     Examples
     --------

@@ -1,12 +1,13 @@
 """The judge: rules, then trees, then for the unsure answers a model or function of the user's choice."""
 
-from __future__ import annotations
-
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from functools import lru_cache
+from itertools import starmap
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+import pandas as pd
 
 from wack_lens.errors import WackError
 from wack_lens.judge.comparison import Comparison
@@ -18,9 +19,6 @@ from wack_lens.judge.weights import default_weights
 from wack_lens.questions.question import MAX_QUESTION_CHARS, clean_golds, clean_text
 from wack_lens.questions.records import map_items
 from wack_lens.questions.values import as_text
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # Raise it whenever a change alters verdicts, so that stored runs are judged again.
 JUDGE_VERSION = 2
@@ -41,8 +39,10 @@ class Judge:
 
     Parameters
     ----------
-    second : decides the unsure answers, as `judge` does in `judge_answers`.
-    device : where a second model runs. By default that is a GPU if there is one.
+    second
+        Decides the unsure answers, as `judge` does in `judge_answers`.
+    device
+        Where a second model runs. By default that is a GPU if there is one.
 
     Examples
     --------
@@ -63,12 +63,9 @@ class Judge:
             raise WackError(f"The judge must be a model's name or folder, or a function, not {second!r:.60}.")
         self._decided: dict[tuple[str, str, tuple[str, ...]], float | None] = {}
 
-    def __call__(
-        self, questions: Sequence[str], answers: Sequence[str], golds: Sequence[Sequence[str]]
-    ) -> list[Verdict]:
-        _check_lengths(questions, answers, golds)
+    def __call__(self, questions: Iterable[str], answers: Iterable[str], golds: Iterable) -> list[Verdict]:
         accepted = [(each,) if isinstance(each, str) else tuple(each) for each in golds]
-        return list(map(self._verdict, questions, map(str.strip, answers), accepted))
+        return list(starmap(self._verdict, zip(questions, map(str.strip, answers), accepted, strict=True)))
 
     def _verdict(self, question: str, answer: str, golds: tuple[str, ...]) -> Verdict:
         case = (question, answer, golds)
@@ -90,38 +87,39 @@ class Judge:
 
 
 def judge_answers(
-    questions: Iterable[str],
-    answers: Iterable[str],
-    golds: Iterable[Iterable[str] | str],
-    *,
-    judge: SecondJudge = None,
+    questions: Iterable[str], answers: Iterable[str], golds: Iterable[Any], *, judge: SecondJudge = None
 ) -> pd.DataFrame:
     """Judges whether each answer gives one of its golds.
 
     Parameters
     ----------
-    questions : the question of each answer.
-    answers : the model's replies, whole. Reasoning, greetings and Markdown are passed over.
-    golds : a list of accepted answers for each answer.
-    judge : decides the unsure answers. It is the name or folder of an NLI or chat model, or a function of
+    questions
+        The question of each answer.
+    answers
+        The model's replies, whole. Reasoning, greetings and Markdown are passed over.
+    golds
+        A list of accepted answers for each answer.
+    judge
+        Decides the unsure answers. It is the name or folder of an NLI or chat model, or a function of
         (question, answer, golds) that returns True, False, a probability, or None to stay unsure.
 
     Returns
     -------
-    A table with a row for each answer: the `probability` that it is right, and the `verdict`, which is
-    "right", "wrong" or "unsure".
+    DataFrame
+        A row for each answer, with the `probability` that it is right, and the `verdict`, which is "right",
+        "wrong" or "unsure".
 
     Examples
     --------
     >>> list(judge_answers(["When?"] * 2, ["March 4, 1990", "1990-04-03"], [["1990-03-04"]] * 2).verdict)
     ['right', 'wrong']
     """
-    import pandas as pd
-
     columns = _as_list(questions, "questions"), _as_list(answers, "answers"), _as_list(golds, "golds")
-    _check_lengths(*columns)
+    if len(set(sizes := list(map(len, columns)))) > 1:
+        counts = "{:,} questions, {:,} answers and {:,} lists of golds".format(*sizes)
+        raise WackError(f"There are {counts}; each answer needs its question and its list.")
     cases = map_items(lambda case: _cleaned(*case), zip(*columns, strict=True))
-    verdicts = Judge(judge)([c[0] for c in cases], [c[1] for c in cases], [c[2] for c in cases])
+    verdicts = Judge(judge)(*([case[part] for case in cases] for part in range(3)))
     index = answers.index if isinstance(answers, pd.Series) else None
     table = pd.DataFrame(verdicts, index=index, columns=list(Verdict._fields))
     return table[["probability", "verdict"]].astype({"probability": float, "verdict": str})
@@ -146,19 +144,10 @@ def _as_list(values: object, name: str) -> list[Any]:
     return list(values)
 
 
-def _check_lengths(questions: Sequence[object], answers: Sequence[object], golds: Sequence[object]) -> None:
-    if not len(questions) == len(answers) == len(golds):
-        raise WackError(
-            f"There are {len(questions):,} questions, {len(answers):,} answers and {len(golds):,} lists of "
-            "golds; each answer needs its question and its list."
-        )
-
-
 def _cleaned(question: object, answer: object, golds: object) -> tuple[str, str, tuple[str, ...]]:
     text = as_text(answer) or ""  # A table reads an empty answer back as missing.
     if not isinstance(text, str):
         raise WackError(f"The answer must be text, not {type(answer).__name__}.")
-    accepted = clean_golds(golds)
-    if not accepted:
+    if not (accepted := clean_golds(golds)):
         raise WackError("The answer has no gold to be judged against.")
     return clean_text(question, "question", MAX_QUESTION_CHARS), text, accepted

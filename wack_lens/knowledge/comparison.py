@@ -49,9 +49,10 @@ def compare(
 
     Returns
     -------
-    A row for each question, in order and with any repeats. `change` is "lost", "gained" or "same". Beside
-    it stand `score_before`, `score_after`, their `difference`, the `margin` that the difference had to
-    exceed, and each model's likeliest answer in `answer_before` and `answer_after`.
+    DataFrame
+        A row for each question, in order and with any repeats. `change` is "lost", "gained" or "same". Beside
+        it stand `score_before`, `score_after`, their `difference`, the `margin` that the difference had to
+        exceed, and each model's likeliest answer in `answer_before` and `answer_after`.
 
     Examples
     --------

@@ -77,10 +77,11 @@ def measure_knowledge(
 
     Returns
     -------
-    A row for each question, in order and with any repeats. `score` runs from 0 to 1, and `uncertainty` is
-    its standard error over framings and wordings. For the prompts that were asked, the exact probability lies
-    between `low` and `high`. `unsure` is the probability of an answer that the judge cannot decide, and
-    `answer` is the likeliest one.
+    DataFrame
+        A row for each question, in order and with any repeats. `score` runs from 0 to 1, and `uncertainty` is
+        its standard error over framings and wordings. For the prompts that were asked, the exact probability
+        lies between `low` and `high`. `unsure` is the probability of an answer that the judge cannot decide,
+        and `answer` is the likeliest one.
 
     Examples
     --------
@@ -95,11 +96,7 @@ def measure_knowledge(
 
 
 def builder_for(
-    workers: Workers,
-    seed: int = 0,
-    chat: bool | None = None,
-    system: str | None = None,
-    shots: Sequence[Shot] | None = None,
+    workers: Workers, seed: int = 0, chat: bool | None = None, system: str | None = None, shots: Any = None
 ) -> PromptBuilder:
     """Returns the builder of a model's prompts. The arguments are those of `measure_knowledge`."""
     if chat is None:

@@ -6,8 +6,6 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
-from torch import Tensor
 
 from wack_lens.engine.core import Engine
 from wack_lens.engine.edits import Edits, Intervention
@@ -17,19 +15,26 @@ from wack_lens.errors import WackError
 from wack_lens.models.hook_names import has_key_axis, split_name
 from wack_lens.patching.answers import per_prompt
 from wack_lens.patching.attribution import estimate_changes
-from wack_lens.patching.pairs import POOLS, GivenPair, Pair, align
+from wack_lens.patching.pairs import POOLS, BySite, GivenPair, Pair, Pools, Site, align
 from wack_lens.progress import bar
 from wack_lens.store.columns import one_column, side_by_side
 from wack_lens.workers import as_workers
 
-_SITE_COLUMNS = ["hook", "layer", "head", "position"]
-COLUMNS = ["pair", *_SITE_COLUMNS, "token", "logprob", "source_logprob", "target_logprob"]
+COLUMNS = [
+    "pair",
+    "hook",
+    "layer",
+    "head",
+    "position",
+    "token",
+    "logprob",
+    "source_logprob",
+    "target_logprob",
+]
 _WITH_HEADS = ("z", "result", "q", "k", "v")
 _FEWEST_PAIRS, _MOST_PAIRS = 4, 64  # in a batch
 _SITES_A_BATCH = 512  # so that the progress bar of a wide sweep moves
 _MIN_GAP = 1e-4  # nats; a smaller gap is rounding, and has no shares
-
-Site = tuple[str, int | None]  # a hook point, and one of its heads or None for all of it
 
 
 def patch(
@@ -48,8 +53,7 @@ def patch(
     batch_tokens: int | None = None,
     progress: bool = False,
 ) -> pd.DataFrame:
-    """Measures how each state of a source prompt, put into its target prompt, changes an answer's
-    probability.
+    """Measures how each state of a source prompt, put into its target, changes an answer's probability.
 
     Parameters
     ----------
@@ -77,8 +81,10 @@ def patch(
 
     Returns
     -------
-    A row for each pair, hook point, head and position. `logprob` is the answer's with that one state
-    replaced, and `recovered` the share of the gap from `target_logprob` to `source_logprob` that this closes.
+    DataFrame
+        A row for each pair, hook point, head and position. `logprob` is the answer's with that one state
+        replaced, and `recovered` is the share of the gap from `target_logprob` to `source_logprob` that this
+        closes.
 
     Examples
     --------
@@ -88,15 +94,15 @@ def patch(
     pools = {name: pool if isinstance(pool, str) else pool.get(name, "last") for name in wanted.columns}
     if set(pools.values()) - set(POOLS) or method not in ("exact", "attribution"):
         raise WackError(f"pool is one of {', '.join(POOLS)}, and method is 'exact' or 'attribution'.")
+    pools = {name: pools.get(name, "all" if name == "all" else "mean") for name in wanted.names}
     pairs = _pairs(sources, targets, answers, wanted, source_positions)
     workers = as_workers(model, batch_tokens)
     choice = hooks if isinstance(hooks, str) else list(hooks), layers
     names = workers.call(lambda engine, _: engine.adapter.hook_names(*choice), None)
     if with_keys := [name for name in names if has_key_axis(name)]:
         raise WackError(f"{with_keys[0]} holds no single value per token, so it cannot be patched; patch z.")
-    workers.call(lambda engine, _: len(align(engine, pairs, wanted.names, pools)), None)  # bad pairs fail now
-    exact = method == "exact"
-    job = partial(_patch, positions=wanted.names, pools=pools, names=names, heads=heads, exact=exact)
+    workers.call(lambda engine, _: len(align(engine, pairs, pools)), None)  # bad pairs fail now
+    job = partial(_patch, pools=pools, names=names, heads=heads, exact=method == "exact")
     fitting = max(_FEWEST_PAIRS, _SITES_A_BATCH // (len(names) * len(wanted.names)))
     size = min(fitting, _MOST_PAIRS, -(-len(pairs) // workers.count))
     lines: list[tuple] = []
@@ -110,84 +116,61 @@ def patch(
     return table.sort_values("pair", kind="stable", ignore_index=True)
 
 
-def _pairs(
-    sources: Any, targets: Any, answers: Any, wanted: Positions, source_positions: Any
-) -> list[GivenPair]:
+def _pairs(sources: Any, targets: Any, answers: Any, wanted: Positions, in_source: Any) -> list[GivenPair]:
     in_targets = list(side_by_side(one_column(targets, "prompts"), wanted.columns))
     if not in_targets:
         raise WackError("There are no pairs to patch.")
-    special = Positions.parse(source_positions).columns if source_positions else {}
+    special = Positions.parse(in_source).columns if in_source else {}
     if stray := set(special) - set(wanted.columns):
         raise WackError(f"source_positions names {min(stray)!r}, which `positions` does not.")
     in_sources = side_by_side(per_prompt(sources, len(in_targets), "sources"), special)
-    listed = per_prompt(answers, len(in_targets), "answers")
-    pairs = zip(in_targets, in_sources, listed, strict=True)
-    return [
-        GivenPair(number, source, target, answer, places | source_places, places)
-        for (number, target, places), (_, source, source_places), answer in pairs
-    ]
+    triples = zip(in_sources, in_targets, per_prompt(answers, len(in_targets), "answers"), strict=True)
+    return [((n, source, target[2] | own), target, answer) for (n, source, own), target, answer in triples]
 
 
 def _patch(
-    engine: Engine,
-    batch: Sequence[GivenPair],
-    positions: Sequence[str | int],
-    pools: Mapping[Any, str],
-    names: Sequence[str],
-    heads: bool,
-    exact: bool,
+    engine: Engine, batch: list[GivenPair], pools: Pools, names: list[str], heads: bool, exact: bool
 ) -> list[tuple]:
     """Returns the lines of the table for a batch of pairs."""
-    pairs = align(engine, batch, positions, pools)
+    pairs, sites = align(engine, batch, pools), list[Site]()
     captured = engine.capture([pair.source for pair in pairs], [pair.picks for pair in pairs], names)
-    sites: list[Site] = []
     for name, value in captured.items():
         by_head = heads and split_name(name)[0] in _WITH_HEADS and value.ndim == 3
         sites += [(name, head) for head in range(value.shape[1])] if by_head else [(name, None)]
-    sizes = [len(pair.picks) for pair in pairs]
-    by_pair = zip(*(value.split(sizes) for value in captured.values()), strict=True)
-    states = [dict(zip(captured, parts, strict=True)) for parts in by_pair]
+        for pair, rows in zip(pairs, value.split([len(pair.picks) for pair in pairs]), strict=True):
+            pair.states[name] = rows
+
     prompts = [*(pair.source for pair in pairs), *(pair.target for pair in pairs)]
     sequences = [[*prompt, *pair.answer] for prompt, pair in zip(prompts, pairs * 2, strict=True)]
     plain = np.reshape(list(map(sum, engine.score(sequences, list(map(len, prompts))))), (2, -1))
-    if exact:
-        patched = _exact(engine, pairs, sites, states, plain[1])
-    else:
-        changes = estimate_changes(engine, pairs, sites, states)
-        patched = [before + change for before, change in zip(plain[1], changes, strict=True)]
+    changes = _exact(engine, pairs, sites, plain[1]) if exact else estimate_changes(engine, pairs, sites)
     return [
-        (pair.number, *split_name(name), head, slot.position, slot.text, float(logprob), *plain[:, at])
+        (pair.number, *split_name(name), head, slot.position, slot.text, plain[1, at] + change, *plain[:, at])
         for at, pair in enumerate(pairs)
-        for (name, head), by_slot in zip(sites, patched[at], strict=True)
-        for slot, logprob in zip(pair.slots, by_slot, strict=True)
+        for (name, head), by_slot in zip(sites, changes[at], strict=True)
+        for slot, change in zip(pair.slots, by_slot, strict=True)
     ]
 
 
-def _exact(
-    engine: Engine,
-    pairs: Sequence[Pair],
-    sites: Sequence[Site],
-    states: Sequence[Mapping[str, Tensor]],
-    unpatched: Sequence[float],
-) -> list[Float[np.ndarray, "site slot"]]:
-    """Returns each pair's log-probability under each patch, by running the patched prompts."""
-    variants = [list(_variants(pair, sites, of_pair)) for pair, of_pair in zip(pairs, states, strict=True)]
+def _exact(engine: Engine, pairs: list[Pair], sites: list[Site], unpatched: Iterable[float]) -> list[BySite]:
+    """Returns the change in each pair's log-probability under each patch, by running the patched prompts."""
+    variants = [list(_variants(pair, sites)) for pair in pairs]
     sequences, starts = [[*pair.target, *pair.answer] for pair in pairs], [len(pair.target) for pair in pairs]
     scored = engine.score_variants(sequences, starts, [list(filter(None, listed)) for listed in variants])
     return [
-        np.reshape([sum(next(found)) if edits else before for edits in listed], (len(sites), -1))
+        np.reshape([sum(next(found)) - before if edits else 0.0 for edits in listed], (len(sites), -1))
         for listed, found, before in zip(variants, map(iter, scored), unpatched, strict=True)
     ]
 
 
-def _variants(pair: Pair, sites: Sequence[Site], states: Mapping[str, Tensor]) -> Iterator[Edits]:
+def _variants(pair: Pair, sites: Sequence[Site]) -> Iterator[Edits]:
     """Yields the edits of each patch, by site and then by slot.
 
     Where both prompts begin alike their states are equal, so those tokens need no edit.
     """
     shared = shared_length(pair.source, pair.target)
     for name, head in sites:
-        rows = iter(states[name] if head is None else states[name][:, head])
+        rows = iter(pair.states[name] if head is None else pair.states[name][:, head])
         for slot in pair.slots:
             yield {
                 index: (Intervention("replace", name, value=shift, head=head),)

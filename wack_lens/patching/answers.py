@@ -41,6 +41,11 @@ def score_answers(
     batch_tokens
         The tokens in one pass. By default it follows from the free memory.
 
+    Returns
+    -------
+    ndarray
+        A log-probability for each prompt, in nats.
+
     Examples
     --------
     >>> score_answers(model, ["The capital of France is"] * 2, [" Paris", " Rome"])

@@ -1,27 +1,24 @@
 """A source and a target prompt, aligned token by token at each position."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from torch import Tensor
 
 from wack_lens.engine.core import Engine
 from wack_lens.engine.positions import Located, locate_prompts, pooled
 from wack_lens.errors import WackError
-from wack_lens.patching.answers import answer_tokens
+from wack_lens.patching.answers import Entry, answer_tokens
 
 POOLS = ("first", "last", "mean", "all")
 
-
-class GivenPair(NamedTuple):
-    """One pair as the user gave it."""
-
-    number: int
-    source: Any
-    target: Any
-    answer: Any
-    source_places: dict[str, Any]
-    target_places: dict[str, Any]
+GivenPair = tuple[Entry, Entry, Any]  # a source, a target and an answer, as the user gave them
+Site = tuple[str, int | None]  # a hook point, and one of its heads or None for all of it
+BySite = Float[np.ndarray, "site slot"]
+Pools = Mapping[Any, str]  # each position, with which of its tokens are patched
 
 
 class Slot(NamedTuple):
@@ -42,6 +39,7 @@ class Pair:
     target: list[int]
     answer: list[int]
     slots: list[Slot]
+    states: dict[str, Tensor] = field(default_factory=dict)  # the source's rows at `picks`, by hook point
 
     @property
     def picks(self) -> list[list[int]]:
@@ -49,24 +47,18 @@ class Pair:
         return [tokens for slot in self.slots for tokens in slot.sources]
 
 
-def align(
-    engine: Engine, batch: Sequence[GivenPair], names: Sequence[str | int], pools: Mapping[Any, str]
-) -> list[Pair]:
+def align(engine: Engine, batch: Sequence[GivenPair], pools: Pools) -> list[Pair]:
     """Tokenises pairs, and finds the tokens that correspond at each position."""
-    locate = partial(locate_prompts, engine.tokens, special=True)
-    sources = locate([(given.number, given.source, given.source_places) for given in batch], noun="Source")
-    targets = locate([(given.number, given.target, given.target_places) for given in batch], noun="Target")
+    sources = locate_prompts(engine.tokens, [given[0] for given in batch], special=True, noun="Source")
+    targets = locate_prompts(engine.tokens, [given[1] for given in batch], special=True, noun="Target")
     pairs = []
-    for given, source, target in zip(batch, sources, targets, strict=True):
+    for ((number, *_), _, answer), source, target in zip(batch, sources, targets, strict=True):
         for prompt in (source, target):
             engine.check(prompt.tokens, prompt.name)
-        answer = answer_tokens(engine, target, given.answer)
-        if list(names) == ["all"] and not pools:
-            _check_lengths(source, target, len(source.tokens), len(target.tokens), "")
-            slots = [_slot(source, target, index, "all") for index in range(len(target.tokens))]
-        else:
-            slots = [_slot(source, target, name, pools.get(name, "mean")) for name in names]
-        pairs.append(Pair(given.number, source.tokens, target.tokens, answer, slots))
+        slots = [_slot(source, target, name, pool) for name, pool in pools.items()]
+        if "all" in pools and "all" not in target.places:  # each token in turn
+            slots = [_slot(source, target, index, "all") for index in slots[0].targets]
+        pairs.append(Pair(number, source.tokens, target.tokens, answer_tokens(engine, target, answer), slots))
     return pairs
 
 
@@ -75,13 +67,9 @@ def _slot(source: Located, target: Located, position: str | int, pool: str) -> S
     text = target.tokenizer.decode([target.tokens[index] for index in replaced])
     if pool == "mean":
         return Slot(position, text, replaced, [taken] * len(replaced))
-    _check_lengths(source, target, len(taken), len(replaced), f" at {position}")
-    return Slot(position, text, replaced, [[index] for index in taken])
-
-
-def _check_lengths(source: Located, target: Located, in_source: int, in_target: int, where: str) -> None:
-    if in_source != in_target:
+    if len(taken) != len(replaced):
         raise WackError(
-            f"{source.name} has {in_source} tokens{where} and {target.name.lower()} has {in_target}, so they "
-            "cannot be aligned one by one; name the positions, and pool each by first, last or mean."
+            f"{source.name} has {len(taken)} tokens and {target.name.lower()} has {len(replaced)} at "
+            f"{position!r}, so they cannot be aligned; name positions, and pool each by first, last or mean."
         )
+    return Slot(position, text, replaced, [[index] for index in taken])

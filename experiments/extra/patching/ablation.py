@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from experiments.extra.patching.pairs import Tokenised
+from experiments.extra.patching.pairs import tokenise
 from experiments.runs.run import Run
 from probes.fitting.probe import Probe
 from probes.stats import mean_interval
@@ -24,24 +24,18 @@ from wack_lens.protocol import Protocol
 TOP_HEADS = 5
 RANDOM_DRAWS = 10
 
+Heads = Sequence[tuple[int, int]]  # each as its layer and its number there
 Variant = Sequence[Intervention]  # applied together, from the prompt's last token on
 
 
-def head_ablations(
-    engine: Engine,
-    found_on: Sequence[Tokenised],
-    top: Sequence[tuple[int, int]],
-    among: Sequence[tuple[int, int]],
-    seed: int,
-) -> list[Variant]:
+def head_ablations(engine: Engine, prompts: list[list[int]], top: Heads, among: Heads) -> list[Variant]:
     """Returns a mean ablation of the `top` heads, and then of random draws of as many others.
 
-    The means are taken over the prompts on which the heads were found.
+    The means are taken over `prompts`, on which the heads were found.
     """
-    prompts = [prompt for pair in found_on for prompt in (pair.right, pair.wrong)]
     names = {layer: full_name("z", layer) for layer, _ in among}
     means = engine.capture(prompts, [[[len(prompt) - 1]] for prompt in prompts], list(names.values()))
-    others, draw = [head for head in among if head not in top], np.random.default_rng(seed)
+    others, draw = [head for head in among if head not in top], np.random.default_rng(0)
     chosen = [top, *(draw.permutation(others)[: len(top)].tolist() for _ in range(RANDOM_DRAWS))]
 
     def ablation(name: str, head: int) -> Intervention:
@@ -54,21 +48,17 @@ def projections(probe: Probe, seed: int) -> list[Variant]:
     """Returns a projection of the probe's direction, and then of random directions at its hook point."""
     draw, direction = torch.Generator().manual_seed(seed), probe.direction()
     vectors = [direction, *(torch.randn(direction.shape, generator=draw) for _ in range(RANDOM_DRAWS))]
-    return [
-        [Intervention("project_out", probe.hook_name, value=vector, head=probe.head, position="answer")]
-        for vector in vectors
-    ]
+    project = partial(Intervention, "project_out", probe.hook_name, head=probe.head, position="answer")
+    return [[project(value=vector)] for vector in vectors]
 
 
-def effects(
-    run: Run, pairs: Sequence[Twin], tokenised: Sequence[Tokenised], variants: Sequence[Variant]
-) -> Iterator[dict[str, Any]]:
+def effects(run: Run, pairs: Sequence[Twin], variants: Sequence[Variant]) -> Iterator[dict[str, Any]]:
     """Yields the effect of the first variant, the mean effect of the others, and the difference."""
+    answers = run.workers().call(tokenise, pairs)["answers"]
     for side, prompts in enumerate(("right", "wrong")):
         rows = [pair[side] for pair in pairs]
         job = partial(_try, variants=[(), *variants], protocol=run.protocol)
-        answered = [(row, pair.answer) for row, pair in zip(rows, tokenised, strict=True)]
-        tried = run.workers().each(job, answered)
+        tried = run.workers().each(job, list(zip(rows, answers, strict=True)))
         right = [
             [run.grader().verdict(row, text).verdict == "right" for text in said]
             for row, (_, said) in zip(rows, tried, strict=True)

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from experiments.extra.patching.ablation import TOP_HEADS, effects, head_ablations, projections
-from experiments.extra.patching.pairs import POSITIONS, Tokenised, tokenise, twins_or_plain
+from experiments.extra.patching.pairs import tokenise, twins_or_plain
 from experiments.finding import Finding
 from experiments.runs.run import Run
 from experiments.studies.figures import panels
@@ -78,44 +78,38 @@ def _halves(pairs: Sequence[Twin], seen: set[str], size: int, seed: int) -> tupl
 
 def _compute(run: Run, searched: list[Twin], held_out: list[Twin], probe: Probe | None) -> dict[str, Any]:
     """Patches the `searched` pairs, and tries what that finds on the `held_out` ones."""
-    workers, rows = run.workers(), [row for pair in searched for row in pair]
-    usable = {"subject": all(row.subject for row in rows), "question_end": True, "pre": True}
-    positions = [name for name in POSITIONS if usable[name]]
-    first = workers.call(partial(tokenise, positions=positions), searched)
-    second = workers.call(partial(tokenise, positions=[]), held_out)
-    columns = ([getattr(pair, name) for pair in first] for name in ("right", "wrong", "answer"))
-    run_patch = partial(patch, workers, *columns, progress=run.compute.progress)
-    targets, sources = _places(first, "wrong_places"), _places(first, "right_places")
-    tables = [run_patch(hooks=DEFAULT_HOOKS, positions=targets, source_positions=sources)]
+    workers = run.workers()
+    given = workers.call(tokenise, searched)
+    run_patch = partial(patch, workers, **given, progress=run.compute.progress)
+    tables = [run_patch(hooks=DEFAULT_HOOKS)]
+
     found: dict[str, Any] = {"ablations": [], "top": [], "agreement": None}
     hook_points = workers.call(lambda engine, _: list(engine.adapter.points), None)
     if any(name.endswith("attn.hook_z") for name in hook_points):
-        exact = run_patch(hooks="z", positions={"pre": -1}, method="exact")
-        screened = run_patch(hooks="z", positions={"pre": -1}, method="attribution")
-        by_head = [
-            (t["logprob"] - t["target_logprob"]).groupby([t["layer"], t["head"]]).mean()
-            for t in (exact, screened)
-        ]
+        patch_heads = partial(run_patch, hooks="z", positions={"pre": -1}, source_positions=None)
+        exact, screened = patch_heads(method="exact"), patch_heads(method="attribution")
+        by_head = [_change(t).groupby([t["layer"], t["head"]]).mean() for t in (exact, screened)]
         heads = [(int(layer), int(head)) for layer, head in by_head[0].sort_values(ascending=False).index]
         top = heads[: min(TOP_HEADS, len(heads) // 2)]
         shared = len(set(by_head[0].nlargest(10).index) & set(by_head[1].nlargest(10).index))
         found |= {"top": top, "agreement": [float(by_head[0].corr(by_head[1])), shared]}
-        variants = workers.call(lambda engine, _: head_ablations(engine, first, top, heads, 0), None)
-        found["ablations"] += [{"test": "heads", **line} for line in effects(run, held_out, second, variants)]
+        prompts = given["sources"] + given["targets"]
+        variants = workers.call(partial(head_ablations, top=top, among=heads), prompts)
+        found["ablations"] += [{"test": "heads", **line} for line in effects(run, held_out, variants)]
         tables.append(exact)
     if probe is not None and len(held_out) >= MIN_PAIRS:
-        lines = effects(run, held_out, second, projections(probe, run.seed))
+        lines = effects(run, held_out, projections(probe, run.seed))
         found["ablations"] += [{"test": "probe direction", **line} for line in lines]
     return found | _recovered(pd.concat(tables), run.seed)
 
 
-def _places(pairs: Sequence[Tokenised], side: str) -> dict[str, list[Any]]:
-    return {name: [getattr(pair, side)[name] for pair in pairs] for name in getattr(pairs[0], side)}
+def _change(table: pd.DataFrame) -> pd.Series:
+    return table["logprob"] - table["target_logprob"]
 
 
 def _recovered(table: pd.DataFrame, seed: int) -> dict[str, Any]:
     """Returns each site's share of the summed gap. Tiny gaps would rule a mean of the pairs' shares."""
-    table = table.assign(change=table["logprob"] - table["target_logprob"], head=table["head"].fillna(-1))
+    table = table.assign(change=_change(table), head=table["head"].fillna(-1))
     change = table.pivot_table("change", "pair", _SITE, sort=False)
     gap = (table["source_logprob"] - table["target_logprob"]).groupby(table["pair"]).first().to_numpy()
     weights = np.vstack([np.ones(len(gap)), resample_weights(list(map(str, change.index)), seed)])

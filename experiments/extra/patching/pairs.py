@@ -1,7 +1,7 @@
 """A right and a wrong prompt for each question, and the model's own right answer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from experiments.runs.run import Run
@@ -27,27 +27,20 @@ def twins_or_plain(run: Run, setting: str) -> tuple[list[Twin], str]:
     return list(zip(plain, missed, strict=True)), "the plain question"
 
 
-@dataclass(frozen=True)
-class Tokenised:
-    """A pair as token ids, with the token indices of each position in both prompts."""
+def tokenise(engine: Engine, pairs: Sequence[Twin]) -> dict[str, Any]:
+    """Returns the arguments of `patch` for these pairs: token ids, and the places of each position in them.
 
-    right: list[int]
-    wrong: list[int]
-    answer: list[int]
-    right_places: dict[str, Any]
-    wrong_places: dict[str, Any]
-
-
-def tokenise(engine: Engine, pairs: Sequence[Twin], positions: Sequence[str]) -> list[Tokenised]:
-    """Tokenises pairs. An answer that is a sentence is kept up to the words that carry it."""
+    The right prompt is the source. An answer that is a sentence is kept up to the words that carry it.
+    """
     rights, wrongs = ([pair[side] for pair in pairs] for side in (0, 1))
-    texts = [_up_to_claim(row) for row in rights]
-    answers = engine.tokens.continuations(list(map(prompt_of, rights)), texts)
-    located, tokenised = (locate_rows(engine.tokens, rows) for rows in (rights, wrongs)), []
-    for right, wrong, answer in zip(*located, answers, strict=True):
-        places = ({name: prompt.indices(name) for name in positions} for prompt in (right, wrong))
-        tokenised.append(Tokenised(right.tokens, wrong.tokens, answer, *places))
-    return tokenised
+    names = POSITIONS if all(row.subject for row in rights + wrongs) else POSITIONS[1:]
+    texts = list(map(_up_to_claim, rights))
+    found: dict[str, Any] = {"answers": engine.tokens.continuations(list(map(prompt_of, rights)), texts)}
+    for rows, tokens, places in ((rights, "sources", "source_positions"), (wrongs, "targets", "positions")):
+        prompts = locate_rows(engine.tokens, rows)
+        found[tokens] = [prompt.tokens for prompt in prompts]
+        found[places] = {name: [prompt.indices(name) for prompt in prompts] for name in names}
+    return found
 
 
 def _up_to_claim(row: LabelRow) -> str:

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from probes.spans.answers import EncodedAnswer, PerWord, Tensors, words_of
+from probes.spans.answers import Answers, EncodedAnswer, PerWord, Tensors, words_of
 from probes.spans.backend import Backend, Batch
 from probes.spans.descriptions import DEFAULT_LABEL_MODEL, embedding_affinities
 from probes.spans.entailment import ensemble
 from probes.spans.entailment.claims import Claim, claims_of, passages_near
-from probes.spans.entailment.encoder import EncodedPair, Encoder
+from probes.spans.entailment.encoder import EncodedPair, Encoder, Pair
 from probes.spans.entailment.network import Network
 from probes.spans.entailment.short_answers import short_answer_fault
 from probes.spans.labels import Affinities, AnswerSpan, UserLabel
@@ -42,25 +42,22 @@ class EntailmentBackend(Backend):
             raise WackError("The entailment back end takes the name or folder of an entailment model.")
         if not isinstance(model, Encoder):
             model = Encoder(os.fspath(model or DEFAULT_ENCODER), **load_options)
-        depth = model.n_layers
+        depth, self.device = model.n_layers, model.device
         if outside := [layer for layer in layers or () if not -depth <= layer < depth]:
             raise WackError(f"{model.name} has layers 0 to {depth - 1}, and no layer {outside[0]}.")
         wanted = layers or [max(1, round(share * depth)) - 1 for share in DEPTHS]
-        self.encoder, self.layers = model, sorted({int(layer) % depth for layer in wanted})
-        reading = {"layers": self.layers, "window": None}
-        self.settings = {"backend": "entailment", "model": model.identity, **reading}
+        self.encoder, layers = model, sorted({int(layer) % depth for layer in wanted})
+        self.settings = {"backend": "entailment", "model": model.identity, "layers": layers, "window": None}
         self.model_key = digest(model.identity["weights"], model.identity["dtype"])
 
     def compute(self, batches: Sequence[Batch]) -> Iterator[dict[str, Tensors]]:
         for batch in batches:
             claims = {name: claims_of(sample, self.encoder.fits) for name, sample in batch.items()}
             pairs = [(claim.premise, claim.hypothesis) for each in claims.values() for claim in each]
-            encoded = dict(self.encoder.encode(pairs, self.layers))
+            encoded = self.encoder.encode(pairs, self.settings["layers"])
             yield {name: self._features(sample, claims[name], encoded) for name, sample in batch.items()}
 
-    def _features(
-        self, sample: Sample, claims: list[Claim], encoded: Mapping[tuple[str, str], EncodedPair]
-    ) -> Tensors:
+    def _features(self, sample: Sample, claims: list[Claim], encoded: Mapping[Pair, EncodedPair]) -> Tensors:
         """Returns `states` and `matches` for each word, as means over its tokens, and the rest by claim."""
         words = words_of(sample)
         results = [encoded[claim.premise, claim.hypothesis] for claim in claims]
@@ -93,8 +90,8 @@ class EntailmentBackend(Backend):
             found.append(span.model_copy(update={"evidence": best.quote} if best.quote else {}))
         return found
 
-    def fit(self, answers: Sequence[EncodedAnswer], seed: int, device: str | None = None) -> Tagger:
-        return ensemble.fit(answers, seed, device)
+    def fit(self, answers: Answers, seed: int) -> Tagger:
+        return ensemble.fit(answers, seed, self.device)
 
     def restore(self, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> ensemble.Ensemble:
         members = nn.ModuleList(Network(*shape) for shape in header["networks"])

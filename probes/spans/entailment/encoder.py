@@ -19,6 +19,9 @@ CPU_BATCH_TOKENS, GPU_BATCH_TOKENS = 1_000, 16_000
 MATCH_DEPTHS = (0, 0.25, 0.5)  # as shares of the model, at which tokens are matched with the premise's
 
 
+Pair = tuple[str, str]  # a premise and a hypothesis
+
+
 class EncodedPair(NamedTuple):
     """What the model makes of a pair. The tokens are those of the hypothesis."""
 
@@ -30,22 +33,18 @@ class EncodedPair(NamedTuple):
 
 
 class Encoder:
-    """An entailment model from the Hub or a folder. Text such as `[SEP]` is read as plain text."""
+    """An entailment model from the Hub or a folder. Text such as `[SEP]` is read as plain text.
+
+    `source` holds options of `from_pretrained`, such as `revision` and `trust_remote_code`.
+    """
 
     def __init__(
-        self,
-        name: str,
-        revision: str | None = None,
-        *,
-        device: str | None = None,
-        dtype: str | None = None,
-        batch_tokens: int | None = None,
-        trust_remote_code: bool = False,
+        self, name: str, device: Any = None, dtype: Any = None, batch_tokens: int | None = None, **source: Any
     ) -> None:
         self.name, self.device = name, choose_device(None if device == "auto" else device)
         self.batch_tokens = batch_tokens or (CPU_BATCH_TOKENS if self.device == "cpu" else GPU_BATCH_TOKENS)
-        precision, revision = choose_dtype(dtype, self.device), revision or PINNED_COMMITS.get(name)
-        source: dict[str, Any] = {"name": name, "revision": revision, "trust_remote_code": trust_remote_code}
+        precision = choose_dtype(dtype, self.device)
+        source |= {"name": name, "revision": source.get("revision") or PINNED_COMMITS.get(name)}
         config = load_pretrained("AutoConfig", **source)
         self._verdict_order = _verdict_order(config.id2label, name)
         self.tokenizer = load_pretrained("AutoTokenizer", **source, padding_side="right")
@@ -58,7 +57,7 @@ class Encoder:
         matrices = [weight for weight in self.model.parameters() if weight.dim() == 2]
         self.identity = {
             "name": str(Path(name).resolve()) if Path(name).is_dir() else name,
-            "revision": hub_commit(name, revision),
+            "revision": hub_commit(name, source["revision"]),
             "weights": digest([matrix[len(matrix) // 2, :64].bfloat16().tolist() for matrix in matrices]),
             "dtype": str(precision).removeprefix("torch."),
         }
@@ -72,12 +71,10 @@ class Encoder:
         (encoded,) = self._run([(premise, hypothesis)], [])
         return encoded.verdict.exp().tolist()
 
-    def encode(
-        self, pairs: Sequence[tuple[str, str]], layers: Sequence[int]
-    ) -> Iterator[tuple[tuple[str, str], EncodedPair]]:
-        """Yields each distinct pair with its result, the longest first."""
+    def encode(self, pairs: Sequence[Pair], layers: Sequence[int]) -> dict[Pair, EncodedPair]:
+        """Returns the result of each distinct pair. Pairs of like length are run together."""
         lengths = {pair: self._length(*pair) for pair in pairs}
-        pending = sorted(lengths, key=lambda pair: -lengths[pair])
+        pending, found = sorted(lengths, key=lambda pair: -lengths[pair]), dict[Pair, EncodedPair]()
         while pending:
             if (longest := lengths[pending[0]]) > self.max_tokens:
                 raise WackError(
@@ -86,14 +83,15 @@ class Encoder:
                 )
             size = max(1, self.batch_tokens // longest)
             batch, pending = pending[:size], pending[size:]
-            yield from zip(batch, self._run(batch, layers), strict=True)
+            found.update(zip(batch, self._run(batch, layers), strict=True))
+        return found
 
     def _length(self, premise: str, hypothesis: str) -> int:
         tokens = self.tokenizer([premise], [hypothesis], split_special_tokens=True, verbose=False)
         return len(tokens["input_ids"][0])
 
     @torch.no_grad()
-    def _run(self, pairs: list[tuple[str, str]], layers: Sequence[int]) -> Iterator[EncodedPair]:
+    def _run(self, pairs: list[Pair], layers: Sequence[int]) -> Iterator[EncodedPair]:
         options = {"split_special_tokens": True, "return_offsets_mapping": True, "return_tensors": "pt"}
         tokens = self.tokenizer(pairs, padding=True, truncation=True, max_length=self.max_tokens, **options)
         inputs = {name: tokens[name].to(self.device) for name in self.tokenizer.model_input_names}

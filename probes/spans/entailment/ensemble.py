@@ -1,17 +1,16 @@
 """Trains a few networks, each without a share of the sources, and chooses the thresholds on those."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from probes.spans.answers import EncodedAnswer, LabelPair, require_both_classes
+from probes.spans.answers import Answers, EncodedAnswer, LabelPair, require_both_classes
 from probes.spans.entailment.network import Network, NetworkInput
 from probes.spans.rule import tune
 from probes.spans.tagger import CERTAIN, Tagger, WordScores, genre_of
@@ -51,7 +50,7 @@ class Ensemble:
         return tensors, {"networks": [member.shape for member in self.members]}
 
 
-def fit(answers: Sequence[EncodedAnswer], seed: int, device: str | None = None) -> Tagger:
+def fit(answers: Answers, seed: int, device: str | None = None) -> Tagger:
     """Trains the ensemble. Each answer validates one member, and is trained on by the others."""
     answers = [answer for answer in answers if len(answer.words)]
     pairs, members = _pairs(answers), nn.ModuleList()
@@ -77,7 +76,7 @@ def fit(answers: Sequence[EncodedAnswer], seed: int, device: str | None = None) 
     return Tagger(Ensemble(members), pairs, rules.pop("all"), trials, rules)
 
 
-def balancing_repeats(answers: Sequence[EncodedAnswer]) -> Int[Tensor, " answer"]:
+def balancing_repeats(answers: Answers) -> Int[Tensor, " answer"]:
     """Returns how often each answer is seen in an epoch. Without this, long prose would crowd out code."""
     groups = [(answer.sample.dataset, answer.sample.context_modality) for answer in answers]
     words: Counter[tuple[str, str]] = Counter()
@@ -87,7 +86,7 @@ def balancing_repeats(answers: Sequence[EncodedAnswer]) -> Int[Tensor, " answer"
     return torch.tensor([min(MAX_REPEATS, round((largest / words[group]) ** 0.5)) for group in groups])
 
 
-def _pairs(answers: Sequence[EncodedAnswer]) -> list[LabelPair]:
+def _pairs(answers: Answers) -> list[LabelPair]:
     """Returns the labels to predict. A bare category is one only if none of its spans has a subcategory."""
     seen = {(str(span.category), span.subcategory) for answer in answers for span in answer.sample.labels}
     divided = {category for category, subcategory in seen if subcategory}
@@ -95,7 +94,7 @@ def _pairs(answers: Sequence[EncodedAnswer]) -> list[LabelPair]:
 
 
 @torch.enable_grad()
-def _train(answers: Sequence[EncodedAnswer], pairs: list[LabelPair], device: str) -> Network:
+def _train(answers: Answers, pairs: list[LabelPair], device: str) -> Network:
     drawn = torch.randperm(len(answers))[:_ANSWERS_TO_STANDARDISE]
     some = NetworkInput.of([answers[number] for number in drawn])
     network = Network(some.states.shape[1], some.signals.shape[1], some.summaries.shape[1], len(pairs))
@@ -123,10 +122,11 @@ def _train(answers: Sequence[EncodedAnswer], pairs: list[LabelPair], device: str
     return network.cpu().half().float().eval()
 
 
-def _loss(
-    network: Network, answers: list[EncodedAnswer], kinds: list[Tensor], words_per_step: float, device: str
-) -> Float[Tensor, ""]:
-    """Returns the weighted sum of the losses on the words, on the whole answers and on the kinds of fault."""
+def _loss(network: Network, answers: Answers, kinds: list[Tensor], words: float, device: str) -> Tensor:
+    """Returns the weighted sum of the losses on the words, on the whole answers and on the kinds of fault.
+
+    The first is divided by `words`, the mean number of words in a step.
+    """
     logits = network(NetworkInput.of(answers, device))
     wrong = torch.from_numpy(np.concatenate([answer.wrong for answer in answers])).to(device)
     has_wrong = torch.tensor([float(answer.wrong.any()) for answer in answers], device=device)
@@ -137,7 +137,7 @@ def _loss(
     # Each answer's spans count alike, or long invented sentences would outvote wrong numbers.
     shares = torch.cat([torch.ones(len(each)) / max(1, len(each)) for each in kinds]).to(device)
     kind_loss = (kind_losses @ shares) / has_wrong.sum().clamp(min=1)
-    return word_loss / words_per_step + ANSWER_LOSS * answer_loss + KIND_LOSS * kind_loss
+    return word_loss / words + ANSWER_LOSS * answer_loss + KIND_LOSS * kind_loss
 
 
 def _allowed_kinds(answer: EncodedAnswer, pairs: list[LabelPair]) -> Bool[Tensor, "wrong_word pair"]:

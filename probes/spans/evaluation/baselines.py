@@ -1,12 +1,12 @@
 """What a span detector has to beat. Each is tuned on the detector's own training and validation rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from probes.spans.answers import EncodedAnswer, PerWord
+from probes.spans.answers import Answers, EncodedAnswer, PerWord
 from probes.spans.backend import Backend
 from probes.spans.rule import Rule, runs, tune
 from taxonomy import Span
@@ -15,15 +15,12 @@ from taxonomy.scores import commonest_category, flag_everything
 Method = Callable[[EncodedAnswer], list[Span]]
 
 
-def baselines(
-    backend: Backend, training: Sequence[EncodedAnswer], validation: Sequence[EncodedAnswer]
-) -> dict[str, Method]:
+def baselines(backend: Backend, training: Answers, validation: Answers) -> dict[str, Method]:
     """Returns each baseline by its name. All of them type a span as the commonest category."""
     category = commonest_category([answer.sample for answer in training])
-    rates = {
-        task: np.concatenate([a.wrong for a in (*training, *validation) if a.sample.task_type == task]).mean()
-        for task in {answer.sample.task_type for answer in (*training, *validation) if len(answer.words)}
-    }
+    seen = [answer for answer in (*training, *validation) if len(answer.words)]
+    tasks = {answer.sample.task_type for answer in seen}
+    rates = {t: np.concatenate([a.wrong for a in seen if a.sample.task_type == t]).mean() for t in tasks}
     scorers: dict[str, Callable[[EncodedAnswer], PerWord]] = {
         "task type alone": lambda answer: np.full(len(answer.words), rates.get(answer.sample.task_type, 1.0)),
         "words absent from the context": lambda answer: answer.words.features[:, 0],
@@ -42,7 +39,7 @@ def baselines(
     return methods
 
 
-def _words_probe(training: Sequence[EncodedAnswer]) -> Callable[[EncodedAnswer], PerWord]:
+def _words_probe(training: Answers) -> Callable[[EncodedAnswer], PerWord]:
     """Returns a logistic probe on the features that need no model."""
     wrong = np.concatenate([answer.wrong for answer in training])
     if wrong.all() or not wrong.any():

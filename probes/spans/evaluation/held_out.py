@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from probes.spans.answers import EncodedAnswer
+from probes.spans.answers import Answers
 from probes.spans.backend import Backend
 from probes.spans.evaluation.predictions import Fold
 from probes.spans.labels import AnswerSpan, make_labels, retyped
@@ -18,13 +18,7 @@ EXAMPLES = 3
 
 
 def hold_out(
-    backend: Backend,
-    answers: Sequence[EncodedAnswer],
-    folds: Sequence[Fold],
-    names: Sequence[str],
-    taxonomy: Taxonomy,
-    seed: int,
-    device: str | None = None,
+    backend: Backend, answers: Answers, folds: list[Fold], names: Sequence[str], taxonomy: Taxonomy, seed: int
 ) -> pd.DataFrame:
     """For each "category/subcategory" of `names`, trains without the samples that have it, and scores it.
 
@@ -41,7 +35,7 @@ def hold_out(
     for training, tested in folds:
         scored = _gold_spans([answers[n] for n in tested if answers[n].source not in used])
         taggers = {
-            name: backend.fit([a for a in training if name not in map(_name, a.sample.labels)], seed, device)
+            name: backend.fit([a for a in training if name not in map(_name, a.sample.labels)], seed)
             for name in names
         }
         for modality, shown in examples.items():
@@ -66,15 +60,13 @@ def hold_out(
     )
 
 
-def _gold_spans(answers: Sequence[EncodedAnswer]) -> list[AnswerSpan]:
+def _gold_spans(answers: Answers) -> list[AnswerSpan]:
     """Returns the labelled spans that have a subcategory and hold a word."""
     golds = [AnswerSpan(answer, span) for answer in answers for span in answer.sample.labels]
     return [gold for gold in golds if gold.span.subcategory and gold.answer.words.inside(gold.span).any()]
 
 
-def _examples(
-    golds: Sequence[AnswerSpan], tested: set[str], seed: int
-) -> tuple[dict[str, dict[str, list[str]]], set[str]]:
+def _examples(golds: list[AnswerSpan], tested: set[str], seed: int) -> tuple[dict[str, dict], set[str]]:
     """Returns a few spans of each modality and label, and their sources, which must then not be scored.
 
     Sources that no fold tests are used first.

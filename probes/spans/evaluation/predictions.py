@@ -7,7 +7,7 @@ from functools import partial
 
 import pandas as pd
 
-from probes.spans.answers import EncodedAnswer, source_of, split_validation
+from probes.spans.answers import Answers, EncodedAnswer, source_of, split_validation
 from probes.spans.backend import Backend
 from probes.spans.evaluation.baselines import Method, baselines
 from probes.spans.tagger import Tagger
@@ -40,7 +40,7 @@ def check_splits(samples: Sequence[Sample], training: bool) -> None:
         )
 
 
-def make_folds(answers: Sequence[EncodedAnswer], count: int | None, seed: int) -> list[Fold]:
+def make_folds(answers: Answers, count: int | None, seed: int) -> list[Fold]:
     """Returns `count` folds over the source documents, or with None one from the samples' own splits."""
     if count is None:
         tested = [number for number, answer in enumerate(answers) if answer.sample.split == "test"]
@@ -52,13 +52,7 @@ def make_folds(answers: Sequence[EncodedAnswer], count: int | None, seed: int) -
 
 
 def predict(
-    backend: Backend,
-    answers: Sequence[EncodedAnswer],
-    folds: Sequence[Fold],
-    seed: int,
-    given: Tagger | None = None,
-    device: str | None = None,
-    progress: bool = False,
+    backend: Backend, answers: Answers, folds: list[Fold], seed: int, given: Tagger | None, progress: bool
 ) -> tuple[Predictions, pd.DataFrame]:
     """Returns each method's spans, and the scores of every candidate on the validation rows.
 
@@ -70,7 +64,7 @@ def predict(
     groups = sorted(set(map(_group, answers)))
     with bar("Fitting", len(folds) * len(groups), "steps", progress) as shown:
         for number, (training, tested) in enumerate(folds):
-            joint = given or backend.fit(training, seed, device)
+            joint = given or backend.fit(training, seed)
             trials += [{"fold": number, "modality": "all", **trial} for trial in joint.trials]
             for group in groups:
                 shown.update()
@@ -79,7 +73,7 @@ def predict(
                     continue
                 methods: dict[str, Method] = {DETECTOR: partial(backend.find_spans, joint)}
                 if trained_on and len(groups) > 1 and given is None:
-                    alone = backend.fit(trained_on, seed, device)
+                    alone = backend.fit(trained_on, seed)
                     methods[PER_MODALITY] = alone.spans
                     trials += [{"fold": number, "modality": group[1], **trial} for trial in alone.trials]
                 # With nothing to train on, the baselines are tuned on the test rows, to their advantage.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from probes.spans.answers import EncodedAnswer, PerWord, Tensors
+from probes.spans.answers import Answers, EncodedAnswer, PerWord, Tensors
 from probes.spans.backend import Backend, Batch
 from probes.spans.labels import Affinities, AnswerSpan, UserLabel
 from probes.spans.states import features, probes
@@ -33,7 +33,7 @@ class StatesBackend(Backend):
     ) -> None:
         if model is None:
             raise WackError("The states back end needs a language model.")
-        is_name = isinstance(model, str | os.PathLike)
+        self.device, is_name = load_options.get("device"), isinstance(model, str | os.PathLike)
         self.workers = as_workers(load_model(model, **load_options) if is_name else model)
         self.workers.call(lambda engine, _: engine.adapter.hook_names("resid_post", layers), None)  # a check
         identity, depth = self.workers.identity, self.workers.identity["n_layers"]
@@ -45,8 +45,8 @@ class StatesBackend(Backend):
         work = partial(features.compute, layers=self.settings["layers"], window=self.settings["window"])
         return self.workers.map(work, batches)
 
-    def fit(self, answers: Sequence[EncodedAnswer], seed: int, device: str | None = None) -> Tagger:
-        return probes.fit(answers, seed, device)
+    def fit(self, answers: Answers, seed: int) -> Tagger:
+        return probes.fit(answers, seed, self.device)
 
     def restore(self, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> probes.WordProbes:
         return probes.WordProbes(dict(tensors), header["blocks"])

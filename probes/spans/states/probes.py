@@ -1,6 +1,5 @@
 """Fits two logistic probes: whether a word is wrong, and how. Every choice is made on validation rows."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from probes.fitting.linear import Problem, fit_linear
-from probes.spans.answers import EncodedAnswer, split_validation
+from probes.spans.answers import Answers, EncodedAnswer, Tensors, split_validation
 from probes.spans.rule import Rule, tune
 from probes.spans.states.features import WORDS, Blocks, blocks_of
 from probes.spans.tagger import Tagger, WordScores
@@ -47,7 +46,7 @@ class WordProbes:
         return self.weights, {"blocks": self.blocks}
 
 
-def fit(answers: Sequence[EncodedAnswer], seed: int, device: str | None = None) -> Tagger:
+def fit(answers: Answers, seed: int, device: str | None = None) -> Tagger:
     """Starts from the best single layer, and keeps each further block only if the validation score gains."""
     training, validation = split_validation([answer for answer in answers if len(answer.words)], seed)
     every_word = np.concatenate([answer.wrong for answer in training])
@@ -82,7 +81,7 @@ def fit(answers: Sequence[EncodedAnswer], seed: int, device: str | None = None) 
     return Tagger(probes, pairs, rule, [{**trial, "chosen": trial is chosen} for trial, *_ in trials])
 
 
-def _drawn_rows(answers: Sequence[EncodedAnswer], drawn: np.ndarray, device: str) -> dict[str, Tensor]:
+def _drawn_rows(answers: Answers, drawn: np.ndarray, device: str) -> dict[str, Tensor]:
     """Returns each block's rows for the drawn words. A word is taken from the part where it is likeliest."""
     found = []
     ends = np.cumsum([len(answer.words) for answer in answers])
@@ -93,9 +92,7 @@ def _drawn_rows(answers: Sequence[EncodedAnswer], drawn: np.ndarray, device: str
     return {name: torch.cat([rows.pop(name) for rows in found]).to(device) for name in list(found[0])}
 
 
-def _fit_probe(
-    probe: str, blocks: dict[str, Tensor], y: Int[np.ndarray, " word"], strength: float
-) -> dict[str, Tensor]:
+def _fit_probe(probe: str, blocks: Tensors, y: Int[np.ndarray, " word"], strength: float) -> Tensors:
     """Fits on standardised features, and returns the weights for plain ones, named as in `WordProbes`."""
     rows, classes = torch.cat(list(blocks.values()), 1), int(y.max()) + 1
     mean, spread = rows.mean(0), rows.std(0, correction=0).clamp(min=1e-4)

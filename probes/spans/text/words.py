@@ -67,9 +67,7 @@ def find_words(answer: str, context: str) -> Words:
     return Words(start, end, sentence, np.hstack([overlap, *around, place]))
 
 
-def group_means(
-    values: Float[np.ndarray, "word ..."], groups: Int[np.ndarray, " word"]
-) -> Float[np.ndarray, "word ..."]:
+def group_means(values: Float[np.ndarray, "word ..."], groups: Int[np.ndarray, " word"]) -> np.ndarray:
     """Returns the mean of each word's group. Groups are runs of equal numbers."""
     if not len(values):
         return values
