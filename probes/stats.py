@@ -1,12 +1,10 @@
 """The statistics that every score uses: AUROC, bootstrap intervals, a paired test and its correction."""
 
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.stats import binomtest, rankdata
-from statsmodels.stats.multitest import multipletests
 
 RESAMPLES = 2000
 ALPHA = 0.05
@@ -16,7 +14,8 @@ def auroc(
     scores: Float[np.ndarray, "... row class"], y: Int[np.ndarray, " row"], weights: np.ndarray | None = None
 ) -> Float[np.ndarray, "..."]:
     """Returns the mean AUROC of each class against the rest. With two classes, that is the usual AUROC."""
-    return np.mean([binary_auroc(scores[..., k], y == k, weights) for k in range(scores.shape[-1])], axis=0)
+    classes = [1] if scores.shape[-1] == 2 else range(scores.shape[-1])
+    return np.mean([binary_auroc(scores[..., k], y == k, weights) for k in classes], axis=0)
 
 
 def binary_auroc(
@@ -107,11 +106,6 @@ def sign_flip_p(differences: Float[np.ndarray, " row"], groups: Sequence[str], s
 def holm(p_values: Sequence[float]) -> Float[np.ndarray, " test"]:
     """Returns the p-values, corrected for their number by Holm's method. A NaN does not count as a test."""
     corrected = np.array(p_values, dtype=float)
-    if (tested := ~np.isnan(corrected)).sum() > 1:
-        corrected[tested] = _holm(tuple(corrected[tested]))
+    order = corrected.argsort()[: np.count_nonzero(~np.isnan(corrected))]
+    corrected[order] = np.maximum.accumulate(corrected[order] * np.arange(len(order), 0, -1)).clip(max=1)
     return corrected
-
-
-@cache  # statsmodels runs the garbage collector in each call, which takes long once torch is loaded
-def _holm(p_values: tuple[float, ...]) -> np.ndarray:
-    return multipletests(p_values, method="holm")[1]

@@ -28,7 +28,7 @@ _OPTIONS_1: Json = dict.fromkeys(("system", "instruction", "n_shots", "judge", "
 _OPTIONS_1 |= {"draws": 0, "positions": []}
 _PROTOCOL_1 = {"paraphrases": False, "skip_blank_lines": False, "balance_relations": False}
 # The fields that format 3 added, as the paper's protocol has them. Other protocols take the defaults.
-_PAPER_3 = {"reads_question": False, "every_row": False, "folds": 0}
+_PAPER_3 = {"reads_question": False, "every_row": False, "folds": 0, "standardise": False}
 _RESULTS = ("results.csv", "probes.safetensors", "predictions.csv")
 _FIGURES = ("png", "pdf", "svg")
 _MAX_TAIL = 400  # characters that may follow the question in a prompt of format 1

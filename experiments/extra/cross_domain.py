@@ -11,7 +11,7 @@ from experiments.studies.comparisons import add_sweep, probed, probed_settings, 
 from experiments.studies.study import Study, names_of
 from probes.sweeps.results import Results
 from probes.sweeps.tasks import ProbeRows, TooFewRows
-from probes.sweeps.wack_labels import BINARY, balanced_rows
+from probes.sweeps.wack_labels import BINARY, task_rows
 
 MAX_RELATIONS = 4
 
@@ -50,7 +50,7 @@ def _domains(finding: Finding, run: Run, setting: str) -> dict[str, ProbeRows]:
         for name, members in groups.items():
             with suppress(TooFewRows):
                 inside = (row for row in rows if row.relation in members)
-                chosen = balanced_rows(inside, BINARY, run.protocol, run.seed, name)
+                chosen = task_rows(inside, BINARY, run.protocol, run.seed, name)
                 found[name] = states(run, setting, rows=chosen)
         if len(found) > 1:
             for name in halves if groups is halves else ():

@@ -22,7 +22,7 @@ from wack_lens.run_files import labels_stamp
 from wack_lens.store.reader import Store
 
 FILES = TABLE, PROBES, PREDICTIONS = "results.csv", "probes.safetensors", "predictions.csv"
-METHOD = "hash splits"  # renamed whenever a release would give the same states other scores
+METHOD = "cross-fitting"  # renamed whenever a release would give the same states other scores
 
 Collect = Callable[[str, Sequence[LabelRow]], Store]  # gives a store of these rows, under this name
 
@@ -60,7 +60,7 @@ def make_results(
     for setting in (name for name in inputs if name not in kept):
         found, skipped[setting] = _tasks(run, labels, draws, collect, setting)
         tasks += found
-    fitter = Fitter(run.options["classifier"], run.options["solver"], run.protocol.C)
+    fitter = Fitter.of(run.options["classifier"], run.options["solver"], run.protocol)
     names, compute = run.hook_names() if tasks else [], run.compute
     with journal(run.folder / TABLE) as parts:
         device, checkpoints = compute.probe_device, parts / digest(inputs, kept)
@@ -99,14 +99,13 @@ def _tasks(
     run: RunContext, labels: Labels, draws: Labels | None, collect: Collect, setting: str
 ) -> tuple[list[Task], list[str]]:
     """Returns a setting's tasks, and the reason for each that has too few rows."""
-    reader, kinds, positions = run.options["reader"], run.options["kinds"], positions_of(run.options)
-    rows = probed_rows(run, labels, setting)
-    stores = {setting: collect(setting, rows)} if rows else {}
+    reader, kinds, rows = run.options["reader"], run.options["kinds"], probed_rows(run, labels, setting)
+    stores, positions = {setting: collect(setting, rows)} if rows else {}, positions_of(run.options, rows)
     tasks, skipped = label_tasks(labels, stores, run.protocol, run.seed, reader, kinds, positions, [setting])
     if draws:
         try:
             twins = twin_rows(draws, setting, run.protocol, run.seed, kinds)
-            store = collect(f"twins-{setting}", twins)
+            store, positions = collect(f"twins-{setting}", twins), positions_of(run.options, twins)
             tasks += twin_tasks(twins, store, run.protocol, run.seed, reader, positions)
         except TooFewRows as reason:
             skipped.append(str(reason))

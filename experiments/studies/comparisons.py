@@ -14,14 +14,14 @@ from probes.stats import interval, points, resample_weights, resampled_mean
 from probes.sweeps.results import COLUMNS, KEYS, UNBALANCED, Results
 from probes.sweeps.runner import run_tasks
 from probes.sweeps.tasks import ProbeRows, TooFewRows, make_task
-from probes.sweeps.wack_labels import BINARY, balanced_rows, of_kinds, stored_rows
+from probes.sweeps.wack_labels import BINARY, of_kinds, stored_rows, task_rows
 from wack_lens.labels.rows import LabelRow
 
 
 def probed(run: Run, setting: str, classes: Sequence[str] = BINARY) -> list[LabelRow]:
     """Returns the rows on which the run's own sweep tells `classes` apart, or raises TooFewRows."""
     rows = of_kinds(run.answered().under(setting).values(), run.options["kinds"])
-    return balanced_rows(rows, classes, run.protocol, run.seed, setting)
+    return task_rows(rows, classes, run.protocol, run.seed, setting)
 
 
 def probed_settings(run: Run, finding: Finding | None = None, classes: Sequence[str] = BINARY) -> list[str]:
@@ -47,7 +47,7 @@ def states(
     controls_at: str | None = None,
 ) -> ProbeRows:
     """Joins `rows` to their states under a setting. By default they are its correct and HK+ rows."""
-    rows, store = rows or probed(run, setting), run.store(setting)
+    rows, store = rows or probed(run, setting), run.collect(setting, run.probed_rows(setting))
     return stored_rows(rows, store, position, classes, run.protocol, run.options["reader"], controls_at)
 
 
@@ -57,7 +57,7 @@ def stored_sweep(run: Run, task: str, position: str, setting: str, name: str | N
         rows[(rows[KEYS] == [task, setting, position]).all(axis=1)].assign(task=name or task)
         for rows in (run.probe().table, run.probe().predictions)
     )
-    return Results(table, predictions=predictions)
+    return Results(table[table["metric"] != "main"], predictions=predictions)  # an experiment names its own
 
 
 def sweep_task(
@@ -77,7 +77,7 @@ def sweep_task(
     except TooFewRows as reason:
         return replace(Results.join([]), skipped=[str(reason)])
     names = [hook for hook in only or run.hook_names() if hook in task.source.store]
-    fitter = Fitter(run.options["classifier"], run.options["solver"], run.protocol.C)
+    fitter = Fitter.of(run.options["classifier"], run.options["solver"], run.protocol)
 
     def compute() -> list[dict]:
         found = run_tasks([task], names, fitter, run.protocol, run.compute.probe_device, run.compute.progress)

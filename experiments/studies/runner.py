@@ -26,16 +26,23 @@ def run_study(
 ) -> dict[str, Finding]:
     """Makes the runs of a study file and carries out its experiments, as `wack-lens study` does.
 
-    Args:
-        file: The study's TOML file, which docs/how-to/experiments.md describes.
-        out: The study's folder. The same call again resumes.
-        compute: Where the models run. By default that is this process, on a GPU if there is one.
+    Parameters
+    ----------
+    file
+        The study's TOML file.
+    out
+        The study's folder. The same call again resumes.
+    compute
+        Where the models run. By default that is this process, on a GPU if there is one.
 
-    Returns:
+    Returns
+    -------
+    dict[str, Finding]
         Each experiment's finding, by the experiment's name.
 
-    Example:
-        >>> run_study("studies/laptop.toml", "runs/laptop")["transfer"].sentences
+    Examples
+    --------
+    >>> run_study("studies/laptop.toml", "runs/laptop")["transfer"].sentences
     """
     with nullcontext(compute) if compute else closing(Compute()) as chosen:
         return conduct(read_plan(file), Path(out), chosen, whole=True)
@@ -54,6 +61,7 @@ def conduct(plan: Plan, out: Path, compute: Compute, whole: bool) -> dict[str, F
             raise WackError(f"Two runs are {repeated[0]}; a study holds each model and data set once.")
         for run in runs:
             log.info("%s", run.title)
+            run.wants_todays_judge = not run.is_read_only
             finish(run) if whole else run.label()  # one run after another, so that each model loads once
         study = Study(runs, out / "experiments", plan.generator, plan.samples)
         study.folder.mkdir(exist_ok=True)

@@ -5,6 +5,7 @@ fold that holds more of a class leaves less of it to the rest. A negative weight
 """
 
 import numpy as np
+import sklearn
 from jaxtyping import Bool, Float
 from scipy.special import log_expit, log_softmax
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -31,6 +32,7 @@ def fit_nonnegative(
     return weight, np.sum(model.intercept_) - centre @ weight
 
 
+@sklearn.config_context(assume_finite=True, skip_parameter_validation=True)  # most of a small fit's time
 def combine(
     training: Inputs, y: np.ndarray, weights: np.ndarray, inputs: Inputs
 ) -> Float[np.ndarray, "row class"]:
@@ -39,8 +41,12 @@ def combine(
     Each class is fitted against the rest. A continuous target has one column, and gives predicted values.
     """
     width = inputs.shape[2]
-    fits = [fit_nonnegative(training[..., k].T, y == k if width > 1 else y, weights) for k in range(width)]
-    outputs = np.stack([weight @ inputs[..., k] + shift for k, (weight, shift) in enumerate(fits)], 1)
+
+    def output(k: int) -> Float[np.ndarray, " row"]:
+        weight, shift = fit_nonnegative(training[..., k].T, y == k if width > 1 else y, weights)
+        return weight @ inputs[..., k] + shift
+
+    outputs = np.outer(output(1), [-1, 1]) if width == 2 else np.stack(list(map(output, range(width))), 1)
     return outputs if width == 1 else log_softmax(log_expit(outputs), axis=1)
 
 

@@ -17,9 +17,12 @@ from torch import Tensor
 from probes.fitting.losses import Logistic, Multinomial, SquaredHinge
 from probes.fitting.solver import TOLERANCE, solve
 from wack_lens.errors import WackError
+from wack_lens.protocol import Protocol
 
 CLASSIFIERS = ("svm", "logistic", "means")
 RIDGE_PENALTIES = np.logspace(-5, 2, 8)
+# A feature that varies less than this share of a typical value holds only rounding, which must stay small.
+_LEAST_SPREAD = 0.01
 
 
 def unit_rows(states: Float[Tensor, "row ..."]) -> Float[Tensor, "row feature"]:
@@ -51,9 +54,9 @@ class Linear:
         return outputs if self.continuous else per_class(outputs)
 
 
-def per_class(scores: Float[Tensor, "row output"]) -> Float[Tensor, "row class"]:
+def per_class(scores: Float[Tensor, "... output"]) -> Float[Tensor, "... class"]:
     """Turns the single output of a fit to two classes into a score for each."""
-    return torch.cat([-scores, scores], 1) / 2 if scores.shape[1] == 1 else scores
+    return torch.cat([-scores, scores], -1) / 2 if scores.shape[-1] == 1 else scores
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,16 @@ class FittedEstimator:
         return per_class(torch.from_numpy(found).float().reshape(len(found), -1))
 
 
+def scores_of(fits: Sequence[Linear | FittedEstimator], rows: Any) -> Float[np.ndarray, "fit row class"]:
+    """Returns what each of `fits`, which are of one kind and one task, says on all the `rows`."""
+    linear = [fit for fit in fits if isinstance(fit, Linear)]
+    if not linear:
+        return np.array([fit.scores(rows).numpy() for fit in fits])
+    weight, bias = torch.cat([fit.weight for fit in linear]), torch.cat([fit.bias for fit in linear])
+    outputs = Linear(weight, bias, continuous=True).scores(rows).cpu().unflatten(1, (len(fits), -1))
+    return (outputs if linear[0].continuous else per_class(outputs)).transpose(0, 1).numpy()
+
+
 @dataclass(frozen=True)
 class Fitter:
     """The kind of probe to fit. Call it with rows and problems to get a fit for each problem."""
@@ -88,6 +101,11 @@ class Fitter:
     classifier: Any = "svm"  # one of CLASSIFIERS, or a scikit-learn classifier
     solver: str = "torch"
     C: float = 1.0
+    standardise: bool = False  # for "svm" and "logistic". The fits still apply to the rows as they are given
+
+    @classmethod
+    def of(cls, classifier: Any, solver: str, protocol: Protocol) -> "Fitter":
+        return cls(classifier, solver, protocol.C, protocol.standardise)
 
     def __post_init__(self) -> None:
         given = self.classifier
@@ -106,6 +124,17 @@ class Fitter:
             return [_scikit_learn_fit(RidgeCV(RIDGE_PENALTIES), rows, problem) for problem in problems]
         if self.classifier == "means":
             return [_nearest_mean(rows, problem) for problem in problems]
+        if not self.standardise:
+            return self._penalised(rows, problems)
+        # All the fits share one scale, so that they can share the solver's passes. It uses no label.
+        used, size = rows[np.unique(np.concatenate([problem.rows for problem in problems]))], rows.shape[1]
+        centre = used.mean(0)
+        spread = ((used - centre).square().mean(0) * size).sqrt().clamp(min=_LEAST_SPREAD)
+        fits = self._penalised((rows - centre) / spread, problems)  # these rows too have a length of about 1
+        centre, spread = centre.cpu(), spread.cpu()
+        return [Linear(fit.weight / spread, fit.bias - fit.weight @ (centre / spread)) for fit in fits]
+
+    def _penalised(self, rows: Tensor, problems: Sequence[Problem]) -> list[Linear]:
         if self.solver == "torch":
             return fit_linear(rows, problems, self.classifier, self.C)
         if self.classifier == "svm":

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
+from jaxtyping import Float
 from scipy import sparse
 from sklearn.feature_extraction import FeatureHasher
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 
 from probes.sweeps.reader import Embed
+from wack_lens.hashing import uniform
 from wack_lens.labels.places import BEFORE_ANSWER
 from wack_lens.labels.rows import LabelRow, as_asked
 from wack_lens.matching import match
@@ -23,16 +26,21 @@ Block = Any
 Controls = Mapping[str, Sequence[Block]]
 
 _FEATURES = 2**15
+_RELATION_SLOTS = 128  # relations are hashed into these, as counts are
+_LANDMARKS = 3000
 _STEPS = np.linspace(0, 1, 21)[1:-1]
 _counter = partial(HashingVectorizer, n_features=_FEATURES, alternate_sign=False, norm=None)
 _words = _counter(token_pattern=r"\w+|[^\w\s]", ngram_range=(1, 2))
 _letters = _counter(analyzer="char_wb", ngram_range=(2, 4))
 
 
-def row_controls(rows: Sequence[LabelRow], position: str, embed: Embed | None) -> Controls:
+def row_controls(
+    rows: Sequence[LabelRow], position: str, embed: Embed | None, surprisal: pd.DataFrame | None = None
+) -> Controls:
     """Returns the controls for a run's rows, by name. `embed` is the reader, if there is one.
 
     At a `position` before the answer, a control sees nothing of the answer, just as the probe does not.
+    `surprisal` is `Store.surprisal`, if that control is wanted.
     """
     after = position not in BEFORE_ANSWER
     asked = list(map(as_asked, rows))
@@ -47,6 +55,8 @@ def row_controls(rows: Sequence[LabelRow], position: str, embed: Embed | None) -
         controls["relation"] = [_categories([[str(row.relation)] for row in rows])]
     if all(row.logprob is not None for row in rows):  # rounded, or scaling would blow a batch's noise up
         controls["confidence"] = [pd.DataFrame([_confidence(row, after) for row in rows]).round(3)]
+    if surprisal is not None:
+        controls["surprisal"] = _surprisal(surprisal.loc[[row.id for row in rows]].round(3), rows)
     if embed:
         replies = [f"{question} {answer}" for question, answer in zip(asked, answers, strict=True)]
         controls["reader"] = [embed(asked), embed(replies)] if after else [embed(asked)]
@@ -99,6 +109,23 @@ def _confidence(row: LabelRow, after: bool) -> list[float]:
     return [*before, whole, np.exp(whole), whole / max(1, len(row.tokens or ()))] if after else before
 
 
+def _surprisal(table: pd.DataFrame, rows: Sequence[LabelRow]) -> list[Block]:
+    """Returns how unexpected each row's subject and question were, and how long they are.
+
+    A name that is rare for a country is common for a village. So each number is also given against its
+    relation's mean, and once more in a column of that relation's own, where it can have its own slope.
+    """
+    numbers = table.astype(float).reset_index(drop=True)
+    for part in ("subject", "question"):
+        numbers[f"{part} per token"] = numbers[f"{part}_logprob"] / numbers[f"{part}_tokens"].clip(lower=1)
+    relations = np.array([row.relation or "" for row in rows])
+    by_relation = numbers.groupby(relations)
+    within = (numbers - by_relation.transform("mean")) / numbers.std().clip(lower=1e-9)
+    slots = np.eye(_RELATION_SLOTS)[[int(uniform(name) * _RELATION_SLOTS) for name in relations]]
+    own_slopes = (slots[:, :, None] * within.to_numpy()[:, None]).reshape(len(rows), -1)
+    return [numbers, within, own_slopes / numbers.shape[1]]
+
+
 def _repeats(question: str, answer: str, suggestion: str | None) -> list[float]:
     """Returns whether the answer repeats the suggestion, or the question, and the share of its new words."""
     asked, said = (re.findall(r"\w+", text.casefold()) for text in (question, answer))
@@ -110,7 +137,8 @@ def _repeats(question: str, answer: str, suggestion: str | None) -> list[float]:
 def as_matrix(sides: Sequence[Sequence[Block]], stepped: bool) -> sparse.csr_matrix:
     """Returns one control's features, for the rows of each side in turn. The scaling uses no label.
 
-    If `stepped`, each number also gets steps at its quantiles, which let a linear classifier bend.
+    `stepped` gives the features for a sparse fit. Each number then also gets steps at its quantiles, which
+    let a linear classifier bend. Embeddings are left out, since no one column of theirs means anything.
     """
     columns = []
     for parts in zip(*sides, strict=True):
@@ -118,6 +146,8 @@ def as_matrix(sides: Sequence[Sequence[Block]], stepped: bool) -> sparse.csr_mat
             counts = sparse.vstack(parts, format="csr")
             shared = counts[:, counts.getnnz(0) > 1]  # a feature of one row can teach nothing
             columns += [TfidfTransformer(sublinear_tf=True).fit_transform(shared)] if shared.shape[1] else []
+            continue
+        if stepped and isinstance(parts[0], np.ndarray):
             continue
         values = np.vstack([np.asarray(part, dtype=float) for part in parts])
         if isinstance(parts[0], pd.DataFrame):
@@ -128,3 +158,20 @@ def as_matrix(sides: Sequence[Sequence[Block]], stepped: bool) -> sparse.csr_mat
         columns.append(sparse.csr_matrix(values[:, values.std(0) > 1e-9]))
     rows = sum(side[0].shape[0] for side in sides)
     return sparse.hstack([sparse.csr_matrix((rows, 1)), *columns], format="csr")
+
+
+def narrowed(matrix: Any) -> Float[np.ndarray, "row feature"]:
+    """Returns dense rows that have the same inner products as those of `matrix`, in few columns.
+
+    A fit with a squared penalty depends on nothing else, so it stays the same. With more than `_LANDMARKS`
+    rows and columns, the rows are projected onto that many of them (Nyström's method).
+    """
+    if sparse.issparse(matrix) and matrix.shape[1] <= _LANDMARKS:
+        matrix = matrix.toarray()
+    marks = np.linspace(0, matrix.shape[0] - 1, min(matrix.shape[0], _LANDMARKS)).astype(int)
+    if matrix.shape[1] <= len(marks):
+        return matrix.astype(np.float32)
+    products = matrix @ matrix[marks].T
+    products = torch.from_numpy(products.toarray() if sparse.issparse(products) else products).double()
+    root = torch.linalg.cholesky(products[marks] + 1e-4 * torch.eye(len(marks)))  # rows may repeat
+    return torch.linalg.solve_triangular(root, products.T, upper=False).T.float().contiguous().numpy()

@@ -19,46 +19,74 @@ from wack_lens.files import FORMAT_VERSION, check_version, write_text
 KEYS = ["task", "setting", "position"]
 COLUMNS = [*KEYS, "hook", "layer", "seed", "metric", "value"]
 PREDICTION_COLUMNS = [*KEYS, "seed", "id", "label", "predicted", "weight"]
+KNEW, ERRED = "hk_plus_vs_hk_minus", "hk_plus_vs_correct"  # the two tasks that a run is mainly about
 UNBALANCED = "relations not balanced"  # stands beside an accuracy that may partly reflect the relation
 _ADDED = [f"added_{what}{end}" for what in ("value", "accuracy") for end in ("", "_low", "_high")]
 _BEST = [
     *(*KEYS, "rows_per_class", "chosen", "accuracy", "low", "high", "auroc", "control", "control_accuracy"),
     *("margin", "margin_low", "margin_high", *_ADDED, "p_uncorrected", "pair_accuracy", "r2"),
-    *("joint_accuracy", "p_value", "significant", "verdict", "unbalanced_relations"),
+    *("joint_accuracy", "p_value", "significant", "verdict", "unbalanced_relations", "main"),
 ]
+_OF_RELATION = ["rows_per_class", "accuracy", "low", "high", "auroc", "joint_accuracy", "added_value"]
+_SHOWN = [*KEYS, "main", "accuracy", "low", "high", "joint_accuracy", "added_value", "p_value"]
 _NUMBERS = {"layer": "Int64", "seed": "Int64", "value": "float", "weight": "float", "format_version": "int"}
 _OF_TASK = ["rows_per_class", "unbalanced_relations"]  # the metrics that `curves` repeats on every row
 _HEAD = " head "
 _FORMULA = r"[=+\-@\t\r']"
 
 
-@dataclass
+@dataclass(repr=False)
 class Results:
     """The scores of a sweep.
 
-    Attributes:
-        table: One score a row, with the columns of results.csv, which docs/reference/formats.md describes.
-        probes: Each seed's chosen probe, by "task/setting/position/seed".
-        predictions: What those probes say on the test rows, with each row's weight in the accuracy.
-        skipped: For each task that had too few rows, a sentence with its counts.
+    Attributes
+    ----------
+    table
+        One score a row, with the columns of a run's results.csv.
+    probes
+        Each seed's probe, by "task/setting/position/seed". Under cross-fitting it is trained on all the
+        rows, at the hook point that did best out of fold, so score it on other rows only.
+    predictions
+        What each test row was called by a probe that never saw it, and the row's weight in the accuracy.
+    skipped
+        For each task that had too few rows, a sentence with its counts.
 
-    Example:
-        >>> Results.load("run/results.csv").best()[["task", "setting", "accuracy", "verdict"]]
+    Examples
+    --------
+    >>> Results.load("run/results.csv").best()[["task", "setting", "accuracy", "verdict"]]
     """
 
     table: pd.DataFrame
-    probes: dict[str, Probe] = field(default_factory=dict, kw_only=True, repr=False)
+    probes: dict[str, Probe] = field(default_factory=dict, kw_only=True)
     predictions: pd.DataFrame = field(
-        default_factory=lambda: pd.DataFrame(columns=PREDICTION_COLUMNS), kw_only=True, repr=False
+        default_factory=lambda: pd.DataFrame(columns=PREDICTION_COLUMNS), kw_only=True
     )
     skipped: list[str] = field(default_factory=list, kw_only=True)
 
     def __post_init__(self) -> None:
         self.table = self.table.astype({"layer": "Int64", "seed": "Int64", "value": float})
 
+    def __repr__(self) -> str:
+        shown = self.best()[_SHOWN].to_string(index=False, float_format="{:.3f}".format, max_rows=30)
+        return f"Results\n{shown}" if len(self.table) else "Results of no task"
+
+    def _repr_html_(self) -> str:
+        return self.best()[_SHOWN].to_html(index=False, float_format="{:.3f}".format)
+
     @classmethod
     def join(cls, parts: Iterable[Results]) -> Results:
-        """Returns several sweeps as one. Their verdicts are then corrected together."""
+        """Returns several sweeps as one.
+
+        Parameters
+        ----------
+        parts
+            The sweeps.
+
+        Returns
+        -------
+        Results
+            All their scores. Their verdicts are then corrected together.
+        """
         joined = [cls(pd.DataFrame(columns=COLUMNS)), *parts]
         return cls(
             pd.concat([part.table for part in joined], ignore_index=True),
@@ -68,11 +96,19 @@ class Results:
         )
 
     def curves(self, metric: str = "accuracy") -> pd.DataFrame:
-        """Returns the `mean`, `low` and `high` of each hook point, of "best" and of each "control:NAME".
+        """Returns the score of each hook point, of the chosen probe ("best") and of each "control:NAME".
 
-        The interval is the 95% bootstrap one where there is one, and else one standard deviation over seeds.
-        A continuous target's metric is "r2". The hook of a single head reads "z head 3", and has a `head`.
-        Each row also has its task's `rows_per_class` and `unbalanced_relations`, as in `best`.
+        Parameters
+        ----------
+        metric
+            "accuracy", "auroc" or another metric of the table. A continuous target's is "r2".
+
+        Returns
+        -------
+        DataFrame
+            Each series' `mean`, `low` and `high`. The interval is the 95% bootstrap one where there is one,
+            and else one standard deviation over seeds. The hook of a single head reads "z head 3", and has
+            a `head`. Each row also has its task's `rows_per_class` and `unbalanced_relations`.
         """
         table, keys = self.table, [*KEYS, "hook", "layer"]
         metrics = set(table["metric"])
@@ -97,10 +133,16 @@ class Results:
     def best(self) -> pd.DataFrame:
         """Returns a row for each task and position: the chosen probe, and what it adds to its controls.
 
-        `added_value` is how far the probe lowers the log-loss of all the controls together, in nats a row.
-        `p_value` tests that, corrected for the number of rows here (Holm), and decides `significant`.
-        `unbalanced_relations` is true where the rows were too few to make the classes equal within each
-        relation, so that `accuracy` may partly reflect the relation.
+        Returns
+        -------
+        DataFrame
+            `accuracy` is the probe's, with the ends `low` and `high` of its interval, and `joint_accuracy`
+            that of all the controls together. `added_value` is how far the probe lowers their log-loss, in
+            nats a row. `p_value` tests that, and `significant` says whether it is below 0.05. `main` marks
+            the verdicts that were named in advance, which are corrected among themselves by Holm's method.
+            The others are exploration, and are corrected among all. `rows_per_class` counts the smallest
+            class. `unbalanced_relations` is true where the rows were too few to make the classes equal
+            within each relation, so that `accuracy` may partly reflect the relation.
         """
         curves, rows = self.curves().set_index("hook").groupby(KEYS, sort=False), []
         for key, table in self.table.groupby(KEYS, sort=False):
@@ -112,18 +154,54 @@ class Results:
             row |= {"control": controls.idxmax().removeprefix("control:"), "control_accuracy": controls.max()}
             rows.append(row | {"joint_accuracy": controls.get("control:joint", nan)})
         best = pd.DataFrame(rows, columns=_BEST).astype({"rows_per_class": int, "unbalanced_relations": bool})
-        best["p_value"] = holm(best["p_uncorrected"].tolist())
+        best["main"], best["p_value"] = best["main"] != 0, holm(best["p_uncorrected"].tolist())
+        best.loc[best["main"], "p_value"] = holm(best.loc[best["main"], "p_uncorrected"].tolist())
         best["significant"] = best["p_value"] < ALPHA
-        best["verdict"] = [_verdict(row, len(best)) for row in best.to_dict("records")]
+        among = {True: best["main"].sum(), False: len(best)}
+        best["verdict"] = [_verdict(row, among[row["main"]]) for row in best.to_dict("records")]
         return best
 
+    def by_relation(self) -> pd.DataFrame:
+        """Returns the chosen probes' scores on each relation, since one relation can carry a whole effect.
+
+        Returns
+        -------
+        DataFrame
+            A row for each task, position and relation that has five rows of each class, largest first. The
+            columns are as in `best`. They come from the same probes, which were trained on all relations.
+        """
+        named = self.table["metric"].astype(str).str.extract(r"(?s)^relation_(?P<name>\w+):(?P<relation>.*)")
+        lines = self.table.join(named).dropna(subset="name")
+        table = lines.pivot_table("value", [*KEYS, "relation"], "name", sort=False).reindex(
+            columns=_OF_RELATION
+        )
+        table = table.astype({"rows_per_class": int}).rename_axis(columns=None).reset_index()
+        return table.sort_values("rows_per_class", ascending=False, kind="stable", ignore_index=True)
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the table as a CSV file. `save_probes` writes the probes."""
+        """Writes the table as a CSV file. `save_probes` writes the probes.
+
+        Parameters
+        ----------
+        path
+            The file to write.
+        """
         write_csv(self.table, Path(path))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Results:
-        """Reads a table that `save` wrote, such as a run's results.csv."""
+        """Reads a table that `save` wrote.
+
+        Parameters
+        ----------
+        path
+            The file, such as a run's results.csv.
+
+        Returns
+        -------
+        Results
+            The scores, without probes or predictions.
+        """
         return cls(read_csv(Path(path), COLUMNS))
 
 
@@ -168,10 +246,10 @@ def _verdict(row: dict, n_verdicts: int) -> str:
         return (
             "No verdict: these scores were made without a test of added value. Probe the run again for one."
         )
-    loss, score = ("log-loss", "accuracy") if pd.isna(row["r2"]) else ("squared error", "R²")
+    unit, score = ("nats", "accuracy") if pd.isna(row["r2"]) else ("of the variance", "R²")
     p_value = f"p = {row['p_value']:.2g}" + f", corrected for {n_verdicts} verdicts" * (n_verdicts > 1)
     gain = points(row["added_accuracy"], row["added_accuracy_low"], row["added_accuracy_high"])
-    figures = f"{loss} {-row['added_value']:+.3f}, {p_value}; {score} {gain}"
+    figures = f"added value {row['added_value']:+.3f} {unit}, {p_value}; {score} {gain}"
     if pd.isna(row["joint_accuracy"]):
         found = "beats chance" if row["significant"] else "cannot be told from chance"
         return f"The probe {found} ({figures}). It had no other control: give `texts` or `confounds`."

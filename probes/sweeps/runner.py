@@ -4,22 +4,24 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice, product
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from probes.fitting.files import load_tensors, save_tensors
-from probes.fitting.linear import Fitter, Linear, Problem
+from probes.fitting.linear import Fitter, Linear, scores_of
 from probes.fitting.probe import Probe
 from probes.splits import Indices
-from probes.sweeps.added_value import Scores, quality
+from probes.sweeps.added_value import FittedControls, fit_controls, merits
 from probes.sweeps.results import COLUMNS, PREDICTION_COLUMNS, Results, head_series
-from probes.sweeps.table import SeedScores, Series, hits, task_lines, weighted_mean
-from probes.sweeps.tasks import ProbeRows, Task, WeightedSplit
+from probes.sweeps.table import Outcome, Series, hits, task_lines, weighted_mean
+from probes.sweeps.tasks import ProbeRows, Scores, Task, Trial
 from wack_lens.errors import WackError
 from wack_lens.hashing import digest
 from wack_lens.models.devices import choose_device, full_precision
@@ -75,7 +77,7 @@ def run_tasks(
     checkpoints: str | os.PathLike[str] | None = None,
     heads: bool = True,
 ) -> Results:
-    """Fits every task at the hook points `names`, chooses each seed's probe, and gives the verdicts.
+    """Fits every task at the hook points `names`, chooses each fold's probe, and gives the verdicts.
 
     Each finished hook point is kept in the folder `checkpoints`, where a later call for the same tasks
     finds it. With `heads`, each head of the hook `z` is scored as well.
@@ -83,6 +85,7 @@ def run_tasks(
     states = _States(torch.device(choose_device(device)))
     inputs = checkpoints and digest([task.fingerprint() for task in tasks], repr(fitter), heads)
     sites, by_hook_point, parts = [], [], []
+    controls: dict[tuple, list[FittedControls]] = {}  # tasks that differ only in their position share them
     with bar("Probing", len(names) + len(tasks), "steps", progress and bool(tasks)) as shown:
         for name in names:
             shape = tasks[0].target.store.read(name, []).shape[1:]
@@ -92,11 +95,18 @@ def run_tasks(
             by_hook_point.append(_hook_point(tasks, here, states, fitter, part))
             shown.update()
         for number, task in enumerate(tasks):
-            scores, merits = (
-                torch.cat([found[f"{number}/{kind}"] for found in by_hook_point], 1).numpy()
-                for kind in ("scores", "merits")
-            )
-            parts.append(_conclude(task, sites, scores, merits, fitter, protocol, states))
+            found = [
+                [
+                    np.concatenate(
+                        [tensors.pop(f"{number}/{trial.seed}/{kind}") for tensors in by_hook_point]
+                    )
+                    for kind in ("scores", "merits")
+                ]
+                for trial in task.trials
+            ]
+            if (key := (id(task.trials), task.target.controls)) not in controls:
+                controls[key] = fit_controls(task)
+            parts.append(_conclude(task, sites, found, controls[key], fitter, protocol, states))
             shown.update()
     return Results.join(parts)
 
@@ -106,105 +116,103 @@ def _hook_point(
 ) -> dict[str, Tensor]:
     """Fits every task at the sites of one hook point, or reads the result from the checkpoint `part`.
 
-    Returns two tensors for the task with the number N. "N/scores" is [seed, site, row, class], on the
-    target's rows. "N/merits" is [seed, site], on the fold that `_choosing_folds` gives, and else 0.
+    Returns two tensors for each trial of the task with the number N. "N/SEED/scores" is [site, row, class],
+    on the target's rows. "N/SEED/merits" is [site, fold].
     """
     if part and part.exists():
         return load_tensors(part, "scores")[0]
     together: dict[tuple[int, str], dict[int, Task]] = defaultdict(dict)
     for number, task in enumerate(tasks):
         together[id(task.source.store), task.source.position][number] = task
-    by_site: dict[str, list[Tensor]] = defaultdict(list)
-    for site, group in ((site, group) for group in together.values() for site in sites):
+    by_site: dict[str, list[np.ndarray]] = defaultdict(list)
+    for group, site in product(together.values(), sites):
         # All the fits that read one store at one position share one call of the solver.
         index = np.unique(np.concatenate([task.source.index for task in group.values()]))
-        folds = {number: _choosing_folds(task) for number, task in group.items()}
+        trials = [(number, task, trial) for number, task in group.items() for trial in task.trials]
         problems = [
             replace(problem, rows=np.searchsorted(index, task.source.index[problem.rows]))
-            for number, task in group.items()
-            for problem in (*(split.training for split in task.splits), *(fit for fit, _ in folds[number]))
+            for _, task, trial in trials
+            for problem in trial.problems
         ]
-        fits = iter(fitter(states.at(site, group[min(group)].source, index), problems))
-        for number, task in group.items():
-            target, merits = states.at(site, task.target), torch.zeros(len(task.splits))
-            by_site[f"{number}/scores"].append(torch.stack([next(fits).scores(target).cpu() for _ in merits]))
-            for seed, (_, held) in enumerate(folds[number]):
-                said = next(fits).scores(states.at(site, task.source, task.source.index[held]))
-                merits[seed] = float(quality(said.cpu().numpy(), task.source.y[held]))
-            by_site[f"{number}/merits"].append(merits)
-    found = {key: torch.stack(values, 1) for key, values in by_site.items()}
+        rows = states.at(site, group[min(group)].source, index)
+        fits = iter(fitter(rows, problems))
+        for number, task, trial in trials:
+            own = list(islice(fits, len(trial.problems)))
+            on_source = scores_of(own, rows)[:, np.searchsorted(index, task.source.index)]
+            on_target = (
+                on_source if task.target is task.source else scores_of(own, states.at(site, task.target))
+            )
+            scores = trial.scores(on_source, on_target)
+            by_site[f"{number}/{trial.seed}/scores"].append(scores.tested)
+            by_site[f"{number}/{trial.seed}/merits"].append(merits(task, trial, scores))
+    found = {key: torch.from_numpy(np.array(values)) for key, values in by_site.items()}
     if part:
         save_tensors(part, "scores", found, {})
     return found
 
 
-def _choosing_folds(task: Task) -> list[tuple[Problem, Indices]]:
-    """Returns, for each split that has no validation rows, the fold of its training rows that stands in."""
-    return [
-        next((fold for fold in s.folds if task.source.counts(fold[1]).all()), (s.training, s.train))
-        for s in task.splits
-        if not len(s.validation)
-    ]
-
-
 def _conclude(
     task: Task,
     sites: Sequence[Site],
-    scores: np.ndarray,
-    merits: np.ndarray,
+    found: Sequence[Sequence[np.ndarray]],
+    controls: Sequence[FittedControls],
     fitter: Fitter,
     protocol: Protocol,
     states: _States,
 ) -> Results:
-    """Chooses each seed's site, and returns the task's table, probes and predictions.
+    """Chooses each fold's site, and returns the task's table, probes and predictions.
 
-    A seed chooses by its own validation rows alone, since another seed's include its test rows. Without
-    validation rows the choice is the paper's, the best mean test accuracy. That would flatter a verdict
-    on the same rows, so the verdict is then about the site with the best `merits`.
+    `found` holds each trial's scores and merits. A fold chooses by the merits, which come from its own
+    training rows. The paper's choice is the best mean test accuracy instead. That would flatter a verdict on
+    the same rows, so the verdict is about the site with the best merit even then.
     """
     target, key = task.target, (task.name, task.setting, task.target.position)
     by_head = {site.hook_name for site in sites if site.head is not None}
     # Where a hook point's heads are scored, one of those stands for it.
     barred = np.array([np.inf if site.head is None and site.hook_name in by_head else 0 for site in sites])
-    accuracy = weighted_mean(task, [hits(task, *pair) for pair in zip(task.splits, scores, strict=True)])
+    accuracy = weighted_mean(task, [hits(task, t, by) for t, (by, _) in zip(task.trials, found, strict=True)])
     ids, classes = target.store.rows["id"].to_numpy()[target.index], np.array(target.classes)
-    probes, seeds, predictions = {}, [], []
-    for split, by_site, merit in zip(task.splits, scores, merits, strict=True):
-        if len(held := split.validation):
-            merit = quality(by_site[:, held], target.y[held])
-        judged, chosen = (int((by - barred).argmax()) for by in (merit, merit if len(held) else accuracy))
-        site = sites[chosen]
-        fit, shuffled = _probe_and_shuffled(task, split, site, states, fitter)
-        out_of_fold = _out_of_fold(task, split, states.at(sites[judged], task.source), fitter)
-        seeds.append(SeedScores(by_site, chosen, shuffled, Scores(by_site[judged], out_of_fold)))
-        if isinstance(fit, Linear):
-            name, read_at = "/".join([*key, str(split.seed)]), task.source.position
-            probes[name] = Probe(site.hook_name, read_at, target.classes, fit.weight, fit.bias, site.head)
-        y, said = target.y[split.test], by_site[chosen, split.test]
+    probes, outcomes, predictions = {}, [], []
+    for trial, (by_site, merit), fitted in zip(task.trials, found, controls, strict=True):
+        judged = (merit.T - barred).argmax(1).tolist()
+        kept = int(((accuracy if task.chooses_by_test else merit.mean(1)) - barred).argmax())
+        chosen = [kept] if task.chooses_by_test else judged
+        refitted = {at: _refit(task, trial, sites[at], states, fitter) for at in {*judged, *chosen, kept}}
+        best = trial.stitched([by_site[at] for at in chosen])
+        shuffled = trial.stitched([refitted[at].shuffled[number] for number, at in enumerate(chosen)])
+        probe = trial.picked([refitted[at].scores for at in judged])
+        outcomes.append(Outcome(trial, by_site, merit.mean(1), chosen, best, shuffled, probe, fitted))
+        if isinstance(fit := refitted[kept].whole, Linear):
+            site, name = sites[kept], "/".join([*key, str(trial.seed)])
+            read_at = site.hook_name, task.source.position
+            probes[name] = Probe(*read_at, target.classes, fit.weight, fit.bias, site.head)
+        y, said = target.y[trial.test], best[trial.test]
         true, predicted = (classes[y], classes[said.argmax(1)]) if target.classes else (y, said[:, 0])
-        tested = zip(ids[split.test], map(str, true), map(str, predicted), split.test_weights, strict=True)
-        predictions += [(*key, split.seed, *row) for row in tested]
-    lines = task_lines(task, [site.series() for site in sites], seeds, protocol)
+        tested = zip(ids[trial.test], map(str, true), map(str, predicted), trial.test_weights, strict=True)
+        predictions += [(*key, trial.seed, *row) for row in tested]
+    lines = task_lines(task, [site.series() for site in sites], outcomes, protocol)
     table = pd.DataFrame([(*key, *line) for line in lines], columns=COLUMNS)
     return Results(table, probes=probes, predictions=pd.DataFrame(predictions, columns=PREDICTION_COLUMNS))
 
 
-def _probe_and_shuffled(
-    task: Task, split: WeightedSplit, site: Site, states: _States, fitter: Fitter
-) -> tuple[object, np.ndarray]:
-    """Returns the probe at `site`, and the target's scores under probes that learnt shuffled labels."""
-    training, draw = split.training, np.random.default_rng(abs(split.seed))
+class _Refitted(NamedTuple):
+    """What is fitted only at a site that was chosen."""
+
+    whole: object  # the probe, on all the training rows
+    scores: Scores
+    shuffled: Float[np.ndarray, "fold permutation row class"]  # of probes that learnt shuffled labels
+
+
+def _refit(task: Task, trial: Trial, site: Site, states: _States, fitter: Fitter) -> _Refitted:
+    draw, count = np.random.default_rng(abs(trial.seed)), len(trial.problems)
     # A label moves together with its weight, so the classes still weigh the same.
-    problems = [replace(training, rows=draw.permutation(training.rows)) for _ in range(PERMUTATIONS)]
-    probe, *fits = fitter(states.at(site, task.source), [training, *problems])
-    target = states.at(site, task.target)
-    return probe, np.array([fit.scores(target).cpu().numpy() for fit in fits])
-
-
-def _out_of_fold(task: Task, split: WeightedSplit, source: Tensor, fitter: Fitter) -> np.ndarray:
-    """Returns each training row's scores by a probe that never saw it. `source` holds the source's states."""
-    scores = np.zeros((len(source), len(task.source.classes) or 1))
-    fits = fitter(source, [problem for problem, _ in split.folds]) if split.folds else []
-    for fit, (_, left_out) in zip(fits, split.folds, strict=True):
-        scores[left_out] = fit.scores(source[left_out]).cpu().numpy()
-    return scores
+    permuted = [
+        replace(fold.training, rows=draw.permutation(fold.training.rows))
+        for fold in trial.folds
+        for _ in range(PERMUTATIONS)
+    ]
+    source, target = states.at(site, task.source), states.at(site, task.target)
+    whole, *fits = fitter(source, [trial.whole, *trial.problems, *permuted])
+    on_target = scores_of(fits, target)
+    shuffled = on_target[count:].reshape(len(trial.folds), PERMUTATIONS, *on_target.shape[1:])
+    return _Refitted(whole, trial.scores(scores_of(fits[:count], source), on_target[:count]), shuffled)

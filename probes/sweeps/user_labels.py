@@ -1,7 +1,8 @@
 """`sweep`: probes for any activations and the user's own labels."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,13 +12,11 @@ import torch
 
 from probes.fitting.linear import Fitter
 from probes.fitting.probe import labels_by_row
-from probes.splits import Split, split_groups
 from probes.sweeps.controls import Controls, prompt_controls
 from probes.sweeps.reader import DEFAULT_READER, load_reader
 from probes.sweeps.results import Results
 from probes.sweeps.runner import run_tasks
-from probes.sweeps.tasks import ProbeRows, TooFewRows, make_task, missing_rows
-from wack_lens.balance import balance as balanced
+from probes.sweeps.tasks import ProbeRows, TooFewRows, make_task
 from wack_lens.errors import WackError
 from wack_lens.hashing import shuffled
 from wack_lens.protocol import Protocol, as_protocol
@@ -27,7 +26,6 @@ from wack_lens.store.reader import Store
 
 _CONFOUND = "confound "
 _MAX_CLASSES = 20  # more distinct numbers than this are a continuous target, unless each has enough rows
-_MAX_DRAWS = 100  # of a split
 
 
 def sweep(
@@ -55,43 +53,63 @@ def sweep(
 ) -> Results:
     """Trains a probe at every hook point and position, and asks what it adds to the controls.
 
-    Args:
-        store: A Store, an array [prompt, feature] or [prompt, layer, feature], or a mapping from layers or
-            hook names to arrays.
-        labels: A label for each prompt, in order or by id; by default, those in the store. A prompt whose
-            label is None, NaN or empty is left out.
-        groups: A group for each prompt. A group stays on one side of each split. By default, identical
-            prompts are a group.
-        hooks: The hooks to probe; by default, all that the store has.
-        layers: The layers to probe; by default, all that the store has.
-        balance: Whether to cut the classes to the smallest, and to the protocol's `rows_per_class`, and to
-            weigh them alike on each side of a split.
-        classifier: "svm", "logistic", "means" or a scikit-learn estimator.
-        solver: "torch", which fits many probes at once, or "sklearn".
-        protocol: "default", "paper" or a `Protocol`. It sets the split's shares and the number of seeds.
-        seed: The first seed.
-        name: The task's name in the results.
-        device: Where the probes are fitted; by default, a GPU if there is one.
-        progress: Whether to show a progress bar.
-        confounds: Columns with a value for each prompt. They become one more control.
-        texts: The prompts' texts, which the controls read; by default, those in the store.
-        reader: The model whose embedding of the texts is a control, or None for no such control.
-        continuous: Whether the labels are a number to predict by ridge regression. By default they are if
-            they are numbers, and too many to be classes.
-        heads: Whether to score each head of the hook `z` as well.
-        test: Another store, all of whose prompts are the test rows. The probes are trained and chosen
-            without them. `groups`, `texts` and `confounds` then list both stores' prompts.
-        test_labels: The labels of `test`.
+    Parameters
+    ----------
+    store
+        A `Store`, an array [prompt, feature] or [prompt, layer, feature], or a mapping from layers or hook
+        names to arrays.
+    labels
+        A label for each prompt, in order or by id; by default, those in the store. A prompt whose label is
+        None, NaN or empty is left out.
+    groups
+        A group for each prompt. A group stays in one fold. By default, identical prompts are a group.
+    hooks, layers
+        The hooks and the layers to probe; by default, all that the store has.
+    balance
+        Whether the classes weigh the same. Each then gives at most the protocol's `rows_per_class` rows.
+    classifier
+        "svm", "logistic", "means" or a scikit-learn estimator.
+    solver
+        "torch", which fits many probes at once, or "sklearn".
+    protocol
+        "default", "paper" or a `Protocol`. It sets the folds and the number of seeds.
+    seed
+        The first seed.
+    name
+        The task's name in the results.
+    device
+        Where the probes are fitted; by default, a GPU if there is one.
+    progress
+        Whether to show a progress bar.
+    confounds
+        Columns with a value for each prompt. They become one more control.
+    texts
+        The prompts' texts, which the controls read; by default, those in the store.
+    reader
+        The model whose embedding of the texts is a control, or None for no such control.
+    continuous
+        Whether the labels are a number to predict by ridge regression. By default they are if they are
+        numbers, and too many to be classes.
+    heads
+        Whether to score each head of the hook `z` as well.
+    test
+        Another store, all of whose prompts are the test rows. The probes are trained and chosen without
+        them. `groups`, `texts` and `confounds` then list both stores' prompts.
+    test_labels
+        The labels of `test`.
 
-    Returns:
+    Returns
+    -------
+    Results
         The scores of every hook point and control, the chosen probes, and a verdict for each position.
 
-    Example:
-        >>> results = sweep(collect_cache(model, prompts), labels)
-        >>> print(results.best()["verdict"][0])
+    Examples
+    --------
+    >>> results = sweep(collect_cache(model, prompts), labels)
+    >>> print(results.best()["verdict"][0])
     """
     protocol = as_protocol(protocol)
-    fitter, store = Fitter(classifier, solver, protocol.C), as_store(store)
+    fitter, store = Fitter.of(classifier, solver, protocol), as_store(store)
     names, n_training = store.chosen_hooks(hooks, layers), len(store)
     row_labels, prompt_texts = labels_by_row(store, labels), store.texts
     if test is not None:
@@ -114,10 +132,11 @@ def sweep(
         sides += [] if test is None else [(here[here["prompt"] >= n_training], 1)]
         if classes:
             here = pd.concat([_selected(*side, classes, balance, protocol, seed) for side in sides])
-        index, y, group = (np.array(column) for column in (here.index, here["y"], here["group"]))
+        index, y, group = np.array(here.index), np.array(here["y"]), np.array(here["group"], dtype=str)
         target = ProbeRows(store, str(position), index, classes, y, group, partial(controls, here), balance)
-        split = partial(_split, target, (here["prompt"] >= n_training).to_numpy())
-        tasks.append(make_task(name, "", target, protocol, seed, split=split))
+        if test is not None:
+            target = replace(target, only_tests=(here["prompt"] >= n_training).to_numpy())
+        tasks.append(make_task(name, "", target, protocol, seed))
     return run_tasks(tasks, names, fitter, protocol, device, progress, heads=heads)
 
 
@@ -161,23 +180,4 @@ def _selected(
     if not balance:
         return rows
     rows = rows.iloc[shuffled(range(len(rows)), seed, "balance")]
-    return rows.iloc[balanced(rows["y"].tolist(), len(classes), protocol.rows_per_class)].sort_index()
-
-
-def _split(
-    rows: ProbeRows, tested: np.ndarray, groups: Sequence[str], protocol: Protocol, seed: int
-) -> Split:
-    """Returns one seed's split. Rows that are `tested`, if there are any, are its test rows.
-
-    A user's groups can be few and large, so that a draw leaves a side without a class. It is then repeated.
-    """
-    shares_a_test_group = np.isin(rows.groups, rows.groups[tested])
-    for draw in range(_MAX_DRAWS):
-        split = split_groups([group + "/" * draw for group in groups], protocol, seed)
-        if tested.any():
-            sides = np.union1d(split.train, split.test), split.validation
-            train, validation = (side[~shares_a_test_group[side]] for side in sides)
-            split = Split(seed, train, validation, np.flatnonzero(tested))
-        if not missing_rows(rows, rows, split, protocol):
-            break
-    return split
+    return rows.groupby("y").head(protocol.class_size(counts.min())).sort_index()

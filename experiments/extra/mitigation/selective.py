@@ -13,10 +13,10 @@ from experiments.guard.reliability import AFTER, ERROR_RATES, LOGPROB, Estimate,
 from experiments.guard.rows import PLAIN, RunRows
 from probes.guard.detection.scorer import POOLED
 from probes.guard.routing import Outcomes, choose_threshold
-from probes.splits import Split
 from probes.stats import interval
 from probes.sweeps.added_value import JOINT, control_scores
 from probes.sweeps.controls import row_controls
+from probes.sweeps.tasks import TooFewRows
 from wack_lens.labels.answers import sample_rows
 from wack_lens.labels.rows import LabelRow
 from wack_lens.matching import normalise
@@ -54,17 +54,20 @@ def control_signals(
     """Returns what the sweep's controls make of the answered `tested` rows, without the model's state."""
     rows = [*training, *validation, *tested]
     y, groups = np.array([row.verdict == "right" for row in rows], dtype=int), [row.id for row in rows]
-    split = Split(seed, *np.split(np.arange(len(rows)), np.cumsum([len(training), len(validation)])))
-    if min(np.bincount(y[side], minlength=2).min() for side in (split.train, split.validation)) < 2:
-        return {}
-    blocks = row_controls(rows, "post", None)
+    is_tested, blocks = np.arange(len(rows)) >= len(rows) - len(tested), row_controls(rows, "post", None)
 
     def scores(*names: str) -> Mapping[str, Float[np.ndarray, "row class"]]:
-        return control_scores({name: blocks[name] for name in names if name in blocks}, y, groups, split)
+        chosen = {name: blocks[name] for name in names if name in blocks}
+        return control_scores(chosen, y, groups, is_tested, seed)
 
-    found = {SURFACE if name == JOINT else name: value for name, value in scores("relation", "text").items()}
+    try:
+        found = {
+            SURFACE if name == JOINT else name: said for name, said in scores("relation", "text").items()
+        }
+    except TooFewRows:
+        return {}
     found[ALL_CONTROLS] = scores("relation", "text", "confidence")[JOINT]
-    return {name: (value[:, 1] - value[:, 0])[split.test] for name, value in found.items()}
+    return {name: said[:, 1] - said[:, 0] for name, said in found.items()}
 
 
 def router_estimates(signals: Signals, right: np.ndarray, seed: int) -> Iterator[Estimate]:

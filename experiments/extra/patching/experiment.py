@@ -1,6 +1,7 @@
 """The patching experiment: its maps, its ablations and its sentences."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,10 +15,13 @@ from experiments.finding import Finding
 from experiments.runs.run import Run
 from experiments.studies.figures import panels
 from experiments.studies.study import SAMPLES, Study, names_of, tidy
+from probes.fitting.linear import Fitter, unit_rows
 from probes.fitting.probe import Probe
 from probes.plots.maps import draw_map
 from probes.plots.style import COLOURS
 from probes.stats import interval, resample_weights
+from probes.sweeps.tasks import make_task
+from probes.sweeps.wack_labels import BINARY, stored_rows
 from wack_lens.hashing import shuffled
 from wack_lens.labels.rows import question_id
 from wack_lens.labels.twins import Twin
@@ -57,14 +61,21 @@ def measure(study: Study, finding: Finding) -> None:
 
 
 def _probe(run: Run, setting: str) -> tuple[Probe | None, set[str]]:
-    """Returns the first seed's probe for HK+ before the answer, and the questions that it has seen."""
-    results = run.probe()
+    """Returns a probe for HK+ before the answer, and the questions that it has seen.
+
+    The run's own probe may have seen them all, so this one is fitted at its hook point to a single split.
+    """
+    protocol = replace(run.protocol, folds=0, n_seeds=1)
     for task, store in (("twins", f"twins-{setting}"), ("hk_plus_vs_correct", setting)):
-        if probe := results.probes.get(f"{task}/{setting}/pre/{run.seed}"):
-            said = results.predictions
-            is_tested = (said["task"] == task) & (said["setting"] == setting) & (said["seed"] == run.seed)
-            used = run.probed_rows(setting) if store == setting else run.twin_rows(setting)
-            return probe, {question_id(row.id) for row in used} - set(map(question_id, said["id"][is_tested]))
+        if probe := run.probe().probes.get(f"{task}/{setting}/pre/{run.seed}"):
+            stored = run.probed_rows(setting) if store == setting else run.twin_rows(setting)
+            known = [row for row in stored if row.known]
+            target = stored_rows(known, run.collect(store, stored), "pre", BINARY, protocol)
+            training = make_task(task, setting, target, protocol, run.seed).trials[0].whole
+            states = target.store.read(probe.hook_name, target.index)
+            fitter = Fitter.of(run.options["classifier"], run.options["solver"], protocol)
+            [fit] = fitter(unit_rows(states if probe.head is None else states[:, probe.head]), [training])
+            return replace(probe, weight=fit.weight, bias=fit.bias), set(target.groups[training.rows])  # type: ignore[union-attr]
     return None, set()
 
 
