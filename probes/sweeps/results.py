@@ -157,7 +157,7 @@ class Results:
         best["main"], best["p_value"] = best["main"] != 0, holm(best["p_uncorrected"].tolist())
         best.loc[best["main"], "p_value"] = holm(best.loc[best["main"], "p_uncorrected"].tolist())
         best["significant"] = best["p_value"] < ALPHA
-        among = {True: best["main"].sum(), False: len(best)}
+        among = {True: int(best["main"].sum()), False: len(best)}
         best["verdict"] = [_verdict(row, among[row["main"]]) for row in best.to_dict("records")]
         return best
 
