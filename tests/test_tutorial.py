@@ -1,31 +1,49 @@
-import re
-from pathlib import Path
+"""Each tutorial runs. Two run on their real models, so that what they say of their output is checked too."""
+
+import pytest
+
+from tests.pages import ROOT, blocks, run_blocks, stand_in_for_models, stand_in_for_questions
+
+TUTORIALS = ROOT / "docs" / "tutorials"
 
 
-def run_blocks(page):
-    text = (Path(__file__).parents[1] / "docs" / page).read_text(encoding="utf-8")
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_python_tutorial_runs(toy_folder, toy_questions, tmp_path, monkeypatch):
+    stand_in_for_models(toy_folder)
+    stand_in_for_questions(toy_questions, monkeypatch)
     names = {}
-    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(block, names)
-    return names
-
-
-def test_the_tutorial_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = run_blocks("tutorials/python.md")
-    assert len(names["results"].best()) == 6
+    for block in blocks(TUTORIALS / "python.md", "python"):
+        exec(block.replace("layers = [14, 20]", "layers = [0, 1]"), names)  # the toy has two layers
+    assert {"hk_plus_vs_hk_minus", "hk_plus_vs_correct"} <= set(names["results"].best()["task"])
     assert names["reply"].answer
-    assert (tmp_path / "auroc.pdf").exists()
+    assert all((tmp_path / name).exists() for name in ("acts.h5", "auroc.pdf", "run/report.html"))
 
 
-def test_the_lens_tutorial_finds_what_it_says(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = run_blocks("tutorials/lens.md")
+def test_the_diagnose_tutorial_finds_what_it_says():
+    names = run_blocks(TUTORIALS / "diagnose.md")
+    [shown] = blocks(TUTORIALS / "diagnose.md", "text")
+    assert list(names["result"].table["verdict"]) == [line.split()[1] for line in shown.splitlines()[1:]]
+    italy = names["result"].rows[0]
+    assert italy.cause == ["Answer in one short sentence.", "The capital of Italy is Milan."]
+    assert (italy.effect, italy.control_effect) == pytest.approx((7.3, -1.5), abs=0.06)
+    shares = names["patched"].pivot_table("recovered", "layer", "hook", aggfunc="median")
+    assert shares.loc[:15, "resid_post"].max() < 0.05
+    assert shares.loc[19, "resid_post"] == pytest.approx(0.93, abs=0.01)
+    assert list(shares.index[shares["attn_out"] >= 0.5]) == [19, 20, 23]
+
+
+def test_the_lens_tutorial_finds_what_it_says(tmp_path):
+    names = run_blocks(TUTORIALS / "lens.md")
     best = names["results"].best().set_index("position")
     assert best.loc["store", "accuracy"] == 0.5
     assert best.loc["giver", "accuracy"] > 0.9
     shares = names["by_token"].pivot_table("recovered", "layer", "position")
     giver, last = shares.loc[0].idxmax(), shares.loc[11].idxmax()
     assert list(shares.idxmax(axis=1)) == [giver] * 8 + [last] * 4
+    assert names["effects"].head(2).max() < 0
     assert names["after"] < names["before"]
     assert all((tmp_path / f"{name}.png").exists() for name in ("readable", "tokens", "heads"))
