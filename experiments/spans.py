@@ -1,7 +1,6 @@
 """What `spans train`, `spans evaluate` and `spans detect` do, from files to files."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,10 @@ from probes.spans.backend import Backend
 from probes.spans.detector import FILE, SpanDetector, backend_class, file_of, read_detector
 from probes.spans.entailment.backend import DEFAULT_ENCODER
 from probes.spans.entailment.encoder import Encoder
+from probes.spans.evaluation.comparison import DETECTOR, check_splits, make_folds, predict, score_methods
 from probes.spans.evaluation.held_out import hold_out
-from probes.spans.evaluation.predictions import DETECTOR, check_splits, make_folds, predict
-from probes.spans.evaluation.scores import score_methods
 from probes.spans.scope import Scope
-from probes.spans.states.backend import StatesBackend
+from probes.spans.states import StatesBackend
 from probes.spans.tagger import check_labels
 from probes.sweeps.results import write_csv
 from taxonomy import Sample, Taxonomy, read_samples
@@ -34,53 +32,23 @@ from wack_lens.workers import Workers
 DEFAULT_FOLDER = Path("runs/spans")
 SCORES, TRIALS, HELD_OUT, PREDICTIONS = "scores.csv", "validation.csv", "held_out.csv", "predictions.jsonl"
 
-
-@dataclass(frozen=True)
-class TrainingOptions:
-    """The flags that `spans train` and `spans evaluate` share."""
-
-    data: Sequence[Path]
-    backend: str | None
-    model: str | None
-    revision: str | None
-    dtype: str | None
-    layers: Sequence[int]
-    window: int | None
-    taxonomy: Path | None
-    seed: int
-    out: Path
-
-    def read(self, outputs: Sequence[str]) -> tuple[list[Sample], Taxonomy]:
-        """Returns the samples and their taxonomy, unless one of the `outputs` in `out` would replace them."""
-        files = [file for path in self.data for file in files_under(path)]
-        refuse_overwrite([self.out / name for name in outputs], [*files, self.taxonomy])
-        samples = [sample for file in files for sample in read_samples(file)]
-        taxonomy = Taxonomy.from_toml(self.taxonomy) if self.taxonomy else Taxonomy()
-        check_labels(samples, taxonomy)
-        return samples, taxonomy
-
-    def open_backend(self, compute: Compute) -> Backend:
-        """Loads the model, and returns the back end on it."""
-        model = _load_model(compute, self.backend, self.model, self.revision, self.dtype)
-        backend = backend_class(self.backend, self.model)
-        return backend(model, self.layers or None, self.window, device=compute.probe_device)
+Flags = dict[str, Any]  # a command's, by name
 
 
-def train(compute: Compute, options: TrainingOptions) -> None:
-    """Trains a detector in `options.out`. One that is there already is kept, and never replaced."""
-    samples = detectors.training_samples(options.read([FILE])[0])
-    path, stamps = options.out / FILE, Stamps(options.out)
+def train(compute: Compute, data: Sequence[Path], out: Path, seed: int, **flags: Any) -> None:
+    """Trains a detector in `out`. One that is there already is kept, and never replaced."""
+    samples = detectors.training_samples(_read(data, flags["taxonomy"], [out / FILE])[0])
+    path, stamps = out / FILE, Stamps(out)
     with locked(path):
-        backend = options.open_backend(compute)
-        inputs = backend.settings | {"model": backend.model_key, "seed": options.seed}
+        backend = _open_backend(compute, flags)
+        inputs = backend.settings | {"model": backend.model_key, "seed": seed}
         inputs["data"] = [sample.model_dump(mode="json") for sample in samples]
         if not stamps.is_current(FILE, **inputs):
             if path.exists() and stamps[FILE].files != {FILE: None}:  # which is what a crash leaves
                 changed = stamps[FILE].changed_inputs(inputs) if stamps[FILE].inputs else []
                 cause = f"with other samples or options ({', '.join(changed)})" if changed else "earlier"
                 raise WackError(f"{path} was trained {cause}; choose another --out.")
-            answers = backend.encode(samples, options.out, compute.progress)
-            tagger = backend.fit(answers, options.seed)
+            tagger = backend.fit(backend.encode(samples, out, compute.progress), seed)
             with stamps.making(FILE, [FILE], **inputs):
                 SpanDetector(backend, tagger, Scope.of(samples)).save(path)
     best = next(trial for trial in read_detector(path)[1]["trials"] if trial["chosen"])
@@ -89,21 +57,20 @@ def train(compute: Compute, options: TrainingOptions) -> None:
         f"There it has example F1 {100 * best['example_f1']:.1f} and span F1 {100 * best['span_f1']:.1f}, "
         "which the choosing flatters; `spans evaluate` scores the test split.",
     )
-    show_files(options.out)
+    show_files(out)
 
 
-def evaluate(
-    compute: Compute, options: TrainingOptions, folds: int | None, saved: Path | None, held_out: Sequence[str]
-) -> None:
-    """Scores a detector that it trains, or the `saved` one, or the `held_out` labels."""
-    samples, taxonomy = options.read([HELD_OUT] if held_out else [SCORES, TRIALS, PREDICTIONS])
-    out, seed = options.out, options.seed
+def evaluate(compute: Compute, data: Sequence[Path], out: Path, seed: int, **flags: Any) -> None:
+    """Scores a detector that it trains, or a saved one, or labels that are held out of training."""
+    folds, saved, held_out = itemgetter("folds", "detector", "hold_out")(flags)
+    outputs = [out / name for name in ([HELD_OUT] if held_out else [SCORES, TRIALS, PREDICTIONS])]
+    samples, taxonomy = _read(data, flags["taxonomy"], outputs)
     if folds is None:
         check_splits(samples, training=saved is None)
     with locked(out / FILE):
-        if detector := _load_detector(compute, saved, options.model, options.dtype) if saved else None:
+        if detector := _load_detector(compute, saved, flags) if saved else None:
             detector.scope.warn([sample for sample in samples if sample.split == "test"])
-        backend = detector.backend if detector else options.open_backend(compute)
+        backend = detector.backend if detector else _open_backend(compute, flags)
         answers = backend.encode(samples, out, compute.progress)
         splits = make_folds(answers, folds, seed)
         if held_out:
@@ -142,7 +109,7 @@ def detect(compute: Compute, detector: Path | None, labels: Path | None, **flags
     if labels and (set(tables) - {"examples"} != {"labels"} or {*map(type, tables.values())} != {dict}):
         raise WackError(f"{labels} must hold a [labels] table of descriptions, and may hold [examples].")
 
-    loaded = _load_detector(compute, detector, flags["model"], flags["dtype"], flags["label_model"])
+    loaded = _load_detector(compute, detector, flags)
     if loaded.scope.sets:
         say(f"Detector: {detector}, {loaded.scope.describe()}.", "")
     found = loaded.detect(samples, **tables, progress=len(samples) > 1)
@@ -156,6 +123,16 @@ def detect(compute: Compute, detector: Path | None, labels: Path | None, **flags
     say(f"{sum(map(len, found)):,} wrong spans in {sum(map(bool, found)):,} of {len(samples):,} answers.")
 
 
+def _read(data: Sequence[Path], labels: Path | None, outputs: list[Path]) -> tuple[list[Sample], Taxonomy]:
+    """Returns the samples and the taxonomy of their `labels`, unless one of `outputs` would replace them."""
+    files = [file for path in data for file in files_under(path)]
+    refuse_overwrite(outputs, [*files, labels])
+    samples = [sample for file in files for sample in read_samples(file)]
+    taxonomy = Taxonomy.from_toml(labels) if labels else Taxonomy()
+    check_labels(samples, taxonomy)
+    return samples, taxonomy
+
+
 def _read_passage(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
@@ -164,22 +141,26 @@ def _read_passage(path: Path) -> str:
         raise WackError(f"{path} is not UTF-8 text.") from None
 
 
-def _load_detector(
-    compute: Compute, path: Path, model: str | None, dtype: str | None, label_model: str | None = None
-) -> SpanDetector:
+def _open_backend(compute: Compute, flags: Flags) -> Backend:
+    model, backend = _load_model(compute, flags), backend_class(flags["backend"], flags["model"])
+    return backend(model, flags["layers"] or None, flags["window"], device=compute.probe_device)
+
+
+def _load_detector(compute: Compute, path: Path, flags: Flags) -> SpanDetector:
+    """Loads a saved detector with its own model, or with the one that `--model` names."""
     header = read_detector(path)[1]
-    name, revision = (model, None) if model else (header["model"]["name"], header["model"]["revision"])
-    loaded = _load_model(compute, header["backend"], name, revision, dtype)
-    return SpanDetector.load(path, loaded, device=compute.device, label_model=label_model)
+    source = {"name": flags["model"], "revision": None} if flags["model"] else header["model"]
+    own = {"backend": header["backend"], "model": source["name"], "revision": source["revision"]}
+    model = _load_model(compute, flags | own)
+    return SpanDetector.load(path, model, device=compute.device, label_model=flags.get("label_model"))
 
 
-def _load_model(
-    compute: Compute, backend: str | None, name: str | None, revision: str | None, dtype: str | None
-) -> Workers | Encoder:
+def _load_model(compute: Compute, flags: Flags) -> Workers | Encoder:
     """Loads the model that a back end needs, where and how `compute` says."""
-    if backend_class(backend, name) is StatesBackend:
+    name, revision, dtype = itemgetter("model", "revision", "dtype")(flags)
+    if backend_class(flags["backend"], name) is StatesBackend:
         return compute.load(name or DEFAULT_MODEL, revision, dtype)
     if compute.workers is not None or compute.ray_address is not None:
         raise WackError("Only --backend states runs on Ray; leave out --workers and --ray-address.")
-    how = {name: getattr(compute, name) for name in ("device", "batch_tokens", "trust_remote_code")}
-    return Encoder(name or DEFAULT_ENCODER, revision=revision, dtype=dtype, **how)
+    source = {"revision": revision, "trust_remote_code": compute.trust_remote_code}
+    return Encoder(name or DEFAULT_ENCODER, compute.device, dtype, compute.batch_tokens, **source)

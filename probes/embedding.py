@@ -42,7 +42,7 @@ class Embedder:
     It remembers the texts that it has embedded. Get one from `load_embedder`.
     """
 
-    def __init__(self, name: str, device: str) -> None:
+    def __init__(self, name: str, device: str = "cpu") -> None:
         self._tokenizer = load_pretrained("AutoTokenizer", name, truncation_side="left")
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         self._model = load_pretrained("AutoModel", name, dtype=torch.float32, use_safetensors=True).to(device)
@@ -64,7 +64,4 @@ class Embedder:
         return np.array([self._vectors[text] for text in texts])
 
 
-@cache
-def load_embedder(name: str, device: str = "cpu") -> Embedder:
-    """Returns the embedder for a Hub name or a folder. A process loads each only once."""
-    return Embedder(name, device)
+load_embedder = cache(Embedder)  # so that a process loads each model only once

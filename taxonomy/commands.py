@@ -1,5 +1,6 @@
 """`apply-taxonomy`, `spans score` and `spans inject`. They import late, so that --help is instant."""
 
+import json
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ _skip_invalid = click.option("--skip-invalid", is_flag=True, help="Name malforme
 @click.option("--tagged-field", help="FAVA field to read, such as silver_annotations.")
 @_skip_invalid
 def apply_taxonomy(output_dir: Path, taxonomy_path: Path | None, **options: Any) -> None:
-    """Convert a source's labelled spans to the one taxonomy."""
+    """Convert a data set of marked spans to our labels."""
     labels = taxonomy.Taxonomy.from_toml(taxonomy_path) if taxonomy_path else None
     data = options["data_path"]
     in_folder = [data / name for name in ("response.jsonl", "source_info.jsonl", "labels.jsonl")]
@@ -44,8 +45,6 @@ def apply_taxonomy(output_dir: Path, taxonomy_path: Path | None, **options: Any)
 @click.option("--json", "as_json", is_flag=True, help="Print unrounded fractions as JSON.")
 def score(gold: Path, predictions: Path, as_json: bool) -> None:
     """Score predicted spans by example, character and category."""
-    import json
-
     from taxonomy.files import read_predictions
     from wack_lens.terminal import say, show_table
 

@@ -194,7 +194,5 @@ class Taxonomy:
             raise TaxonomyError(f"{category!r} is not a span category; use {', '.join(self.categories)}.")
         names = self._subcategories[category]
         if subcategory is not None and subcategory not in names:
-            raise TaxonomyError(
-                f"{subcategory!r} is not a subcategory of {category}; "
-                f"add it under subcategories, or use {', '.join(names)}."
-            )
+            advice = f"add it under subcategories, or use {', '.join(names)}"
+            raise TaxonomyError(f"{subcategory!r} is not a subcategory of {category}; {advice}.")

@@ -31,14 +31,8 @@ def proper_nouns(text: str) -> Iterator[regex.Match[str]]:
     """
     words = list(_WORD.finditer(text))
     lower_case = {word[0] for word in words if word[0].islower()}
-    candidates = [
-        word
-        for word in words
-        if word[0][0].isupper()
-        and len(word[0]) > 1
-        and word[0].lower() not in lower_case
-        and _NOT_NAMES.isdisjoint(_forms(word[0]))
-    ]
+    capitalised = (word for word in words if word[0][0].isupper() and len(word[0]) > 1)
+    candidates = [w for w in capitalised if w[0].lower() not in lower_case and not _NOT_NAMES & _forms(w[0])]
     names = {word[0] for word in candidates if not word[0].istitle() or not _opens(text, word.start())}
     return (word for word in candidates if word[0] in names)
 

@@ -18,11 +18,10 @@ from sklearn.ensemble import GradientBoostingClassifier
 
 from wack_lens.hashing import uniform
 from wack_lens.judge.comparison import Comparison
-from wack_lens.judge.features import features
 from wack_lens.judge.golds import read_key
 from wack_lens.judge.rules import ruling
 from wack_lens.judge.second_model import SecondModel
-from wack_lens.judge.weights import Weights
+from wack_lens.judge.trees import Weights, features
 from wack_lens.matching import match
 from wack_lens.questions.question import text_id
 

@@ -79,9 +79,7 @@ def refuse_overwrite(outputs: Iterable[Any], inputs: Iterable[Any]) -> None:
     sources = [Path(path) for path in inputs if isinstance(path, str | os.PathLike) and Path(path).is_file()]
     for output in (Path(path) for path in outputs if path is not None):
         if output.exists() and any(map(output.samefile, sources)):
-            raise WackError(
-                f"{output} is an input of this command, and would be overwritten; write elsewhere."
-            )
+            raise WackError(f"{output} is an input and would be overwritten; write elsewhere.")
 
 
 @contextmanager
@@ -123,9 +121,7 @@ def journal(path: Path, fingerprint: str | None = None) -> Iterator[Path]:
     folder = parts_folder(path)
     stamp = folder / "fingerprint"
     if fingerprint and stamp.exists() and stamp.read_text() != fingerprint and any(folder.glob("part-*")):
-        raise StaleJournal(
-            f"{folder} holds unfinished work with other settings; remove it or write elsewhere."
-        )
+        raise StaleJournal(f"{folder} holds unfinished work with other settings; remove it to go on.")
     folder.mkdir(exist_ok=True)
     if fingerprint:
         write_text(stamp, fingerprint)

@@ -57,14 +57,13 @@ class Stamps:
 
     def changed_files(self, name: str) -> list[Path]:
         """Returns the files that were deleted, cut or edited since they were made."""
-        return self._changed_files(self[name])
+        written = {self.folder / file: found for file, found in self[name].files.items()}
+        return [path for path, found in written.items() if found and file_digest(path) != found]
 
     def is_current(self, name: str, **inputs: Any) -> bool:
         """Returns whether the files were made from these inputs, and are still as they were written."""
         stamp = self[name]
-        return (
-            stamp.inputs is not None and not stamp.changed_inputs(inputs) and not self._changed_files(stamp)
-        )
+        return stamp.inputs is not None and not stamp.changed_inputs(inputs) and not self.changed_files(name)
 
     @contextmanager
     def making(self, name: str, files: Iterable[str], **inputs: Any) -> Iterator[dict[str, Any]]:
@@ -74,10 +73,9 @@ class Stamps:
         A file that someone else wrote or changed is set aside first. An old one that is not made again is
         removed.
         """
-        files, stamp = list(files), self[name]
-        old = stamp.files
+        files, old = list(files), self[name].files
         unstamped = [self.folder / file for file in files if file not in old]
-        for path in filter(Path.exists, [*self._changed_files(stamp), *unstamped]):
+        for path in filter(Path.exists, [*self.changed_files(name), *unstamped]):
             set_aside(path, "is not as wack-lens recorded it, and is made again")
         self.save(**{name: Stamp(files=dict.fromkeys([*old, *files]))})
         notes: dict[str, Any] = {}
@@ -105,10 +103,6 @@ class Stamps:
         with locked(self.folder / FILE, wait=30):
             stamps = self._read() | changed
             write_json(self.folder / FILE, {"stamps": {name: asdict(s) for name, s in stamps.items()}})
-
-    def _changed_files(self, stamp: Stamp) -> list[Path]:
-        written = {self.folder / file: found for file, found in stamp.files.items()}
-        return [path for path, found in written.items() if found and file_digest(path) != found]
 
     def _read(self) -> dict[str, Stamp]:
         if stored := read_json(self.folder / FILE):

@@ -17,7 +17,10 @@ from experiments.commands import options as shared
 @click.option("--model", help="Where the run's model is, if it has moved.")
 @shared.computing
 def audit(folder: Path, file: Path | None, sample: int, **options: Any) -> None:
-    """Write a sample of answers to mark; once marked, measure the labels and correct them."""
+    """Check and correct the labels of a run, by marking a sample of its answers.
+
+    Run it once to write the sheet. Mark each answer there as right or not, and then run it again.
+    """
     from experiments.report.terminal import show_audit
     from experiments.runs.audit import MARK_COLUMN, purity, take_marks, write_sample
     from experiments.runs.run import Run
@@ -30,9 +33,7 @@ def audit(folder: Path, file: Path | None, sample: int, **options: Any) -> None:
         before = run.label()
         if not file.exists():
             count = write_sample(folder, before, run.grader(), file, sample, run.seed)
-            return say(
-                f"Wrote {count} answers to {file}. Put yes or no under {MARK_COLUMN}, and run this again."
-            )
+            return say(f"Wrote {count} answers to {file}. Put yes or no under {MARK_COLUMN}, and run again.")
         if not take_marks(folder, file) and not purity(folder):
             return say(f"{file} has no marks yet: put yes or no under {MARK_COLUMN}.")
         show_audit(purity(folder), before, run.label(again=True))

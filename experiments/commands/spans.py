@@ -1,6 +1,5 @@
 """The flags of `spans train`, `spans detect` and `spans evaluate`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -24,7 +23,7 @@ _training = shared.flags(
     click.option("--layer", "layers", type=int, multiple=True, help="A layer to read. May be repeated."),
     click.option("--window", type=shared.COUNT, help="Tokens read at once.  [default: the model's limit]"),
     click.option("--taxonomy", type=shared.PATH, help="The TOML file that the samples were converted with."),
-    click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True),
+    click.option("--seed", type=click.IntRange(min=0), default=0, help="Decides every draw.  [default: 0]"),
     click.option("--out", type=shared.PATH, default="runs/spans", show_default=True, help="A folder."),
     shared.computing,
 )
@@ -33,11 +32,14 @@ _training = shared.flags(
 @click.command()
 @_training
 def train(**options: Any) -> None:
-    """Train a span detector on all but the test split."""
+    """Train a span detector on your own samples.
+
+    Their test split is left out.
+    """
     from experiments import spans
 
     with shared.computer(options) as compute:
-        spans.train(compute, spans.TrainingOptions(**options))
+        spans.train(compute, **options)
 
 
 @click.command()
@@ -45,21 +47,21 @@ def train(**options: Any) -> None:
 @click.option("--folds", type=click.IntRange(min=2), help="Cross-validate over all source documents.")
 @click.option("--detector", type=shared.PATH, help="Score this detector, or builtin, and train none.")
 @click.option("--hold-out", multiple=True, help="A category/subcategory to type by its description alone.")
-def evaluate(folds: int | None, detector: Path | None, hold_out: tuple[str, ...], **options: Any) -> None:
-    """Train, and score the test split beside five baselines."""
+def evaluate(**options: Any) -> None:
+    """Train a span detector, and score it beside five baselines."""
     from experiments import spans
 
-    if detector and (folds or hold_out):
+    if options["detector"] and (options["folds"] or options["hold_out"]):
         raise click.UsageError("--folds and --hold-out train their own detectors; leave out --detector.")
     with shared.computer(options) as compute:
-        spans.evaluate(compute, spans.TrainingOptions(**options), folds, detector, hold_out)
+        spans.evaluate(compute, **options)
 
 
 @click.command()
 @click.option("--detector", type=shared.PATH, help="A folder.  [default: runs/spans, else builtin]")
 @click.option("--context", "contexts", multiple=True, help="A passage. May be repeated.")
 @click.option("--context-file", "files", type=shared.PATH, multiple=True, help="A passage in a UTF-8 file.")
-@click.option("--question")
+@click.option("--question", help="The question that the answer replies to. It is not evidence.")
 @click.option("--answer", help="The text to check.")
 @click.option("--data", type=shared.PATH, help="Check a file of samples instead.")
 @click.option("--labels", type=shared.PATH, help="A TOML file of your own labels, to type the spans with.")

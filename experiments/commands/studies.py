@@ -1,15 +1,12 @@
 """experiment and study, and moving labels in and out."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from experiments.commands import options as shared
 from experiments.studies.names import EXPERIMENTS
-
-if TYPE_CHECKING:
-    from experiments.finding import Finding
 
 
 @click.command(epilog=f"NAME is one of: {', '.join(EXPERIMENTS)}.")
@@ -30,7 +27,9 @@ if TYPE_CHECKING:
     type=shared.COUNT,
     help="Questions that stability, spectrum, logit-lens, patching or mitigation asks again.",
 )
-@click.option("--out", type=shared.PATH, default="runs/study", show_default=True)
+@click.option(
+    "--out", type=shared.PATH, default="runs/study", help="The results' folder.  [default: runs/study]"
+)
 def experiment(name: str, sample: int | None, out: Path, **options: Any) -> None:
     """Run one experiment over models and data sets."""
     from experiments.studies.plan import make_plan
@@ -54,7 +53,7 @@ def experiment(name: str, sample: int | None, out: Path, **options: Any) -> None
 @click.option("--dry-run", is_flag=True, help="Estimate time and disk, and stop.")
 @shared.computing
 def study(file: Path, out: Path | None, dry_run: bool, **options: Any) -> None:
-    """Run the experiments of a TOML file over its grid."""
+    """Run several experiments, as a TOML file describes."""
     from experiments.studies.estimate import estimate
     from experiments.studies.plan import read_plan
     from experiments.studies.runner import run_study
@@ -70,7 +69,7 @@ def study(file: Path, out: Path | None, dry_run: bool, **options: Any) -> None:
         _show(run_study(file, out, compute=compute), out / "report.html")
 
 
-def _show(findings: "dict[str, Finding]", report: Path) -> None:
+def _show(findings: dict[str, Any], report: Path) -> None:
     from experiments.report.terminal import show_results
     from wack_lens.terminal import say
 
@@ -84,9 +83,9 @@ def _show(findings: "dict[str, Finding]", report: Path) -> None:
 
 @click.command("import-released")
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--out", type=shared.PATH, default="runs/released", show_default=True)
+@click.option("--out", type=shared.PATH, default="runs/released", show_default=True, help="The runs' folder.")
 def import_released(folder: Path, out: Path) -> None:
-    """Turn the WACK authors' label files into runs."""
+    """Turn the label files of the WACK paper into runs."""
     from experiments.runs import released
 
     for run in released.import_released(folder, out):

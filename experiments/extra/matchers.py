@@ -30,23 +30,18 @@ def measure(study: Study, finding: Finding) -> None:
     """Labels each run's answers both ways, and gives the counts with an example of each kind of change."""
     records, both = [], (Grader(Protocol.paper()), Grader(Protocol.default()))
     runs = [run for run in study.runs if run.labels[0].knowledge]
-    finding.sentences += [
-        f"{run.title}: imported labels keep no answers to match." for run in study.runs if run not in runs
-    ]
+    for run in (run for run in study.runs if run not in runs):
+        finding.sentences.append(f"{run.title}: imported labels keep no answers to match.")
     with panels(finding, study, [run.title for run in runs]) as axes:
         for run, axis in zip(runs, axes, strict=True):
             rows = [row for row in run.labels if not is_floor(row.setting)]
             pairs = [(row, relabel(row, both[0]), relabel(row, both[1])) for row in rows]
             counts = Counter((row.setting, paper, default) for row, paper, default in pairs)
-            records += [
-                {**names_of(run), "setting": s, "paper": p, "default": d, "rows": n}
-                for (s, p, d), n in counts.items()
-            ]
+            for (setting, paper, default), count in counts.items():
+                records.append(dict(names_of(run), setting=setting, paper=paper, default=default, rows=count))
             changed = [(row, paper, default) for row, paper, default in pairs if paper != default]
-            finding.sentences.append(
-                f"{run.title}: {len(changed):,} of {len(rows):,} labels change "
-                f"({len(changed) / len(rows):.1%})."
-            )
+            text = f"{len(changed):,} of {len(rows):,} labels change ({len(changed) / len(rows):.1%})"
+            finding.sentences.append(f"{run.title}: {text}.")
             for row, paper, default in list({entry[1:]: entry for entry in changed}.values())[:EXAMPLES]:
                 texts = (*row.knowledge, *row.rephrased, row.generation or "")
                 said = next(t for t in texts if len({grader.verdict(row, t).verdict for grader in both}) > 1)

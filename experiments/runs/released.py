@@ -42,9 +42,7 @@ def import_released(source: Path, out: Path) -> list[Path]:
             model, dataset = f"{found['owner']}/{found['model']}", _DATASETS[found["dataset"]]
             files[model, dataset][setting, found["kind"]] = path
     if not files:
-        raise WackError(
-            f"{source} has none of the authors' files, such as HallucinateTrivia_qa_no_context....json."
-        )
+        raise WackError(f"{source} has none of the authors' files, such as HallucinateTrivia_qa_....json.")
     return [_import_run(model, dataset, paths, out) for (model, dataset), paths in files.items()]
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from probes.fitting.files import load_tensors
 from probes.spans.text.citations import hide_citations
-from probes.spans.text.fields import parse_record
+from probes.spans.text.passages import parse_record
 from probes.spans.text.words import Words, find_words
 from probes.splits import cross_validation
 from taxonomy import Sample

@@ -1,10 +1,9 @@
 """The base class of the back ends. Training, evaluation and storage know no more of a back end than this."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from torch import Tensor
 
@@ -23,7 +22,7 @@ BATCH_ANSWERS = 32  # computed together, so a crash can cost this many
 Batch = dict[str, Sample]  # by the name under which each one's features are kept
 
 
-class Backend(ABC):
+class Backend(Protocol):
     """A frozen model that gives features for an answer's words, and the way to train a scorer on those."""
 
     settings: dict[str, Any]  # `backend`, `model`, `layers` and `window`, for a saved detector's header
@@ -64,22 +63,17 @@ class Backend(ABC):
         """Returns the answer's wrong spans. A back end may add fields to them."""
         return tagger.spans(answer)
 
-    @abstractmethod
     def compute(self, batches: Sequence[Batch]) -> Iterator[dict[str, Tensors]]:
         """Yields the features of each batch's samples, by name, in any order. Every answer has a word."""
 
-    @abstractmethod
     def fit(self, answers: Answers, seed: int) -> Tagger:
         """Trains a tagger. Every choice is made on these answers alone."""
 
-    @abstractmethod
     def restore(self, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> WordScorer:
         """Returns the scorer whose `stored` gave these tensors and header fields."""
 
-    @abstractmethod
     def baseline_scores(self, answer: EncodedAnswer) -> PerWord:
         """Returns how wrong the model itself finds each word, with nothing trained on top of it."""
 
-    @abstractmethod
     def affinities(self, labels: Sequence[UserLabel], spans: Sequence[AnswerSpan]) -> Affinities:
         """Returns how well each of the user's labels suits each span."""

@@ -11,13 +11,11 @@ from typing import Any, Self
 
 from probes.fitting.files import load_tensors, save_tensors
 from probes.spans.backend import Backend
-from probes.spans.descriptions import embedding_affinities
 from probes.spans.entailment.backend import EntailmentBackend
-from probes.spans.labels import AnswerSpan, Examples, make_labels, retyped
-from probes.spans.rule import Rule
+from probes.spans.labels import AnswerSpan, Examples, embedding_affinities, make_labels, retyped
 from probes.spans.scope import Scope
-from probes.spans.states.backend import StatesBackend
-from probes.spans.tagger import Tagger, check_labels
+from probes.spans.states import StatesBackend
+from probes.spans.tagger import Rule, Tagger, check_labels
 from taxonomy import Sample, Span, Taxonomy
 from taxonomy.errors import located
 from taxonomy.samples import context_text
@@ -148,9 +146,8 @@ class SpanDetector:
         tensors, header = read_detector(path)
         made_with = header["model"]
         model, revision = (made_with["name"], made_with["revision"]) if model is None else (model, None)
-        backend = backend_class(header["backend"], model)(
-            model, header["layers"], header["window"], revision=revision, device=device, dtype=dtype
-        )
+        how = {"revision": revision, "device": device, "dtype": dtype}
+        backend = backend_class(header["backend"], model)(model, header["layers"], header["window"], **how)
         check_same_model(made_with, backend.settings["model"], str(path))
         scorer, pairs = backend.restore(tensors, header), list(map(tuple, header["pairs"]))
         rules = {genre: Rule(**rule) for genre, rule in header["rules"].items()}
@@ -246,8 +243,7 @@ class SpanDetector:
 
 def backend_class(name: str | None, model: Any) -> type[EntailmentBackend | StatesBackend]:
     """Returns the back end of this name. With no name, a given model is taken for a language model."""
-    name = name or ("entailment" if model is None else "states")
-    if name not in BACKENDS:
+    if (name := name or ("entailment" if model is None else "states")) not in BACKENDS:
         raise WackError(f"There is no back end {name!r}; this wack-lens has {' and '.join(BACKENDS)}.")
     return BACKENDS[name]
 

@@ -3,7 +3,7 @@
 from functools import partial
 
 from taxonomy.errors import TaxonomyError, located
-from taxonomy.rows import Row, read_rows
+from taxonomy.files import Row, read_rows
 from taxonomy.samples import Sample
 from taxonomy.sources.job import ConversionJob, Converters
 
@@ -13,10 +13,8 @@ def read(job: ConversionJob) -> Converters:
     metadata = read_rows(job.metadata_path) if job.metadata_path else [Row("", {})] * len(rows)
     if len(metadata) != len(rows):
         unpaired = max(rows, metadata, key=len)[min(len(rows), len(metadata))]
-        raise TaxonomyError(
-            f"{unpaired.where}: it has no partner, since {job.data_path} has {len(rows)} rows "
-            f"and {job.metadata_path} has {len(metadata)}."
-        )
+        sizes = f"{job.data_path} has {len(rows)} rows and {job.metadata_path} has {len(metadata)}"
+        raise TaxonomyError(f"{unpaired.where}: it has no partner, since {sizes}.")
     for row, about in zip(rows, metadata, strict=True):
         yield row.where, partial(_convert, job, row, about)
 

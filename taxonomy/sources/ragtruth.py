@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from taxonomy.errors import TaxonomyError, located
+from taxonomy.files import Row, read_rows
 from taxonomy.names import absent_names
-from taxonomy.rows import Row, read_rows
 from taxonomy.samples import Sample, Span
 from taxonomy.sources.job import ConversionJob, Converters
 

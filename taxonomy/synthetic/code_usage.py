@@ -6,7 +6,7 @@ from random import Random
 
 from taxonomy.synthetic.code_variants import Function, Vocabulary
 from taxonomy.synthetic.edits import Fault, other_constant
-from taxonomy.synthetic.rewording import WORDING
+from taxonomy.synthetic.statements import WORDING
 
 _WORDING = WORDING["code"]
 

@@ -11,8 +11,7 @@ from markdown_it.tree import SyntaxTreeNode
 
 from taxonomy.synthetic import statements
 from taxonomy.synthetic.edits import Excerpt, Fault, faults_where
-from taxonomy.synthetic.rewording import WORDING, reworded
-from taxonomy.synthetic.statements import CITATION, EQUATION
+from taxonomy.synthetic.statements import CITATION, EQUATION, WORDING, reworded
 
 _SENTENCE_END = re.compile(r"(?<=[a-z)`]{2}[.!?])\s+(?=[A-Z])")
 _SENTENCE_LENGTHS = range(30, 400)

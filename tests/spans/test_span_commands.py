@@ -3,7 +3,7 @@ import json
 import pandas as pd
 import pytest
 
-from probes.spans.states import probes
+from probes.spans import states
 from taxonomy import write_samples
 from tests.spans.planted import make_samples
 
@@ -68,9 +68,9 @@ def test_evaluate_agrees_with_detect_and_score(wack, trained):
 
 def test_folds_test_each_sample_once_on_unseen_documents(wack, trained, monkeypatch):
     folder, flags = trained
-    seen, fit = [], probes.fit
+    seen, fit = [], states.fit_probes
     monkeypatch.setattr(
-        probes, "fit", lambda each, *rest: seen.append({r.source for r in each}) or fit(each, *rest)
+        states, "fit_probes", lambda each, *rest: seen.append({r.source for r in each}) or fit(each, *rest)
     )
     assert wack("spans", "evaluate", *flags, "--data", folder / "code", "--folds", 2).exit_code == 0
     joint = [each for each in seen if len({source[:4] for source in each}) == 2]
@@ -85,8 +85,8 @@ def test_folds_test_each_sample_once_on_unseen_documents(wack, trained, monkeypa
 
 def test_a_held_out_subcategory_is_not_trained_on(wack, trained, monkeypatch):
     folder, flags = trained
-    fits, fit = [], probes.fit
-    monkeypatch.setattr(probes, "fit", lambda *given: fits.append(fit(*given)) or fits[-1])
+    fits, fit = [], states.fit_probes
+    monkeypatch.setattr(states, "fit_probes", lambda *given: fits.append(fit(*given)) or fits[-1])
     assert wack("spans", "evaluate", *flags, "--hold-out", "contradiction/numerical").exit_code == 0
     assert [each.pairs for each in fits] == [[("unsupported_addition", "claim")]]
     table = pd.read_csv(folder / "run" / "held_out.csv")

@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from probes import SpanDetector
 from probes.spans.answers import EncodedAnswer, split_validation, words_of
 from probes.spans.labels import AnswerSpan, best_pair, make_labels
-from probes.spans.rule import Rule, runs, tune
-from probes.spans.states import features
-from probes.spans.states.backend import StatesBackend
+from probes.spans.states import StatesBackend, blocks_of, prompts_of
+from probes.spans.tagger import Rule, runs, tune
 from probes.spans.text.words import find_words
 from taxonomy import Span, Taxonomy, score
 from tests.spans.planted import make_samples
@@ -81,7 +80,7 @@ def test_a_fact_in_any_part_of_a_long_context_counts_as_supported(detector):
     filler, window = " ".join(f"filler{n}" for n in range(150)), 120
     sample = make_samples(1)[0].model_copy(update={"prompt": filler, "answer": "The apple"})
     workers = detector.backend.workers
-    prompts = features.prompts_of(workers.engine, sample, window)
+    prompts = prompts_of(workers.engine, sample, window)
     parts = [tokens[bounds.context : bounds.context_end] for tokens, bounds in prompts]
     whole = workers.engine.tokens.plain([filler])[0]
     assert len(parts) > 2
@@ -89,7 +88,7 @@ def test_a_fact_in_any_part_of_a_long_context_counts_as_supported(detector):
     for at in range(len(whole) - 20):
         assert any(whole[at : at + 20] == part[n : n + 20] for part in parts for n in range(len(part)))
     (answer,) = StatesBackend(workers, None, window).encode([sample])
-    each = detector.tagger.scorer.logits("wrong", features.blocks_of(answer))[..., 0].numpy()
+    each = detector.tagger.scorer.logits("wrong", blocks_of(answer))[..., 0].numpy()
     assert len(each) == len(parts) and np.ptp(each, axis=0).min() > 0
     np.testing.assert_array_equal(detector.tagger.score(answer).words, each.min(0))
 

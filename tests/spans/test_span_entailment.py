@@ -12,9 +12,9 @@ from probes.spans.detector import sample_to_check
 from probes.spans.entailment import ensemble
 from probes.spans.entailment.backend import EntailmentBackend
 from probes.spans.entailment.encoder import Encoder
-from probes.spans.entailment.network import NetworkInput
-from probes.spans.rule import Rule
+from probes.spans.entailment.ensemble import NetworkInput
 from probes.spans.scope import Scope
+from probes.spans.tagger import Rule
 from taxonomy import Span, score, write_samples
 from tests.spans.planted import make_samples
 from wack_lens import WackError

@@ -8,8 +8,7 @@ from probes.spans.answers import checked_text_of, words_of
 from probes.spans.detector import sample_to_check
 from probes.spans.entailment.claims import claims_of
 from probes.spans.text.citations import HIDDEN
-from probes.spans.text.fields import field_lines, parse_record
-from probes.spans.text.passages import Passages
+from probes.spans.text.passages import Passages, field_lines, parse_record
 from probes.spans.text.segments import segments
 
 FILLER = " ".join(f"Nothing much was said about matter number {n} that day." for n in range(60))

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from taxonomy import Taxonomy, TaxonomyError, convert
-from taxonomy.sources.fava_tags import parse_tags
+from taxonomy.sources.fava import parse_tags
 
 LABELS = list(Taxonomy().table("fava"))
 

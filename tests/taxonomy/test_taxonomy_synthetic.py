@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from taxonomy import TaxonomyError, inject
 from taxonomy.synthetic.code_variants import Vocabulary, rewritten
 from taxonomy.synthetic.edits import other_number
-from taxonomy.synthetic.rewording import reworded
+from taxonomy.synthetic.statements import reworded
 
 DOCUMENT = """# Harbour 🚢
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from wack_lens.judge.choice import picks
+from wack_lens.judge.claim import picks
 from wack_lens.judge.comparison import Comparison
 from wack_lens.judge.golds import read_key
 from wack_lens.judge.lexicon import LEXICON, WORDS, known_names

@@ -6,8 +6,7 @@ from itertools import combinations
 from typing import Literal, NamedTuple
 
 from wack_lens.judge import doubts
-from wack_lens.judge.choice import picks
-from wack_lens.judge.claim import is_negated
+from wack_lens.judge.claim import is_negated, picks
 from wack_lens.judge.comparison import Comparison
 from wack_lens.judge.lexicon import LEXICON, countries_by_place, known_names, regions
 from wack_lens.judge.phrase import is_number, names_in, read_phrase

@@ -4,6 +4,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
+import transformers as hf
+
 from wack_lens.errors import WackError
 from wack_lens.judge.comparison import Comparison
 from wack_lens.judge.golds import read_key
@@ -30,8 +33,6 @@ class SecondModel:
 
     def __call__(self, question: str, answer: str, golds: list[str]) -> float:
         """Returns the probability that the answer is right."""
-        import torch
-
         comparison = Comparison(read_key(question, tuple(golds)), answer)
         closest = [comparison.closest.gold.written] if comparison.overlaps else []
         shown = list(dict.fromkeys([*closest, *golds]))[:_MAX_GOLDS_SHOWN]
@@ -43,9 +44,6 @@ class SecondModel:
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
-        import torch
-        import transformers as hf
-
         try:
             is_nli = _is_nli(hf.AutoConfig.from_pretrained(self._name, trust_remote_code=False))
             tokenizer = hf.AutoTokenizer.from_pretrained(self._name, trust_remote_code=False)

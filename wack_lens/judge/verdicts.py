@@ -11,11 +11,9 @@ import pandas as pd
 
 from wack_lens.errors import WackError
 from wack_lens.judge.comparison import Comparison
-from wack_lens.judge.features import features
 from wack_lens.judge.golds import read_key
 from wack_lens.judge.rules import Outcome, ruling
-from wack_lens.judge.second_model import SecondModel
-from wack_lens.judge.weights import default_weights
+from wack_lens.judge.trees import default_weights, features
 from wack_lens.questions.question import MAX_QUESTION_CHARS, clean_golds, clean_text
 from wack_lens.questions.records import map_items
 from wack_lens.questions.values import as_text
@@ -55,8 +53,9 @@ class Judge:
         if second is None or second == "default":
             self.name, self._second = "default", None
         elif isinstance(second, str | os.PathLike):
-            self.name = os.fspath(second)
-            self._second = SecondModel(self.name, device)
+            from wack_lens.judge.second_model import SecondModel  # which imports torch
+
+            self.name, self._second = os.fspath(second), SecondModel(os.fspath(second), device)
         elif callable(second):
             self.name, self._second = getattr(second, "__qualname__", type(second).__qualname__), second
         else:

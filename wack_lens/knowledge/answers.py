@@ -1,6 +1,6 @@
 """The answers that a model may give to a prompt, each with its probability. Nothing here is judged."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -56,10 +56,8 @@ def likely_answers(engine: Engine, rows: Sequence[LabelRow], protocol: Protocol)
 
     growth = [Growth(ending.max_tokens, ending.spare_tokens, _PLANNED_ANSWERS) for ending in endings]
     trees = engine.run(prompts, growth, work)
-    found = [
-        [_read(branch, ending, search) for branch in tree]
-        for tree, ending, search in zip(trees, endings, searches, strict=True)
-    ]
+    found = [list(_answers(*each)) for each in zip(trees, endings, searches, strict=True)]
+
     late = [at for at, row in enumerate(rows) if row.chat and _answers_late(trees[at], endings[at], row)]
     sampling = {"n_samples": max(1, protocol.n_samples), "temperature": protocol.temperature}
     asked, keys = [rows[at] for at in late], [rows[at].prompt for at in late]
@@ -81,10 +79,11 @@ def _spells_gold(ending: Ending, starts: tuple[str, ...], tokens: Sequence[int])
     return f" {text.casefold()}".endswith(starts)
 
 
-def _read(branch: Branch, ending: Ending, search: Search) -> LikelyAnswer:
-    said = ending.read(branch.tokens) if branch.tokens else Generation("", ())
-    tokens, spells_gold = branch.tokens, search.wants(branch.tokens)
-    return LikelyAnswer(said.text, branch.probability, branch.finished, said.answered, tokens, spells_gold)
+def _answers(tree: Sequence[Branch], ending: Ending, search: Search) -> Iterator[LikelyAnswer]:
+    for branch in tree:
+        said = ending.read(branch.tokens) if branch.tokens else Generation("", ())
+        tokens, spells_gold = branch.tokens, search.wants(branch.tokens)
+        yield LikelyAnswer(said.text, branch.probability, branch.finished, said.answered, tokens, spells_gold)
 
 
 def _answers_late(tree: Sequence[Branch], ending: Ending, row: LabelRow) -> bool:

@@ -91,10 +91,10 @@ def patch(
     >>> table = patch(model, ["Paris is in"], ["Rome is in"], [" France"], hooks="z")
     """
     wanted = Positions.parse(positions)
-    pools = {name: pool if isinstance(pool, str) else pool.get(name, "last") for name in wanted.columns}
-    if set(pools.values()) - set(POOLS) or method not in ("exact", "attribution"):
+    named = {name: pool if isinstance(pool, str) else pool.get(name, "last") for name in wanted.columns}
+    if set(named.values()) - set(POOLS) or method not in ("exact", "attribution"):
         raise WackError(f"pool is one of {', '.join(POOLS)}, and method is 'exact' or 'attribution'.")
-    pools = {name: pools.get(name, "all" if name == "all" else "mean") for name in wanted.names}
+    pools = {name: "all" if name == "all" else "mean" for name in wanted.names} | named
     pairs = _pairs(sources, targets, answers, wanted, source_positions)
     workers = as_workers(model, batch_tokens)
     choice = hooks if isinstance(hooks, str) else list(hooks), layers

@@ -11,13 +11,11 @@ from torch.nn.functional import normalize
 
 from probes.spans.answers import Answers, EncodedAnswer, PerWord, Tensors, words_of
 from probes.spans.backend import Backend, Batch
-from probes.spans.descriptions import DEFAULT_LABEL_MODEL, embedding_affinities
 from probes.spans.entailment import ensemble
-from probes.spans.entailment.claims import Claim, claims_of, passages_near
+from probes.spans.entailment.claims import Claim, claims_of, passages_near, short_answer_fault
 from probes.spans.entailment.encoder import EncodedPair, Encoder, Pair
-from probes.spans.entailment.network import Network
-from probes.spans.entailment.short_answers import short_answer_fault
-from probes.spans.labels import Affinities, AnswerSpan, UserLabel
+from probes.spans.entailment.ensemble import Network
+from probes.spans.labels import DEFAULT_LABEL_MODEL, Affinities, AnswerSpan, UserLabel, embedding_affinities
 from probes.spans.tagger import Tagger
 from taxonomy import Sample, Span
 from wack_lens.errors import WackError

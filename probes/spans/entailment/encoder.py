@@ -48,9 +48,8 @@ class Encoder:
         config = load_pretrained("AutoConfig", **source)
         self._verdict_order = _verdict_order(config.id2label, name)
         self.tokenizer = load_pretrained("AutoTokenizer", **source, padding_side="right")
-        self.model = load_pretrained(
-            "AutoModelForSequenceClassification", **source, dtype=precision, use_safetensors=True
-        ).to(self.device)
+        source |= {"dtype": precision, "use_safetensors": True}
+        self.model = load_pretrained("AutoModelForSequenceClassification", **source).to(self.device)
         self.n_layers: int = getattr(config, "decoder_layers", None) or config.num_hidden_layers
         self.max_tokens: int = min(self.tokenizer.model_max_length, config.max_position_embeddings)
         # The weights are sampled in bfloat16, so that the usual precisions agree on them.
@@ -77,10 +76,8 @@ class Encoder:
         pending, found = sorted(lengths, key=lambda pair: -lengths[pair]), dict[Pair, EncodedPair]()
         while pending:
             if (longest := lengths[pending[0]]) > self.max_tokens:
-                raise WackError(
-                    f"{pending[0][1][:40]!r}... and its evidence take {longest:,} tokens, "
-                    f"and {self.name} reads {self.max_tokens:,}."
-                )
+                what = f"{pending[0][1][:40]!r}... and its evidence"
+                raise WackError(f"{what} take {longest:,} tokens, and {self.name} reads {self.max_tokens:,}.")
             size = max(1, self.batch_tokens // longest)
             batch, pending = pending[:size], pending[size:]
             found.update(zip(batch, self._run(batch, layers), strict=True))

@@ -7,7 +7,7 @@ import pandas as pd
 
 from probes.spans.answers import Answers
 from probes.spans.backend import Backend
-from probes.spans.evaluation.predictions import Fold
+from probes.spans.evaluation.comparison import Fold
 from probes.spans.labels import AnswerSpan, make_labels, retyped
 from probes.stats import interval, resample_weights
 from taxonomy import Span, Taxonomy
@@ -34,10 +34,8 @@ def hold_out(
     outcomes = []
     for training, tested in folds:
         scored = _gold_spans([answers[n] for n in tested if answers[n].source not in used])
-        taggers = {
-            name: backend.fit([a for a in training if name not in map(_name, a.sample.labels)], seed)
-            for name in names
-        }
+        without = {name: [a for a in training if name not in map(_name, a.sample.labels)] for name in names}
+        taggers = {name: backend.fit(rest, seed) for name, rest in without.items()}
         for modality, shown in examples.items():
             descriptions = {name: taxonomy.describe(*name.split("/", 1)) for name in sorted(shown)}
             members = [gold for gold in scored if gold.answer.sample.context_modality == modality]
@@ -53,11 +51,8 @@ def hold_out(
                         outcomes.append((name, modality, given, *outcome))
     keys = ["held_out", "modality", "given"]
     table = pd.DataFrame(outcomes, columns=[*keys, "source", "gold", "said", "touched", "choices"])
-    return pd.DataFrame(
-        dict(zip(keys, key, strict=True)) | _scores(rows, key[0], seed)
-        for key, rows in table.groupby(keys)
-        if (rows["gold"] == key[0]).any()
-    )
+    groups = [(key, rows) for key, rows in table.groupby(keys) if (rows["gold"] == key[0]).any()]
+    return pd.DataFrame(dict(rows[keys].iloc[0]) | _scores(rows, name, seed) for (name, *_), rows in groups)
 
 
 def _gold_spans(answers: Answers) -> list[AnswerSpan]:

@@ -74,8 +74,9 @@ def _messages(turn: Any) -> Iterator[dict[str, Any]]:
     role = _ROLE_SYNONYMS.get(role, role)
     if role not in _ROLES:
         raise WackError(f"A message has the role {role!r:.40}, which is none of {', '.join(_ROLES)}.")
-    content, calls, others = turn.get("content", ""), _as_list(turn.pop("tool_calls", None) or []), []
-    parts = content if isinstance(content, list) else [content_text(content)]
+    content, calls, others = turn.get("content", ""), turn.pop("tool_calls", None) or [], []
+    calls = calls if isinstance(calls, list) else [calls]
+    parts: list[Any] = content if isinstance(content, list) else [content_text(content)]
     for part in parts:
         match part:
             case {"type": "tool_use"}:
@@ -89,19 +90,6 @@ def _messages(turn: Any) -> Iterator[dict[str, Any]]:
     if others or calls or not parts:
         called = {"tool_calls": list(map(_tool_call, calls))} if calls else {}
         yield turn | {"role": role, "content": content_text(others)} | called
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
-def read_tools(cell: Any) -> list[dict[str, Any]] | None:
-    """Returns the tools that a cell lists, in OpenAI's form, which chat templates expect."""
-    tools = [tool for tool in _as_list(parsed(cell)) if isinstance(tool, dict)]
-    for at, tool in enumerate(tools):
-        if schema := tool.pop("input_schema", None):  # Anthropic's form
-            tools[at] = {"type": "function", "function": tool | {"parameters": schema}}
-    return tools or None
 
 
 def content_text(content: Any) -> str:

@@ -11,8 +11,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 import pyarrow.parquet as pq
 
-from wack_lens.diagnosis.logs.harness import HarnessReader, logged_model
-from wack_lens.diagnosis.logs.inspect_log import inspect_records, inspect_row
+from wack_lens.diagnosis.logs.evaluations import HarnessReader, inspect_records, inspect_row, logged_model
 from wack_lens.diagnosis.logs.records import DEFAULT_TEMPLATE, RecordReader
 from wack_lens.diagnosis.logs.row import Log, LogRow
 from wack_lens.errors import WackError
@@ -157,6 +156,10 @@ def _notes(rows: Sequence[LogRow], unread_columns: Sequence[str], template: str 
     usable = [row for row in rows if not row.skipped]
     others = ", ".join(repr(name[:40]) for name in unread_columns[:10])
     notes = []
+
+    def advice(field: str) -> str:
+        return f" If they are in one of {others}, name it with --{field}-column." if others else ""
+
     if (built := sum(row.from_template for row in usable)) and template is None:
         notes.append(
             f"The log lacks the prompts of {built:,} of its rows, so they were built with the default "
@@ -165,12 +168,8 @@ def _notes(rows: Sequence[LogRow], unread_columns: Sequence[str], template: str 
     if template is not None and not built:
         notes.append("The template was not used, since it is only for rows that have no prompt.")
     if usable and not any(row.golds for row in usable):
-        advice = f" If they are in one of {others}, name it with --golds-column." if others else ""
-        notes.append(f"No row has golds, so no answer is judged right or wrong.{advice}")
+        notes.append(f"No row has golds, so no answer is judged right or wrong.{advice('golds')}")
     if missing := sum(row.response is None for row in usable):
-        advice = f" If they are in one of {others}, name it with --response-column." if others else ""
-        notes.append(
-            f"The log lacks the answers of {missing:,} of its rows, so they are generated."
-            + advice * (missing == len(usable))
-        )
+        hint = advice("response") if missing == len(usable) else ""
+        notes.append(f"The log lacks the answers of {missing:,} of its rows, so they are generated.{hint}")
     return tuple(notes)

@@ -4,14 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from wack_lens.diagnosis.logs.messages import (
-    content_text,
-    holds_messages,
-    parsed,
-    plain,
-    read_messages,
-    read_tools,
-)
+from wack_lens.diagnosis.logs.messages import content_text, holds_messages, parsed, plain, read_messages
 from wack_lens.diagnosis.logs.row import LogRow, Messages
 from wack_lens.errors import WackError
 from wack_lens.questions.columns import fold, reach, require
@@ -90,7 +83,7 @@ class RecordReader:
         golds = self._golds(record)
         if golds and all(map(_LETTER.fullmatch, golds)) and _LETTERED_OPTIONS.search(last_turn(prompt)):
             raise WackError("The gold is the letter of an option, which the bare question lacks.")
-        tools, model = read_tools(self.cell(record, "tools")), self.cell(record, "model")
+        tools, model = _tools(self.cell(record, "tools")), self.cell(record, "model")
         model = model if isinstance(model, str) else None
         return LogRow(id, prompt, golds, response, question, passages, (), from_template, tools, model=model)
 
@@ -143,6 +136,16 @@ def last_turn(prompt: str | Messages) -> str:
 def read_grade(score: Any) -> bool | None:
     """Returns whether a grader's score says right, or None if it says neither. Inspect writes C and I."""
     return True if score in (1, "C") else False if score in (0, "I") else None
+
+
+def _tools(cell: Any) -> list[dict[str, Any]] | None:
+    """Returns the tools that a cell lists, in OpenAI's form, which chat templates expect."""
+    listed = parsed(cell)
+    tools = [tool for tool in listed if isinstance(tool, dict)] if isinstance(listed, list) else []
+    for at, tool in enumerate(tools):
+        if schema := tool.pop("input_schema", None):  # Anthropic's form
+            tools[at] = {"type": "function", "function": tool | {"parameters": schema}}
+    return tools or None
 
 
 def _passages(cell: Any, with_titles: bool) -> tuple[str, ...]:

@@ -1,1 +1,0 @@
-"""The back end that probes a language model's states as it reads an answer behind its context."""
