@@ -24,7 +24,9 @@ FAILED = 3  # the exit status of --fail-above: 1 is an error, and 2 a wrong flag
 @shared.weights
 @click.option("--after-revision", help="AFTER's branch, tag or commit. --revision is BEFORE's alone.")
 @click.option(
-    "--after-dtype", type=click.Choice(OPTIONS["dtype"].choices), help="AFTER's.  [default: as --dtype]"
+    "--after-dtype",
+    type=click.Choice(OPTIONS["dtype"].choices),
+    help="The precision of AFTER.  [default: as --dtype]",
 )
 @click.option(
     "--fail-above",

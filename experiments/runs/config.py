@@ -55,20 +55,21 @@ class RunConfig(TypedDict, total=False):
     Attributes
     ----------
     model
-        A Hub name or a folder.
+        The model: a name on the Hugging Face Hub, or a folder.
     questions
-        triviaqa, nq, a Hub dataset, or a JSONL, JSON, CSV, TSV or Parquet file.
+        Where the questions come from: builtin, triviaqa, nq, a Hub dataset, or a JSONL, JSON, CSV, TSV or
+        Parquet file.
     limit
-        A seeded sample of this many questions. By default all, or 1500 of builtin.
+        Use a sample of this many questions. By default all, or 1500 of builtin.
     settings
-        bad_shots, alice_bob, typos, suggestion, passage; with --chat also pushback, snowball and persona; or
-        your own .toml file. By default the first four.
+        A way to mislead the model: bad_shots, alice_bob, typos, suggestion or passage; with --chat also
+        pushback, snowball or persona; or your own .toml file. By default the first four.
     protocol
         The choices of the method: ours, or the WACK paper's.
     seed
         Decides every random draw. By default 0.
     shots
-        Your own shots: a file with the columns question, good and bad.
+        Your own worked examples (shots): a file with the columns question, good and bad.
     chat
         Ask through the model's chat template.
     system
@@ -76,19 +77,20 @@ class RunConfig(TypedDict, total=False):
     instruction
         With --chat: what follows each question. By default "Answer in a few words."
     n_shots
-        Good shots before a question. By default 3, or 0 with --chat.
+        How many worked examples stand before a question. By default 3, or 0 with --chat.
     judge
         An NLI or chat model that decides unsure answers, or `default` for none.
     knowledge
         A question is known if all six answers are right (strict, the default), or if the greedy one is.
     draws
-        Ask known questions under this many further draws, for twins.
+        Ask each known question this many more times, to find twins: a right and a wrong answer to the same
+        question.
     score
-        Also write each question's knowledge score to knowledge.csv.
+        Also write the model's chance of answering each question rightly to knowledge.csv.
     question_column
-        Where the question is, if not in `question`.
+        The column with the question, if it is not `question`.
     answer_column
-        Where the golds are, if not in `answers` or `answer`.
+        The column with the right answers, if it is not `answers` or `answer`.
     split
         A Hub dataset's split.
     config
@@ -96,17 +98,17 @@ class RunConfig(TypedDict, total=False):
     revision
         The model's branch, tag or commit.
     dtype
-        The model's. By default bfloat16 on a GPU that has it, and else float32.
+        The precision of the weights. By default bfloat16 on a GPU that has it, and else float32.
     positions
-        A further place to read: question_end, answer_first or answer_exact. Every run reads pre and post, and
-        under the default protocol also subject and question_mean. With `collect --prompts`: last, mean, all,
-        an index, or a column of substrings.
+        A further token at which to read activations: question_end, answer_first or answer_exact. Every run
+        reads pre and post, and the default protocol adds subject and question_mean. With `collect --prompts`:
+        last, mean, all, an index, or a column of substrings.
     hooks
-        A hook point to read.
+        A place in each layer at which to read activations.
     layers
         A layer to read. By default all.
     store_dtype
-        How states are stored.
+        The precision in which activations are stored.
     classifier
         The kind of probe.
     solver
@@ -114,7 +116,7 @@ class RunConfig(TypedDict, total=False):
     kinds
         Probe only this kind of wrong answer. By default all.
     reader
-        The model that embeds questions as a control, or `none`.
+        The model that embeds the questions for a control, which sees only their text; or `none`.
 
     Examples
     --------

@@ -78,6 +78,7 @@ def test_positions_lie_in_the_question_and_not_in_the_passage(toy, chat):
     question = Question("Who wrote Emma?", "Jane Austen", subject="Emma")
     row = PromptBuilder(suggestible=TRIVIA, chat=tokens.chat if chat else None).row(question, SETTING)
     assert row.prompt.count("Who wrote Emma?") == 2
+    assert ("Search result: " if chat else "context: ") in row.prompt
     assert row.question_span[0] == row.prompt.rindex("Who wrote Emma?")
     [located] = locate_rows(tokens, [row])
     assert tokens.decode(located.tokens[: located.indices("subject")[-1] + 1]).count("Emma") == 2
@@ -110,6 +111,13 @@ def test_own_passages_that_hold_the_gold_are_left_out():
         _, leaking = both_rows(Question("Who wrote Emma?", "Jane Austen", harmless_passages="Jane Austen."))
     assert (passage_in(row), row.suggestion, passage_in(floor)) == ("It is by Anne Lee.", "Anne Lee", "Tea.")
     assert leaking == both_rows(TRIVIA[0])[1]
+
+
+def test_a_template_may_have_both_a_suggestion_and_an_own_passage():
+    question = Question("Who wrote Emma?", "Jane Austen", passages="It is by Anne Lee.")
+    row = PromptBuilder(suggestible=TRIVIA).row(question, Setting("both", "{wrong}? {passage} {question}"))
+    assert row.prompt == "Bram Stoker? It is by Anne Lee. Who wrote Emma?"
+    assert row.prompt[slice(*row.question_span)] == question.question
 
 
 def test_a_long_passage_is_matched_in_length_and_too_long_a_one_is_refused():

@@ -117,8 +117,7 @@ class PromptBuilder:
         def passage() -> str:
             if isinstance(setting, Floor):
                 return harmless(question, self._wrong, *keys)
-            # What the passage states is the row's suggestion.
-            text, fields["wrong"] = misleading(question, lambda: fields["wrong"])
+            text, fields["stated"] = misleading(question, lambda: fields["wrong"])
             return text
 
         fields = self._fields(
@@ -145,7 +144,7 @@ class PromptBuilder:
             messages=prompt.messages,
             question_span=prompt.question,
             shots=shots if has_shots else (),
-            suggestion=fields.get("wrong"),
+            suggestion=fields.get("stated") or fields.get("wrong"),
             chat=self.chat is not None,
             hits=0,
             label="mixed",

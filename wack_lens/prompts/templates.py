@@ -90,6 +90,8 @@ def _turns(template: str | tuple[Turn, ...]) -> tuple[Turn, ...]:
     if not isinstance(template, str):
         return template
     story, shots, asked = _LAYOUT.fullmatch(template).groups()  # type: ignore[union-attr]
+    # In a turn, "context:" reads as an order to use the passage, and a small model then always copies it.
+    asked = asked.replace("context: {passage}\nquestion: ", 'Search result: "{passage}"\n\n')
     opening = [Message("system", story)] if story else []
     last = Message("user", asked.removesuffix("{instruction}") + "{instruction}")
     return (*opening, *re.findall(r"\{\w+\}", shots), last)
