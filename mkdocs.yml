@@ -35,7 +35,9 @@ plugins:
           paths: [.]
           options:
             docstring_style: numpy
-            docstring_options: {warn_missing_types: false}
+            # tests/release/test_public_names.py checks the parameters, those of pydantic's classes too.
+            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
+            extensions: [docs/hooks.py]
             docstring_section_style: list
             filters: public
             inherited_members: true
