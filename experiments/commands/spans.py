@@ -76,7 +76,7 @@ def evaluate(**options: Any) -> None:
 @click.option(
     "--dtype",
     type=click.Choice(["float32", "bfloat16", "float16"]),
-    help="The model's.  [default: bfloat16 on a GPU that has it, else float32]",
+    help="The precision of the weights.  [default: bfloat16 on a GPU that has it, else float32]",
 )
 @shared.computing
 def detect(**options: Any) -> None:
