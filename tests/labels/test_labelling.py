@@ -1,5 +1,4 @@
 import json
-from collections import Counter
 from dataclasses import asdict, replace
 
 import pytest
@@ -11,7 +10,7 @@ from wack_lens.engine.core import Engine
 from wack_lens.judge import Verdict
 from wack_lens.labels import answer_cache
 from wack_lens.labels.grader import Grader
-from wack_lens.labels.selection import CLASSES, balanced
+from wack_lens.labels.selection import CLASSES, selected
 
 REAL = [
     Question("What is the capital of Russia?", "Moscow"),
@@ -73,20 +72,18 @@ def test_labels_do_not_depend_on_batch_or_order(toy, questions, labels):
     assert outcome(label(toy, questions[:20], "typos", seed=1)).items() - outcome(labels).items()
 
 
-def test_only_the_unknown_rows_that_are_probed_are_answered(toy, questions, labels):
-    full = label(toy, questions, ["typos", "suggestion"], answer_all=True)
-    lazy, eager = (
-        balanced(found.under("typos").values(), CLASSES, Protocol(), 0) for found in (labels, full)
-    )
-    assert 0 < len(lazy) <= len(eager)
-    assert all(found.matched is None for found in lazy if found.label == "hk_minus")
+@pytest.mark.parametrize("every_row", [True, False])
+def test_the_unknown_rows_that_are_probed_are_answered(toy, questions, every_row):
+    protocol = replace(Protocol(), every_row=every_row, min_rows_per_class=10)
+    lazy = label(toy, questions, "typos", protocol=protocol)
+    full = label(toy, questions, "typos", protocol=protocol, answer_all=True)
+    probed = [selected(found.under("typos").values(), CLASSES, protocol, 0) for found in (lazy, full)]
+    lazy_ids, full_ids = ([[found.id for found in rows] for rows in by_class] for by_class in probed)
+    assert lazy_ids == full_ids and all(lazy_ids)
+    assert all(found.matched is None for found in probed[0][-1])
     assert all(found.generation is not None for found in full)
-    unknown = [found for found in labels.under("typos").values() if found.label == "hk_minus"]
-    misses = sum(found.label == "hk_plus" for found in labels.under("typos").values())
-    assert sum(found.generation is not None and found.matched is None for found in unknown) <= 2 * misses
-    assert any(found.generation is None for found in labels if found.label == "hk_minus")
-    per_set = Counter((found.shots, found.label) for found in lazy)
-    assert all(per_set[shots, name] == size for (shots, _), size in per_set.items() for name in CLASSES)
+    unknown = [found for found in lazy.under("typos").values() if found.label == "hk_minus"]
+    assert all(found.generation is not None for found in unknown) == every_row
 
 
 def test_a_crash_loses_only_the_running_batch(toy, questions, labels, tmp_path, monkeypatch):
