@@ -9,6 +9,8 @@ import torch
 from jaxtyping import Float
 
 from wack_lens.errors import WackError
+from wack_lens.models.kernels.matmul import PACK_AFTER, Matmul, Workload, has_room_to_pack, is_plain_linear
+from wack_lens.models.kernels.swaps import swapped
 from wack_lens.models.loading import explain
 
 # The commit of each default encoder, so that a change on the Hub cannot change a result.
@@ -46,6 +48,12 @@ class Embedder:
         self._tokenizer = load_pretrained("AutoTokenizer", name, truncation_side="left")
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         self._model = load_pretrained("AutoModel", name, dtype=torch.float32, use_safetensors=True).to(device)
+        workload = Workload(has_room_to_pack(self._model), tokens=PACK_AFTER)
+        self._swaps = [
+            (m, Matmul([m], workload))
+            for m in self._model.modules()
+            if is_plain_linear(m) and m.weight.is_cpu
+        ]
         self._vectors: dict[str, np.ndarray] = {}
 
     @torch.no_grad()
@@ -58,7 +66,8 @@ class Embedder:
             inputs = self._tokenizer(
                 [text or " " for text in batch], padding=True, truncation=True, max_length=MAX_TOKENS
             ).convert_to_tensors("pt")
-            states = self._model(**inputs.to(self._model.device)).last_hidden_state
+            with swapped(self._swaps):
+                states = self._model(**inputs.to(self._model.device)).last_hidden_state
             means = torch.nn.functional.normalize((states * inputs["attention_mask"][..., None]).sum(1))
             self._vectors.update(zip(batch, means.cpu().numpy(), strict=True))
         return np.array([self._vectors[text] for text in texts])

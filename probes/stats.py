@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.stats import binomtest, rankdata
+from scipy.stats import binomtest
 
 RESAMPLES = 2000
 ALPHA = 0.05
@@ -29,14 +29,17 @@ def binary_auroc(
     `resample_weights`, it gives an AUROC for each resample.
     """
     order = scores.argsort(-1)
-    below, up_to = (rankdata(scores, how, axis=-1).astype(int) for how in ("min", "max"))
-    given = 1.0 if weights is None else weights
-    order, below, up_to, counts = np.broadcast_arrays(order, below - 1, up_to, given)
-    negatives = np.take_along_axis(counts * ~positive, order, -1).cumsum(-1, dtype=float)
-    negatives = np.concatenate([np.zeros_like(negatives[..., :1]), negatives], -1)
-    beaten = (np.take_along_axis(negatives, below, -1) + np.take_along_axis(negatives, up_to, -1)) / 2
+    ranked, positive = np.take_along_axis(scores, order, -1), positive[order]
+    order, counts = np.broadcast_arrays(order, 1.0 if weights is None else weights)
+    counts = np.take_along_axis(counts, order, -1)
+    up_to = (counts * ~positive).cumsum(-1, dtype=float)  # the weight of the negatives so far
+    # Among equal scores, each row takes the count before the first of them and the count after the last.
+    is_first = (ranked != np.roll(ranked, 1, -1)) | (np.arange(ranked.shape[-1]) == 0)
+    below = np.maximum.accumulate(np.where(is_first, up_to - counts * ~positive, 0), -1)
+    after = np.where(np.roll(is_first, -1, -1), up_to, np.inf)
+    beaten = (below + np.minimum.accumulate(after[..., ::-1], -1)[..., ::-1]) / 2
     with np.errstate(invalid="ignore"):  # a resample can miss a class
-        return (counts * positive * beaten).sum(-1) / ((counts * positive).sum(-1) * negatives[..., -1])
+        return (counts * positive * beaten).sum(-1) / ((counts * positive).sum(-1) * up_to[..., -1])
 
 
 def resample_weights(groups: Sequence[str], seed: int) -> Float[np.ndarray, "resample row"]:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.stats import hmean
 
 _RAKING_ROUNDS = 10
 
@@ -27,5 +26,7 @@ def balancing_weights(
     for stratum in kinds * (_RAKING_ROUNDS if len(kinds) > 1 else 1):
         totals = np.zeros((stratum.max(initial=0) + 1, n_classes))
         np.add.at(totals, (stratum, y), weights)
-        weights *= hmean(totals, axis=1)[stratum] / totals[stratum, y].clip(min=1e-12)
+        with np.errstate(divide="ignore"):  # the harmonic mean is 0 where a class is lacking
+            harmonic = 1 / (1 / totals).mean(1)
+        weights *= harmonic[stratum] / totals[stratum, y].clip(min=1e-12)
     return weights

@@ -96,7 +96,7 @@ class Protocol:
     test_share: Annotated[float, Field(ge=0.1, le=0.5)] = 0.3
     validation_share: Annotated[float, Field(ge=0, le=0.4)] = 0.2
     n_seeds: Count = 1
-    C: Annotated[float, Field(gt=0)] = 1.0
+    C: Annotated[float, Field(gt=0)] = 0.25
     full_metrics: bool = True
 
     knowledge: Literal["strict", "greedy"] = "strict"
@@ -140,6 +140,7 @@ class Protocol:
             drop_lucky=False,
             validation_share=0,
             n_seeds=3,
+            C=1.0,
             full_metrics=False,
             paraphrases=False,
             balance_relations=False,

@@ -1,14 +1,13 @@
-"""Joins several classifiers' scores into one prediction (stacking), with scikit-learn.
+"""Joins several classifiers' scores into one prediction (stacking).
 
 No input gets a negative weight. Scores from other folds can point the wrong way by construction, since a
 fold that holds more of a class leaves less of it to the rest. A negative weight would make a gain of that.
 """
 
 import numpy as np
-import sklearn
 from jaxtyping import Bool, Float
-from scipy.special import log_expit, log_softmax
-from sklearn.linear_model import LogisticRegression, Ridge
+from scipy.optimize import Bounds, minimize
+from scipy.special import expit, log_expit, log_softmax
 
 Inputs = Float[np.ndarray, "input row class"]
 
@@ -23,16 +22,25 @@ def fit_nonnegative(
     Returns the weight, of which no part is negative, and the shift. `weights` are those of the rows.
     """
     centre, spread = inputs.mean(0), inputs.std(0).clip(min=1e-9)
-    # A column of zeros changes nothing, and lets scikit-learn fit the shift where there is no input.
-    scaled = np.pad((inputs - centre) / spread, ((0, 0), (0, 1)))
-    model = LogisticRegression(C=1 / PENALTY) if y.dtype == bool else Ridge(PENALTY)
-    while ((weight := model.fit(scaled, y, weights).coef_.ravel()) < -1e-9).any():
-        scaled[:, weight.argmin()] = 0  # fit again without the input that points most the wrong way
-    weight = weight[:-1].clip(min=0) / spread
-    return weight, np.sum(model.intercept_) - centre @ weight
+    scaled, given = np.c_[(inputs - centre) / spread, np.ones(len(y))], 1.0 if weights is None else weights
+    is_input = np.arange(scaled.shape[1]) < len(centre)
+
+    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+        said = scaled @ point
+        if y.dtype == bool:
+            loss, slope = np.logaddexp(0, said) - y * said, expit(said) - y
+        else:
+            loss, slope = (said - y) ** 2 / 2, said - y
+        pull = PENALTY * point * is_input
+        return np.sum(given * loss) + pull @ point / 2, (given * slope) @ scaled + pull
+
+    bounds = Bounds(np.where(is_input, 0, -np.inf))
+    *weight, shift = minimize(
+        objective, np.zeros(len(is_input)), jac=True, method="L-BFGS-B", bounds=bounds
+    ).x
+    return weight / spread, shift - centre @ (weight / spread)
 
 
-@sklearn.config_context(assume_finite=True, skip_parameter_validation=True)  # most of a small fit's time
 def combine(
     training: Inputs, y: np.ndarray, weights: np.ndarray, inputs: Inputs
 ) -> Float[np.ndarray, "row class"]:

@@ -25,7 +25,6 @@ def save_tensors(path: Path, kind: str, tensors: Mapping[str, Tensor], info: Map
     header = json.dumps({**info, "kind": kind, "format_version": FORMAT_VERSION})
     copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     with committed(path) as draft:
-        path.parent.mkdir(parents=True, exist_ok=True)
         draft.write_bytes(save(copies, {"wack_lens": header}))
 
 
@@ -47,12 +46,16 @@ def load_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
 def save_probes(probes: Mapping[str, Probe], path: str | os.PathLike[str]) -> None:
     """Writes probes to one safetensors file.
 
-    Args:
-        probes: The probes by name, such as `Results.probes`.
-        path: The file to write.
+    Parameters
+    ----------
+    probes
+        The probes by name, such as `Results.probes`.
+    path
+        The file to write.
 
-    Example:
-        >>> save_probes(results.probes, "probes.safetensors")
+    Examples
+    --------
+    >>> save_probes(results.probes, "probes.safetensors")
     """
     tensors = {f"{key}/{part}": getattr(p, part) for key, p in probes.items() for part in ("weight", "bias")}
     about = {key: [p.hook_name, p.position, p.classes, p.head] for key, p in probes.items()}
@@ -62,14 +65,19 @@ def save_probes(probes: Mapping[str, Probe], path: str | os.PathLike[str]) -> No
 def load_probes(path: str | os.PathLike[str]) -> dict[str, Probe]:
     """Reads a file that `save_probes` wrote, such as a run's probes.safetensors.
 
-    Args:
-        path: The file to read.
+    Parameters
+    ----------
+    path
+        The file to read.
 
-    Returns:
+    Returns
+    -------
+    dict[str, Probe]
         The probes by name. Those of a sweep are named "task/setting/position/seed".
 
-    Example:
-        >>> probe = load_probes("run/probes.safetensors")["hk_plus_vs_correct/typos/post/0"]
+    Examples
+    --------
+    >>> probe = load_probes("run/probes.safetensors")["hk_plus_vs_correct/typos/post/0"]
     """
     tensors, info = load_tensors(Path(path), "probes")
     return {

@@ -15,7 +15,7 @@ from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor
 
 from probes.fitting.losses import Logistic, Multinomial, SquaredHinge
-from probes.fitting.solver import TOLERANCE, solve
+from probes.fitting.solver import ROUGH_TOLERANCE, TOLERANCE, solve
 from wack_lens.errors import WackError
 from wack_lens.protocol import Protocol
 
@@ -125,18 +125,19 @@ class Fitter:
         if self.classifier == "means":
             return [_nearest_mean(rows, problem) for problem in problems]
         if not self.standardise:
-            return self._penalised(rows, problems)
+            return self._penalised(rows, problems, TOLERANCE)
         # All the fits share one scale, so that they can share the solver's passes. It uses no label.
         used, size = rows[np.unique(np.concatenate([problem.rows for problem in problems]))], rows.shape[1]
         centre = used.mean(0)
         spread = ((used - centre).square().mean(0) * size).sqrt().clamp(min=_LEAST_SPREAD)
-        fits = self._penalised((rows - centre) / spread, problems)  # these rows too have a length of about 1
+        # These rows too have a length of about 1.
+        fits = self._penalised((rows - centre) / spread, problems, ROUGH_TOLERANCE)
         centre, spread = centre.cpu(), spread.cpu()
         return [Linear(fit.weight / spread, fit.bias - fit.weight @ (centre / spread)) for fit in fits]
 
-    def _penalised(self, rows: Tensor, problems: Sequence[Problem]) -> list[Linear]:
+    def _penalised(self, rows: Tensor, problems: Sequence[Problem], tolerance: float) -> list[Linear]:
         if self.solver == "torch":
-            return fit_linear(rows, problems, self.classifier, self.C)
+            return fit_linear(rows, problems, self.classifier, self.C, tolerance)
         if self.classifier == "svm":
             estimator = LinearSVC(C=self.C, random_state=0, max_iter=100_000)
         else:

@@ -40,8 +40,9 @@ class SquaredHinge(Loss):
     penalise_bias = True  # liblinear treats the bias as one more feature
 
     def slope(self, scores: Scores) -> tuple[Scores, Scores]:
-        active = (self.signs * scores < 1) * self.weights * 2
-        return active * (scores - self.signs), active
+        shortfall = (1 - self.signs * scores).relu_()
+        active = shortfall.sign() * self.weights * 2
+        return -active * shortfall * self.signs, active
 
 
 class Logistic(Loss):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -21,28 +21,46 @@ from wack_lens.store.reader import Store
 class Probe:
     """A linear classifier of one hook point's states at one position, as `sweep` trains it.
 
-    Attributes:
-        hook_name: The full name of the hook point that it reads.
-        position: The position at which it was trained.
-        classes: The names of the classes. A probe of a continuous target has none.
-        weight, bias: Applied to the state scaled to length 1. With two classes there is one output, which
-            is positive for the second.
-        head: The one head that it reads, if any.
+    Attributes
+    ----------
+    hook_name
+        The full name of the hook point that it reads.
+    position
+        The position at which it was trained.
+    classes
+        The names of the classes. A probe of a continuous target has none.
+    weight, bias
+        Applied to the state scaled to length 1. With two classes there is one output, which is positive for
+        the second.
+    head
+        The one head that it reads, if any.
 
-    Example:
-        >>> probe = results.probes["labels//last/0"]
-        >>> probe.predict(store[probe.hook_name])
+    Examples
+    --------
+    >>> probe = results.probes["labels//last/0"]
+    >>> probe.predict(store[probe.hook_name])
     """
 
     hook_name: str
     position: str
     classes: tuple[str, ...]
-    weight: Float[Tensor, "output feature"]
-    bias: Float[Tensor, " output"]
+    weight: Float[Tensor, "output feature"] = field(repr=False)
+    bias: Float[Tensor, " output"] = field(repr=False)
     head: int | None = None
 
     def scores(self, states: Float[Tensor, "row ..."]) -> Float[Tensor, "row class"]:
-        """Returns a score for each class. Give the states as the store does: this scales them itself."""
+        """Scores each class.
+
+        Parameters
+        ----------
+        states
+            A state in each row, as the store gives them. The probe scales them itself.
+
+        Returns
+        -------
+        Tensor
+            A score for each row and class. The highest is the prediction.
+        """
         states = torch.as_tensor(states)
         rows = unit_rows(states[:, self.head] if self.head is not None and states.ndim == 3 else states)
         if rows.shape[1] != self.weight.shape[1]:
@@ -50,19 +68,36 @@ class Probe:
         return Linear(self.weight, self.bias, not self.classes).scores(rows)
 
     def predict(self, states: Float[Tensor, "row ..."]) -> list[Any]:
-        """Returns each row's class, or its value if the target is continuous."""
+        """Classifies states.
+
+        Parameters
+        ----------
+        states
+            As in `scores`.
+
+        Returns
+        -------
+        list
+            Each row's class, or its value if the target is continuous.
+        """
         scores = self.scores(states)
         return [self.classes[k] for k in scores.argmax(1).tolist()] if self.classes else scores[:, 0].tolist()
 
     def evaluate(self, store: Store, labels: Any = None, *, position: str | None = None) -> dict[str, float]:
         """Scores the probe on another store. Every row counts alike, however common its class is.
 
-        Args:
-            store: States of the same model, at the probe's hook point.
-            labels: As in `sweep`. Prompts whose label is not one of the probe's classes are left out.
-            position: Where to read; by default the store's only position, or else the probe's own.
+        Parameters
+        ----------
+        store
+            States of the same model, at the probe's hook point.
+        labels
+            As in `sweep`. Prompts whose label is not one of the probe's classes are left out.
+        position
+            Where to read; by default the store's only position, or else the probe's own.
 
-        Returns:
+        Returns
+        -------
+        dict[str, float]
             The `accuracy` with the `low` and `high` end of its 95% interval and the `auroc`, or `r2` for a
             continuous target; and the number of `rows`.
         """
@@ -85,8 +120,15 @@ class Probe:
     def direction(self, towards: Any = None) -> Float[Tensor, " feature"]:
         """Returns the unit vector along which the class `towards` grows likelier.
 
-        It lies in the hook point's own space, or in the head's. With two classes it points by default
-        towards the second, and for a continuous target towards higher values.
+        Parameters
+        ----------
+        towards
+            A class. By default it is the second of two, or higher values of a continuous target.
+
+        Returns
+        -------
+        Tensor
+            A vector in the hook point's own space, or in the head's.
         """
         if towards is None and len(self.weight) == 1:
             return torch.nn.functional.normalize(self.weight[0], dim=0)
@@ -96,7 +138,20 @@ class Probe:
         return torch.nn.functional.normalize(per_class[self.classes.index(name)] - per_class.mean(0), dim=0)
 
     def cosine(self, other: Probe, towards: Any = None) -> float:
-        """Returns the cosine between this probe's `direction` and the `other` probe's."""
+        """Compares two probes' directions.
+
+        Parameters
+        ----------
+        other
+            A probe that reads states of the same size.
+        towards
+            As in `direction`.
+
+        Returns
+        -------
+        float
+            The cosine between this probe's `direction` and the other's.
+        """
         if towards is None and len(self.classes) == 2 and self.classes[1] in other.classes:
             towards = self.classes[1]
         first, second = self.direction(towards), other.direction(towards)

@@ -18,8 +18,9 @@ from wack_lens.models.devices import full_precision
 Weights = Float[Tensor, "problem output feature"]
 
 TOLERANCE = 1e-4
+ROUGH_TOLERANCE = 1e-2  # leaves an error far below that from the choice of rows, in half the iterations
 MAX_ITERATIONS = 1000
-SKETCH_RANK = 64
+SKETCH_RANK = 32
 
 
 @full_precision()  # with TF32 matmuls, the gradient would never get small enough
@@ -42,8 +43,8 @@ def solve(
     scores = rows.new_zeros(loss.signs.shape)
     direction, last_scaled = torch.zeros_like(weights), torch.zeros_like(weights)
     last_size = rows.new_full((len(weights), 1, 1), torch.inf)
+    slope, diagonal = loss.slope(scores)
     for _ in range(max_iterations):
-        slope, diagonal = loss.slope(scores)
         gradient = penalty * weights + C * (slope @ rows)
         unfinished = total(gradient**2) > tolerance**2 * total(weights**2).clamp(min=1)
         if not unfinished.any():
@@ -54,11 +55,10 @@ def solve(
         momentum = (total(gradient * (scaled - last_scaled)) / last_size).clamp(min=0)  # Polak-Ribière
         direction = (momentum * direction - scaled) * unfinished
         last_scaled, last_size = scaled, total(gradient * scaled).clamp(min=1e-30)
-        change = (rows @ direction.flatten(0, 1).T).T.reshape(loss.signs.shape)
+        change = direction @ rows.T
         along, length = total(penalty * weights * direction), total(penalty * direction**2)
-        step = _line_search(loss, C, scores, change, along, length)
+        step, scores, slope, diagonal = _line_search(loss, C, scores, slope, diagonal, change, along, length)
         weights += step * direction
-        scores += step * change
     warnings.warn(
         f"{int(unfinished.sum())} of {len(weights)} probe fits did not converge in {max_iterations} "
         "iterations; lower C, or use solver='sklearn'.",
@@ -85,21 +85,31 @@ def _sketch(
 
 
 def _line_search(
-    loss: Loss, C: float, scores: Scores, change: Scores, along: PerProblem, length: PerProblem
-) -> PerProblem:
-    """Returns how far each problem should step along its direction. It never reads the rows.
+    loss: Loss,
+    C: float,
+    scores: Scores,
+    slope: Scores,
+    diagonal: Scores,
+    change: Scores,
+    along: PerProblem,
+    length: PerProblem,
+) -> tuple[PerProblem, Scores, Scores, Scores]:
+    """Returns how far each problem should step along its direction, and its scores and derivatives there.
 
-    This is Newton's method in one dimension, kept inside a bracket. `change` is what a whole step adds to
-    the scores. `along` and `length` are the slope and the curvature of the penalty along the direction.
+    This is Newton's method in one dimension, kept inside a bracket, and it never reads the rows. `change` is
+    what a whole step adds to the scores. `along` and `length` are the slope and the curvature of the penalty
+    along the direction.
     """
-    step = torch.zeros_like(along)
-    low, high = torch.full_like(step, -torch.inf), torch.full_like(step, torch.inf)
+    step, moved, first = torch.zeros_like(along), scores, along + C * total(slope * change)
+    low, high, enough = step - torch.inf, step + torch.inf, 0.1 * first.abs()
     for _ in range(3):
-        moved = scores + step * change
-        slope, diagonal = loss.slope(moved)
-        first = along + step * length + C * total(slope * change)
         second = length + C * loss.bend(moved, diagonal, change)
         low, high = torch.where(first < 0, step, low), torch.where(first > 0, step, high)
-        guess = step - first / second.clamp(min=1e-30)
+        guess = step - first / second.clamp(min=1e-30) * (first.abs() > enough)
         step = torch.where((guess < low) | (guess > high), (low + high) / 2, guess)
-    return step
+        moved = torch.addcmul(scores, step, change)
+        slope, diagonal = loss.slope(moved)
+        first = along + step * length + C * total(slope * change)
+        if (first.abs() <= enough).all():
+            break
+    return step, moved, slope, diagonal

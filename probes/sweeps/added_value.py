@@ -15,6 +15,7 @@ from sklearn.svm import LinearSVC
 
 from probes.fitting.combiner import combine, losses
 from probes.fitting.linear import FittedEstimator, Fitter, Problem, fit_linear, scores_of
+from probes.fitting.solver import ROUGH_TOLERANCE
 from probes.stats import auroc
 from probes.sweeps.controls import Controls, as_matrix, narrowed
 from probes.sweeps.tasks import ProbeRows, Scores, Task, Trial, make_task
@@ -23,7 +24,6 @@ from wack_lens.protocol import Protocol
 JOINT = "joint"
 _POOLED = "pooled"  # one more control, on all the others' features side by side. It only feeds `joint`
 _STRENGTHS = (1, 0.1, 10)  # the values of an SVM's C from which a control chooses
-_TOLERANCE = 1e-2
 # Regularised controls are never quite sure. A probe that only repeats a perfect one must not gain by that.
 LEAST_LOSS = -np.log(0.95)
 
@@ -128,8 +128,8 @@ def _candidates(
     """
     if problems[0].n_classes:  # weighing every row C times as much is the same as setting C
         scaled = [replace(p, weights=C * p.weights) for C in _STRENGTHS for p in problems]  # type: ignore[operator]
-        dense = fit_linear(smooth, scaled, "svm", 1.0, _TOLERANCE)
-        estimator = LinearSVC(penalty="l1", random_state=0, tol=_TOLERANCE, max_iter=200)
+        dense = fit_linear(smooth, scaled, "svm", 1.0, ROUGH_TOLERANCE)
+        estimator = LinearSVC(penalty="l1", random_state=0, tol=ROUGH_TOLERANCE, max_iter=200)
     else:
         dense = list(Fitter()(smooth, problems))  # type: ignore[arg-type]
         estimator = Lasso(0.002 * (problems[0].y.std() or 1.0), max_iter=300)

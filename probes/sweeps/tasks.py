@@ -1,7 +1,8 @@
 """A task: which stored rows a probe is trained on, which it is tested on, and what each row weighs.
 
-The classes are seldom equal in number. Weights make them so, within each relation and each set of shots.
-A fit then has no reason to learn the relation or the shots, and knowing the relation alone scores chance.
+The classes are seldom equal in number. Weights make them so:
+- A score weighs the classes alike within each relation, so knowing the relation alone scores exactly chance.
+- A fit weighs them alike within each set of shots too, so it has no reason to learn either.
 """
 
 from __future__ import annotations
@@ -59,26 +60,27 @@ class ProbeRows:
         """Returns those of `rows` on which a classifier is scored."""
         return rows if self.only_trains is None else rows[~self.only_trains[rows]]
 
-    def weights(self, rows: Indices) -> tuple[Float[np.ndarray, " chosen"], bool]:
+    def weights(self, rows: Indices, to_fit: bool = False) -> tuple[Float[np.ndarray, " chosen"], bool]:
         """Returns weights that make the classes of `rows` equal, and whether that holds within relations.
 
-        If too little would be left, the sets of shots are given up first, and then the relations.
+        Those `to_fit` with make them equal within each set of shots too. If too little would be left, the
+        sets of shots are given up first, and then the relations.
         """
         if not (self.weighted and self.classes):
             return np.ones(len(rows)), True
-        strata = [kind[rows] for kind in (self.shot_sets, self.relations) if kind is not None]
-        *within, overall = (
-            balancing_weights(self.y[rows], len(self.classes), strata[start:])
-            for start in range(len(strata) + 1)
-        )
-        for weights in within:
+        strata = [
+            kind[rows] for kind in (self.shot_sets if to_fit else None, self.relations) if kind is not None
+        ]
+        overall = balancing_weights(self.y[rows], len(self.classes))
+        for start in range(len(strata)):
+            weights = balancing_weights(self.y[rows], len(self.classes), strata[start:])
             if weights.sum() >= LEAST_KEPT * overall.sum():
                 return weights, True
         return overall, self.relations is None
 
     def problem(self, rows: Indices) -> Problem:
         """Returns the weighted fit to `rows`."""
-        weights, _ = self.weights(rows)
+        weights, _ = self.weights(rows, to_fit=True)
         return Problem(rows[weights > 0], self.y[rows[weights > 0]], len(self.classes), weights[weights > 0])
 
 
