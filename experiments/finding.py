@@ -14,14 +14,25 @@ _COLUMNS = ["model", "dataset", "metric", "value"]
 class Finding:
     """The result of one experiment, over all the runs of a study.
 
-    Attributes:
-        name: The experiment's name.
-        about: The question that it asks.
-        table: One value a row, with `model` and `dataset` as the first columns.
-        sentences: What was found, in words.
-        figures: The pictures that it wrote.
-        sweeps: For each run that was probed: its title, its results, and the column that tells the curves
-            of one panel apart. The report draws these itself.
+    Attributes
+    ----------
+    name
+        The experiment's name.
+    about
+        The question that it asks.
+    table
+        One value a row, with `model` and `dataset` as the first columns.
+    sentences
+        What was found, in words.
+    figures
+        The pictures that it wrote.
+    sweeps
+        For each run that was probed: its title, its results, and the column that tells the curves of one
+        panel apart. The report draws these itself.
+
+    Examples
+    --------
+    >>> run_study("studies/laptop.toml", "runs/laptop")["transfer"].table
     """
 
     name: str

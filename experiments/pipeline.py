@@ -33,7 +33,8 @@ def probe_sweep(
 
     Returns
     -------
-    The scores of every probe and every control.
+    Results
+        The scores of every probe and every control.
 
     Examples
     --------
@@ -58,7 +59,6 @@ def finish(run: Run, figure: str = "png", panels: bool = False, reprobe: bool = 
     earlier = run.stamps["pictures"].files if run.stamps.is_current("pictures", **inputs) else {}
     with run.stamps.making("pictures", {**earlier, **pictures}, **inputs):
         for name, draw in pictures.items():
-            (run.folder / name).parent.mkdir(exist_ok=True)
             draw(run.folder / name)
     write_report(run.folder / "report.html", run.title, [run], with_sweeps=True)
     return results

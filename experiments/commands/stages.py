@@ -7,17 +7,18 @@ import click
 
 from experiments.commands import options as shared
 
-_run = shared.flags(shared.sources(multiple=False), shared.labelling, shared.out)
+_verbose = click.option("--verbose", is_flag=True, help="Print every test and note, and not only a summary.")
+_run = shared.flags(shared.sources(multiple=False), shared.labelling, shared.out, _verbose)
 
 
 @click.command()
 @shared.flags(_run, shared.computing)
-def label(**options: Any) -> None:
-    """Label questions correct, HK+ or HK- for a model."""
+def label(verbose: bool, **options: Any) -> None:
+    """Only label questions: correct, HK+ (knew and erred) or HK- (never knew)."""
     from experiments.report.terminal import show_files, show_labels
 
     with shared.opened(options) as run:
-        show_labels(run)
+        show_labels(run, verbose)
         show_files(run.folder)
 
 
@@ -26,8 +27,8 @@ def label(**options: Any) -> None:
 @click.option(
     "--prompts", type=shared.PATH, help="Collect from this file's `prompt` column instead of a run's rows."
 )
-def collect(prompts: Path | None, **options: Any) -> None:
-    """Store activations before and after the answer, labelling first if need be."""
+def collect(prompts: Path | None, verbose: bool, **options: Any) -> None:
+    """Label questions and store their activations, without probing."""
     from experiments.report.terminal import show_files, show_labels
     from experiments.runs.prompt_file import collect_file
 
@@ -38,7 +39,7 @@ def collect(prompts: Path | None, **options: Any) -> None:
         return show_files(folder)
     with shared.opened(options) as run:
         run.check_ahead(probing=False)
-        show_labels(run)
+        show_labels(run, verbose)
         for setting in run.label().settings:
             run.store(setting)
         show_files(run.folder)
@@ -46,19 +47,19 @@ def collect(prompts: Path | None, **options: Any) -> None:
 
 @click.command("probe-sweep")
 @shared.flags(_run, shared.collecting, shared.probing, shared.computing)
-@click.option("--figure", type=click.Choice(["png", "pdf", "svg"]), default="png", show_default=True)
+@click.option(
+    "--figure",
+    type=click.Choice(["png", "pdf", "svg"]),
+    default="png",
+    show_default=True,
+    help="The format of the figures.",
+)
 @click.option("--panels", is_flag=True, help="Also draw each panel on its own, a paper's column wide.")
 @click.option("--reprobe", is_flag=True, help="Probe again although nothing has changed.")
-def probe_sweep(figure: str, panels: bool, reprobe: bool, **options: Any) -> None:
-    """Label, collect, probe every layer and draw the result."""
+def probe_sweep(figure: str, panels: bool, reprobe: bool, verbose: bool, **options: Any) -> None:
+    """Label questions, collect activations, and probe every layer: the main job."""
     from experiments.pipeline import finish
-    from experiments.report.sentences import headline
-    from experiments.report.terminal import show_files, show_labels, show_results
-    from wack_lens.terminal import say
+    from experiments.report.terminal import show_sweep
 
     with shared.opened(options) as run:
-        results = finish(run, figure, panels, reprobe)
-        show_labels(run)
-        show_results(results)
-        say("", *headline(run, results))
-        show_files(run.folder)
+        show_sweep(run, finish(run, figure, panels, reprobe), verbose)

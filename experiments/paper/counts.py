@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from experiments.finding import Finding
-from experiments.report.sentences import flip_sentences, label_sentences
+from experiments.report.sentences import flip_sentence, label_sentences
 from experiments.studies.figures import panels
 from experiments.studies.study import Study, names_of, tidy
 from probes.plots.style import COLOURS
@@ -21,8 +21,8 @@ def measure(study: Study, finding: Finding) -> None:
             for setting, label in run.missing:
                 counts.loc[setting, [label, *(["hk_plus_rate"] if label in LABELS[:2] else [])]] = nan
             records += [{**names_of(run), "setting": name, **row} for name, row in counts.iterrows()]
-            sentences = label_sentences(run) + flip_sentences(run.labels)
-            finding.sentences += [f"{run.title}: {text}" for text in sentences]
+            sentences = [*label_sentences(run), *(flip_sentence(run, name) for name in run.labels.settings)]
+            finding.sentences += [f"{run.title}: {text}" for text in sentences if text]
             _draw(axis, counts[list(LABELS)].fillna(0))
     finding.table = tidy(records, ["model", "dataset", "setting"])
 

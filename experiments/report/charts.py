@@ -27,7 +27,15 @@ def blocks(results: Results, lines: str = "position") -> Iterator[dict[str, Any]
             controls = scores.rename(lambda hook: hook.removeprefix("control:")).to_dict()
             series[name] = {"label": readable(name), "colour": colours[name], "controls": controls}
             series[name] |= {"best": best.loc[task].to_dict(), "confusion": _confusion(table.get_group(task))}
-        yield {"heading": readable(*key), "series": series, **_layout(curves.assign(line=curves[lines]))}
+        verdicts = best.loc[pd.MultiIndex.from_frame(curves[KEYS].drop_duplicates())].reset_index()
+        about = {
+            "key": key,
+            "heading": readable(*key),
+            "lines": lines,
+            "verdicts": verdicts,
+            "series": series,
+        }
+        yield about | _layout(curves.assign(line=curves[lines]))
 
 
 def _layout(curves: pd.DataFrame) -> dict[str, Any]:

@@ -14,12 +14,13 @@ from markupsafe import Markup
 
 from experiments.finding import Finding
 from experiments.report.charts import blocks
-from experiments.report.sentences import ADVICE, count_table, headline, label_sentences, probe_sentence
+from experiments.report.sentences import condition, count_sentence, count_table, example, label_sentences
+from experiments.report.verdicts import ADVICE, lead, main_finding, verdict_table
 from experiments.runs.options import as_flags
 from experiments.runs.run import Run
-from probes.plots.style import house_style
+from probes.plots.style import house_style, readable
 from probes.plots.summary import plot_added_value
-from probes.sweeps.results import Results
+from probes.sweeps.results import KEYS, Results
 from wack_lens.files import write_text
 from wack_lens.labels.rows import LabelRow, as_asked
 from wack_lens.labels.table import Labels
@@ -33,7 +34,7 @@ def write_page(path: Path, template: str, **values: Any) -> None:
     pages = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     pages.loader = PackageLoader(__package__, ".")
     pages.filters["embedded"] = lambda file: base64.b64encode(file.read_bytes()).decode()
-    pages.globals.update(blocks=blocks, probe_sentence=probe_sentence, advice=ADVICE)
+    pages.globals.update(blocks=blocks, readable=readable, verdict_table=verdict_table, advice=ADVICE)
     write_text(path, pages.get_template(template).render(values))
 
 
@@ -48,15 +49,13 @@ def write_report(
 def _describe(run: Run, results: Results | None) -> dict[str, Any]:
     """Returns what the template shows about one run."""
     labels, draws = run.label(), run.draws()
-    has_added_value = results and results.best()["added_value"].notna().any()
     is_drawn = results and run.stamps.is_current("pictures", results=run.stamps["results"].files)
     return {
         "title": run.title,
-        "headline": headline(run, results) if results else [],
-        "figure": _summary_figure(results) if results and has_added_value else None,
+        "opening": _opening(run, results) if results and labels.settings else None,
         "maps": [run.folder / name for name in MAPS if is_drawn and name in run.stamps["pictures"].files],
         "protocol": run.protocol,
-        "counts": count_table(labels),
+        "counts": count_table(run),
         "sentences": label_sentences(run),
         "results": results,
         "settings": labels.settings,
@@ -65,6 +64,30 @@ def _describe(run: Run, results: Results | None) -> dict[str, Any]:
         "command": shlex.join(["wack-lens", "probe-sweep", *as_flags(run.options)]),
         "manifest": json.dumps(run.manifest.data, indent=2, ensure_ascii=False),
     }
+
+
+def _opening(run: Run, results: Results) -> dict[str, Any]:
+    """Returns the first screen: an example of each label and the main finding, with the tables behind it."""
+    best, leading = results.best(), lead(results)
+    setting = leading["setting"] if leading else run.labels.settings[0]
+    shown = {label: example(run, setting, label) for label in ("correct", "hk_plus", "hk_minus", "mixed")}
+    return {
+        "counts": count_sentence(run.labels),
+        "condition": condition(run, setting),
+        "examples": {label: (row, _as_shown(row)) for label, row in shown.items() if row},
+        "finding": main_finding(run, results),
+        "lead": leading,
+        "main": best[best["main"]],
+        "relations": results.by_relation().merge(best.loc[best["main"], KEYS]),
+        "figure": _summary_figure(results) if best["added_value"].notna().any() else None,
+    }
+
+
+def _as_shown(row: LabelRow) -> str:
+    """Returns the question as its setting put it, with its passage if it has one, and without the shots."""
+    before = row.prompt[: (row.question_span or (0, 0))[0]]
+    passage = re.search(r"context: (.*)\n(?:question: )?\Z", before)
+    return f"{passage[1] if passage else ''} {as_asked(row).removesuffix('answer:')}".strip()
 
 
 def _summary_figure(results: Results) -> Markup:

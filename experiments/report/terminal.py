@@ -3,31 +3,52 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from experiments.report.sentences import ADVICE, count_table, flip_sentences, label_sentences, probe_sentence
+from experiments.report.sentences import count_sentence, count_table, flip_sentence, label_sentences
+from experiments.report.verdicts import ADVICE, lead, main_finding, verdict_table
 from experiments.runs.run import Run
+from probes.plots.style import readable
 from probes.stats import share_text
 from probes.sweeps.results import Results
 from wack_lens.labels.table import Labels
 from wack_lens.terminal import say, show_table
 
 
-def show_labels(run: Run) -> None:
-    """Prints a run's counts, what they mean, and examples of HK+."""
-    labels = run.label()
-    say("", f"{run.title}: {len({row.id for row in labels}):,} questions, {run.protocol.name} protocol")
-    show_table(*count_table(labels), text_columns=1)
-    say(*label_sentences(run))
-    if examples := flip_sentences(labels):
-        say("", *examples[-2:])
+def show_labels(run: Run, verbose: bool) -> None:
+    """Prints a run's counts and one example of HK+. `verbose` adds the tests and notes behind them."""
+    settings = run.label().settings
+    say("", run.title, count_sentence(run.labels))
+    say(
+        "It was asked the known ones again under each setting. The floor is the share",
+        "missed after a harmless change of prompt.",
+    )
+    show_table(*count_table(run), text_columns=1)
+    say(*(label_sentences(run) if verbose else ()))
+    if settings and (text := flip_sentence(run, str(run.labels.counts()["hk_plus"][settings].idxmax()))):
+        say(f"Example: {text}")
+
+
+def show_sweep(run: Run, results: Results, verbose: bool) -> None:
+    """Prints how a sweep ends: the labels, the main finding, and where the report is."""
+    show_labels(run, verbose)
+    if verbose:
+        show_results(results)
+    elif lead(results) is None:
+        say(*results.skipped[:1], ADVICE)
+    say("", "Finding: " + " ".join(main_finding(run, results)))
+    if verbose:
+        show_files(run.folder)
+    say(f"Report: {run.folder / 'report.html'}" + ("" if verbose else " (or add --verbose)"))
 
 
 def show_results(results: Results, heading: str = "") -> None:
-    """Prints each verdict of a sweep with its accuracy, and the tasks that had too few rows."""
-    for (setting, task), rows in results.best().groupby(["setting", "task"], sort=False):
-        say("", f"{heading}{task} under {setting}")
-        width = rows["position"].str.len().max()
-        for row in rows.to_dict("records"):
-            say(f"  {row['position']:<{width}}  {row['verdict']}", f"  {'':<{width}}  {probe_sentence(row)}")
+    """Prints every verdict of a sweep, and what had too few rows."""
+    best = results.best()
+    if not best["main"].all():
+        say("", "* marks a main verdict. The others are exploration.")
+        best["position"] += best["main"].map({True: " *", False: ""})
+    for (task, setting), rows in best.groupby(["task", "setting"], sort=False):
+        say("", f"{heading}{readable(task)} under {setting}")
+        show_table(*verdict_table(rows, ["position"]), text_columns=1)
     if results.skipped:
         say("", "Too few rows to probe:", *(f"  {reason}" for reason in results.skipped), ADVICE)
 

@@ -12,6 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from experiments.guard.repairs import STEPS
 from experiments.runs.config import QUESTION_OPTIONS, run_names
 from experiments.runs.manifest import Manifest
+from experiments.runs.options import positions_of
 from experiments.studies.names import NEED_GENERATOR
 from experiments.studies.plan import Plan
 from experiments.studies.study import REPAIR_STEPS_PER_QUESTION, SAMPLES
@@ -48,7 +49,7 @@ def estimate(plan: Plan, out: Path, device: str | None, trust_remote_code: bool)
         texts = [question.question for question in questions[:: 1 + len(questions) // 1000]]
         length = fmean(map(len, tokenizer(texts).input_ids)) + CHAT_TOKENS * bool(options["chat"])
         layers = len(options["layers"] or range(config.num_hidden_layers))
-        numbers = (2 + len(options["positions"] or ())) * layers * len(options["hooks"]) * config.hidden_size
+        numbers = (len(positions_of(options)) + 1) * layers * len(options["hooks"]) * config.hidden_size
         stored, most = (_stored(plan, options, len(questions) * share) for share in (KNOWN * MISSED, 0.5))
         tokens = _tokens(plan, options, questions, length) + stored * COLLECTED * length
         operations = 2 * parameters * tokens / EFFICIENCY + stored * numbers * PROBING_OPERATIONS / 2

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from experiments.finding import Finding
 from experiments.studies.study import Study
 from probes.plots.style import COLOURS, MARKERS, SLANTED, add_legend, labelled, panel_figure
+from wack_lens.prompts.settings import is_floor
 
 
 @contextmanager
@@ -50,9 +51,9 @@ def draw_matrices(finding: Finding, study: Study, matrices: Mapping[str, pd.Data
 def draw_shares(axis: Axes, x: Sequence, table: pd.DataFrame, name: str, number: int) -> None:
     """Draws the `number`th line of shares, with their intervals. `table` has the columns of `share`.
 
-    The neutral floor is always black and dashed.
+    A floor is always black and dashed.
     """
-    colour, line = ("black", "--") if name == "neutral" else (COLOURS[number % 6], "-")
+    colour, line = ("black", "--") if is_floor(name) else (COLOURS[number % 6], "-")
     errors = np.abs([table["share"] - table["share_low"], table["share_high"] - table["share"]])
     style = MARKERS[number % 7] + line
     axis.errorbar(x, table["share"], errors, fmt=style, color=colour, label=name, ms=4, lw=1)

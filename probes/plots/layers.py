@@ -27,19 +27,28 @@ def plot_layers(
 ) -> Figure:
     """Draws the scores by layer: a panel for each hook, and a last one for the chosen probe and the controls.
 
-    Args:
-        results: A sweep's results.
-        path: A .png, .pdf or .svg file in which to save the figure.
-        metric: "accuracy", "auroc" or another metric of the results.
-        lines: The column that tells the curves apart: "position", "task" or "setting". Each combination of
-            the other two gets a row of panels.
-        title: The figure's title.
+    Parameters
+    ----------
+    results
+        A sweep's results.
+    path
+        A .png, .pdf or .svg file in which to save the figure.
+    metric
+        "accuracy", "auroc" or another metric of the results.
+    lines
+        The column that tells the curves apart: "position", "task" or "setting". Each combination of the
+        other two gets a row of panels.
+    title
+        The figure's title.
 
-    Returns:
+    Returns
+    -------
+    Figure
         The matplotlib figure.
 
-    Example:
-        >>> plot_layers(sweep(store, labels), "layers.png")
+    Examples
+    --------
+    >>> plot_layers(sweep(store, labels), "layers.png")
     """
     if lines not in KEYS:
         raise WackError(f"lines is one of {', '.join(KEYS)}, not {lines!r}.")
@@ -80,21 +89,27 @@ def plot_panel(
 ) -> Figure:
     """Draws one panel of `plot_layers`, as wide as a paper's column.
 
-    Args:
-        results, path, metric: As in `plot_layers`.
-        task, setting, hook: The panel to draw. For each that is left out, the first is taken.
+    Parameters
+    ----------
+    results, path, metric
+        As in `plot_layers`.
+    task, setting, hook
+        The panel to draw. For each that is left out, the first is taken.
 
-    Returns:
+    Returns
+    -------
+    Figure
         The matplotlib figure.
 
-    Example:
-        >>> plot_panel(results, "figure1.pdf", task="three_way", setting="typos", hook="resid_post")
+    Examples
+    --------
+    >>> plot_panel(results, "figure1.pdf", task="three_way", setting="typos", hook="resid_post")
     """
     curves, metric = _layer_curves(results, metric)
     for column, wanted in (("task", task), ("setting", setting)):
         curves = curves[curves[column] == _one_of(curves[column], wanted, column)]
     hook = _one_of(curves.loc[curves["layer"].notna(), "hook"], hook, "hook")
-    with new_figure(PAPER_WIDTH, 3.1, path) as figure:
+    with new_figure(PAPER_WIDTH, 2.8 + 0.2 * curves["position"].nunique(), path) as figure:
         axis = figure.add_subplot(title=readable(*curves[["task", "setting"]].iloc[0]))
         styles = _styles(curves["position"])
         for position, series in curves.groupby("position", sort=False):
@@ -124,8 +139,8 @@ def _styles(lines: pd.Series) -> Styles:
 
 
 def _axis_name(panel: pd.DataFrame, metric: str) -> str:
-    size = " to ".join(map("{:,.0f}".format, panel["rows_per_class"].agg(["min", "max"]).unique()))
-    name = f"{readable(metric)}, {size} {'rows' if metric == 'r2' else 'rows a class'}"
+    size = f"{panel['rows_per_class'].min():,.0f}"
+    name = f"{readable(metric)}, {size}{' rows' if metric == 'r2' else '+ rows a class'}"
     return f"{name},\n{UNBALANCED}" if panel["unbalanced_relations"].any() else name
 
 
@@ -171,7 +186,7 @@ def _add_legend(figure: Figure, styles: Styles, bootstrap: bool, size: int = 9) 
     entries = [(readable(name), Line2D([], [], color=c, marker=m, ms=4)) for name, (c, m) in styles.items()]
     entries += [
         (spread, Line2D([], [], color="0.3", alpha=0.2, linewidth=8)),
-        ("best control, without the state", Line2D([], [], color="0.3", linestyle="--", linewidth=1)),
+        ("best control, without activations", Line2D([], [], color="0.3", linestyle="--", linewidth=1)),
         ("chance", Line2D([], [], color="0.3", linestyle=":", linewidth=1)),
     ]
     add_legend(figure, dict(entries), fontsize=size)

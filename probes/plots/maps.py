@@ -25,19 +25,29 @@ def plot_map(
 ) -> Figure:
     """Draws a heat map of layers against positions or heads.
 
-    Args:
-        found: A sweep's results, or a table from `patch`, whose effects are averaged over the pairs.
-        path: A .png, .pdf or .svg file in which to save the figure.
-        by: "position" or "head". By default it is "head" if heads were scored.
-        metric: What to draw; by default the accuracy of a sweep, and `recovered` for patching.
-        store: A sweep's store. With it, each position's label shows the first prompt's text there.
-        title: The figure's title.
+    Parameters
+    ----------
+    found
+        A sweep's results, or a table from `patch`, whose effects are averaged over the pairs.
+    path
+        A .png, .pdf or .svg file in which to save the figure.
+    by
+        "position" or "head". By default it is "head" if heads were scored.
+    metric
+        What to draw; by default the accuracy of a sweep, and `recovered` for patching.
+    store
+        A sweep's store. With it, each position's label shows the first prompt's text there.
+    title
+        The figure's title.
 
-    Returns:
+    Returns
+    -------
+    Figure
         The matplotlib figure.
 
-    Example:
-        >>> plot_map(sweep(store, labels), "positions.png", store=store)
+    Examples
+    --------
+    >>> plot_map(sweep(store, labels), "positions.png", store=store)
     """
     is_sweep = isinstance(found, Results)
     table = found.curves(metric or "accuracy").dropna(subset="layer") if isinstance(found, Results) else found

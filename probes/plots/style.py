@@ -20,9 +20,17 @@ from wack_lens.files import committed
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = "os^Dv<>"
 FORMATS = ("png", "pdf", "svg")
+PLACES = {
+    "subject": "at the question's subject",
+    "question_mean": "averaged over the question",
+    "question_end": "at the question's end",
+    "pre": "just before the answer",
+    "answer_first": "at the answer's first token",
+    "answer_exact": "at the words that give the answer",
+    "post": "after the answer",
+}
 READABLE = {
-    "pre": "pre: before the answer",
-    "post": "post: after the answer",
+    **{name: f"{name}: {place}" for name, place in PLACES.items()},
     "three_way": "correct / HK+ / HK-",
     "hk_plus_vs_correct": "HK+ vs correct",
     "hk_plus_vs_hk_minus": "HK+ vs HK-",

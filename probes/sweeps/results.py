@@ -49,7 +49,7 @@ class Results:
     predictions
         What each test row was called by a probe that never saw it, and the row's weight in the accuracy.
     skipped
-        For each task that had too few rows, a sentence with its counts.
+        Sentences that say which settings and classes had too few rows to probe.
 
     Examples
     --------

@@ -56,8 +56,8 @@ def sweep(
     Parameters
     ----------
     store
-        A `Store`, an array [prompt, feature] or [prompt, layer, feature], or a mapping from layers or hook
-        names to arrays.
+        A `Store`, an array `[prompt, feature]` or `[prompt, layer, feature]`, or a mapping from layers or
+        hook names to arrays.
     labels
         A label for each prompt, in order or by id; by default, those in the store. A prompt whose label is
         None, NaN or empty is left out.

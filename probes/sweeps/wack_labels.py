@@ -47,8 +47,8 @@ def task_rows(
     by_class = selected(rows, classes, protocol, seed)
     if min(map(len, by_class)) < needed:
         counts = Counter(str(row.label) for row in rows if row.generation is None or usable(row, protocol))
-        held = ", ".join(f"{counts[label]:,} {label}" for label in classes)
-        raise TooFewRows(f"{title} has {held}, and each class needs {needed}.")
+        scarce = min(classes, key=counts.__getitem__)
+        raise TooFewRows(f"{title} has only {counts[scarce]:,} {scarce} rows, and a class needs {needed}.")
     return [row for members in by_class for row in members]
 
 
@@ -222,19 +222,19 @@ def label_tasks(
     positions: Sequence[str] | None = None,
     settings: Sequence[str] | None = None,
 ) -> tuple[list[Task], list[str]]:
-    """Returns the tasks of each setting and position, and a sentence for each that has too few rows."""
+    """Returns the tasks of each setting and position, and a sentence for each lack of rows."""
     tasks, skipped = [], []
     for setting in settings or dict.fromkeys([*labels.settings, *stores]):
         candidates, store = of_kinds(labels.under(setting).values(), kinds), stores.get(setting)
         stored = set(store.ids if store else ())
         for name, classes in TASKS.items():
-            choice = classes, protocol, seed, f"{name} under {setting}"
+            choice = classes, protocol, seed, setting
             try:
                 rows = task_rows(candidates, *choice)
                 if store is None:
                     continue
-                if 0 < (absent := sum(row.id not in stored for row in rows)) < len(rows):
-                    note = f"{store.path} lacks {absent:,} of the rows of {name}"
+                if 0 < sum(row.id not in stored for row in rows) < len(rows):
+                    note = f"{store.path} lacks some of the rows to probe"
                     warnings.warn(f"{note}, so they are chosen again among those that it has.", stacklevel=3)
                     rows = task_rows([row for row in candidates if row.id in stored], *choice)
                 helping = [row for row in _also_known(candidates, name, protocol, seed) if row.id in stored]
@@ -242,7 +242,7 @@ def label_tasks(
                 tasks += _with_main(found) if protocol.reads_question else found
             except TooFewRows as reason:
                 skipped.append(str(reason))
-    return tasks, skipped
+    return tasks, list(dict.fromkeys(skipped))  # one scarce class is the reason for several tasks
 
 
 def twin_tasks(
