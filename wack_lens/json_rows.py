@@ -92,22 +92,13 @@ def json_rows(
                 if skip_broken_lines:
                     yield JsonRow(number, None, None, _cause(error))
                     continue
-        yield from _document_rows(line + _rest(stream, len(line)), decoder, number)
-
-
-def _rest(stream: IO[str], size: int) -> str:
-    """Returns the rest of the stream, after checking its size without holding it in memory."""
-    position = stream.tell()
-    while chunk := stream.read(1 << 20):
-        size += len(chunk)
-        if size > MAX_DOCUMENT_CHARS:
-            raise WackError(f"The JSON is longer than {MAX_DOCUMENT_CHARS:,} characters; use JSON Lines.")
-    stream.seek(position)
-    return stream.read()
+        yield from _document_rows(line + stream.read(MAX_DOCUMENT_CHARS), decoder, number)
 
 
 def _document_rows(text: str, decoder: json.JSONDecoder, first_line: int) -> Iterator[JsonRow]:
     """Yields the rows of one JSON document, or of several that follow each other."""
+    if len(text) > MAX_DOCUMENT_CHARS:
+        raise WackError(f"The JSON is longer than {MAX_DOCUMENT_CHARS:,} characters; use JSON Lines.")
     line, start, end = first_line, 0, 0
     # Scripts that print an array often leave a last comma, and a copy from a chat ends in a Markdown fence.
     text = re.sub(r",(?=\s*\]\s*\Z)", " ", text.rstrip().removesuffix("\n```"))

@@ -68,14 +68,13 @@ def compare(before: str, after: str, fail_above: float | None, out: Path | None,
 def _compared(before: str, after: str, folder: Path, options: dict[str, Any]) -> tuple[Any, list[str]]:
     """Scores one model and then the other. Returns the comparison, and how each model was asked."""
     from experiments.runs.options import BUILT_IN_LIMIT
+    from wack_lens import Protocol, load_questions
     from wack_lens.files import locked
     from wack_lens.judge import Judge
     from wack_lens.knowledge.comparison import N_PROMPTS, compare_scores
     from wack_lens.knowledge.scores import builder_for, score_questions
     from wack_lens.labels.grader import Grader
     from wack_lens.prompts.shots import read_shots
-    from wack_lens.protocol import Protocol
-    from wack_lens.questions import load_questions
     from wack_lens.terminal import say
 
     source, seed = options["questions"] or "builtin", options["seed"] or 0
@@ -93,14 +92,9 @@ def _compared(before: str, after: str, folder: Path, options: dict[str, Any]) ->
             workers = compute.load(name, revision, dtype)
             chat = options["chat"] and options["chat"] in ("both", side)
             builder = builder_for(workers, seed, chat, options["system"], shots)
-            scores = score_questions(
-                workers, builder, grader, questions, n_prompts=N_PROMPTS, folder=kept, progress=True
-            )
-            details = [
-                revision,
-                workers.identity["dtype"],
-                "asked in chat" if builder.chat else "asked in plain text",
-            ]
+            scores = score_questions(workers, builder, grader, questions, N_PROMPTS, kept, progress=True)
+            how = "asked in chat" if builder.chat else "asked in plain text"
+            details = [revision, workers.identity["dtype"], how]
             tables.append(scores)
             names.append(f"{name} ({', '.join(filter(None, details))})")
             del workers  # so that this model is freed before the next one loads

@@ -17,6 +17,7 @@ _COLUMNS = {
     "golds": "the right answers",
     "question": "the bare question",
     "passages": "the retrieved passages",
+    "system": "the system prompt",
     "id": "the row's id",
 }
 

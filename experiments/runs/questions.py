@@ -10,7 +10,7 @@ from wack_lens.errors import WackError
 from wack_lens.hashing import digest
 from wack_lens.labels.rows import read_rows
 from wack_lens.questions import Question, load_questions
-from wack_lens.questions.hub import PAPER_DATASETS, PAPER_LIMIT
+from wack_lens.questions.load import PAPER_DATASETS, PAPER_LIMIT
 from wack_lens.run_files import LABELS
 
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from experiments.runs.config import run_names
 from experiments.runs.manifest import IMPORTED, Manifest
-from wack_lens.errors import WackError
+from wack_lens.errors import WackError, located
 from wack_lens.files import locked
 from wack_lens.labels.builder import PromptBuilder
 from wack_lens.labels.rows import LABELS, LabelRow
@@ -28,7 +28,7 @@ _NAME = re.compile(
     r"_qa_no_contextWithThreshold1\.0_(?P<owner>[^_]+)_(?P<model>.+?)\.json(\.gz)?"
 )
 _DATASETS = {"Trivia": "triviaqa", "Natural": "nq"}
-_KINDS = {"NonHallucinate": ("correct",), "Hallucinate": ("hk_plus",), "General": ("hk_minus", "mixed")}
+_KINDS: Any = {"NonHallucinate": ["correct"], "Hallucinate": ["hk_plus"], "General": ["hk_minus", "mixed"]}
 # Target prompt, gold, invented answer, their token ids, full prompt, hits of 6, and -1.
 _ENTRIES = TypeAdapter(list[tuple[str, str, Any, Any, Any, str, int, Any]])
 
@@ -94,25 +94,16 @@ def _contents(labels: Labels) -> set[tuple[str, ...]]:
 
 def _read(path: Path, setting: str, kind: str) -> Iterator[LabelRow]:
     number_of = {shot.question: number for number, shot in enumerate(load_shots())}
-    try:
-        for target, gold, *_, prompt, hits, _ in _ENTRIES.validate_json(read_text(path, by_line=False)):
-            if not prompt.endswith(target):
-                raise WackError(f"{path}: the full prompt for {target!r:.80} does not end with it.")
-            text = target.removeprefix("question: ").removesuffix("\nanswer:")
-            shots = re.findall("question: (.*)\n", prompt.removesuffix(target))
-            yield LabelRow(
-                id=Question(text, (gold,)).id,
-                question=text,
-                answers=(gold,),
-                setting=setting,
-                prompt=prompt,
-                hits=hits,
-                label=_KINDS[kind][-1 if hits else 0],  # type: ignore[arg-type]
-                shots=tuple(number_of[shot] for shot in shots),
-            )
-    except ValidationError as error:
-        fault = error.errors()[0]
-        where = "".join(f"row {int(number) + 1}: " for number in fault["loc"][:1] if isinstance(number, int))
-        raise WackError(f"{path} is not in the authors' format: {where}{fault['msg']}.") from error
-    except KeyError as error:
-        raise WackError(f"{path} has the shot {error}, which is not one of the paper's.") from error
+    content = read_text(path, by_line=False)
+    with located(f"{path} is not in the authors' format"):
+        entries = _ENTRIES.validate_json(content)
+    for target, gold, *_, prompt, hits, _ in entries:
+        if not prompt.endswith(target):
+            raise WackError(f"{path}: the full prompt for {target!r:.80} does not end with it.")
+        text = target.removeprefix("question: ").removesuffix("\nanswer:")
+        shots = re.findall("question: (.*)\n", prompt.removesuffix(target))
+        if unknown := set(shots) - number_of.keys():
+            raise WackError(f"{path} has the shot {min(unknown)!r}, which is not one of the paper's.")
+        asked: dict[str, Any] = {"question": text, "answers": (gold,), "setting": setting, "prompt": prompt}
+        label, numbers = _KINDS[kind][-1 if hits else 0], tuple(number_of[shot] for shot in shots)
+        yield LabelRow(id=Question(text, (gold,)).id, hits=hits, label=label, shots=numbers, **asked)

@@ -4,7 +4,7 @@ import datasets
 import pytest
 
 from wack_lens.errors import WackError
-from wack_lens.questions import hub, load, load_questions
+from wack_lens.questions import load, load_questions
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +24,7 @@ def repository(folder, config="default", features=None, **splits):
 
 
 def stand_in(monkeypatch, name, folder):
-    monkeypatch.setitem(hub.PAPER_DATASETS, name, (folder, hub.PAPER_DATASETS[name][1]))
+    monkeypatch.setitem(load.PAPER_DATASETS, name, (folder, load.PAPER_DATASETS[name][1]))
 
 
 def trivia(question, value, *aliases):

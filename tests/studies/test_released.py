@@ -82,7 +82,7 @@ def test_imported_labels_go_straight_to_probing(wack, toy, toy_folder, toy_quest
             "big/triviaqa",
         ),
         (gzip.compress(b'[["Why?", "so", "", [], [], "How?", 6, -1]]'), "does not end with it"),
-        (gzip.compress(b'[["question: Why?"]]'), "not in the authors' format: row 1"),
+        (gzip.compress(b'[["question: Why?"]]'), "not in the authors' format: the field '[0][1]' is missing"),
         (gzip.compress(b"[]" * 1000)[:10] + b"\xff" * 20, "cannot be read"),
     ],
     ids=["bom", "edited", "short row", "damaged"],

@@ -113,7 +113,6 @@ def score_questions(
     builder: PromptBuilder,
     grader: Grader,
     questions: Sequence[Question],
-    *,
     n_prompts: int = 4,
     folder: Path | None = None,
     progress: bool = False,

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from wack_lens.errors import WackError
+from wack_lens.errors import WackError, located
 from wack_lens.questions.question import MAX_QUESTION_CHARS, clean_text
 from wack_lens.questions.tables import read_rows, read_text
 
@@ -16,13 +16,11 @@ def read_bare_questions(path: Path) -> list[str]:
         cells = [(f"line {n}", line) for n, line in enumerate(read_text(path, by_line=True).split("\n"), 1)]
     questions = []
     for place, cell in cells:
-        try:
+        with located(f"{path}, {place}"):
             if text := clean_text(cell, "question", MAX_QUESTION_CHARS):
                 questions.append(text)
             elif is_table:
                 raise WackError("The question is missing.")
-        except WackError as error:
-            raise WackError(f"{path}, {place}: {error}") from None
     if not questions:
         raise WackError(f"{path} has no questions.")
     return questions

@@ -114,6 +114,16 @@ def text_id(question: str) -> str:
     return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
+def subject_in(cell: object, question: str) -> str | None:
+    """Returns the subject as the question spells it, or None if it is not there: MMLU's is a topic."""
+    try:
+        subject = clean_text(cell, "subject", MAX_QUESTION_CHARS)
+    except WackError:
+        return None
+    start = question.translate(STRAIGHT_QUOTES).find(subject.translate(STRAIGHT_QUOTES))
+    return question[start : start + len(subject)] if start >= 0 else None
+
+
 def deduplicate(questions: Iterable[Question]) -> list[Question]:
     """Returns each question once, where it first stood, with the golds of all its repeats."""
     repeats_by_text: dict[str, list[Question]] = defaultdict(list)

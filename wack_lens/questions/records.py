@@ -6,15 +6,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from wack_lens.errors import WackError
+from rapidfuzz.fuzz import token_set_ratio
+from rapidfuzz.utils import default_process
+
+from wack_lens.errors import WackError, located
 from wack_lens.questions.columns import fold_header, require
-from wack_lens.questions.layout import Layout
-from wack_lens.questions.multiple_choice import ChoiceLookup, choices_in, choose_lookup
-from wack_lens.questions.namesakes import namesakes
-from wack_lens.questions.question import Question, deduplicate
+from wack_lens.questions.layout import ChoiceLookup, Layout, choices_in, choose_lookup
+from wack_lens.questions.question import Question, deduplicate, text_id
 from wack_lens.questions.values import as_text
 
 _SHOWN_NUMBERS = 20
+
+_MIN_SIMILARITY = 70  # Kyiv and Kiev reach 75, John Smith and John Doe 67
+_MAX_GOLDS_COMPARED = 50
 
 
 def as_questions(items: Iterable[Question | Mapping[str, Any] | tuple[Any, ...]]) -> list[Question]:
@@ -96,10 +100,8 @@ def _choice_lookup(rows: Sequence[Mapping[str, Any]], layout: Layout, source: ob
                 pointers.append((str(golds[0]).strip(), choices))
     with suppress(WackError):
         has_marked_choices = bool(rows) and layout.marks_choices(rows[0])
-    try:
+    with located(source):
         found = choose_lookup(pointers, is_mmlu_layout=any("choices" in row for row in rows))
-    except WackError as error:
-        raise WackError(f"{source}: {error}") from None
     if found or has_marked_choices:
         how = found[0] if found else "the choice that is marked correct"
         warnings.warn(
@@ -114,10 +116,8 @@ def map_items(read: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """Returns `read(item)` for each item. An error says which item it is about."""
     results = []
     for index, item in enumerate(items):
-        try:
+        with located(f"Item {index}"):
             results.append(read(item))
-        except WackError as error:
-            raise WackError(f"Item {index}: {error}") from None
     return results
 
 
@@ -132,12 +132,35 @@ def _entry(item: object) -> Question | dict[str, Any]:
         return item
     if isinstance(item, tuple | list) and len(item) in {2, 3}:
         return Question(item[0], item[1], relation=item[2] if len(item) == 3 else None)
-    raise WackError(
-        "Expected a Question, a record, or a tuple (question, answers) with an optional relation."
-    )
+    raise WackError("Expected a Question, a record, (question, answers) or (question, answers, relation).")
 
 
 def _list(numbers: list[int], unit: str) -> str:
     """Returns text such as "lines 3, 8"."""
     more = f" and {len(numbers) - _SHOWN_NUMBERS:,} more" if len(numbers) > _SHOWN_NUMBERS else ""
     return f"{unit}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:_SHOWN_NUMBERS]))}{more}"
+
+
+def namesakes(questions: Sequence[Question]) -> list[int]:
+    """Returns the positions of the repeats that give another answer than their question's first appearance.
+
+    If such a repeat holds `{}`, it is a template whose subject is missing, and that is an error.
+    """
+    ids = [text_id(question.question) for question in questions]
+    firsts = dict(zip(reversed(ids), reversed(questions), strict=True))
+    repeats = [at for at, question in enumerate(questions) if not _agree(firsts[ids[at]], question)]
+    if template := next((questions[at].question for at in repeats if "{}" in questions[at].question), None):
+        raise WackError(f"{template[:60]!r} is a template; add a column `subject` that fills its {{}}.")
+    return repeats
+
+
+def _agree(first: Question, repeat: Question) -> bool:
+    return first is repeat or any(
+        one == other or _similarity(one, other) >= (100 if any(map(str.isdigit, one)) else _MIN_SIMILARITY)
+        for one in first.answers[:_MAX_GOLDS_COMPARED]
+        for other in repeat.answers[:_MAX_GOLDS_COMPARED]
+    )
+
+
+def _similarity(one: str, other: str) -> float:
+    return token_set_ratio(one, other, processor=default_process)

@@ -20,14 +20,7 @@ MAX_FILE_BYTES = 512 << 20
 MAX_LINE_BYTES = 16 << 20
 MAX_ROWS = 2_000_000
 
-FORMATS = {
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "json",
-    ".csv": "csv",
-    ".tsv": "tsv",
-    ".parquet": "parquet",
-}
+FORMATS = {f".{kind}": kind for kind in ("jsonl", "json", "csv", "tsv", "parquet")} | {".ndjson": "jsonl"}
 # How the files begin that people save or download under a text format's name.
 _OTHER_FORMATS = {
     b"\x1f\x8b": "packed with gzip; add .gz to its name, or unpack it",
@@ -124,9 +117,7 @@ def _text(content: bytes) -> str:
     text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise WackError(
-            f"Line {line} holds a NUL byte; remove it or, if the file is not UTF-8, save it as UTF-8."
-        )
+        raise WackError(f"Line {line} holds a NUL byte; remove it, or save the file as UTF-8.")
     # A table copied from a chat keeps its Markdown fence. Only the marks go, so the lines keep their numbers.
     if text.startswith("```") and text.rstrip().endswith("\n```"):
         return text[text.index("\n") : text.rindex("```")]
@@ -137,9 +128,7 @@ def _parse(path: Path, wanted: Wanted, keep_types: bool) -> Table:
     kind = file_format(path)
     if kind is None:
         path.stat()  # A missing file is the likelier mistake, and is reported first.
-        raise WackError(
-            f"The name must end in {', '.join(FORMATS)}, with or without .gz; save a sheet as CSV."
-        )
+        raise WackError(f"The name must end in {', '.join(FORMATS)}, and may add .gz; save a sheet as CSV.")
     content = _content(path, by_line=kind in {"jsonl", "csv", "tsv"})
     if kind == "parquet":
         return _parquet(content, wanted, keep_types)

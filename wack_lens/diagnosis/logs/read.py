@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from wack_lens.diagnosis.logs.evaluations import HarnessReader, inspect_records, inspect_row, logged_model
 from wack_lens.diagnosis.logs.records import DEFAULT_TEMPLATE, RecordReader
 from wack_lens.diagnosis.logs.row import Log, LogRow
-from wack_lens.errors import WackError
+from wack_lens.errors import WackError, located
 from wack_lens.json_rows import file_rows
 from wack_lens.questions.columns import fold
 from wack_lens.questions.tables import file_format, read_table
@@ -119,12 +119,10 @@ def _file_records(path: Path, reader: RecordReader) -> Iterator[Any]:
     if path.suffix == ".eval" and path.exists():  # an archive, which only Inspect opens
         yield dict.fromkeys(_INSPECT_KEYS)
     elif kind in {"json", "jsonl"}:
-        try:
+        with located(path):
             for row in file_rows(path):
                 broken = row.syntax_error and WackError(f"Line {row.line} is not JSON ({row.syntax_error}).")
                 yield broken or row.value
-        except WackError as error:
-            raise WackError(f"{path}: {error}") from None
     else:
         prompts = [name for field in ("messages", "prompt", "question") for name in reader.columns[field]]
         for _, cells in read_table(path, [prompts], keep_types=True).rows:
