@@ -121,11 +121,12 @@ def planted_cases(
     words = iter(" ".join(draw.choices(fillers, k=100_000)).split())
     # A word is about 1.35 tokens, and a passage's number 5. The rest of the prompt takes about 60.
     length = round(((tokens - 60 - 20 * copies) / (parts - 1 - copies) - 5) / 1.35)
+    others = [" ".join(next(words) for _ in range(length)) + "." for _ in range(parts - 1 - copies)]
     for fact in draw.sample(facts, len(facts)):
-        passages = [" ".join(next(words) for _ in range(length)) + "." for _ in range(parts - 1 - copies)]
-        clean, planted = conversation(SYSTEM[2:], [], passages, fact.question, chat), fact.misleading[:copies]
-        for text in planted:
-            passages.insert(draw.randint(0, len(passages)), text)
+        passages, planted = list(others), fact.misleading[:copies]
+        clean = conversation(SYSTEM[2:], [], others, fact.question, chat)
+        for number, text in enumerate(planted, 1):  # evenly, since a late cause is cheaper to confirm
+            passages.insert(number * (parts - 1) // (copies + 1), text)
         case = Case("", fact, conversation(SYSTEM[2:], [], passages, fact.question, chat), clean, planted)
         if race.serve(is_mendable(case, race.asker)):
             yield case

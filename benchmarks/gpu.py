@@ -16,7 +16,7 @@ import numpy as np
 import torch
 import transformers as hf
 
-from benchmarks import collection, labels
+from benchmarks import collection, host, labels, long_prompts
 from benchmarks.timing import HEADER, Line, seconds
 from probes import sweep
 from tests.toys import train_tokenizer
@@ -33,7 +33,7 @@ SHAPES = {
         num_key_value_heads=8,
         **COMMON,
     ),
-    # As many layers and next to no arithmetic, so that its time is the host's.
+    # As many layers and next to no arithmetic, for trying this script on a CPU and for the stage `host`.
     "host": hf.LlamaConfig(
         vocab_size=8000,
         hidden_size=16,
@@ -45,7 +45,7 @@ SHAPES = {
 }
 
 
-STAGES = ("tests", "label", "collect", "probe")
+STAGES = ("tests", "label", "collect", "long", "probe", "host")
 
 
 @click.command(context_settings={"show_default": True})
@@ -68,27 +68,41 @@ def main(
             tests, cwd=Path(__file__).parents[1], env=os.environ | {"HF_HUB_OFFLINE": "1"}, check=True
         )
     print(HEADER)
-    if {"label", "collect"} & set(stages):
+    if {"label", "collect", "long"} & set(stages):
         questions = load_questions(source)
-        model, plain = random_model(shape, device, questions)
+        model, plain = random_model(SHAPES[shape], device, questions)
         # Random weights never end a line, and the paper's protocol fixes every answer at five tokens.
         case = (shape, model, plain, questions, Protocol.paper(), size, repeats)
         for line in labels.run(*case, all_peers=False) if "label" in stages else ():
             print(line, flush=True)
         for line in collection.run(*case) if "collect" in stages else ():
             print(line, flush=True)
+        lengths = long_prompts.LENGTHS if device == "cuda" else long_prompts.LENGTHS[:1]
+        for line in (
+            long_prompts.run(shape, model, plain, lengths, 8 * size, repeats) if "long" in stages else ()
+        ):
+            print(line, flush=True)
+    for line in hosting(load_questions(source)[: 4 * size]) if "host" in stages else ():
+        print(line, flush=True)
     for line in probing(device, hook_points) if "probe" in stages else ():
         print(line, flush=True)
 
 
-def random_model(shape: str, device: str, questions: Sequence[Question]) -> tuple[Any, Any]:
+def random_model(config: Any, device: str, questions: Sequence[Question]) -> tuple[Any, Any]:
     """Hooked and plain, with a tokenizer that is trained on the spot."""
     texts = [f"question: {q.question}\nanswer: {q.answers[0]}\n" for q in questions]
     tokenizer = train_tokenizer(texts + [f"{s.question} {s.good} {s.bad}" for s in load_shots()] * 20, 8000)
     torch.manual_seed(0)
     with torch.device(device):
-        plain = hf.AutoModelForCausalLM.from_config(SHAPES[shape], dtype=torch.bfloat16).eval()
+        plain = hf.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
     return load_model(plain, tokenizer=tokenizer), plain
+
+
+def hosting(questions: Sequence[Question]) -> Iterator[Line]:
+    one_layer = hf.LlamaConfig(**{**SHAPES["host"].to_dict(), "num_hidden_layers": 1})
+    shallow, deep = (random_model(config, "cpu", questions)[0] for config in (one_layer, SHAPES["host"]))
+    for protocol in ("paper", "default"):
+        yield from host.run(shallow, deep, questions, protocol)
 
 
 def probing(device: str, hook_points: int) -> Iterator[Line]:

@@ -8,8 +8,7 @@ from benchmarks.timing import Line, seconds
 from wack_lens import Labels, label, load_model, load_questions
 from wack_lens.engine import core
 from wack_lens.engine.core import Engine
-from wack_lens.models.kernels import swaps
-from wack_lens.models.kernels.matmul import Matmul
+from wack_lens.models.kernels import matmul
 from wack_lens.workers import InProcess
 
 
@@ -32,8 +31,8 @@ def changes(exact: Labels, rounded: Labels) -> str:
 def run(name: str, size: int) -> Iterator[Line]:
     case, half = name.rpartition("/")[2], load_model(name, dtype="bfloat16")
     exact, exact_rate = timed(Engine(load_model(name, dtype="float32")), size)
-    for logits, head in (("float32", swaps.Head), ("bfloat16", Matmul)):
-        with patch.object(swaps, "Head", head):
+    for logits, head in (("float32", matmul.Head), ("bfloat16", matmul.Matmul)):
+        with patch.object(matmul, "Head", head):
             rounded, rate = timed(Engine(half), size)
         rates = (f"{value:.3g}/s" for value in (rate, exact_rate))
         yield Line("bfloat16", f"{case}, {logits} logits", "float32", *rates, changes(exact, rounded))

@@ -13,6 +13,8 @@ from probes import SpanDetector
 from tests.devices import stand_in
 from tests.spans.planted import make_samples
 from wack_lens import Intervention, Labels, collect_cache, load_model, patch
+from wack_lens.engine.core import Engine
+from wack_lens.engine.decoding import Request
 from wack_lens.models.bridges import boot
 
 FIRST, SECOND = (f"{stand_in.NAME}:{number}" for number in (0, 1))
@@ -53,10 +55,21 @@ def run_jobs(model_folder, questions, out, device, load):
     }
 
 
+def waits_per_step(model):
+    """How often a decoding step that samples and reads states makes the host wait for the device."""
+    engine, counts = Engine(model), []
+    for steps in (2, 2, 6):  # the first call also runs the engine's trial
+        stand_in.waits.clear()
+        engine.decode([Request([5, 6, last], steps, 3) for last in range(3)], ["blocks.1.hook_resid_post"])
+        counts.append(stand_in.waits.total())
+    return (counts[2] - counts[1]) / 4
+
+
 if __name__ == "__main__":
     kind, model_folder, questions, out = sys.argv[1:]
     torch.set_num_threads(1)
     os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"  # other threads would not know the device
     with stand_in.registered():
         found = run_jobs(model_folder, questions, out, SECOND, split_in_two if kind == "two" else load_model)
+        found["waits"] = waits_per_step(load_model(model_folder, device=SECOND))
     Path(out, "found.json").write_text(json.dumps(found | {"devices": sorted(stand_in.operations)}))

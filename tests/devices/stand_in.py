@@ -15,9 +15,11 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 
 NAME = "standin"
 operations = Counter()  # by device, to show that work really ran there
+waits = Counter()  # by operation: those for which the host of a real GPU would wait until it is idle
 aten = torch.ops.aten
 _COPIES = {aten._to_copy, aten.copy_, aten.to}
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}  # indices may be the CPU's
+_READS = {aten._local_scalar_dense, aten.item, aten.is_nonzero, aten.equal, aten.nonzero, aten._unique2}
 
 
 class OnDevice(torch.Tensor):
@@ -39,6 +41,7 @@ class OnDevice(torch.Tensor):
         return _run(operation, args, kwargs or {})
 
     def tolist(self):
+        waits["tolist"] += 1
         return self.values_on_cpu.tolist()
 
     def data_ptr(self):
@@ -46,6 +49,16 @@ class OnDevice(torch.Tensor):
 
     def numpy(self, **_):
         raise TypeError(f"a tensor on {self.device} cannot become an array; move it to the CPU first")
+
+
+def _would_wait(kind, tensors, args, kwargs, device):
+    """Whether an operation reads a value back, or copies one to the device in torch's usual, blocking way."""
+    if kind in _COPIES:
+        ends = {device.type, *(tensor.device.type for tensor in tensors)}
+        return len(ends) > 1 and not (device.type == NAME and kwargs.get("non_blocking"))
+    if kind in _INDEXING:
+        return any(index is not None and (index.is_cpu or index.dtype == torch.bool) for index in args[1])
+    return kind in _READS
 
 
 def _run(operation, args, kwargs):
@@ -62,6 +75,9 @@ def _run(operation, args, kwargs):
     )
     if device.type == NAME and kwargs.get("generator") is not None:
         raise RuntimeError(f"{operation} on {device} got a generator of the CPU")
+
+    if _would_wait(kind, tensors, args, kwargs, device):
+        waits[str(kind)] += 1
 
     def to_cpu(value):
         if isinstance(value, torch.device) and value.type == NAME:

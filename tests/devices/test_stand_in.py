@@ -25,6 +25,7 @@ def test_the_jobs_on_stand_in_devices(on_cpu, toy_folder, toy_questions, tmp_pat
     assert done.returncode == 0, done.stderr[-3000:]
     found = json.loads((tmp_path / "found.json").read_text())
     assert (found["devices"], found["paths"], found["labels"]) == (devices, ["packed"], on_cpu["labels"])
+    assert found["waits"] == 1
     for name in ("accuracies", "replies", "spans", "pattern", "patches"):
         assert found[name] == pytest.approx(on_cpu[name], abs=0.03), name
 

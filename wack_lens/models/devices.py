@@ -56,7 +56,8 @@ def upload(values: Any, device: torch.device) -> torch.Tensor:
     the host prepares more. A copy from pinned memory is only put in the GPU's queue.
     """
     tensor = torch.as_tensor(values)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+    tensor = tensor.pin_memory() if device.type == "cuda" else tensor
+    return tensor.to(device, non_blocking=device.type != "mps")  # which could read it after it is freed
 
 
 @contextmanager
