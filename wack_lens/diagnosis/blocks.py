@@ -57,10 +57,8 @@ def between(text: str, whole: Span, taken: list[Span]) -> list[Span]:
 
 def matches(pattern: re.Pattern[str], text: str, within: Span) -> list[Span]:
     """Where `pattern` matches, reading `within` as a text of its own."""
-    return [
-        Span(within.message, within.start + found.start(), within.start + found.end())
-        for found in pattern.finditer(text[within.start : within.end])
-    ]
+    found = pattern.finditer(text[within.start : within.end])
+    return [Span(within.message, within.start + each.start(), within.start + each.end()) for each in found]
 
 
 def sentences(text: str, within: Span) -> list[Span]:

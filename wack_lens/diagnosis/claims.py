@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from wack_lens.diagnosis.blocks import sentences
 from wack_lens.diagnosis.parts import Part
-from wack_lens.diagnosis.turns import Span
+from wack_lens.diagnosis.turns import Span, text_at
 from wack_lens.judge import Judge
 from wack_lens.judge.claim import is_negated, without_denials
 from wack_lens.judge.phrase import is_number, read_phrase
@@ -177,11 +177,8 @@ class Reader:
 
     def _assertions(self, part: Part) -> list[str]:
         """A part's sentences, less its questions, its lists of options and what it denies."""
-        return [
-            without_denials(read_phrase(self.question), sentence)
-            for sentence in _sentences(part)
-            if not sentence.endswith("?") and not _OFFERS.search(sentence)
-        ]
+        stated = [text for text in _sentences(part) if not text.endswith("?") and not _OFFERS.search(text)]
+        return [without_denials(read_phrase(self.question), sentence) for sentence in stated]
 
 
 def _share(words: set[str], text: str) -> float:
@@ -190,9 +187,7 @@ def _share(words: set[str], text: str) -> float:
 
 
 def _sentences(part: Part) -> list[str]:
-    return [
-        text[start:end] for text in part.texts for _, start, end in sentences(text, Span(0, 0, len(text)))
-    ]
+    return [text_at(text, span) for text in part.texts for span in sentences(text, Span(0, 0, len(text)))]
 
 
 def _content(text: str) -> set[str]:

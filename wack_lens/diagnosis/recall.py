@@ -30,6 +30,9 @@ INVENTED_NAMES = ("Tavrenk", "Molusha", "Dorvane")
 _NAME = re.compile(r"(?<=\s)[A-Z]\w+(?: [A-Z]\w+)*")
 
 
+Chat = ChatFormat | None  # None for a model that is asked behind shots
+
+
 @dataclass(frozen=True)
 class Recall:
     """The `answers` to a bare question, and the judge's `verdicts` on them if there are golds.
@@ -65,7 +68,7 @@ class Recall:
         return 2 * sum(reader.same_answer(answer, own) for own in self.answers) >= max(1, len(self.answers))
 
 
-def recall(reader: Reader, render: Renderer, chat: ChatFormat | None, logged: str) -> Steps[Recall]:
+def recall(reader: Reader, render: Renderer, chat: Chat, logged: str) -> Steps[Recall]:
     """Asks the bare question: through the `chat` template, or without one behind shots."""
     prompts = _framings(reader.question, reader.golds, render, chat)
     outputs = yield [Generate(prompt) for prompt in prompts]
@@ -88,7 +91,7 @@ def recall(reader: Reader, render: Renderer, chat: ChatFormat | None, logged: st
     return replace(found, is_guess=fmean(odds[:FRAMINGS]) - fmean(odds[FRAMINGS:]) < MIN_SUBJECT_EFFECT)
 
 
-def _framings(question: str, golds: Sequence[str], render: Renderer, chat: ChatFormat | None) -> list[Prompt]:
+def _framings(question: str, golds: Sequence[str], render: Renderer, chat: Chat) -> list[Prompt]:
     """The framings of the knowledge score. For a chat model, the last is the question with nothing else."""
     builder, asked = _builder(chat), Question(question, golds or ["?"])
     rows = [framed(builder, asked, question, number) for number in range(FRAMINGS)]
@@ -98,17 +101,12 @@ def _framings(question: str, golds: Sequence[str], render: Renderer, chat: ChatF
 
 
 @cache
-def _builder(chat: ChatFormat | None) -> PromptBuilder:
+def _builder(chat: Chat) -> PromptBuilder:
     return PromptBuilder(chat=chat)
 
 
 def add_knowledge(
-    rows: Sequence[RowDiagnosis],
-    workers: Workers,
-    chat: ChatFormat | None,
-    judge: Judge,
-    folder: Path | None,
-    progress: bool,
+    rows: list[RowDiagnosis], workers: Workers, chat: Chat, judge: Judge, folder: Path | None, progress: bool
 ) -> None:
     """Gives each row its question's knowledge score, unless that is too long to be asked behind shots."""
     asked = [Question(row.question or "", row.golds) for row in rows]

@@ -59,10 +59,8 @@ def trimmed(text: str, span: Span) -> Span:
 def find_turns(prompt: LoggedPrompt) -> list[Turn]:
     """The prompt's turns. A chat template's markers lie between them, and text with none is a user's turn."""
     if not isinstance(prompt, str):
-        return [
-            Turn(_role(message["role"], "tool"), trimmed(text, Span(number, 0, len(text))))
-            for number, (message, text) in enumerate(zip(prompt, contents(prompt), strict=True))
-        ]
+        spans = [trimmed(text, Span(number, 0, len(text))) for number, text in enumerate(contents(prompt))]
+        return [Turn(_role(prompt[span.message]["role"], "tool"), span) for span in spans]
     turns, role, start = [], "user", 0
     for marker in [*_MARKERS.finditer(prompt), None]:
         span = trimmed(prompt, Span(0, start, marker.start() if marker else len(prompt)))

@@ -65,9 +65,7 @@ class Intervention:
         elif self.kind == "low_rank":  # its tensors are kept as they are, so that they can be trained
             down, bias, up = self.value
             if not down.shape == up.shape[::-1] == (len(down), len(bias)):
-                raise WackError(
-                    "A low_rank value is down [feature, rank], bias [rank] and up [rank, feature]."
-                )
+                raise WackError("low_rank takes down [feature, rank], bias [rank] and up [rank, feature].")
         elif self.value is not None:
             value = torch.as_tensor(self.value).detach().to("cpu", torch.float32, copy=True)
             if not value.isfinite().all() or (self.kind == "project_out" and not value.any()):

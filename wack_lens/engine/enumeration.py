@@ -7,7 +7,6 @@ is counted as left over. Nothing is random.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -22,8 +21,7 @@ LIKELY = 0.05  # a branch with this probability is followed
 FAINT = 0.002  # a branch with this probability is followed if the search wants it
 
 
-@dataclass(frozen=True)
-class Search:
+class Search(NamedTuple):
     """One prompt whose answers are to be listed. Both functions take the tokens of an answer so far."""
 
     tokens: list[int]
@@ -40,13 +38,8 @@ class Branch(NamedTuple):
     is_greedy: bool = False
 
 
-class _Tip(NamedTuple):
-    """An answer that is being followed."""
-
-    search: int
-    tokens: tuple[int, ...]
-    probability: float
-    is_greedy: bool
+_Tip = tuple[int, Branch]  # an answer that is being followed, after the number of its search
+_Choices = list[tuple[int, float]]  # tokens with their probabilities, the likeliest first
 
 
 def enumerate_answers(
@@ -60,33 +53,31 @@ def enumerate_answers(
     found: list[list[Branch]] = [[] for _ in searches]
     tips: dict[int, list[_Tip]] = defaultdict(list)
     for number, search in enumerate(searches):
-        tips[forest.insert(search.tokens)[-1]].append(_Tip(number, (), 1.0, True))
+        tips[forest.insert(search.tokens)[-1]].append((number, Branch((), 1.0, False, True)))
     while tips:
         followed: dict[tuple[int, int], list[_Tip]] = defaultdict(list)
         for nodes, logits in logits_at(adapter, path, list(tips), list(tips)):
             for node, choices in zip(nodes, _next_tokens(logits, temperature), strict=True):
                 has_room = forest.depth[node] + 2 < adapter.cfg.n_ctx
-                for tip in tips[node]:
-                    branches, longer = _split(tip, choices, searches[tip.search], has_room)
-                    found[tip.search] += branches
+                for number, tip in tips[node]:
+                    branches, longer = _split(tip, choices, searches[number], has_room)
+                    found[number] += branches
                     for child in longer:
-                        followed[node, child.tokens[-1]].append(child)
+                        followed[node, child.tokens[-1]].append((number, child))
         # In the order of their prompts, neighbours in a row share most of their keys.
         tips = {forest.grow(*step): followed[step] for step in sorted(followed)}
     return found
 
 
-def _split(
-    tip: _Tip, choices: list[tuple[int, float]], search: Search, has_room: bool
-) -> tuple[list[Branch], list[_Tip]]:
+def _split(tip: Branch, choices: _Choices, search: Search, has_room: bool) -> tuple[list[Branch], ...]:
     """Divides a tip's probability among finished answers, longer tips, and what is left over."""
     branches, longer, left_over = [], [], tip.probability
     for rank, (token, chance) in enumerate(choices):
-        child = _Tip(tip.search, (*tip.tokens, token), tip.probability * chance, tip.is_greedy and rank == 0)
+        child = Branch((*tip.tokens, token), tip.probability * chance, False, tip.is_greedy and rank == 0)
         if child.probability < FAINT and not child.is_greedy:
             break
         if not has_room or search.ends(child.tokens):
-            branches.append(Branch(child.tokens, child.probability, True, child.is_greedy))
+            branches.append(child._replace(finished=True))
         elif child.is_greedy or child.probability >= LIKELY or search.wants(child.tokens):
             longer.append(child)
         else:
@@ -95,9 +86,7 @@ def _split(
     return [*branches, Branch(tip.tokens, max(0.0, left_over), False)], longer
 
 
-def _next_tokens(
-    logits: Float[Tensor, "node d_vocab"], temperature: float
-) -> Iterator[list[tuple[int, float]]]:
+def _next_tokens(logits: Float[Tensor, "node d_vocab"], temperature: float) -> Iterator[_Choices]:
     """For each node, the tokens that may follow it with their probabilities, the likeliest first."""
     # On a CPU, a few rows at a time stay in the processor's cache through all the steps.
     for part in logits.split(16 if logits.is_cpu else 1024):
@@ -106,7 +95,7 @@ def _next_tokens(
         best = chances.amax(-1, keepdim=True)
         check_finite(best.flatten().tolist())
         rows, tokens = torch.nonzero(chances >= best.clamp(max=FAINT), as_tuple=True)
-        choices: list[list[tuple[int, float]]] = [[] for _ in part]
+        choices: list[_Choices] = [[] for _ in part]
         found = chances[rows, tokens].tolist()
         for row, token, chance in zip(rows.tolist(), tokens.tolist(), found, strict=True):
             choices[row].append((token, chance))

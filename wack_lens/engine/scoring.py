@@ -15,6 +15,7 @@ from wack_lens.models.adapter import Adapter
 from wack_lens.models.devices import is_device_error, upload
 from wack_lens.models.hook_names import full_name, split_name
 
+Lines = Sequence[list[int]]  # the nodes of each sequence
 Scored = tuple[Sequence[int], int, Edits]  # tokens, the index of the first one to score, and their edits
 
 
@@ -25,11 +26,7 @@ def score(adapter: Adapter, path: Path, sequences: Sequence[Scored]) -> list[lis
 
 
 def _read(
-    adapter: Adapter,
-    path: Path,
-    sequences: Sequence[Scored],
-    lines: Sequence[list[int]],
-    resume: Resume | None = None,
+    adapter: Adapter, path: Path, sequences: Sequence[Scored], lines: Lines, resume: Resume | None = None
 ) -> list[list[float]]:
     steps = [
         list(zip(line[start - 1 :], tokens[start:], strict=True))

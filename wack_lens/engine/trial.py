@@ -8,12 +8,11 @@ change nothing. And the typical error must be small beside the effect of one tok
 from collections.abc import Callable
 
 import torch
-from jaxtyping import Float
-from torch import Tensor
 
 from wack_lens.engine.forward import logits_at
 from wack_lens.engine.passes import Path, Single
 from wack_lens.models.adapter import Adapter
+from wack_lens.models.bridges import Logits, distance
 
 TOLERANCE = 2e-4
 _MARGIN = 3
@@ -29,8 +28,6 @@ _PROMPTS = [
 ]
 _BRANCHES = (517, 749)  # one more token after each prompt that is read, as in decoding
 
-Logits = Float[Tensor, "reading d_vocab"]
-
 
 def agrees(adapter: Adapter, new_path: Callable[[], Path]) -> bool:
     """Returns whether the path that `new_path` makes gives the logits of single prompts."""
@@ -44,12 +41,6 @@ def agrees(adapter: Adapter, new_path: Callable[[], Path]) -> bool:
     leak = distance(_readings(adapter, new_path(), unseen=1), found)
     isolated = leak.median() < allowed if adapter.mixes_rounding else leak.max() == 0
     return bool(isolated and error.median() < allowed)
-
-
-def distance(found: Logits, expected: Logits) -> Float[Tensor, " reading"]:
-    """Returns each row's relative error, after taking out the mean, which does not change a softmax."""
-    found, expected = (logits - logits.mean(-1, keepdim=True) for logits in (found, expected))
-    return (found - expected).norm(dim=-1) / expected.norm(dim=-1)
 
 
 def _readings(adapter: Adapter, path: Path, seen: int = 0, unseen: int = 0) -> Logits:

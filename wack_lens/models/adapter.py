@@ -4,9 +4,10 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import Any
+from unittest.mock import patch
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -30,7 +31,7 @@ from wack_lens.models.tokens import Tokens
 Hook = Callable[[Tensor], Tensor | None]
 
 # All but cuDNN's, which an H100 prefers and which compiles again for each new shape of mask.
-_ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+_SDPA_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 _locks: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
 _identities: WeakKeyDictionary[object, tuple[object, dict[str, Any]]] = WeakKeyDictionary()
@@ -48,6 +49,8 @@ class Adapter:
         # Hooks and swapped kernels belong to the model, so two threads would see each other's.
         self.lock = _locks.setdefault(model, threading.RLock())
         self._network = model.original_model if self.is_bridge else model
+        self._config: Any = self._network.config.get_text_config() if self.is_bridge else None
+        self.is_quantised = bool(getattr(self._network, "is_quantized", False))
         weight = (self._network.get_input_embeddings() if self.is_bridge else model.embed).parameters()
         self.device, self.dtype = next((part.device, part.dtype) for part in weight)
         self._watch: tuple[Regions, Receive] | None = None
@@ -113,10 +116,6 @@ class Adapter:
         return any(name in self.points or any(map(str.isdigit, name.split("."))) for name in names)
 
     @cached_property
-    def is_quantised(self) -> bool:
-        return bool(getattr(self._network, "is_quantized", False))
-
-    @cached_property
     def mixes_rounding(self) -> bool:
         """Whether a token's rounding depends on the rest of its batch, as with experts or 8-bit outliers."""
         return self.is_quantised or any("expert" in name or "moe" in name for name, _ in self._modules)
@@ -135,10 +134,6 @@ class Adapter:
         return torch.finfo(self.dtype).eps * max(8.0, float(top) / 3)
 
     @cached_property
-    def _config(self) -> Any:
-        return self._network.config.get_text_config()
-
-    @cached_property
     def tree_obstacle(self) -> str | None:
         """Why the model's config rules out a tree mask, or None if it does not."""
         if not self.is_bridge:
@@ -152,7 +147,7 @@ class Adapter:
     @cached_property
     def is_stateful(self) -> bool:
         """Whether the model has layers that carry a state from token to token, as state-space layers do."""
-        kinds = set(getattr(self._config, "layer_types", None) or ()) if self.is_bridge else set()
+        kinds = set(getattr(self._config, "layer_types", None) or ())
         return bool(getattr(self._network, "_is_stateful", False) or kinds - _ATTENTION_LAYERS)
 
     @cached_property
@@ -166,7 +161,7 @@ class Adapter:
     @cached_property
     def length_switch(self) -> int | None:
         """The length past which rotary frequencies depend on the batch's longest sequence, if any."""
-        rope = getattr(self._config, "rope_parameters", None) if self.is_bridge else None
+        rope = getattr(self._config, "rope_parameters", None)
         if not rope or rope.get("rope_type") not in ("longrope", "dynamic"):
             return None
         return rope.get("original_max_position_embeddings") or self._config.max_position_embeddings
@@ -194,25 +189,17 @@ class Adapter:
             for name, hook in hooks:
                 point = self.points[name]
                 point.add_hook(lambda value, hook, _call=hook: _call(value))
-                handle = point.fwd_hooks[-1]
-                stack.callback(_remove_hook, point, handle)
+                stack.callback(_remove_hook, point, point.fwd_hooks[-1])
             yield
 
-    @contextmanager
-    def watching(self, regions: Regions, receive: Receive) -> Iterator[None]:
+    def watching(self, regions: Regions, receive: Receive) -> AbstractContextManager:
         """Gives `receive` the attention that each head of a layer pays to each region of the keys."""
-        self._watch = regions, receive
-        try:
-            yield
-        finally:
-            self._watch = None
+        return patch.object(self, "_watch", (regions, receive))
 
+    @torch.no_grad()
+    @full_precision()
     def forward(
-        self,
-        tokens: Int[Tensor, "batch pos"],
-        keep: Int[Tensor, " kept"],
-        inputs: Mapping[str, Any],
-        first_layer: int = 0,
+        self, tokens: Int[Tensor, "batch pos"], keep: Tensor, inputs: Mapping, first_layer: int = 0
     ) -> Float[Tensor, "kept d_vocab"]:
         """Runs the model, and returns its logits at the flat positions `keep` only.
 
@@ -230,14 +217,8 @@ class Adapter:
         swaps += [(block, _skipped_block) for block in self.model.blocks[:first_layer]]
         if self.kernels:
             self.kernels.workload.tokens += tokens.numel()
-        with ExitStack() as stack:
-            stack.enter_context(torch.no_grad())
-            stack.enter_context(full_precision())
-            stack.enter_context(sdpa_kernel(_ATTENTION_KERNELS))
-            stack.enter_context(swapped(swaps))
-            stack.enter_context(self.logits_only_at(keep))
-            stack.enter_context(self.hooked(self._pattern_hooks(skip=fused)))
-            stack.enter_context(self.evaluating())
+        hooks = self.hooked(self._pattern_hooks(skip=fused))
+        with sdpa_kernel(_SDPA_KERNELS), swapped(swaps), self.logits_only_at(keep), hooks, self.evaluating():
             return self.model(tokens, **inputs)[0]
 
     def logits_only_at(self, keep: Int[Tensor, " kept"]) -> RemovableHandle:

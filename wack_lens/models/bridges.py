@@ -9,11 +9,14 @@ from unittest.mock import patch
 from weakref import WeakKeyDictionary, ref
 
 import torch
+from jaxtyping import Float
 from torch import nn
 
 from wack_lens.errors import WackError, first_sentence
 from wack_lens.models.devices import full_precision
 from wack_lens.models.fingerprints import adapter_state, checksum, foreign_hooks
+
+Logits = Float[torch.Tensor, "reading d_vocab"]
 
 _booting = threading.Lock()
 _tokenizers: WeakKeyDictionary[nn.Module, Any] = WeakKeyDictionary()
@@ -37,13 +40,9 @@ def as_hooked(model: Any) -> Any:
             "Expected a Hugging Face language model, a TransformerBridge or a HookedTransformer, "
             f"not {type(model).__name__}; load_model(name) makes one."
         )
-    state = (
-        checksum(model),
-        [(id(weight), weight.data_ptr()) for weight in model.parameters()],
-        [id(hook) for _, hook in foreign_hooks(model.named_modules())],
-        adapter_state(model),
-        id(_tokenizers.get(model)),
-    )
+    weights = [(id(weight), weight.data_ptr()) for weight in model.parameters()]
+    hooks = [id(hook) for _, hook in foreign_hooks(model.named_modules())]
+    state = checksum(model), weights, hooks, adapter_state(model), id(_tokenizers.get(model))
     if model not in _bridges or _bridges[model][0] != state:
         bridge = bridge_over(model)
         _bridges[model] = (*state[:-1], id(_tokenizers[model])), bridge
@@ -59,12 +58,10 @@ def boot(name: str, **options: Any) -> Any:
     from transformer_lens.model_bridge import TransformerBridge
     from transformers import AutoProcessor, AutoTokenizer
 
+    no_processor = patch.object(AutoProcessor, "from_pretrained", lambda *_, **__: None)
     with _booting:
         load = partial(_standard_tokenizer, AutoTokenizer.from_pretrained, revision=options.get("revision"))
-        with (
-            patch.object(AutoProcessor, "from_pretrained", lambda *_, **__: None),
-            patch.object(AutoTokenizer, "from_pretrained", load),
-        ):
+        with no_processor, patch.object(AutoTokenizer, "from_pretrained", load):
             return TransformerBridge.boot_transformers(name, **options)
 
 
@@ -178,12 +175,16 @@ def plain_logits(model: nn.Module, tokens: torch.Tensor) -> torch.Tensor:
             module.training = True
 
 
+def distance(found: Logits, expected: Logits) -> Float[torch.Tensor, " reading"]:
+    """Returns each row's relative error, after taking out the mean, which does not change a softmax."""
+    found, expected = (logits - logits.mean(-1, keepdim=True) for logits in (found, expected))
+    return (found - expected).norm(dim=-1) / expected.norm(dim=-1)
+
+
 @torch.no_grad()
 @full_precision()
 def _same_logits(model: nn.Module, bridge: Any, dtype: torch.dtype) -> bool:
     tokens = trial_tokens(bridge)
     expected, found = plain_logits(model, tokens)[0, -8:].float(), bridge(tokens)[0].float()
-    found, expected = (logits.cpu() - logits.cpu().mean(-1, keepdim=True) for logits in (found, expected))
-    error = ((found - expected).norm(dim=-1) / expected.norm(dim=-1)).median()
     exact = dtype == torch.float32 and not getattr(model, "is_quantized", False)
-    return bool(error < (1e-4 if exact else 0.15))
+    return bool(distance(found.cpu(), expected.cpu()).median() < (1e-4 if exact else 0.15))

@@ -9,10 +9,8 @@ from wack_lens.errors import WackError
 
 DEFAULT_HOOKS = ("resid_post", "mlp_out", "attn_out")
 
-_INSIDE = {
-    **dict.fromkeys(("q", "k", "v", "z", "rot_q", "rot_k", "result", "pattern", "attn_scores"), "attn."),
-    **dict.fromkeys(("pre", "post", "pre_linear"), "mlp."),
-}
+_INSIDE = dict.fromkeys(("q", "k", "v", "z", "rot_q", "rot_k", "result", "pattern", "attn_scores"), "attn.")
+_INSIDE |= dict.fromkeys(("pre", "post", "pre_linear"), "mlp.")
 
 
 def full_name(hook: str, layer: int) -> str:

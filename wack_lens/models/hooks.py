@@ -12,6 +12,7 @@ from wack_lens.errors import WackError
 from wack_lens.models.adapter import Adapter, Hook
 from wack_lens.models.bridges import is_hooked, plain_logits, trial_tokens
 
+Hooks = Iterable[tuple[str, Hook]]
 Attach = Callable[[], AbstractContextManager[Any]]
 
 _attached: WeakKeyDictionary[nn.Module, dict[ExitStack, Attach]] = WeakKeyDictionary()
@@ -19,9 +20,7 @@ _verified: WeakKeyDictionary[object, set[str]] = WeakKeyDictionary()  # hook poi
 
 
 @contextmanager
-def attached(
-    model: nn.Module, hooks: Iterable[tuple[str, Hook]], also: Attach = nullcontext
-) -> Iterator[None]:
+def attached(model: nn.Module, hooks: Hooks, also: Attach = nullcontext) -> Iterator[None]:
     """Attaches hooks to a user's model for the block, after the user's own, and removes only those.
 
     Parameters
@@ -71,7 +70,7 @@ def detached(model: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _on_plain_modules(adapter: Adapter, hooks: Iterable[tuple[str, Hook]]) -> Iterator[None]:
+def _on_plain_modules(adapter: Adapter, hooks: Hooks) -> Iterator[None]:
     with ExitStack() as stack:
         for name, hook in hooks:
             module, is_input = _plain_module(adapter, name)

@@ -7,9 +7,9 @@ from typing import Any
 
 from wack_lens.errors import WackError
 from wack_lens.prompts.prompt import ChatFormat, Prompt, Range, is_conversation
+from wack_lens.questions.question import LONE_SURROGATE
 
 MAX_CHARACTERS = 2_000_000  # per prompt; checked first, since tokenising a huge text is slow
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 Piece = tuple[str, bool]  # a text, and whether special tokens that it spells are read as such
 
@@ -152,10 +152,8 @@ class Tokens:
     def _tokenise(self, texts: Sequence[str], **options: bool) -> Any:
         if (longest := max(map(len, texts))) > MAX_CHARACTERS:
             raise WackError(f"A prompt has {longest:,} characters; the limit is {MAX_CHARACTERS:,}.")
-        if broken := next(filter(_SURROGATE.search, texts), None):
-            raise WackError(
-                f"The text {broken!a:.80} holds half of a character, or bytes that are not UTF-8."
-            )
+        if broken := next(filter(LONE_SURROGATE.search, texts), None):
+            raise WackError(f"{broken!a:.80} holds half of a character, or bytes that are not UTF-8.")
         options |= {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
         return self.tokenizer(list(texts), **options)
 

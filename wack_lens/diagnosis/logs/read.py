@@ -86,7 +86,10 @@ def read_log(
         raise WackError(f"{path or 'The log'} has no rows. {rows[0].skipped if rows else ''}".strip())
     reader.check_columns(found, path or "The log")
     known = {name for names in reader.columns.values() for name in names}
-    return Log(rows, _notes(rows, [name for name in found if name not in known], template))
+    notes = _notes(rows, [name for name in found if name not in known], template)
+    if "system" in found and "system" in known and "system" not in reader.named.values():
+        notes += ("The column 'system' is read as each row's system prompt. If it holds a name, rename it.",)
+    return Log(rows, notes)
 
 
 def is_log(path: str | os.PathLike[str]) -> bool:
