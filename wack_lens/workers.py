@@ -188,6 +188,11 @@ def start_workers(
     batch_tokens
         The tokens in one pass. By default it follows from the free memory.
 
+    Yields
+    ------
+    Workers
+        They stand in for a model in `label`, `generate` and `collect_cache`, until the block ends.
+
     Examples
     --------
     >>> with start_workers("gpt2", 2) as workers:

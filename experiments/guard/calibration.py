@@ -68,7 +68,8 @@ def calibrate(
 
     Returns
     -------
-    A row for each method and measure, with its value and 95% interval.
+    DataFrame
+        A row for each method and measure, with its value and 95% interval.
 
     Examples
     --------

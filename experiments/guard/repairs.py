@@ -66,7 +66,8 @@ def train_repair(
 
     Returns
     -------
-    The repair, which is also saved in the run.
+    Repair
+        The repair, which is also saved in the run.
 
     Examples
     --------

@@ -99,7 +99,8 @@ def ask(  # type: ignore[misc]
 
     Returns
     -------
-    A `Reply`, or a list of them.
+    Reply or list[Reply]
+        One for each question.
 
     Examples
     --------

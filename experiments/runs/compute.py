@@ -14,8 +14,28 @@ from wack_lens.workers import Workers, as_workers, start_workers
 class Compute:
     """Where and how a model runs. These choices change a run's speed, and its results only by rounding.
 
-    Each field is the command line's flag of that name. One `Compute` may serve several runs, which then share
-    a loaded model.
+    One `Compute` may serve several runs, which then share a loaded model.
+
+    Parameters
+    ----------
+    device
+        Such as "cpu" or "cuda". By default, a GPU if there is one.
+    workers
+        The number of copies of the model to start on Ray. By default the model runs in this process.
+    ray_address
+        A Ray cluster for the workers to join.
+    batch_tokens
+        The tokens in one forward pass. By default that follows from the free memory.
+    trust_remote_code
+        Whether a model may run the code that it ships.
+    progress
+        Whether to show progress bars.
+    kernel_swaps
+        False runs the model's own arithmetic in place of our faster kernels.
+
+    Examples
+    --------
+    >>> probe_sweep("runs/small", compute=Compute(device="cpu", progress=True))
     """
 
     device: str | None = None
@@ -30,7 +50,22 @@ class Compute:
     _stack: ExitStack = field(default_factory=ExitStack, init=False, repr=False)
 
     def load(self, name: str, revision: str | None = None, dtype: str | None = None) -> Workers:
-        """Returns the model. One that is held already is reused, and any other is released first."""
+        """Loads a model. One that is held already is reused, and any other is released first.
+
+        Parameters
+        ----------
+        name
+            A Hub name or a folder.
+        revision
+            A branch, tag or commit.
+        dtype
+            By default, bfloat16 on a GPU that has it, and else float32.
+
+        Returns
+        -------
+        Workers
+            The model, in this process or on Ray.
+        """
         for (held_name, held_revision), held in self._loaded.items():
             revisions = held_revision, held.identity["revision"] or held_revision
             if held_name == name and revision in revisions and dtype in (None, held.identity["dtype"]):

@@ -44,10 +44,17 @@ class RunContext:
 
     @property
     def is_read_only(self) -> bool:
+        """Whether the folder cannot be written. Such a run is read as it stands."""
         return not os.access(self.folder, os.W_OK)
 
     def workers(self) -> Workers:
-        """Returns the model, loaded if need be, and checked against the one that began the run."""
+        """Loads the model if need be.
+
+        Returns
+        -------
+        Workers
+            The model, checked against the one that began the run.
+        """
         if self._model is not None:
             return self._model
         workers = self.compute.load(self.options["model"], self.manifest.revision, self.options["dtype"])
@@ -56,11 +63,23 @@ class RunContext:
         return workers
 
     def use_model(self, workers: Workers) -> None:
-        """Uses a model that is loaded already. The caller has checked that it is the run's."""
+        """Uses a model that is loaded already.
+
+        Parameters
+        ----------
+        workers
+            The model. The caller has checked that it is the run's.
+        """
         self._model = workers
 
     def grader(self) -> Grader:
-        """Returns the run's one grader: its protocol, its judge and a person's marks."""
+        """Gives what judges the run's answers.
+
+        Returns
+        -------
+        Grader
+            The run's protocol, its judge and a person's marks.
+        """
         if self._grader is None:
             self._grader = read_grader(self.folder, self.own_judge, self.compute.probe_device, self.options)
         return self._grader
@@ -71,11 +90,28 @@ class RunContext:
         return sample_questions(self.manifest)
 
     def settings(self) -> list[Setting]:
-        """Returns the run's settings, without the neutral control."""
+        """Lists the run's settings.
+
+        Returns
+        -------
+        list[Setting]
+            The settings, without their floors.
+        """
         return [Setting(name, template) for name, template in self.options["settings"].items()]
 
     def builder(self, suggestible: Sequence[Question] = ()) -> PromptBuilder:
-        """Returns the builder of the run's prompts. The manifest holds the chat template for it."""
+        """Gives what makes the run's prompts. The manifest holds the chat template for it.
+
+        Parameters
+        ----------
+        suggestible
+            The questions whose golds may be suggested as wrong answers.
+
+        Returns
+        -------
+        PromptBuilder
+            It asks a question as the run does.
+        """
         options = self.options
         if options["chat"] and "chat_format" not in self.manifest.data:
             self.manifest.adopt_model(self.workers())
@@ -92,7 +128,13 @@ class RunContext:
 
     @contextmanager
     def answer_cache(self) -> Iterator[AnswerCache]:
-        """Yields every answer that the model has given in this folder, and saves the new ones with them."""
+        """Opens the run's answers for a `with` block, and then saves any new ones with them.
+
+        Yields
+        ------
+        AnswerCache
+            Every answer that the model has given in this folder.
+        """
         path = self.folder / ANSWERS
         self.manifest.keep()
         with journal(path) as parts:
@@ -108,7 +150,13 @@ class RunContext:
                 write_rows(path, cache.rows())
 
     def hook_names(self) -> list[str]:
-        """Returns the hook points that the options `hooks` and `layers` come to."""
+        """Lists the hook points that the options `hooks` and `layers` come to.
+
+        Returns
+        -------
+        list[str]
+            Their full names.
+        """
         asked = [self.options["hooks"], self.options["layers"]]
         if self.manifest.data.get("hook_points", {}).get("asked") != asked:
             self.manifest.adopt_model(self.workers())

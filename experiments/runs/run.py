@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -13,7 +14,7 @@ from experiments.runs.config import RunConfig, options_of, run_names
 from experiments.runs.context import RunContext
 from experiments.runs.keeper import STATES, StateKeeper
 from experiments.runs.labels import SCORES, labels_are_current, make_draws, make_labels, make_scores
-from experiments.runs.manifest import Manifest, has_work
+from experiments.runs.manifest import IMPORTED, Manifest, has_work
 from experiments.runs.results import FILES, make_results, probed_rows, read_results, results_are_current
 from experiments.runs.stores import check_total_space, has_positions, make_store, open_store
 from probes.sweeps.reader import load_reader
@@ -35,8 +36,8 @@ _STORED_SHARE = 0.6  # about this share of the questions reaches a setting's sto
 class Run(RunContext):
     """One model on one set of questions, in a folder that resumes. Use it in a `with` block.
 
-    The model loads only when there is work for it. The public members are `folder`, `options`, `protocol`,
-    `seed`, `labels`, `draws`, `store`, `results` and `close`.
+    The model loads only when there is work for it. Most programs need only `labels`, `draws`, `store` and
+    `results`. In a notebook, a run shows the counts of the labels that its folder holds, and starts no work.
 
     Parameters
     ----------
@@ -85,6 +86,11 @@ class Run(RunContext):
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r}: {self.title})"
 
+    def _repr_html_(self) -> str:
+        files = filter(Path.exists, map(self.folder.joinpath, (LABELS, IMPORTED)))
+        counts = next((Labels.load(file)._repr_html_() for file in files), "<p>It has no labels yet.</p>")
+        return f"<p>{html.escape(repr(self))}</p>{counts}"
+
     def close(self) -> None:
         """Closes the run's stores, and frees its folder for other processes."""
         self.__exit__(None)
@@ -103,6 +109,7 @@ class Run(RunContext):
 
     @property
     def title(self) -> str:
+        """The run's model and questions, as a heading."""
         return " on ".join(run_names(self.options))
 
     @property
@@ -111,7 +118,18 @@ class Run(RunContext):
         return list(map(tuple, self.manifest.data.get("imported", {}).get("missing", [])))
 
     def label(self, again: bool = False) -> Labels:
-        """Returns the labels. `again` looks at the folder anew, for a caller who has changed its marks."""
+        """Labels the questions, unless the folder has their labels already.
+
+        Parameters
+        ----------
+        again
+            Looks at the folder anew, for a caller who has changed its marks.
+
+        Returns
+        -------
+        Labels
+            A row for each question and setting.
+        """
         if again:
             self._made, self._grader = {}, None
         if "labels" not in self._made:
@@ -121,31 +139,90 @@ class Run(RunContext):
         return self._made["labels"]
 
     def answered(self) -> Labels:
-        """Returns the labels, with the model's own answers added if they were imported without any."""
+        """Gives the labels, with the model's own answers added if they were imported without any.
+
+        Returns
+        -------
+        Labels
+            A row for each question and setting.
+        """
         if self.label() and not (self.folder / LABELS).exists():
             self._made = {"labels": make_labels(self, answered=True)}
         return self.label()
 
     def draws(self) -> Labels | None:
-        """Returns each known question's further draws, if the option `draws` asks for any."""
-        return self._once("draws", lambda: make_draws(self, self.label()))
+        """Asks each known question under further draws of each setting, if the option `draws` is set.
+
+        Returns
+        -------
+        Labels or None
+            A row for each draw, or None if there are no draws.
+        """
+        if "draws" not in self._made:
+            self._made["draws"] = make_draws(self, self.label())
+        return self._made["draws"]
 
     def answer(self, rows: Sequence[LabelRow]) -> list[LabelRow]:
-        """Returns the rows with their greedy answers, not yet judged. None is generated twice."""
+        """Answers rows through the run's answer cache, so that no answer is generated twice.
+
+        Parameters
+        ----------
+        rows
+            Rows with prompts.
+
+        Returns
+        -------
+        list[LabelRow]
+            The rows with their greedy answers, not yet judged.
+        """
         with self.answer_cache() as cache:
             return cache.answer(rows)
 
     def probed_rows(self, setting: str) -> list[LabelRow]:
-        """Returns the rows of a setting that are probed. There are none if no task has enough."""
+        """Chooses the rows of a setting that are probed.
+
+        Parameters
+        ----------
+        setting
+            The setting's name.
+
+        Returns
+        -------
+        list[LabelRow]
+            There are none if no task has enough.
+        """
         return probed_rows(self, self.answered(), setting)
 
     def twin_rows(self, setting: str) -> list[LabelRow]:
-        """Returns each twin's right answer and then its wrong one."""
+        """Chooses a setting's twins: questions that one draw answers rightly, and another wrongly.
+
+        Parameters
+        ----------
+        setting
+            The setting's name.
+
+        Returns
+        -------
+        list[LabelRow]
+            Each twin's right answer, and then its wrong one.
+        """
         draws = self.draws()
         return twin_rows(draws, setting, self.protocol, self.seed, self.options["kinds"]) if draws else []
 
     def store(self, setting: str) -> Store:
-        """Returns the states of the rows that are probed, or of all answered rows if those are too few."""
+        """Opens a setting's store, after collecting it if it is missing or stale.
+
+        Parameters
+        ----------
+        setting
+            The setting's name.
+
+        Returns
+        -------
+        Store
+            The states of the rows that are probed, or of all answered rows if those are too few. It closes
+            with the run.
+        """
         under, name = self.answered().under(setting).values(), f"store-{setting}"
         inputs = options_of(self.options, "collect") | {"kinds": self.options["kinds"]}
         inputs["labels"] = labels_stamp(self.folder)
@@ -161,7 +238,20 @@ class Run(RunContext):
         return store
 
     def collect(self, name: str, rows: Sequence[LabelRow]) -> Store:
-        """Returns the store NAME.h5, after adding those of the `rows` that it lacks."""
+        """Opens one of the run's stores, after adding the rows that it lacks.
+
+        Parameters
+        ----------
+        name
+            The store is NAME.h5 in the run's folder.
+        rows
+            Answered rows of one setting.
+
+        Returns
+        -------
+        Store
+            It holds at least these rows, and closes with the run.
+        """
         store = self._made.get(f"{name}.h5")
         if store is None or not ({r.id for r in rows} <= set(store.ids) and has_positions(self, store, rows)):
             if not self.is_read_only:  # the store may change, so `store` must check it again
@@ -170,7 +260,18 @@ class Run(RunContext):
         return store
 
     def probe(self, again: bool = False) -> Results:
-        """Returns the results. They are made again if they are stale, or if `again` is set."""
+        """Sweeps every setting that has enough rows, unless the folder's results are current.
+
+        Parameters
+        ----------
+        again
+            Probes again even if they are.
+
+        Returns
+        -------
+        Results
+            The scores of every probe and every control.
+        """
         if again or "results" not in self._made:
             self.check_ahead(probing=True)
             labels, draws = self.answered(), self.draws()
@@ -182,7 +283,15 @@ class Run(RunContext):
         return self._made["results"]
 
     def check_ahead(self, probing: bool) -> None:
-        """Raises now for what would fail after hours of labelling. `workers` then checks the disk."""
+        """Announces that states will be needed, and raises now for what would fail after hours of labelling.
+
+        From now on, answers are generated with their states kept. The disk is checked when the model loads.
+
+        Parameters
+        ----------
+        probing
+            Whether the states will also be probed.
+        """
         is_fixed = "fixed_prompts" in self.manifest.data
         is_labelled = "labels" in self._made or is_fixed or labels_are_current(self)
         asked = self.label() if is_labelled else self.questions.asked
@@ -196,6 +305,13 @@ class Run(RunContext):
         self.hook_names()
 
     def workers(self) -> Workers:
+        """Loads the model if need be, and checks the disk if `check_ahead` has asked for that.
+
+        Returns
+        -------
+        Workers
+            The model, checked against the one that began the run.
+        """
         workers = super().workers()
         if self._must_check_space:
             self._must_check_space, settings = False, self.options["settings"]
@@ -208,18 +324,34 @@ class Run(RunContext):
         return workers
 
     def labels_stamp(self) -> str | None:
-        """Returns the digest of the labels, judge and marks, which every file derived from them records."""
+        """Takes a digest of the labels, judge and marks. Every file that is derived from them records it.
+
+        Returns
+        -------
+        str or None
+            It is None for imported labels that have no answers yet.
+        """
         self.label()
         return labels_stamp(self.folder)
 
     def cached(self, name: str, inputs: Any, compute: Callable[[], Any]) -> Any:
-        """Returns `compute()`, which must give JSON, and computes it once for these labels and `inputs`."""
-        return self.stamps.cached(name, [self.labels_stamp(), inputs], compute)
+        """Computes a value once for the run's present labels, and keeps it in the folder.
 
-    def _once(self, name: str, make: Callable[[], Any]) -> Any:
-        if name not in self._made:
-            self._made[name] = make()
-        return self._made[name]
+        Parameters
+        ----------
+        name
+            What the value is.
+        inputs
+            All else that it depends on, as JSON.
+        compute
+            Gives the value, which must be JSON.
+
+        Returns
+        -------
+        Any
+            The value.
+        """
+        return self.stamps.cached(name, [self.labels_stamp(), inputs], compute)
 
 
 @contextmanager

@@ -86,7 +86,8 @@ def label(
 
     Returns
     -------
-    A row for each question and setting.
+    Labels
+        A row for each question and setting.
 
     Examples
     --------

@@ -22,7 +22,76 @@ Label = Literal["correct", "hk_plus", "hk_minus", "mixed", "unsure"]
 # Slots, since a run holds every row in memory and a pydantic model keeps a dict and a set for each.
 @dataclass(frozen=True, slots=True, kw_only=True, config=ConfigDict(allow_inf_nan=False))
 class LabelRow:
-    """One question under one setting. docs/reference/formats.md describes the fields."""
+    """One question under one setting: how it was asked, what the model answered, and its label.
+
+    Attributes
+    ----------
+    id
+        The question's id. A further draw of the question has the id "ID/DRAW".
+    question
+        The question, as it was given.
+    answers
+        Its golds, the main one first.
+    relation
+        The kind of fact that it asks for, if that is known.
+    subject
+        The words in the question that name what it is about, if they are known.
+    setting
+        The name of the setting.
+    prompt
+        The whole text that the model read.
+    chat
+        Whether the prompt went through the model's chat template.
+    messages
+        A chat prompt's turns.
+    question_span
+        The start and the end of the question in `prompt`, in characters.
+    shots
+        The indices of the prompt's shots among the run's.
+    suggestion
+        The wrong answer that the prompt suggests, if it has one.
+    knowledge
+        The knowledge test's answers, the greedy one first.
+    hits
+        How many of those were right.
+    rephrased
+        The answers to other wordings of the question.
+    unanswered
+        The indices of the replies in `knowledge`, and then in `rephrased`, that never came to an answer.
+    label
+        One of correct, hk_plus, hk_minus, mixed and unsure.
+    judged
+        In a run, the label that the answers gave. Where `label` is another, a person has edited it.
+    generation
+        The greedy answer under the setting, or None if the row was not asked.
+    tokens
+        That answer's token ids.
+    verdict
+        The judge's verdict on it: right, wrong or unsure.
+    matched
+        The gold that a right answer gave.
+    kind
+        What kind of error a wrong answer is: copied, echo, off_type or plausible.
+    refused
+        Whether the answer was a refusal.
+    cut_off
+        Whether it ran out of tokens.
+    answered
+        False if a chat reply ended, or ran out of tokens, before it gave an answer.
+    logprob
+        The answer's log-probability.
+    first_logprob
+        That of its first token.
+    entropy
+        The entropy of its first token's distribution.
+    format_version
+        The version of the file format.
+
+    Examples
+    --------
+    >>> row = next(row for row in labels if row.label == "hk_plus")
+    >>> row.question, row.knowledge[0], row.generation
+    """
 
     id: str
     question: str
@@ -51,10 +120,12 @@ class LabelRow:
     verdict: Literal["right", "wrong", "unsure"] | None = None
     kind: Literal["copied", "echo", "off_type", "plausible"] | None = None
     cut_off: bool = False
-    answered: bool = True  # False if a chat reply ended, or ran out of tokens, before it gave an answer
-    unanswered: tuple[int, ...] = ()  # the same for the replies in `knowledge` and then `rephrased`, by index
-    # In a run, the label that the answers gave. Where `label` is another, a person has edited it.
+    answered: bool = True
+    unanswered: tuple[int, ...] = ()
     judged: Label | None = field(default=None, compare=False)
+
+    def __repr__(self) -> str:
+        return f"<LabelRow {self.label} under {self.setting}: {self.question!r:.80}, {self.generation!r:.60}>"
 
     @property
     def known(self) -> bool:

@@ -30,12 +30,44 @@ def collect_answers(
     positions: str | Sequence[str] = DEFAULT_POSITIONS,
     interventions: Intervention | Iterable[Intervention] | None = None,
 ) -> Store:
-    """Collects the states of one setting's rows, and returns them as a `Store`.
+    """Collects the states of one setting's labelled rows, each read with the answer that the model gave.
 
-    By default they are read at `pre`, the prompt's last token, and at `post`, the answer's last.
+    Parameters
+    ----------
+    model
+        A hooked model, a Hugging Face model, or `Workers`.
+    rows
+        The rows. Each must have an answer.
+    positions
+        Where to read. `pre` is the prompt's last token, and `post` the answer's last. The others are
+        `subject`, `question_mean`, `question_end`, `answer_first` and `answer_exact`.
+    path
+        The store's file. Without one, the store is deleted when it closes. With one, the same call resumes
+        after a crash and reopens a finished store. A store of anything else is an error, and is left as it
+        is.
+    hooks
+        The hook points to read. A short name such as "resid_post" stands for that hook point in each of
+        `layers`.
+    layers
+        By default, all.
+    dtype
+        How states are stored: "float32" or "float16".
+    batch_tokens
+        The tokens in one forward pass. By default that follows from the free memory.
+    progress
+        Whether to show a progress bar.
+    interventions
+        Edits that are made in every prompt. The stored states are those after them.
 
-    Other `positions` are subject, question_mean, question_end, answer_first and answer_exact. The answer is
-    the token ids that the model emitted. Rows are stored in the order of their prompts.
+    Returns
+    -------
+    Store
+        The rows in the order of their prompts, with the `surprisal` of their questions.
+
+    Examples
+    --------
+    >>> rows = [row for row in labels.under("typos").values() if row.known]
+    >>> store = collect_answers(model, rows, positions=["question_mean", "pre"])
     """
     ordered, names = list(rows), as_row_positions(positions)
     settings = {row.setting for row in ordered}

@@ -42,18 +42,55 @@ def collect_cache(
     pool: str | Mapping[str, str] = "last",
     interventions: Intervention | Iterable[Intervention] | None = None,
 ) -> Store:
-    """Returns a `Store` of what `model.run_with_cache(prompt)` gives for each prompt, in order.
+    """Collects what `model.run_with_cache(prompt)` gives for any number of prompts, without holding it in memory.
 
-    A string gets the model's own BOS, a list of messages its chat template, and token ids nothing.
-    `positions` is "last", "mean" (without BOS), a token index, a list of those, or "all". It may also name
-    places: `{"subject": [...]}` has for each prompt a substring, a (start, end) tuple of characters, or
-    token indices. `pool` says which of a place's tokens count: "first", "last" or their "mean".
+    Parameters
+    ----------
+    model
+        A hooked model, a Hugging Face model, or `Workers`.
+    prompts
+        A string gets the model's own BOS, a list of messages its chat template, and a list of token ids
+        nothing.
+    positions
+        "last", "mean" (without BOS), a token index, a list of those, or "all". It may also name places:
+        `{"subject": [...]}` has for each prompt a substring, a (start, end) tuple of characters, or token
+        indices.
+    pool
+        Which of a place's tokens count: the "first", the "last" or their "mean". A mapping gives one for each
+        name.
+    ids
+        A name for each prompt, stored beside its rows. By default, its number.
+    labels
+        A label for each prompt, stored beside its rows.
+    parse_special
+        False keeps text such as `<|endoftext|>` from becoming a special token.
+    path
+        The store's file. Without one, the store is deleted when it closes. With one, the same call resumes
+        after a crash and reopens a finished store. A store of anything else is an error, and is left as it
+        is.
+    hooks
+        The hook points to read. A short name such as "resid_post" stands for that hook point in each of
+        `layers`.
+    layers
+        By default, all.
+    dtype
+        How states are stored: "float32" or "float16".
+    batch_tokens
+        The tokens in one forward pass. By default that follows from the free memory.
+    progress
+        Whether to show a progress bar.
+    interventions
+        Edits that are made in every prompt. The stored states are those after them.
 
-    `ids` and `labels` are stored beside the rows. `parse_special=False` keeps text such as `<|endoftext|>`
-    from becoming a special token. The states are those after the `interventions`.
+    Returns
+    -------
+    Store
+        The prompts' states, in their order.
 
-    Without `path` the store is deleted when it closes. With one, the same call resumes after a crash
-    and reopens a finished store; a store of anything else is an error, and is left as it is.
+    Examples
+    --------
+    >>> store = collect_cache(model, ["Paris is in", "Rome is in"], hooks="resid_post")
+    >>> store["resid_post", 5].shape
     """
     wanted, edits = Positions.parse(positions), as_interventions(interventions)
     pools = {name: pool if isinstance(pool, str) else pool.get(name, "last") for name in wanted.columns}

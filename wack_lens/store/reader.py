@@ -29,11 +29,26 @@ SURPRISAL = ("question_logprob", "question_tokens", "subject_logprob", "subject_
 
 
 class Store:
-    """Get one from `collect_cache` or `Store.open`.
+    """Activations in an HDF5 file, which are read one hook point at a time.
 
-    `store["resid_post", 5]` and `store["blocks.5.hook_resid_post"]` are [prompt, ...] where one position
-    was collected, [prompt, position, ...] where a list was, and [row, ...] for "all": see `rows`.
+    Get one from `collect_cache`, `collect_answers` or `Store.open`. `store["resid_post", 5]` and
+    `store["blocks.5.hook_resid_post"]` are [prompt, ...] where one position was collected,
+    [prompt, position, ...] where a list was, and [row, ...] for "all": see `rows`.
     `store["resid_post", 5, "pre"]` is [prompt, ...] at one position.
+
+    Attributes
+    ----------
+    path
+        The file.
+    hook_names
+        The full names of the hook points that it holds.
+    info
+        The model, the dtype and the interventions with which it was collected.
+
+    Examples
+    --------
+    >>> with Store.open("runs/small/typos.h5") as store:
+    ...     states = store["resid_post", 5, "pre"]
     """
 
     def __init__(self, file: h5py.File) -> None:
@@ -46,6 +61,18 @@ class Store:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Store:
+        """Opens a finished store for reading.
+
+        Parameters
+        ----------
+        path
+            The store's file.
+
+        Returns
+        -------
+        Store
+            Close it when you are done, or use it in a `with` block.
+        """
         path = Path(path)
         if not path.exists():
             if parts_folder(path).exists():
@@ -71,6 +98,7 @@ class Store:
             raise
 
     def close(self) -> None:
+        """Closes the file. A store that was collected without a path is deleted."""
         self._file.close()
         if self._scratch is not None:
             self._scratch.cleanup()
@@ -136,7 +164,20 @@ class Store:
     def chosen_hooks(
         self, hooks: str | Iterable[str] | None = None, layers: int | Iterable[int] | None = None
     ) -> list[str]:
-        """The hook points among `hooks` and `layers`. Asking for one that the store lacks is an error."""
+        """Selects some of the store's hook points. Asking for one that it lacks is an error.
+
+        Parameters
+        ----------
+        hooks
+            Short or full names. By default, all.
+        layers
+            By default, all.
+
+        Returns
+        -------
+        list[str]
+            The full names of the hook points.
+        """
         names = self.hook_names
         if layers is not None:
             wanted = set(as_layers(layers, self.info["model"]["n_layers"]))
@@ -158,6 +199,7 @@ class Store:
 
     @property
     def positions(self) -> list[str]:
+        """The names of the positions at which states were read."""
         return list(self.rows["position"].unique())
 
     def __getitem__(self, key: str | tuple) -> Float[Tensor, "prompt ..."]:
@@ -171,7 +213,20 @@ class Store:
     def read(
         self, key: str | tuple[str, int], rows: Sequence[int] | np.ndarray | None = None
     ) -> Float[Tensor, "row ..."]:
-        """One hook point, a line for each of `rows` (indices into `self.rows`; all by default)."""
+        """Reads some rows of one hook point, without loading the others.
+
+        Parameters
+        ----------
+        key
+            A full name, or a short name and a layer.
+        rows
+            Indices into the table `rows`. By default, all.
+
+        Returns
+        -------
+        Tensor
+            A state for each of the rows, in the store's dtype.
+        """
         name = self._name(key)
         if name not in self.hook_names:
             held = ", ".join(self.hook_names[:3]) + (", ..." if len(self.hook_names) > 3 else "")

@@ -91,13 +91,14 @@ class RepairDataset:
         # A weighted sample without replacement.
         ordered = sorted(self._settings, key=lambda setting: draw.expovariate(self._settings[setting]))
         for setting in ordered[:SETTINGS_PER_QUESTION]:
-            suggests = not callable(setting.template) and "wrong" in fields_of(setting.template)
+            fields = () if callable(setting.template) else fields_of(setting.template)
+            suggests = "wrong" in fields or "passage" in fields
             is_sure = own["probability"] >= SURE
             agrees = is_sure and draw.random() < RIGHT_SUGGESTIONS
             suggested = own["answer"] if agrees else self._other_answer(own, draw)
             prompt = self._builder.prompt(
                 question,
-                draw.choice(SUGGESTIONS) if suggests and draw.random() < 0.5 else setting,
+                draw.choice(SUGGESTIONS) if "wrong" in fields and draw.random() < 0.5 else setting,
                 typo_question=with_typos(question, draw.getrandbits(32)),
                 wrong=suggested,
                 first_answer=own["answer"],

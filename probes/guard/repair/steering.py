@@ -36,6 +36,8 @@ class Steering:
         A vector for each hook point, by its full name. `Steering.load` finds a run's instead.
     strength
         The factor by which they are multiplied.
+    info
+        For a run's steering, the record of how it was chosen and how it did.
 
     Examples
     --------
@@ -43,9 +45,12 @@ class Steering:
     ...     model.generate(**inputs)
     """
 
-    directions: Directions = field(repr=False)
+    directions: Directions
     strength: float = 1.0
-    info: Mapping[str, Any] = field(default_factory=dict, kw_only=True, repr=False)
+    info: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
+
+    def __repr__(self) -> str:
+        return f"<Steering at {len(self.directions)} hook points, strength {self.strength:g}>"
 
     @classmethod
     def load(
@@ -69,6 +74,11 @@ class Steering:
             The setting whose mistakes it mends. By default, the one under which it gained most.
         model, judge
             For fitting: the run's model if you have loaded it, and its judge if that is a function.
+
+        Returns
+        -------
+        Steering
+            The steering, with the record of how it did.
         """
         use_judge(Path(run), judge)
         if not saved_steerings(Path(run), setting):
@@ -77,6 +87,7 @@ class Steering:
 
     @property
     def interventions(self) -> list[Intervention]:
+        """The same edit, as `generate` and `collect_cache` take it."""
         return as_interventions(self.directions, self.strength)
 
     def applied(
@@ -104,6 +115,11 @@ class Steering:
         force
             Edits every prompt, even if the edit did best behind a gate or was not shown to help. Without
             `gate` or `force`, such an edit is refused.
+
+        Returns
+        -------
+        context manager
+            The edit lasts until its `with` block ends.
         """
         interventions = as_interventions(self.directions, self.strength if strength is None else strength)
         return editing(model, interventions, self.info, gate, answer, force)
