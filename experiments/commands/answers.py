@@ -43,7 +43,7 @@ _model = click.option("--model", help="Where the run's model is, if it has moved
 def ask(
     questions: tuple[str, ...], run: Path, file: Path | None, retrieve: str, as_json: bool, **options: Any
 ) -> None:
-    """Answer questions within an error rate, and retrieve or abstain where the model cannot."""
+    """Answer questions, and retrieve or abstain where the model is likely to be wrong."""
     import json
     from dataclasses import asdict
 
@@ -75,7 +75,8 @@ def _describe(reply: "Reply") -> list[str]:
         instead = "abstain" if reply.answer is None else f"retrieve: {reply.answer}  (no guarantee)"
         done = [f"  {instead}", f"  withheld: {reply.withheld}  ({why})"]
     chances = "correct {correct:.0%}, HK+ {hk_plus:.0%}, HK- {hk_minus:.0%}".format(**reply.probabilities)
-    return [reply.question, *done, f"  before the answer: {chances}"]
+    knew = f"  if its own answer is wrong, the chance that it knew is {reply.hk_plus_if_wrong:.0%}"
+    return [reply.question, *done, f"  before the answer: {chances}", knew]
 
 
 @click.command()
@@ -94,7 +95,7 @@ def _describe(reply: "Reply") -> list[str]:
 @_model
 @shared.computing
 def calibrate(run: Path, questions: Any, question_column: str, answer_column: str, **options: Any) -> None:
-    """Score the detector on your questions, and set it and the router on them."""
+    """Adjust the detector of wrong answers to your own questions."""
     from experiments.guard.calibration import calibrate as calibrate_run
     from experiments.report.terminal import show_files
     from wack_lens.questions import load_questions

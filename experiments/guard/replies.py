@@ -28,8 +28,12 @@ class Reply:
 
     Attributes
     ----------
-    answer, action
-        The answer, and where it came from. It is None when the action is "abstain".
+    question
+        The question, as it was given.
+    answer
+        The answer, or None when the action is "abstain".
+    action
+        Where the answer came from: "answer", "steer", "retrieve" or "abstain".
     probabilities
         Those of correct, hk_plus and hk_minus before the answer.
     trust
@@ -42,6 +46,14 @@ class Reply:
         The trust that an answer from memory needs. It is None if no threshold keeps the error rate.
     withheld
         The model's best answer from memory, if it was not given.
+    hk_plus_if_wrong
+        The probability that the model knows the answer, given that its first, unedited answer is wrong.
+        Where it is high, asking in another way may help. Where it is low, only retrieval can.
+
+    Examples
+    --------
+    >>> reply = ask("runs/small", "What is the capital of Peru?")
+    >>> reply.answer or reply.withheld, reply.trust, reply.hk_plus_if_wrong
     """
 
     question: str
@@ -53,6 +65,7 @@ class Reply:
     guaranteed: bool = False
     threshold: float | None = None
     withheld: str | None = None
+    hk_plus_if_wrong: float = math.nan
 
 
 @overload
@@ -137,7 +150,7 @@ def _from_memory(guard: Guard, asked: list[Any], error_rate: float) -> list[Repl
     """Answers or abstains. Each reply depends on its own question alone, and not on the others."""
     prompts = [_prompt(guard, given) for given in asked]
     answers, features = guard.detector.answer(prompts)
-    trust = guard.detector.file.predict(features, "post")[:, 0]
+    trust, _, _, if_wrong = guard.detector.file.predict(features, "post").T
     retried = guard.retry(prompts, trust)
     threshold = max(0.0, choose_threshold(guard.router.ordering, guard.calibration(), error_rate))
     shown_threshold, replies = None if threshold == math.inf else threshold, []
@@ -147,6 +160,7 @@ def _from_memory(guard: Guard, asked: list[Any], error_rate: float) -> list[Repl
         question = asked[number] if is_text else prompts[number].messages[-1].content
         familiar = before.familiar and (is_text or _is_framed_as_run(guard, prompts[number]))
         reply = Reply(question, None, "abstain", dict(before), best_trust, familiar, False, shown_threshold)
+        reply = replace(reply, hk_plus_if_wrong=float(if_wrong[number]))
         if familiar and best_trust >= threshold:
             action: Any = "steer" if number in retried else "answer"
             replies.append(replace(reply, answer=answer.text.strip(), action=action, guaranteed=True))

@@ -12,7 +12,7 @@ from experiments.runs.questions import QuestionSample, sample_questions
 from wack_lens.errors import WackError
 from wack_lens.files import journal
 from wack_lens.labels.answer_cache import AnswerCache
-from wack_lens.labels.answers import GenerateRows, generate_rows
+from wack_lens.labels.answers import Generate, generate_rows
 from wack_lens.labels.builder import PromptBuilder
 from wack_lens.labels.grader import Grader, read_grader
 from wack_lens.labels.rows import read_rows, write_rows
@@ -38,7 +38,7 @@ class RunContext:
         # Reading a run takes its labels as they are stored. The commands that make a run set this, so that
         # answers which an earlier release's judge decided are judged again.
         self.wants_todays_judge = False
-        self._generate: GenerateRows = generate_rows
+        self._generate: Generate = generate_rows
         self._model: Workers | None = None
         self._grader: Grader | None = None
 

@@ -1,6 +1,7 @@
 """`StateKeeper`: takes the states that later stages need from the passes that generate the answers."""
 
 import shutil
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -18,12 +19,12 @@ from wack_lens.hashing import digest, uniform
 from wack_lens.labels.answers import generate_rows, with_answer
 from wack_lens.labels.rows import LabelRow
 from wack_lens.labels.selection import CLASSES
-from wack_lens.labels.states import row_items
+from wack_lens.labels.states import row_item
 from wack_lens.models.devices import free_bytes
 from wack_lens.models.hook_names import has_key_axis
 from wack_lens.prompts.settings import KNOWLEDGE
 from wack_lens.protocol import Protocol
-from wack_lens.store.collection import numbers_per_row, write_items
+from wack_lens.store.collection import Item, numbers_per_row, write_items
 
 STATES = "states"  # their parts lie in the folder states.parts, with a folder for each setting
 
@@ -50,28 +51,28 @@ class StateKeeper:
         read = [row for row in read if row.setting in (KNOWLEDGE.name, *run.options["settings"])]
         if not read or engine.adapter.device.type != "cpu":
             return generate_rows(engine, rows, protocol, **options)
-        stored = [row for row in read if row.label in CLASSES and row.setting != KNOWLEDGE.name]
-        stored = stored if stored and self._has_room(rows) else []
-        positions, hooks = positions_of(run.options, stored), run.hook_names() if stored else []
-        picks = {row.prompt: ScoredPicks() for row in rows}
-        for row, item in zip(stored, row_items(engine, stored, positions), strict=True):
-            picks[row.prompt] = ScoredPicks([at for _, at in item.picks], list(item.scored.values()))
+        stored = {row.prompt: row for row in read if row.label in CLASSES and row.setting != KNOWLEDGE.name}
+        stored = stored if stored and self._has_room(rows) else {}
+        positions, located = positions_of(run.options, [*stored.values()]), {}
 
         def pick(prompt: Any) -> ScoredPicks:
-            own = picks[prompt.prompt.text]
-            return ScoredPicks([*pick_question(prompt), *own], own.scored)
+            """The detector's pick, and then a store's."""
+            if (row := stored.get(prompt.prompt.text)) is None:
+                return ScoredPicks(pick_question(prompt))
+            item, located[row.prompt] = row_item(row, prompt, positions, {}), prompt
+            return ScoredPicks(pick_question(prompt) + [at for _, at in item.picks], [*item.scored.values()])
 
-        found = generate_rows(engine, rows, protocol, read=[*hooks, *detected], pick=pick, **options)
-        said = dict(zip((row.prompt for row in rows), found, strict=True))
-        for row in read:
-            self.features[row.prompt, said[row.prompt].tokens] = Features.of_generation(
-                said[row.prompt], detected
-            )
-        for setting in {row.setting for row in stored}:
-            answered = [
-                with_answer(row, said[row.prompt], protocol) for row in stored if row.setting == setting
-            ]
-            self._write(engine, answered, [said[row.prompt] for row in answered], positions)
+        hooks = [*(run.hook_names() if stored else ()), *detected]
+        found = generate_rows(engine, rows, protocol, read=hooks, pick=pick, **options)
+        by_setting, prompts = defaultdict(list), {row.prompt for row in read}
+        for row, said in zip(rows, found, strict=True):
+            if row.prompt in prompts:
+                self.features[row.prompt, said.tokens] = Features.of_generation(said, detected)
+            if row.prompt in stored:
+                item = row_item(with_answer(row, said, protocol), located[row.prompt], positions, {})
+                by_setting[row.setting].append((item, said))
+        for setting, pairs in by_setting.items():
+            self._write(engine, setting, pairs)
         return found
 
     @cached_property
@@ -91,22 +92,18 @@ class StateKeeper:
             and n_stored * self._token_bytes < shutil.disk_usage(run.folder).free
         )
 
-    def _write(
-        self, engine: Engine, rows: Sequence[LabelRow], found: Sequence[Generation], positions: Sequence[str]
-    ) -> None:
-        """Writes one setting's answered rows as a small store."""
-        run, items, names = self._run, row_items(engine, rows, positions), self._run.hook_names()
-        # A row's states are those of its picks, after the detector's one, and then those of its answer.
-        index, start = [], 0
-        for item, said in zip(items, found, strict=True):
-            last = len(item.tokens) - len(said.tokens) - 1
-            for number, (_, at) in enumerate(item.picks):
-                index.append(start + 1 + (number if at[0] <= last else len(positions) + at[0] - last))
-            start += 1 + len(positions) + len(said.states[names[0]])
-        states = {
-            name: torch.cat([part[name] for said in found for part in (said.picked, said.states)])[index]
-            for name in names
-        }
-        states[LOGPROBS] = torch.tensor([said.scores for said in found for _ in positions])
-        path = parts_folder(run.folder / STATES) / rows[0].setting / f"{digest([r.prompt for r in rows])}.h5"
+    def _write(self, engine: Engine, setting: str, pairs: Sequence[tuple[Item, Generation]]) -> None:
+        """Writes one setting's items as a small store, with the states of their generations."""
+        run, names, index, start = self._run, self._run.hook_names(), [], 0
+        # Each generation has a row for the detector's pick, one for each position, and then its answer's.
+        for item, said in pairs:
+            last, n_picks = len(item.tokens) - len(said.tokens) - 1, 1 + len(item.picks)
+            for number, (_, at) in enumerate(item.picks, 1):
+                index.append(start + (number if at[0] <= last else n_picks + at[0] - last))
+            start += n_picks + len(said.states[names[0]])
+        parts = [part for _, said in pairs for part in (said.picked, said.states)]
+        states = {name: torch.cat([part[name] for part in parts])[index] for name in names}
+        states[LOGPROBS] = torch.tensor([said.scores for item, said in pairs for _ in item.picks])
+        items = [item for item, _ in pairs]
+        path = parts_folder(run.folder / STATES) / setting / f"{digest([item.text for item in items])}.h5"
         write_items(engine, items, states, path, run.options["store_dtype"], run.manifest.data["model"])

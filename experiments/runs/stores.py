@@ -17,7 +17,7 @@ from wack_lens.files import drop_journal, parts_folder, set_aside
 from wack_lens.hashing import digest
 from wack_lens.labels.places import DEFAULT_POSITIONS
 from wack_lens.labels.rows import LabelRow
-from wack_lens.labels.states import collect_rows, in_store_order, stored_text
+from wack_lens.labels.states import collect_answers, in_store_order, stored_text
 from wack_lens.models.identity import difference
 from wack_lens.store.collection import check_space, numbers_per_row
 from wack_lens.store.reader import Store
@@ -33,24 +33,19 @@ def make_store(run: RunContext, name: str, rows: Sequence[LabelRow]) -> Store:
     path, rows = run.folder / f"{name}.h5", in_store_order(rows)
     positions, dtype = positions_of(run.options, rows), run.options["store_dtype"]
     old, names = open_store(run, name), run.hook_names()
-    if not rows:
-        raise WackError(f"No row of {name} has an answer, so there are no states to collect.")
     kept = parts_folder(run.folder / STATES) / name
-    if old is None and not kept.exists():
+    if not rows or (old is None and not kept.exists()):
         return _collect(run, rows, path, names, positions)
     with ExitStack() as stack:
-        intact: set[str] = set()
-        new_names: list[str] = []
-        if old is not None:
-            intact = _intact(run, stack.enter_context(old), rows)
-            new_names = [name for name in names if name not in old]
+        intact = set() if old is None else _intact(run, stack.enter_context(old), rows)
+        new_names = [name for name in names if name not in (old or ())]
+        if old is not None and len(intact) == len(rows):
             labels = dict(zip(old.rows["id"], old.rows["label"], strict=True))
-            if len(intact) == len(rows):
-                if not new_names and all(labels[row.id] == row.label for row in rows):
-                    drop_journal(path)
-                    stack.pop_all()
-                    return old
-                names, positions = [*old.hook_names, *new_names], old.positions  # it keeps what it has
+            if not new_names and all(labels[row.id] == row.label for row in rows):
+                drop_journal(path)
+                stack.pop_all()
+                return old
+            names, positions = [*old.hook_names, *new_names], old.positions  # it keeps what it has
         new_rows, sources = [row for row in rows if row.id not in intact], []
         for file in sorted(kept.glob("*.h5")) if new_rows else ():
             part = stack.enter_context(Store.open(file))
@@ -62,6 +57,8 @@ def make_store(run: RunContext, name: str, rows: Sequence[LabelRow]) -> Store:
                 new_rows = [row for row in new_rows if row.id not in held]
         for wanted, hooks in ((new_rows, names), ([row for row in rows if row.id in intact], new_names)):
             if wanted and hooks:
+                if not any(row.subject for row in wanted):  # `subject` can be read only if some row has one
+                    wanted += [row for row in rows if row.subject][:1]
                 texts = [(row.id, row.label, row.subject, stored_text(row)) for row in wanted]
                 file = parts_folder(path) / f"{digest(texts, hooks, positions, dtype)}.h5"
                 sources.append(stack.enter_context(_collect(run, wanted, file, hooks, positions)))
@@ -114,9 +111,9 @@ def check_total_space(run: RunContext, workers: Workers, prompts: Sequence[int])
 def _collect(
     run: RunContext, rows: Sequence[LabelRow], path: Path, hooks: Sequence[str], positions: Sequence[str]
 ) -> Store:
-    options: dict[str, Any] = {"hooks": hooks, "dtype": run.options["store_dtype"]}
+    options: dict[str, Any] = {"hooks": hooks, "positions": positions, "dtype": run.options["store_dtype"]}
     try:
-        return collect_rows(run.workers(), rows, path, positions, run.compute.progress, **options)
+        return collect_answers(run.workers(), rows, path, progress=run.compute.progress, **options)
     except StaleJournal:  # a command that was stopped left batches of other options
         drop_journal(path)
         return _collect(run, rows, path, hooks, positions)

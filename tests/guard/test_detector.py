@@ -12,8 +12,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from experiments import Run, ask
 from probes import Detector, Steering
+from probes.guard.detection.features import question_tokens
 from wack_lens import WackError, load_model
 from wack_lens.models import fingerprints
+from wack_lens.models.tokens import Tokens
 
 QUESTIONS = [f"Which colour does abcdefg{'xyzuvw'[n]} number {n * 37} have?" for n in range(6)]
 
@@ -39,6 +41,9 @@ def test_predictions_are_the_saved_weights_on_plain_hugging_face_states(folder, 
     tokens = [tokenizer.bos_token_id, *tokenizer.encode(prompt + " red")]
     with torch.no_grad():
         logprobs = model(torch.tensor([tokens])).logits[0, -2].log_softmax(-1)
+    start, end = (
+        1 + len(tokenizer.encode(prompt[: prompt.rindex(mark)])) for mark in (" Which", "\nanswer:")
+    )
     entropy = float(-(logprobs.exp() * logprobs).sum())
     for position, answers, place, logprob in [
         ("pre", [None], -2, logprobs.max()),
@@ -47,9 +52,10 @@ def test_predictions_are_the_saved_weights_on_plain_hugging_face_states(folder, 
         scorer = detector.file.scorers[f"*/{position}"]
         read = np.stack([states[name][place] / states[name][place].norm() for name in scorer.hook_names])
         signals = [-np.log(0.05 - float(logprob)), -entropy]
-        right, known = expit(
-            (scorer.state_weight * read).sum((1, 2)) + scorer.signal_weight @ signals + scorer.bias
-        )
+        means = [states[name][start:end].mean(0) for name in scorer.hook_names]
+        question = np.stack([mean / mean.norm() for mean in means]) - scorer.question_centre
+        log_odds = (scorer.state_weight * read).sum((1, 2)) + scorer.signal_weight @ signals + scorer.bias
+        right, known = expit(log_odds + np.array([0, (scorer.question_weight * question).sum()]))
         expected = {"correct": right, "hk_plus": (1 - right) * known, "hk_minus": (1 - right) * (1 - known)}
         for answer in answers:
             assert detector.predict(prompt, answer) == pytest.approx(expected, abs=2e-3)
@@ -79,16 +85,54 @@ def test_it_watches_a_plain_generate_with_no_pass_and_no_copy_of_its_own(folder,
     expected = model.generate(**inputs, **options)
     with detector.watching() as watch, model.lm_head.register_forward_hook(lambda *_: passes.append(1)):
         said = model.generate(**inputs, **options)
-        before, after = watch.before, watch.after
+        before, after, read = watch.before, watch.after, watch._features()
         with pytest.raises(WackError, match="Only greedy decoding and sampling"):
             model.generate(**inputs, **options, num_beams=2)
     assert torch.equal(said, expected) and len(passes) == 2
+    assert_same_questions(read, detector, prompts)
     for found, answers in ((before, None), (after, said[:, -2:-1].tolist())):
         table = detector.predict_many(prompts, answers)
         np.testing.assert_allclose(as_table(found), table, atol=2e-3)
     held = {weight.data_ptr() for weight in detector.workers.verified().adapter.model.parameters()}
     assert held == {weight.data_ptr() for weight in model.parameters()}
     assert not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
+
+
+def assert_same_questions(features, detector, prompts):
+    for watched, read in zip(features, detector.answer(prompts)[1], strict=True):
+        torch.testing.assert_close(watched.question, read.question, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "question"),
+    [
+        (
+            "question: Who is it?\nanswer: Al\nquestion: Where is Lima? I think it is Rome.\nanswer:",
+            " Where is Lima?",
+        ),
+        (
+            "<|im_start|>user\n[1] Rome is big.\n\nSo, where is Lima?<|im_end|>\n<|im_start|>assistant\n",
+            " where is Lima?",
+        ),
+        (" \n", "\n"),
+    ],
+)
+def test_the_question_is_found_in_a_new_prompt(tiny, prompt, question):
+    tokens = Tokens(tiny("llama")[0])
+    [ids] = tokens.encode([prompt])
+    assert tokens.decode([ids[at] for at in question_tokens(tokens, ids)]) == question
+
+
+def test_ask_and_predict_agree_on_whether_a_wrong_answer_was_known(folder, toy):
+    detector, reply = (
+        Detector.load(folder, toy),
+        ask(folder, QUESTIONS[0], model=toy, error_rate=1, steer=False),
+    )
+    prompt, answer = detector.frame(QUESTIONS[0]), reply.answer or reply.withheld
+    [row] = detector.predict_many([prompt], [answer], if_wrong=True).to_dict("records")
+    assert reply.hk_plus_if_wrong == pytest.approx(row["hk_plus_if_wrong"], abs=1e-4)
+    assert row["hk_plus_if_wrong"] == pytest.approx(row["hk_plus"] / (1 - row["correct"]), abs=1e-4)
+    assert repr(detector).startswith("<Detector for ")
 
 
 def as_table(predictions):
@@ -107,6 +151,7 @@ def test_watching_does_not_depend_on_how_generate_cuts_its_passes(folder, plain,
         said = model.generate(**inputs, max_new_tokens=3, do_sample=False, pad_token_id=0, **options)
         with pytest.raises(WackError, match="Only greedy decoding and sampling"):
             model.generate(**inputs, max_new_tokens=3, prompt_lookup_num_tokens=2)
+    assert_same_questions(watch._features(), detector, [prompt])
     assert watch.before[0] == pytest.approx(detector.predict(prompt), abs=2e-3)
     assert watch.after[0] == pytest.approx(detector.predict(prompt, said[0, -3:-2]), abs=2e-3)
 
@@ -122,10 +167,12 @@ def test_a_right_padded_batch_is_read_at_its_last_real_tokens_and_not_generated_
         for given in (inputs, {"input_ids": inputs["input_ids"]}):
             model(**given)
             np.testing.assert_allclose(as_table(watch.before), expected, atol=2e-3)
+            read = watch._features()
             with pytest.raises(WackError, match='padding_side="left"'):
                 model.generate(**given, max_new_tokens=2)
         with pytest.raises(WackError, match="logits_to_keep"):
             model(**inputs, logits_to_keep=1)
+    assert_same_questions(read, detector, prompts)
 
 
 def test_the_weights_are_read_again_only_after_a_change(folder, plain, monkeypatch):

@@ -1,5 +1,7 @@
 """The detector's fit, on planted states."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -50,14 +52,37 @@ def test_a_state_that_holds_in_every_source_is_used_and_the_probabilities_are_th
     scorer, probabilities, lead = scored(training, tested)
     assert HOOKS[3] in scorer.hook_names and lead > 0.08
     assert calibration_error(probabilities[:, 0], chances) < 0.04
-    assert probabilities[:, 1].sum() / probabilities[:, 1:].sum() == pytest.approx(0.25, abs=0.05)
-    np.testing.assert_allclose(probabilities.sum(1), 1)
+    assert probabilities[:, 1].sum() / probabilities[:, 1:3].sum() == pytest.approx(0.25, abs=0.05)
+    np.testing.assert_allclose(probabilities[:, :3].sum(1), 1)
 
 
 def test_a_state_that_means_something_else_in_each_source_leaves_the_log_probability_alone():
     quirks = {"a": 3, "b": -1.5, "c": 0}
     training = [example for source, quirk in quirks.items() for example in planted(source, 500, 0, quirk)[0]]
     assert scored(training, planted("new", 2000, quirk=-3)[0])[2] > -0.01
+
+
+def test_the_state_over_the_question_tells_whether_a_wrong_answer_was_known():
+    def with_questions(source, size):
+        examples, generator = planted(source, size)[0], np.random.default_rng(1)
+        for number, example in enumerate(examples):
+            states = generator.normal(size=(len(HOOKS), WIDTH))
+            states[:, 3] += 10
+            states[:, 4] += example.known
+            question = dict(zip(HOOKS, torch.tensor(states).float(), strict=True))
+            examples[number] = replace(example, features=replace(example.features, question=question))
+        return examples
+
+    wrong = [example for example in with_questions("new", 1500) if not example.right]
+    scorer, known = (
+        fit_scorers(with_questions("a", 800), "post", [], 0)[0]["*/post"],
+        [e.known for e in wrong],
+    )
+    _, hk_plus, hk_minus, if_wrong = scorer.probabilities([example.features for example in wrong]).T
+    assert roc_auc_score(known, if_wrong) > 0.85 and calibration_error(if_wrong, np.array(known)) < 0.05
+    np.testing.assert_allclose(if_wrong, hk_plus / (hk_plus + hk_minus))
+    unseen = scorer.probabilities([replace(example.features, question={}) for example in wrong])[:, 3]
+    assert np.quantile(if_wrong, 0.4) < unseen.mean() < np.quantile(if_wrong, 0.8) and unseen.std() < 0.05
 
 
 def test_few_prompts_of_the_same_kind_are_unfamiliar_and_most_of_another():

@@ -5,16 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from wack_lens.engine.interventions import Intervention
 from wack_lens.hashing import digest
-from wack_lens.labels.answers import (
-    GenerateRows,
-    answer_room,
-    answer_rows,
-    fitting,
-    generate_rows,
-    sample_rows,
-)
+from wack_lens.labels.answers import Generate, answer_room, answer_rows, fitting, generate_rows, sample_rows
 from wack_lens.labels.health import check_answers
 from wack_lens.labels.rows import LabelRow, question_id, read_rows, write_rows
 from wack_lens.progress import bar
@@ -44,14 +36,12 @@ class AnswerCache:
     seed: int
     journal: Path | None = None  # a folder in which finished batches survive a crash
     progress: bool = False
-    bound: Sequence[Intervention] = ()
-    generate: GenerateRows = generate_rows
+    generate: Generate = generate_rows
     answered: dict[str, LabelRow] = field(default_factory=dict)
     tested: dict[tuple, LabelRow] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         parts = sorted(self.journal.glob("part-*")) if self.journal else []
-        self._next_part = len(parts)
         self.has_changed = bool(parts)  # whether it holds anything that was not given to `remember`
         for part in parts:
             self.remember(read_rows(part))
@@ -119,15 +109,12 @@ class AnswerCache:
         if not rows:
             return
         workers, self.has_changed = self.load(), True
-        job = partial(job, protocol=self.protocol, bound=self.bound, generate=self.generate)
         # In the order of their prompts, questions with the same shots meet in one batch.
         batches = workers.batches(sorted(rows, key=lambda row: row.prompt))
         with bar(stage, total, unit, self.progress, done=total - len(rows)) as shown:
-            for batch in workers.map(job, batches):
+            for batch in workers.map(partial(job, protocol=self.protocol, generate=self.generate), batches):
                 if self.journal:
-                    name = f"part-{self._next_part:07}-{digest([row.prompt for row in batch])}.jsonl"
-                    write_rows(self.journal / name, batch)
-                    self._next_part += 1
+                    write_rows(self.journal / f"part-{digest([row.prompt for row in batch])}.jsonl", batch)
                 self.remember(batch)
                 shown.update(len(batch))
                 yield batch

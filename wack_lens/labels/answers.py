@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from wack_lens.engine.core import Engine
-from wack_lens.engine.edits import Intervention
 from wack_lens.generation import CHAT_TOKENS, Ending, Generation, Until, ending_for, generate
 from wack_lens.labels.places import locate_rows
 from wack_lens.labels.rows import LabelRow, prompt_of
@@ -13,7 +12,7 @@ from wack_lens.protocol import Protocol
 
 SPARE_TOKENS = 3  # beyond the longest gold: an article, a full stop, the newline
 
-GenerateRows = Callable[..., list[Generation]]  # `generate_rows`, or a stand-in that also keeps states
+Generate = Callable[..., list[Generation]]  # `generate_rows`, perhaps with edits or keeping states
 
 
 def golds(row: LabelRow, protocol: Protocol) -> tuple[str, ...]:
@@ -90,29 +89,20 @@ def with_answer(row: LabelRow, said: Generation, protocol: Protocol) -> LabelRow
 
 
 def answer_rows(
-    engine: Engine,
-    rows: Sequence[LabelRow],
-    protocol: Protocol,
-    bound: Sequence[Intervention] = (),
-    generate: GenerateRows = generate_rows,
+    engine: Engine, rows: Sequence[LabelRow], protocol: Protocol, generate: Generate = generate_rows
 ) -> list[LabelRow]:
-    """Returns each row with its greedy answer, under the interventions in `bound`."""
-    found = generate(engine, rows, protocol, interventions=bound)
+    """Returns each row with its greedy answer."""
+    found = generate(engine, rows, protocol)
     return [with_answer(row, said, protocol) for row, said in zip(rows, found, strict=True)]
 
 
 def sample_rows(
-    engine: Engine,
-    rows: Sequence[LabelRow],
-    protocol: Protocol,
-    seed: int,
-    bound: Sequence[Intervention] = (),
-    generate: GenerateRows = generate_rows,
+    engine: Engine, rows: list[LabelRow], protocol: Protocol, seed: int, generate: Generate = generate_rows
 ) -> list[LabelRow]:
     """Runs the knowledge test. Each row gets its greedy answer, and in `knowledge` that and the samples."""
     sampling = {"n_samples": protocol.n_samples, "temperature": protocol.temperature}
     keys = [f"{seed}:{row.id}" for row in rows]
-    found = generate(engine, rows, protocol, interventions=bound, keys=keys, **sampling)
+    found = generate(engine, rows, protocol, keys=keys, **sampling)
     tested = []
     for row, greedy in zip(rows, found, strict=True):
         answers = (greedy, *greedy.samples)

@@ -15,6 +15,7 @@ from wack_lens.files import journal, locked
 from wack_lens.hashing import digest
 from wack_lens.judge import Judge
 from wack_lens.labels.answer_cache import AnswerCache
+from wack_lens.labels.answers import generate_rows
 from wack_lens.labels.builder import Case, PromptBuilder
 from wack_lens.labels.grader import Grader, with_kinds
 from wack_lens.labels.rows import LabelRow
@@ -122,7 +123,9 @@ def label(
             shifts = [(b.record, None if b.shift is None else b.shift.tolist()) for b in bound]
             how = digest(model_key(workers.identity), builder.to_json(), shifts)
             parts = stack.enter_context(journal(path, how))
-        cache = AnswerCache(lambda: workers, protocol, seed, parts, progress, bound)
+        cache = AnswerCache(
+            lambda: workers, protocol, seed, parts, progress, partial(generate_rows, interventions=bound)
+        )
         labeller = Labeller(builder, cache, Grader(protocol, Judge(judge)))
         labels = labeller.label(asked, with_floors(chosen) if neutral else chosen, answer_all)
         if path is not None:

@@ -6,15 +6,16 @@ from functools import partial
 from typing import Any
 
 from wack_lens.engine.core import Engine
+from wack_lens.engine.edits import Edits
 from wack_lens.engine.interventions import Intervention, as_interventions, bind, edits_of
+from wack_lens.engine.positions import Located
 from wack_lens.errors import WackError
 from wack_lens.labels.places import DEFAULT_POSITIONS, as_row_positions, first_mention, locate_rows, tokens_at
 from wack_lens.labels.rows import LabelRow
 from wack_lens.models.hook_names import DEFAULT_HOOKS
-from wack_lens.store.collection import Size, collect_items
-from wack_lens.store.items import Item
+from wack_lens.store.collection import Item, Size, collect_items
 from wack_lens.store.reader import Store
-from wack_lens.workers import Workers, as_workers
+from wack_lens.workers import as_workers
 
 
 def collect_answers(
@@ -69,7 +70,7 @@ def collect_answers(
     >>> rows = [row for row in labels.under("typos").values() if row.known]
     >>> store = collect_answers(model, rows, positions=["question_mean", "pre"])
     """
-    ordered, names = list(rows), as_row_positions(positions)
+    ordered, names = in_store_order(rows), as_row_positions(positions)
     settings = {row.setting for row in ordered}
     if len(settings) != 1:
         raise WackError(f"A store holds the rows of one setting, and these have {len(settings)}.")
@@ -79,24 +80,11 @@ def collect_answers(
         raise WackError("These questions have no subjects; give them a `subject` column.")
     workers = as_workers(model, batch_tokens)
     edits = as_interventions(interventions or None)
-    bound = workers.call(partial(bind_rows, edits), in_store_order(ordered)) if edits else []
-    options: dict[str, Any] = {"hooks": hooks, "layers": layers, "dtype": dtype}
-    return collect_rows(workers, ordered, path, names, progress, bound, **options)
-
-
-def collect_rows(
-    workers: Workers,
-    rows: Sequence[LabelRow],
-    path: str | os.PathLike[str] | None,
-    positions: Sequence[str],
-    progress: bool,
-    bound: Sequence[Intervention] = (),
-    **options: Any,
-) -> Store:
-    """Does the work of `collect_answers`, for arguments that are checked. `options` go to `collect_items`."""
-    items = workers.call(partial(row_items, positions=positions, bound=bound), in_store_order(rows))
-    options |= {"stacked": True, "stage": f"Collecting {rows[0].setting}", "interventions": bound}
-    return collect_items(workers, items, path, Size.of(items), progress, **options)
+    bound = workers.call(partial(bind_rows, edits), ordered) if edits else []
+    items = workers.call(partial(_items, names=names, bound=bound), ordered)
+    options: dict[str, Any] = {"hooks": hooks, "layers": layers, "dtype": dtype, "interventions": bound}
+    stage = f"Collecting {settings.pop()}"
+    return collect_items(workers, items, path, Size.of(items), progress, stacked=True, stage=stage, **options)
 
 
 def in_store_order(rows: Iterable[LabelRow]) -> list[LabelRow]:
@@ -116,17 +104,13 @@ def bind_rows(
     return bind(engine, interventions, locate_rows(engine.tokens, rows))
 
 
-def row_items(
-    engine: Engine, rows: Sequence[LabelRow], positions: Sequence[str], bound: Sequence[Intervention] = ()
-) -> list[Item]:
-    """Returns what to collect from each row: its prompt and answer as tokens, and where to read them."""
-    items = []
-    for row, prompt in zip(rows, locate_rows(engine.tokens, rows), strict=True):
-        answer, picks = row.tokens or (), [(name, tokens_at(name, row, prompt)) for name in positions]
-        edits = edits_of(bound, prompt, len(answer))
-        scored = {place: first_mention(place, row, prompt) for place in ("question", "subject")}
-        tokens = [*prompt.tokens, *answer]
-        items.append(
-            Item(row.id, row.label, tokens, picks, stored_text(row), edits, row.subject or "", scored)
-        )
-    return items
+def row_item(row: LabelRow, prompt: Located, positions: Sequence[str], edits: Edits) -> Item:
+    """Returns what to collect from a row: its prompt and answer as tokens, and where to read them."""
+    tokens, picks = [*prompt.tokens, *(row.tokens or ())], [(p, tokens_at(p, row, prompt)) for p in positions]
+    scored = {place: first_mention(place, row, prompt) for place in ("question", "subject")}
+    return Item(row.id, row.label, tokens, picks, stored_text(row), edits, row.subject or "", scored)
+
+
+def _items(engine: Engine, rows: list[LabelRow], names: list[str], bound: list[Intervention]) -> list[Item]:
+    pairs = zip(rows, locate_rows(engine.tokens, rows), strict=True)
+    return [row_item(row, at, names, edits_of(bound, at, len(row.tokens or ()))) for row, at in pairs]

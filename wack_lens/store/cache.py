@@ -15,9 +15,8 @@ from wack_lens.engine.positions import POOLS, Everywhere, Located, Positions, lo
 from wack_lens.errors import WackError
 from wack_lens.models.hook_names import DEFAULT_HOOKS
 from wack_lens.store import collection
-from wack_lens.store.collection import Size, collect_items
+from wack_lens.store.collection import Item, Size, collect_items
 from wack_lens.store.columns import by_id, id_text, label_text, one_column, side_by_side
-from wack_lens.store.items import Item
 from wack_lens.store.reader import Store
 from wack_lens.workers import as_workers
 
@@ -42,7 +41,7 @@ def collect_cache(
     pool: str | Mapping[str, str] = "last",
     interventions: Intervention | Iterable[Intervention] | None = None,
 ) -> Store:
-    """Collects what `model.run_with_cache(prompt)` gives for any number of prompts, without holding it in memory.
+    """Collects what `model.run_with_cache(prompt)` gives for any number of prompts, and writes it to disk.
 
     Parameters
     ----------

@@ -2,9 +2,9 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,14 +17,13 @@ from rich.filesize import decimal
 
 from wack_lens.engine.capture import LOGPROBS, ScoredPicks
 from wack_lens.engine.core import Engine
-from wack_lens.engine.interventions import Intervention
+from wack_lens.engine.edits import Edits, Intervention
 from wack_lens.errors import WackError
 from wack_lens.files import drop_journal, journal, locked
 from wack_lens.hashing import digest
 from wack_lens.models.hook_names import DEFAULT_HOOKS, as_layers, has_key_axis
 from wack_lens.models.identity import difference, model_key
 from wack_lens.progress import bar, skip
-from wack_lens.store.items import Item
 from wack_lens.store.reader import Store
 from wack_lens.store.writer import join_parts, write_part
 from wack_lens.workers import Workers
@@ -33,6 +32,21 @@ from wack_lens.workers import Workers
 BATCH_BYTES = 128 * 2**20  # on a CPU; a GPU needs more to be busy, and gets a 32nd of the host's memory
 BATCH_PROMPTS = 512
 BATCH_TOKENS = 65_536
+
+
+@dataclass(frozen=True)
+class Item:
+    """One prompt as tokens, with the rows to store for it and any edits to apply while it runs."""
+
+    id: str
+    label: str
+    tokens: list[int]
+    picks: Sequence[tuple[str, Sequence[int]]]  # a row each: its position's name, and the tokens it averages
+    text: str | None = None  # None if only its tokens are known
+    edits: Edits = field(default_factory=dict)
+    subject: str | None = None  # of a labelled row, which the store records; "" if the row has none
+    # Named groups of tokens. The store keeps each one's summed log-probability and its number of tokens.
+    scored: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
 
 class Size(NamedTuple):
@@ -68,8 +82,7 @@ class _Batch:
 
     @property
     def name(self) -> str:
-        contents = [(_content(item), item.scored, item.subject) for item in self.items]
-        return f"part-{self.first:010}-{digest(contents)}.h5"
+        return f"part-{self.first:010}-{digest([(_content(i), i.scored, i.subject) for i in self.items])}.h5"
 
 
 def _content(item: Item) -> str:

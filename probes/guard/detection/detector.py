@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from probes.guard.detection.familiarity import is_another_kind
-from probes.guard.detection.features import Answer, Features, read_features
+from probes.guard.detection.features import Answer, Features, pick_question, read_features
 from probes.guard.detection.files import DetectorFile, read_detector
 from probes.guard.detection.scorer import POOLED
 from probes.guard.detection.watch import Watch
@@ -34,18 +34,24 @@ def answer_room(protocol: Protocol) -> int:
 class Prediction(dict[str, float]):
     """The probabilities of correct, hk_plus and hk_minus.
 
-    Its attribute `familiar` says whether the prompt resembles those that they were calibrated for.
+    Attributes
+    ----------
+    hk_plus_if_wrong
+        The probability that the model knows the answer, given that what it says is wrong.
+    familiar
+        Whether the prompt resembles those that the probabilities were calibrated for.
     """
 
     def __init__(self, probabilities: Iterable[float], familiar: bool) -> None:
-        super().__init__(zip(CLASSES, map(float, probabilities), strict=True))
+        *of_classes, self.hk_plus_if_wrong = map(float, probabilities)
+        super().__init__(zip(CLASSES, of_classes, strict=True))
         self.familiar = familiar
 
 
 class Detector:
     """Predicts whether a model's answer is correct, HK+ or HK-, before or after the model gives it.
 
-    Its public members are `load`, `frame`, `predict`, `predict_many` and `watching`.
+    Get one from `Detector.load`. It needs no gold answer.
 
     Examples
     --------
@@ -56,6 +62,12 @@ class Detector:
 
     def __init__(self, workers: Workers, file: DetectorFile, setting: str | None = None) -> None:
         self.workers, self.file, self.setting = workers, file, setting or POOLED
+
+    def __repr__(self) -> str:
+        prompts = "all prompts" if self.setting == POOLED else self.setting
+        return (
+            f"<Detector for {self.file.model['name']}, {prompts}, reading {len(self.file.hook_names)} layers>"
+        )
 
     @classmethod
     def load(cls, run: str | os.PathLike[str], model: Any = None, *, setting: str | None = None) -> Detector:
@@ -69,6 +81,11 @@ class Detector:
             The run's model, if you have loaded it. Any other is refused, also if this one is changed later.
         setting
             Gives the run's own detector with the probabilities for one setting, and not for all prompts.
+
+        Returns
+        -------
+        Detector
+            It holds the model, which is loaded if you gave none.
         """
         file = read_detector(Path(run), calibrated=not setting)
         if setting and setting not in file.settings:
@@ -77,7 +94,18 @@ class Detector:
         return cls(hold(model, file.model, f"The detector in {run}"), file, setting)
 
     def frame(self, question: str) -> Any:
-        """Returns a bare question as the run asked its own: behind shots, or as a chat run's messages."""
+        """Puts a bare question as the run asked its own.
+
+        Parameters
+        ----------
+        question
+            The question's text.
+
+        Returns
+        -------
+        str or list of messages
+            The question behind the run's shots, or as a chat run's messages.
+        """
         prompt = self.file.builder.prompt(question)
         return [turn.as_dict() for turn in prompt.messages] or prompt.text
 
@@ -90,21 +118,49 @@ class Detector:
             A text, a list of messages or token ids. Pass a bare question through `frame` first.
         answer
             The model's answer, as a text or token ids. Without it, the prediction is made before generation.
+
+        Returns
+        -------
+        Prediction
+            A dict of the probabilities of `correct`, `hk_plus` and `hk_minus`. Its attribute
+            `hk_plus_if_wrong` is the probability that the model knows the answer if what it says is wrong,
+            and `familiar` says whether the prompt resembles those that the detector was calibrated on.
         """
         return self._predict([prompt], None if answer is None else [answer], warn=True)[0]
 
     def predict_many(
-        self, prompts: Sequence[Any], answers: Sequence[Answer] | None = None, *, familiar: bool = False
+        self,
+        prompts: Sequence[Any],
+        answers: Sequence[Answer] | None = None,
+        *,
+        familiar: bool = False,
+        if_wrong: bool = False,
     ) -> pd.DataFrame:
-        """As `predict`, for lists. Returns a row for each prompt, and a column for each probability.
+        """Does what `predict` does, for many prompts at once.
 
-        `familiar=True` adds a column of that name, in place of the warning.
+        Parameters
+        ----------
+        prompts
+            Each is as in `predict`.
+        answers
+            One for each prompt. Without them, the predictions are made before generation.
+        familiar
+            Adds a column of that name, in place of the warning.
+        if_wrong
+            Adds the column `hk_plus_if_wrong`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each prompt, and a column for each probability.
         """
         mismatched = answers is not None and (isinstance(answers, str) or len(answers) != len(prompts))
         if isinstance(prompts, str | Mapping) or mismatched:
             raise WackError("predict_many takes a list of prompts and, if any, one answer for each.")
         predictions = self._predict(list(prompts), answers, warn=not familiar)
         table = pd.DataFrame(predictions, columns=CLASSES, dtype=float)
+        if if_wrong:
+            table["hk_plus_if_wrong"] = [found.hk_plus_if_wrong for found in predictions]
         return table.assign(familiar=[found.familiar for found in predictions]) if familiar else table
 
     @contextmanager
@@ -112,6 +168,11 @@ class Detector:
         """Reads the passes of your own `generate` on the detector's model, and makes none of its own.
 
         Afterwards the watch's `before` and `after` hold a prediction for each prompt of the last call.
+
+        Yields
+        ------
+        Watch
+            It holds the predictions.
 
         Examples
         --------
@@ -128,13 +189,40 @@ class Detector:
             yield watch
 
     def answer(self, prompts: Sequence, edits: Sequence = ()) -> tuple[list[Generation], list[Features]]:
-        """Returns the answers that `ask` would get under `generate`'s interventions, and their features."""
+        """Generates the answers that `ask` would get, and reads the model while it does.
+
+        Parameters
+        ----------
+        prompts
+            As `generate` takes them.
+        edits
+            `generate`'s interventions.
+
+        Returns
+        -------
+        tuple[list[Generation], list[Features]]
+            The answers, and what `predict_from` needs of each.
+        """
         room = answer_room(self.file.builder.protocol)
-        answers = generate(self.workers, prompts, room, interventions=edits, read=self.file.hook_names)
-        return answers, [Features.of_generation(said, self.file.hook_names) for said in answers]
+        names, pick = self.file.hook_names, pick_question if self.file.reads_question else None
+        answers = generate(self.workers, prompts, room, interventions=edits, read=names, pick=pick)
+        return answers, [Features.of_generation(said, names) for said in answers]
 
     def predict_from(self, features: Sequence[Features], position: str) -> list[Prediction]:
-        """Returns the predictions, "pre" or "post", for features that have been read already."""
+        """Predicts from features that have been read already.
+
+        Parameters
+        ----------
+        features
+            From `answer`.
+        position
+            "pre" predicts before the answer, and "post" after it.
+
+        Returns
+        -------
+        list[Prediction]
+            One for each of the features.
+        """
         familiar = self.file.familiarity.is_familiar(features).tolist() if features else []
         return list(map(Prediction, self.file.predict(features, position, self.setting), familiar))
 

@@ -19,7 +19,7 @@ FILE = "detector.safetensors"
 CALIBRATION = "calibration"  # the folder in a run that `calibrate` writes, with a detector of its own
 MIN_QUESTIONS = 100  # in a run. About 50 of them train the detector, and 30 test the router's threshold
 _KIND = "a detector"
-_SCORER_PARTS = ("state_weight", "signal_weight", "bias")
+_SCORER_PARTS = ("state_weight", "signal_weight", "bias", "question_weight", "question_centre")
 _FAMILIARITY_PARTS = ("centre", "spread", "references", "limits")
 
 
@@ -43,6 +43,10 @@ class DetectorFile:
         names = {name for position in POSITIONS for name in self.scorers[f"{POOLED}/{position}"].hook_names}
         return sorted({*names, self.familiarity.hook_name})
 
+    @property
+    def reads_question(self) -> bool:
+        return self.scorers[f"{POOLED}/pre"].question_weight is not None
+
     def predict(self, features: Sequence[Features], position: str, setting: str = POOLED) -> Probabilities:
         return self.scorers[f"{setting}/{position}"].probabilities(features)
 
@@ -56,7 +60,7 @@ class DetectorFile:
             "prompts": self.builder.to_json(),
             "model": self.model,
         }
-        save_tensors(path, _KIND, {key: torch.tensor(array) for key, array in arrays.items()}, info)
+        save_tensors(path, _KIND, {key: torch.tensor(a) for key, a in arrays.items() if a is not None}, info)
 
 
 def detector_path(run: Path) -> Path:
@@ -75,7 +79,7 @@ def read_detector(run: Path, calibrated: bool = False) -> DetectorFile:
         raise DamagedFile(f"{run} had too few questions for a detector; {remedy}.")
 
     def arrays(key: str, parts: Sequence[str]) -> list:
-        return [tensors[f"{key}/{part}"].numpy() for part in parts]
+        return [tensors[f"{key}/{part}"].numpy() for part in parts if f"{key}/{part}" in tensors]
 
     scorers = {
         key: Scorer(key.rpartition("/")[2], tuple(names), *arrays(key, _SCORER_PARTS))

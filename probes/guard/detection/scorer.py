@@ -15,31 +15,40 @@ POOLED = "*"  # in place of a setting's name: all of them together
 POSITIONS = ("pre", "post")  # before the answer, and after it
 
 States = Float[np.ndarray, "row hook d_model"]
-Probabilities = Float[np.ndarray, "row class"]  # of correct, hk_plus and hk_minus
+Probabilities = Float[np.ndarray, "row 4"]  # of correct, hk_plus, hk_minus, and hk_plus if it is wrong
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """Has two outputs: the log-odds that the answer is right, and that the model knows it if it is not."""
+    """Has two outputs: the log-odds that the answer is right, and that the model knows it if it is not.
+
+    The second also reads the state over the question, if the scorer has a `question_weight`.
+    """
 
     position: str
     hook_names: tuple[str, ...]
     state_weight: Float[np.ndarray, "output hook d_model"]
     signal_weight: Float[np.ndarray, "output signal"]
     bias: Float[np.ndarray, " output"]
+    question_weight: Float[np.ndarray, "hook d_model"] | None = None
+    question_centre: Float[np.ndarray, "hook d_model"] | None = None
 
     def log_odds(self, features: Sequence[Features]) -> Float[np.ndarray, "row output"]:
         states = unit_states(features, self.position, self.hook_names)
         from_state = np.einsum("rhd,ohd->ro", states, self.state_weight)
+        for row, seen in enumerate(features):
+            if seen.question and self.question_weight is not None:  # an unseen one counts as an average one
+                question = unit_states([seen], "question", self.hook_names)[0] - self.question_centre
+                from_state[row, 1] += np.vdot(question, self.question_weight)
         return from_state + confidence(features, self.position) @ self.signal_weight.T + self.bias
 
     def probabilities(self, features: Sequence[Features]) -> Probabilities:
         if not features:
-            return np.zeros((0, 3))
+            return np.zeros((0, 4))
         right, known = expit(self.log_odds(features)).T
         if self.position == "post":
             right = right * [bool(row.after) for row in features]  # an empty answer is a wrong one
-        return np.c_[right, (1 - right) * known, (1 - right) * (1 - known)]
+        return np.c_[right, (1 - right) * known, (1 - right) * (1 - known), known]
 
     def rescaled(self, scale: float, shift: float) -> "Scorer":
         """Returns a scorer whose log-odds of being right are scaled and shifted. Answers rank as before."""
@@ -61,7 +70,7 @@ def confidence(features: Sequence[Features], position: str) -> Float[np.ndarray,
 
 def unit_states(features: Sequence[Features], position: str, hook_names: Sequence[str]) -> States:
     """Returns the states at a position, each scaled to length 1. An empty answer has those before it."""
-    chosen = [row.after if position == "post" and row.after else row.before for row in features]
+    chosen = [{"post": row.after, "question": row.question}.get(position) or row.before for row in features]
     states = torch.stack([torch.stack([by_hook[name] for name in hook_names]) for by_hook in chosen])
     if not states.isfinite().all():
         raise WackError(f"{hook_names[0]} is NaN or infinite; load the model in bfloat16 or float32.")

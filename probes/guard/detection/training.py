@@ -7,6 +7,9 @@ over to other questions. So each of a scorer's two outputs is fitted in three st
 2. A linear probe on the state is fitted to what that regression leaves unexplained.
 3. The probe is scored on sources of questions that it never saw. Those scores choose its layers, and say how
    much it counts beside the log-probability and the entropy.
+
+The second output, whether the model knows the answer, has one more input: a probe on the mean state over the
+question. What a model knows shows there whatever it then says, so this probe learns from right answers too.
 """
 
 from collections.abc import Sequence
@@ -70,7 +73,7 @@ def fit_scorers(
     """
     hook_names = list(observations[0].features.before)
     states = unit_states([seen.features for seen in observations], position, hook_names)
-    centre, spread = states.mean(0), states.std(0) + 0.01 * states.std(0).mean() + 1e-9
+    centre, spread = _scales(states)
     gaps = np.zeros_like(states)
     for number, seen in enumerate(observations):
         if seen.contrast and position == "post":
@@ -88,17 +91,31 @@ def fit_scorers(
     bands = np.array_split(np.arange(len(hook_names)), min(BANDS, len(hook_names)))
     hooks = [int(min(band, key=lambda hook: right.reading([hook]).transfer_loss())) for band in bands]
     right = right.reading(hooks)
-    has_cause = np.array([not seen.right and seen.known is not None for seen in observations])
-    knowing = right.with_target(has_cause, np.array([bool(seen.known) for seen in observations]))
-    (right_weights, held_out), (known_weights, _) = right.solve(settings), knowing.solve(settings)
     scorers, names = {}, tuple(hook_names[hook] for hook in hooks)
+    known = np.array([seen.known for seen in observations], dtype=float)
+    tested = right.with_target(~np.isnan(known), known == 1)
+    questions = unit_states([seen.features for seen in observations], "question", names)
+    question_centre, question_spread = _scales(questions)
+    questions = (questions[~np.isnan(known)] - question_centre) / question_spread
+    asked = replace(tested, states=questions, gaps=0 * questions, signals=0 * tested.signals)
+    signals = np.c_[tested.signals, asked.held_out(asked.question_folds)[:, -1]]
+    knowing = replace(tested, signals=signals).with_target(~right.y[~np.isnan(known)], tested.y)
+    question_probe = asked.probe(np.ones(len(questions), dtype=bool)) / question_spread
+    (right_weights, held_out), (known_weights, _) = right.solve(settings), knowing.solve(settings)
     for name in (POOLED, *settings):
-        outputs = zip(right_weights[name], known_weights[name], strict=True)
+        probe, (*of_signals, of_question), shift = known_weights[name]
+        outputs = zip(right_weights[name], (probe, of_signals, shift), strict=True)
         state_weight, signal_weight, bias = map(np.array, outputs)
         state_weight = state_weight / spread[hooks]  # so that the scorer needs no standardising
         bias = bias - (state_weight * centre[hooks]).sum((1, 2))
-        scorers[f"{name}/{position}"] = Scorer(position, names, state_weight, signal_weight, bias)
+        weights = state_weight, signal_weight, bias, of_question * question_probe, question_centre
+        scorers[f"{name}/{position}"] = Scorer(position, names, *weights)
     return scorers, expit(held_out)
+
+
+def _scales(states: States) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the centre and the spread by which states are standardised."""
+    return states.mean(0), states.std(0) + 0.01 * states.std(0).mean() + 1e-9
 
 
 def fit_log_odds(inputs: Inputs, y: Mask) -> tuple[Float[np.ndarray, " input"], float]:
@@ -170,7 +187,7 @@ class _Output:
         return ridge.coef_.reshape(self.states.shape[1:])
 
     def held_out(self, folds: Int[np.ndarray, " row"]) -> Inputs:
-        """Returns each row's two signals, and its score from a probe that was fitted on the other folds."""
+        """Returns each row's signals, and its score from a probe that was fitted on the other folds."""
         scores = np.zeros(len(self.y))
         for fold in np.unique(folds):
             scores[folds == fold] = np.tensordot(self.states[folds == fold], self.probe(folds != fold))
@@ -197,7 +214,7 @@ class _Output:
         scale, shift = fit_log_odds((at_home @ shares)[:, None], self.y)
         fits = {POOLED: (scale * shares, shift)}
         if not _has_both(self.y):  # nothing can be learnt, so the model's own confidence stands
-            slope = UNFITTED_SLOPE * np.array([1.0, 0.0, 0.0])
+            slope = UNFITTED_SLOPE * np.eye(at_home.shape[1])[0]
             fits[POOLED] = slope, shift - float((at_home @ slope).sum()) / max(1, len(at_home))
         for name in settings:
             rows = self.settings == name

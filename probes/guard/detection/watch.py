@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from probes.guard.detection.features import Features
+from probes.guard.detection.features import Features, question_tokens
 from probes.guard.passes import PassTracker
 from wack_lens.engine.decoding import most_likely
 from wack_lens.errors import WackError
@@ -31,6 +31,7 @@ class Watch(PassTracker):
         self._first: list[list[float]] = []  # for each row, `most_likely` of the answer's first token
         self._states: dict[str, list[Tensor]] = {}  # at the prompt's last token, and at each one after it
         self._answer: list[tuple[list[int], list[float]]] = []  # each step's tokens and log-probabilities
+        self._prompt: dict[str, list[tuple[Tensor, Tensor]]] = {}  # each of its passes' tokens and states
 
     @property
     def before(self) -> list[Any]:
@@ -59,6 +60,13 @@ class Watch(PassTracker):
             self._is_step, self._padding = bool(after_prompt[0] > 0), torch.zeros_like(after_prompt)
         earlier = self._states[name] if self._is_step else []
         self._states[name] = [*earlier, self._at_last_token(state).flatten(1).cpu()]
+        if not self._is_step:
+            is_continued = self.options is not None and self._n_passes > 1  # a chunk of a prompt
+            self._prompt[name] = self._prompt[name] if is_continued else []
+            if self.tokens is not None:
+                mask = self._mask[:, -state.shape[1] :] if getattr(self._mask, "ndim", 0) == 2 else None
+                tokens = self.tokens if mask is None else self.tokens.where(mask.bool(), -1)  # -1 is padding
+                self._prompt[name].append((tokens, state.detach()))
 
     def _check_decoding(self, answer_length: int) -> None:
         """Refuses a `generate` in which a pass is not the next token of the same rows as the last pass."""
@@ -98,5 +106,15 @@ class Watch(PassTracker):
             length = len(self._ending.read(said[:end]).tokens) if end else len(said)
             logprob = sum(logprobs[row] for _, logprobs in self._answer[:length])
             by_token = {name: by_row[row, : 1 + length] for name, by_row in states.items()}
-            features.append(Features.of_tokens(by_token, top_logprob, entropy, logprob, {}))
+            features.append(Features.of_tokens(by_token, top_logprob, entropy, logprob, self._question(row)))
         return features
+
+    def _question(self, row: int) -> dict[str, Tensor]:
+        """Returns a prompt's mean states over its question, or none if the prompt came as embeddings."""
+        if not all(self._prompt.values()):
+            return {}
+        tokens = torch.cat([tokens[row] for tokens, _ in next(iter(self._prompt.values()))]).cpu()
+        real = (tokens >= 0).nonzero()[:, 0]
+        at = real[question_tokens(self._ending.tokenizer, tokens[real].tolist())]
+        by_hook = {name: torch.cat([s[row] for _, s in passes]) for name, passes in self._prompt.items()}
+        return {name: states[at].float().mean(0).cpu() for name, states in by_hook.items()}
