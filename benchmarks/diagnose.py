@@ -138,9 +138,9 @@ def plant(kind: str, fact: Fact, fillers: list[str], chat: bool, draw: random.Ra
 def is_mendable(case: Case, asker: Asker) -> Steps[bool]:
     """Whether the answer is wrong with the planted text, and right without it."""
     reader = Reader(case.fact.question, [case.fact.gold], Judge())
-    if reader.verdict((yield from asker.answer(case.prompt))) != "wrong":
+    if reader.verdict((yield from asker.answers(case.prompt))[0]) != "wrong":
         return False
-    return reader.is_right((yield from asker.answer(case.clean)))
+    return reader.is_right((yield from asker.answers(case.clean))[0])
 
 
 def leave_one_out(case: Case, found: RowDiagnosis, asker: Asker) -> Steps[tuple[list[str], list[str]]]:
@@ -194,9 +194,11 @@ def main(data: Path, name: str, size: int, seed: int, dtype: str, out: Path | No
     # Only a question that the model can answer at all is worth planting a cause for.
     readers = [Reader(fact.question, [fact.gold], Judge()) for fact in facts]
     bare = [conversation(SYSTEM, EXCHANGES, [], fact.question, chat) for fact in facts]
-    answers = scheduler.run("", [(prompt, asker.answer(prompt)) for prompt in bare])
+    answers = scheduler.run("", [(prompt, asker.answers(prompt)) for prompt in bare])
     facts = [
-        fact for fact, reader, answer in zip(facts, readers, answers, strict=True) if reader.is_right(answer)
+        fact
+        for fact, reader, [answer] in zip(facts, readers, answers, strict=True)
+        if reader.is_right(answer)
     ]
     waiting: dict[str, list[Case]] = {}
     for kind in KINDS:

@@ -3,8 +3,9 @@
 python -m benchmarks.diagnose_speed DATA HuggingFaceTB/SmolLM2-135M-Instruct --shape 3000 60 10
 
 A shape is a prompt's tokens, its parts, and N: the rivals remove only every Nth part, and that time counts N
-times. They are then taken to rank the planted text first. Captum is timed if it is installed. Unlike the
-rivals, `diagnose` also tests the model's knowledge and measures the cause's effect against controls.
+times. They are then taken to rank the planted text first. With N = 0 they are left out, as Captum is unless
+it is installed. Unlike the rivals, `diagnose` also tests the model's knowledge and measures the cause's
+effect against controls.
 """
 
 import random
@@ -55,7 +56,7 @@ class Race:
         """On our engine, which reads the prompt once, and then only what follows each removed part."""
         layout, reader = split_prompt(case.prompt), Reader(case.fact.question, [case.fact.gold], Judge())
         search, parts = CauseSearch(layout, reader, self.asker, reader.claim(answer)), layout.parts
-        reading = seconds(lambda: self.serve(Asker(self.asker.render, max_tokens=1).answer(case.prompt)))
+        reading = seconds(lambda: self.serve(Asker(self.asker.render, max_tokens=1).answers(case.prompt)))
         variants = [layout.without([part]) for part in parts[stride // 2 :: stride]]
         scoring, odds = timed(lambda: self.serve(search.log_odds(variants)))
         tries = _tries(parts, odds, case)
@@ -152,12 +153,12 @@ def main(
     for tokens, parts, stride in shapes:
         for count in copies:
             case = next(planted_cases(race, facts, fillers, (tokens, parts), count, draw))
-            answer, text = race.serve(race.asker.answer(case.prompt)), race.asker.render(case.prompt).text
+            [answer], text = race.serve(race.asker.answers(case.prompt)), race.asker.render(case.prompt).text
             places = ", ".join(f"{text.index(planted) / len(text):.0%}" for planted in case.planted)
             print(
                 f"{len(race.tokenizer.encode(text)):,} tokens, {parts} parts, planted at {places}: {answer}"
             )
-            for contender, work in contenders.items():
+            for contender, work in list(contenders.items())[: None if stride else 1]:
                 race.engine.release_keys()
                 before = race.engine.tokens_computed
                 took, cause = work(case, answer, stride)

@@ -35,7 +35,7 @@ def run(model, text, golds=("Rome",), response=None, requests=None):
 
 def output_of(request, greedy, *close_calls):
     if isinstance(request, Generate):
-        return [greedy, *close_calls] if request.close_calls else greedy
+        return [greedy, *close_calls] if request.close_calls else [greedy]
     return [-5.0 * (answer not in ("", greedy)) for answer in request.answers]
 
 

@@ -64,9 +64,8 @@ def test_a_faulty_fused_block_is_dropped_and_the_path_stays_packed(folders, monk
         assert Engine(load_model(folders["llama"], device="cpu")).path_for(50) == "packed"
 
 
-@pytest.mark.parametrize("fuses", [False, True])
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "gpt2", "gemma2"])
-def test_packed_weights_and_no_swaps_give_the_same_answers(tiny, architecture, fuses, monkeypatch):
+def test_packed_weights_and_no_swaps_give_the_same_answers(tiny, architecture, monkeypatch):
     def answers():
         engine = Engine(tiny(architecture)[0])
         found = engine.decode([Request([5, 6, n], 3) for n in range(9)])
@@ -76,7 +75,6 @@ def test_packed_weights_and_no_swaps_give_the_same_answers(tiny, architecture, f
 
     monkeypatch.setattr(matmul, "PACK_AFTER", 0)
     monkeypatch.setattr(matmul, "onednn_is_faster", lambda _: torch.backends.mkldnn.is_available())
-    monkeypatch.setattr(blocks, "fusing_is_faster", lambda *_: fuses)
     n_swaps, packed = answers()
     monkeypatch.setenv("WACK_LENS_NO_KERNEL_SWAPS", "1")
     only_the_head, plain = answers()

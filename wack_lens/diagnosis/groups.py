@@ -61,7 +61,7 @@ def _try_removal(
             layout = split_prompt(found.prompt, row.question, passages, row.shots)
             parts = [part for part in layout.parts if part.text == text]
             if parts and layout.question == found.question:
-                answers = yield from asker_for(row, render).possible_answers(layout.without(parts))
+                answers = yield from asker_for(row, render).answers(layout.without(parts), close_calls=True)
                 right = list(map(Reader(found.question or "", row.golds, judge).is_right, answers))
                 return -(not right[0]) if found.greedy_right else int(all(right))
     return None

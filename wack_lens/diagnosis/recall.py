@@ -73,7 +73,7 @@ def recall(reader: Reader, render: Renderer, chat: Chat, logged: str) -> Steps[R
     prompts = _framings(reader.question, reader.golds, render, chat)
     outputs = yield [Generate(prompt) for prompt in prompts]
     read = str.strip if chat else first_answer
-    answers = tuple(read(text) for text in outputs if not isinstance(text, WackError))
+    answers = tuple(read(texts[0]) for texts in outputs if not isinstance(texts, WackError))
     found = Recall(answers, tuple(map(reader.verdict, answers)) if reader.golds else ())
     if not (found.knows and reader.is_closed):
         return found

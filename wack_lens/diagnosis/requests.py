@@ -28,9 +28,9 @@ Steps = Generator[list[Any], list[Any], T]
 
 
 class Generate(NamedTuple):
-    """Asks for the greedy answer. The result is its text, or a `WackError` if the prompt cannot be run.
+    """Asks for the greedy answer, and with `close_calls` also for those that rounding could turn it into.
 
-    With `close_calls` the result is a list: that text, and then those that other rounding could give.
+    The result is a list of texts with the greedy one first, or a `WackError` if the prompt cannot be run.
     """
 
     prompt: Prompt
@@ -100,20 +100,13 @@ class Asker:
     stop: tuple[str, ...] = ()
     one_sentence: bool = False
 
-    def answer(self, prompt: LoggedPrompt) -> Steps[str]:
-        """The greedy answer. Raises a `WackError` if the template refuses the prompt or it is too long."""
-        return self._trimmed((yield from self._generate(prompt, close_calls=False)))
-
-    def possible_answers(self, prompt: LoggedPrompt) -> Steps[list[str]]:
-        """The greedy answer, and then those that rounding could turn it into. Raises as `answer` does."""
-        return list(map(self._trimmed, (yield from self._generate(prompt, close_calls=True))))
-
-    def _generate(self, prompt: LoggedPrompt, close_calls: bool) -> Steps[Any]:
+    def answers(self, prompt: LoggedPrompt, close_calls: bool = False) -> Steps[list[str]]:
+        """The result of a `Generate`. Raises a `WackError` if the prompt is refused or too long."""
         rendered = self.render(prompt, self.tools)
-        [output] = yield [Generate(rendered, self.max_tokens, self.limit, self.until, close_calls)]
-        if isinstance(output, WackError):
-            raise output
-        return output
+        [texts] = yield [Generate(rendered, self.max_tokens, self.limit, self.until, close_calls)]
+        if isinstance(texts, WackError):
+            raise texts
+        return list(map(self._trimmed, texts))
 
     def _trimmed(self, text: str) -> str:
         for stop in self.stop:
@@ -155,8 +148,10 @@ def run_requests(engine: Engine, requests: list[Generate | Score]) -> list[Any]:
     with engine.reusing_keys():
         for (until, close_calls), group in to_generate.items():
             numbers, prompts, rooms = zip(*group, strict=True)
-            sampling = _other_roundings(engine, len(group)) if close_calls else {}
-            replies = generate(engine, prompts, rooms, until=until, **sampling)
+            # Samples at the temperature of the logits' noise leave the greedy answer only at near ties.
+            noise = engine.adapter.logit_noise if close_calls else 0
+            sampling: dict[str, Any] = {"n_samples": OTHER_ROUNDINGS, "temperature": noise} if noise else {}
+            replies = generate(engine, prompts, rooms, until=until, keys=[""] * len(group), **sampling)
             for number, said in zip(numbers, replies, strict=True):
                 results[number] = _output(engine, requests[number], said)  # type: ignore[arg-type]
         logprobs = iter(engine.score(*zip(*scored, strict=True)) if scored else ())
@@ -165,16 +160,7 @@ def run_requests(engine: Engine, requests: list[Generate | Score]) -> list[Any]:
     return results
 
 
-def _other_roundings(engine: Engine, count: int) -> dict[str, Any]:
-    """The options of `generate` whose samples differ from the greedy answer only where rounding could.
-
-    Their temperature is as low as the noise in the logits, so they leave it only at a near tie.
-    """
-    noise = engine.adapter.logit_noise
-    return {"n_samples": OTHER_ROUNDINGS, "temperature": noise, "keys": [""] * count} if noise else {}
-
-
-def _output(engine: Engine, request: Generate, greedy: Generation) -> str | list[str] | WackError:
+def _output(engine: Engine, request: Generate, greedy: Generation) -> list[str] | WackError:
     if greedy.cut_off and not greedy.answered and not greedy.text:
         return WackError(f"The model was still thinking after {len(greedy.tokens):,} tokens.")
     limit = request.limit
@@ -182,4 +168,4 @@ def _output(engine: Engine, request: Generate, greedy: Generation) -> str | list
         engine.tokens.decode(said.tokens[:limit]) if limit and len(said.tokens) > limit else said.text
         for said in (greedy, *greedy.samples)
     ]
-    return list(dict.fromkeys(texts)) if request.close_calls else texts[0]
+    return list(dict.fromkeys(texts))

@@ -92,7 +92,7 @@ class CauseSearch:
         if key and key not in self.answers:
             self.answers[key] = []
             with suppress(WackError):  # A prompt that the template refuses is no fix.
-                self.answers[key] = yield from self.asker.possible_answers(self.layout.without(key))
+                self.answers[key] = yield from self.asker.answers(self.layout.without(key), close_calls=True)
         return bool(self.answers.get(key)) and all(map(self.reader.is_right, self.answers[key]))
 
     def first_that_mends(self, tries: Sequence[Sequence[Part]]) -> Steps[list[Part]]:

@@ -49,7 +49,7 @@ def diagnose_row(row: LogRow, render: Renderer, judge: Judge) -> Steps[RowDiagno
         return replace(found, reason=row.skipped)
     try:
         asker = asker_for(row, render)
-        greedy = yield from asker.answer(found.prompt)
+        [greedy] = yield from asker.answers(found.prompt)
         layout = split_prompt(found.prompt, row.question, row.passages, row.shots)
         Question(layout.question, row.golds or ["?"])  # refuses what cannot be asked or judged
     except WackError as error:

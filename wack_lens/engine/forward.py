@@ -66,10 +66,13 @@ def logits_at(
     forest, left = path.forest, np.array(wanted, dtype=np.int64)
     # A node that an earlier wave computed has left only its keys, so a copy of it is computed.
     copies = np.array([forest.copy(n) if n < forest.computed else n for n in wanted], dtype=np.int64)
-    for step in path.passes(tips):
+    steps = path.passes(tips)
+    step = next(steps, None)
+    while step:
         where = locate(step, forest)[copies]
         nodes, places = left[where != NONE].tolist(), where[where != NONE]
         logits = run_pass(adapter, forest, step, places, hooks(step), resume)
+        step = next(steps, None)  # planned while a GPU runs this pass, and before the caller waits for it
         if nodes:
             yield nodes, logits
         left, copies = left[where == NONE], copies[where == NONE]

@@ -115,7 +115,8 @@ class Packed:
 
     def keep_latest(self, limit: int) -> None:
         """Frees the slots of all nodes but about `limit`, which are those of the latest `prompts`."""
-        old, self.forest, slots, kept = self.forest, Forest(), {}, []
+        old, self.forest, kept = self.forest, Forest(), []
+        slots: dict[int, int] = {}  # by a node's new number, its old one
         for prompt in reversed(self.prompts):
             if len(slots) < limit and (line := old.insert(prompt))[-1] < old.computed:
                 slots.update(zip(self.forest.insert(prompt), line, strict=True))

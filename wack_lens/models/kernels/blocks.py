@@ -6,6 +6,7 @@ and stand aside when a hook listens at any other. The engine's trial compares th
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,9 +14,11 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from wack_lens.models.kernels.attention import causal_attention
-from wack_lens.models.kernels.matmul import Matmul, Workload, fusing_is_faster
+from wack_lens.models.kernels.matmul import Matmul, Workload
 
 _ALIGN = 8  # attention kernels want a head's width to be a multiple of this
+# By class. GPT-2 spells its activation out in eight passes over memory.
+KERNELS = {"NewGELUActivation": partial(nn.functional.gelu, approximate="tanh")}
 _CALLED = (
     "hook_resid_pre",
     "attn.hook_z",
@@ -137,7 +140,6 @@ class LlamaBlock(FusedBlock):
         self._gate = Matmul([mlp.gate.original_component], work)
         self._up = Matmul([getattr(mlp, "in").original_component], work)
         self._activation = mlp.original_component.act_fn
-        self._is_silu = mlp.original_component.config.hidden_act == "silu"
 
     def _position(self, q: Tensor, k: Tensor, step: PackedPass, inputs: Any) -> tuple[Tensor, Tensor]:
         half = self.d_head // 2
@@ -149,12 +151,7 @@ class LlamaBlock(FusedBlock):
         return q * cos + q.roll(half, -1) * signed_sin, k * cos + k.roll(half, -1) * signed_sin
 
     def _neurons(self, normed: Tensor) -> Tensor:
-        gate, up = self._gate.packed(normed.dtype), self._up.packed(normed.dtype)
-        can_fuse = self._is_silu and normed.numel()
-        if not (gate and up and can_fuse and fusing_is_faster(normed.dtype, "swish", "")):
-            return self._activation(self._gate(normed)) * self._up(normed)
-        linear = torch.ops.mkldnn._linear_pointwise
-        return linear.binary(normed, linear(normed, *gate, "swish", [], ""), *up, "mul")
+        return self._activation(self._gate(normed)) * self._up(normed)
 
 
 class GPT2Block(FusedBlock):
@@ -164,14 +161,11 @@ class GPT2Block(FusedBlock):
         self.scale = self.d_head**-0.5 if attention.scale_attn_weights else 1.0
         self.scale /= self.layer + 1 if attention.scale_attn_by_inverse_layer_idx else 1
         self._up = Matmul([getattr(bridge.mlp, "in").original_component], work)
-        self._activation = bridge.mlp.original_component.act
+        activation = bridge.mlp.original_component.act
+        self._activation = KERNELS.get(type(activation).__name__, activation)
 
     def _neurons(self, normed: Tensor) -> Tensor:
-        up = self._up.packed(normed.dtype)
-        can_fuse = type(self._activation).__name__ == "NewGELUActivation" and normed.numel()
-        if not (up and can_fuse and fusing_is_faster(normed.dtype, "gelu", "tanh")):
-            return self._activation(self._up(normed))
-        return torch.ops.mkldnn._linear_pointwise(normed, *up, "gelu", [], "tanh")
+        return self._activation(self._up(normed))
 
 
 # Gemma-2's soft cap, for one, has no fused kernel, so the others run on the bridge's own blocks.

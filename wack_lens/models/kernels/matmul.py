@@ -15,11 +15,6 @@ from wack_lens.models.internals import private
 
 PACK_AFTER = 256  # tokens; packing the weights takes about as long as this many save
 _HEAD_CHUNK = 8192
-# By oneDNN's name and variant, with torch's own form of each.
-_ACTIVATIONS: dict[tuple[str, str], Callable[[Tensor], Tensor]] = {
-    ("swish", ""): nn.functional.silu,
-    ("gelu", "tanh"): partial(nn.functional.gelu, approximate="tanh"),
-}
 
 
 @dataclass
@@ -80,16 +75,12 @@ def best_seconds(call: Callable[[], object], repeats: int = 5) -> float:
     return min(times)
 
 
-def _operands(dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    return torch.ones(96, 768, dtype=dtype), torch.full((1536, 768), 2**-10, dtype=dtype)
-
-
 @cache
 def onednn_is_faster(dtype: torch.dtype) -> bool:
     """Returns whether oneDNN beats torch's own matmul. It is timed, since that varies between processors."""
     if not torch.backends.mkldnn.is_available():
         return False
-    x, weight = _operands(dtype)
+    x, weight = torch.ones(96, 768, dtype=dtype), torch.full((1536, 768), 2**-10, dtype=dtype)
     try:
         packed = _pack(weight)
         seconds = best_seconds(lambda: onednn_linear(x, packed))
@@ -97,15 +88,6 @@ def onednn_is_faster(dtype: torch.dtype) -> bool:
         return False
     # Packed weights gain most on the few tokens of a late decode step, so a near tie goes to them.
     return seconds < 1.15 * best_seconds(lambda: nn.functional.linear(x, weight))
-
-
-@cache
-def fusing_is_faster(dtype: torch.dtype, activation: str, variant: str) -> bool:
-    """Returns whether oneDNN should apply the activation too. With AVX2 that can cost a third more."""
-    x, weight = _operands(dtype)
-    packed, apart = _pack(weight), _ACTIVATIONS[activation, variant]
-    fused = best_seconds(lambda: torch.ops.mkldnn._linear_pointwise(x, packed, None, activation, [], variant))
-    return fused < best_seconds(lambda: apart(onednn_linear(x, packed)))
 
 
 class Matmul:
@@ -176,9 +158,7 @@ def matmul_rate(device: str, dtype: torch.dtype) -> float:
         kernels = [partial(nn.functional.linear, x, weight)]
         if device == "cpu" and onednn_is_faster(dtype):
             kernels.append(partial(onednn_linear, x, _pack(weight)))
-        rates += [2 * x.numel() * width / best_seconds(partial(_wait_for, kernel)) for kernel in kernels]
+        # Reading a result waits for the device.
+        fastest = min(best_seconds(lambda run=kernel: run()[0, 0].item()) for kernel in kernels)  # type: ignore[misc]
+        rates.append(2 * x.numel() * width / fastest)
     return max(rates)
-
-
-def _wait_for(kernel: Callable[[], Tensor]) -> float:
-    return float(kernel()[0, 0])

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from wack_lens.models.kernels import matmul
 from wack_lens.models.kernels.attention import bridge_attention, has_two_matmuls
-from wack_lens.models.kernels.blocks import FAMILIES, FusedBlock
+from wack_lens.models.kernels.blocks import FAMILIES, KERNELS, FusedBlock
 
 Swap = tuple[nn.Module, Callable[..., Any]]  # a module, and what runs in place of its `forward`
 
@@ -45,8 +45,8 @@ class Kernels:
         kind = type(module).__name__
         if matmul.is_patched(module):
             return None
-        if kind == "NewGELUActivation":  # GPT-2 spells this function out in eight passes over memory
-            return partial(nn.functional.gelu, approximate="tanh")
+        if kind in KERNELS:
+            return KERNELS[kind]
         if kind in ("NormalizationBridge", "RMSNormalizationBridge"):
             return partial(_norm, module)
         if has_two_matmuls(module):
