@@ -14,8 +14,14 @@ from probes.spans.backend import Backend
 from probes.spans.detector import FILE, SpanDetector, backend_class, file_of, read_detector
 from probes.spans.entailment.backend import DEFAULT_ENCODER
 from probes.spans.entailment.encoder import Encoder
-from probes.spans.evaluation.comparison import DETECTOR, check_splits, make_folds, predict, score_methods
-from probes.spans.evaluation.held_out import hold_out
+from probes.spans.evaluation.comparison import (
+    DETECTOR,
+    check_splits,
+    hold_out,
+    make_folds,
+    predict,
+    score_methods,
+)
 from probes.spans.scope import Scope
 from probes.spans.states import StatesBackend
 from probes.spans.tagger import check_labels
@@ -25,7 +31,7 @@ from taxonomy.files import files_under, write_predictions
 from wack_lens.errors import WackError
 from wack_lens.files import locked, read_toml, refuse_overwrite
 from wack_lens.models.tokens import MAX_CHARACTERS
-from wack_lens.stamps import Stamps
+from wack_lens.run_files import Stamps
 from wack_lens.terminal import say
 from wack_lens.workers import Workers
 

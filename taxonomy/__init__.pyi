@@ -1,7 +1,6 @@
-from .errors import TaxonomyError
 from .files import read_samples, write_samples
 from .labels import Taxonomy
-from .samples import Sample, Span
+from .samples import Sample, Span, TaxonomyError
 from .scores import Counts, Scores, score, score_table
 from .sources.conversion import Conversion, convert
 from .synthetic.injection import inject

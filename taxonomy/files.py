@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 from pydantic import AliasChoices, BaseModel, Field, TypeAdapter
 from pydantic_core import PydanticSerializationError, to_json
 
-from taxonomy.errors import TaxonomyError, located
-from taxonomy.samples import Sample, Span, check_offsets
+from taxonomy.samples import Sample, Span, TaxonomyError, check_offsets, located
 from wack_lens.files import FORMAT_VERSION, check_version, committed, write_text
 from wack_lens.json_rows import file_rows
 

@@ -7,8 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, StringConstraints
 
-from taxonomy.errors import TaxonomyError, located
-from taxonomy.samples import CATEGORIES, OMISSION, SUPPORTED, Modality
+from taxonomy.samples import CATEGORIES, OMISSION, SUPPORTED, Modality, TaxonomyError, located
 from wack_lens.files import FORMAT_VERSION, check_version, read_toml
 
 _MEANINGS = {

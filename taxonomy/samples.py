@@ -4,16 +4,32 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from functools import partial
 from statistics import mode
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
-from taxonomy.errors import TaxonomyError
+from wack_lens import errors
 
 SUPPORTED = "supported"
 OMISSION = "omission"
 CATEGORIES = ("contradiction", "unsupported_addition", "fabricated_reference")  # those of a span
+
+
+class TaxonomyError(errors.WackError):
+    """Bad samples, labels or predictions. The message names the file, the row and the cause.
+
+    Examples
+    --------
+    >>> try:
+    ...     read_samples("missing.jsonl")
+    ... except TaxonomyError as error:
+    ...     print(error)
+    """
+
+
+located = partial(errors.located, kind=TaxonomyError)
 
 
 def context_text(context: object) -> str:

@@ -8,8 +8,7 @@ from operator import or_
 
 import pandas as pd
 
-from taxonomy.errors import TaxonomyError, located
-from taxonomy.samples import Sample, Span, check_offsets
+from taxonomy.samples import Sample, Span, TaxonomyError, check_offsets, located
 
 ALL, _ANY = "all", "any category"
 LEVELS = ("example", "span", "typed")

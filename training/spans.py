@@ -15,8 +15,7 @@ from probes.spans.answers import EncodedAnswer
 from probes.spans.backend import Backend
 from probes.spans.detector import BUILTIN_FILE, SpanDetector
 from probes.spans.entailment.backend import EntailmentBackend
-from probes.spans.evaluation.comparison import Fold, predict, score_methods
-from probes.spans.evaluation.held_out import hold_out
+from probes.spans.evaluation.comparison import Fold, hold_out, predict, score_methods
 from probes.spans.labels import AnswerSpan, make_labels, retyped
 from probes.spans.scope import Scope
 from probes.splits import fold_of

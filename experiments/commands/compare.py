@@ -67,7 +67,7 @@ def compare(before: str, after: str, fail_above: float | None, out: Path | None,
 
 def _compared(before: str, after: str, folder: Path, options: dict[str, Any]) -> tuple[Any, list[str]]:
     """Scores one model and then the other. Returns the comparison, and how each model was asked."""
-    from experiments.runs.options import BUILT_IN_LIMIT
+    from experiments.runs.manifest import BUILT_IN_LIMIT
     from wack_lens import Protocol, load_questions
     from wack_lens.files import locked
     from wack_lens.judge import Judge

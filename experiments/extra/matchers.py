@@ -3,13 +3,11 @@
 from collections import Counter
 
 from experiments.finding import Finding
-from experiments.studies.figures import panels
-from experiments.studies.study import Study, names_of, tidy
+from experiments.studies.study import Study, names_of, panels, tidy
 from probes.plots.style import COLOURS
+from wack_lens import LabelRow, Protocol
 from wack_lens.labels.grader import Grader
-from wack_lens.labels.rows import LabelRow
 from wack_lens.prompts.settings import is_floor
-from wack_lens.protocol import Protocol
 
 EXAMPLES = 3
 

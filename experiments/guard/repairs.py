@@ -17,10 +17,9 @@ from experiments.runs.compute import Compute
 from probes.fitting.files import load_tensors, save_tensors
 from probes.guard.detection.detector import Detector
 from probes.guard.provenance import stamp_inputs, use_judge
-from probes.guard.repair.dataset import RepairDataset
+from probes.guard.repair.dataset import RepairDataset, answer_questions, invent_questions, write_passages
 from probes.guard.repair.distillation import interventions_of, train
 from probes.guard.repair.learned import FILE, Repair
-from probes.guard.repair.own_answers import answer_questions, invent_questions, write_passages
 from probes.guard.repair.trials import GATES, try_edits
 from wack_lens.engine.edits import Intervention
 from wack_lens.errors import DamagedFile, WackError

@@ -2,8 +2,7 @@
 
 from experiments.finding import Finding
 from experiments.studies.comparisons import add_sweep, compare_sources, probed_settings, states
-from experiments.studies.figures import draw_matrices
-from experiments.studies.study import Study
+from experiments.studies.study import Study, draw_matrices
 from probes.sweeps.results import UNBALANCED
 
 

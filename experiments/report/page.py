@@ -16,7 +16,7 @@ from experiments.finding import Finding
 from experiments.report.charts import blocks
 from experiments.report.sentences import condition, count_sentence, count_table, example, label_sentences
 from experiments.report.verdicts import ADVICE, lead, main_finding, verdict_table
-from experiments.runs.options import as_flags
+from experiments.runs.manifest import as_flags
 from experiments.runs.run import Run
 from probes.plots.style import house_style, readable
 from probes.plots.summary import plot_added_value

@@ -7,12 +7,11 @@ import pandas as pd
 
 from probes.stats import share
 from probes.sweeps.results import write_csv
-from wack_lens.errors import WackError
+from wack_lens import Labels, WackError
 from wack_lens.files import write_json
 from wack_lens.hashing import digest, shuffled
 from wack_lens.labels.grader import Grader
 from wack_lens.labels.rows import LabelRow, question_id
-from wack_lens.labels.table import Labels
 from wack_lens.prompts.settings import is_floor
 from wack_lens.questions.tables import read_rows
 from wack_lens.run_files import AUDIT, read_audit, read_marks

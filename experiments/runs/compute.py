@@ -5,8 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from wack_lens.errors import WackError
-from wack_lens.models.loading import load_model
+from wack_lens import WackError, load_model
 from wack_lens.workers import Workers, as_workers, start_workers
 
 

@@ -10,10 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from wack_lens import LabelRow, Labels
 from wack_lens.files import write_json
 from wack_lens.labels.labeller import Labeller
-from wack_lens.labels.rows import LabelRow
-from wack_lens.labels.table import Labels
 from wack_lens.run_files import AUDIT, read_audit
 
 _FIELDS = ("id", "setting", "prompt", "generation", "label")

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from experiments.runs.context import RunContext
-from experiments.runs.options import positions_of
+from experiments.runs.manifest import positions_of
 from probes.guard.detection.features import Features, candidate_hooks, pick_question
 from wack_lens.engine.capture import LOGPROBS, ScoredPicks
 from wack_lens.engine.core import Engine

@@ -8,14 +8,12 @@ from experiments.runs.context import RunContext
 from experiments.runs.edits import record_edits, with_edits
 from experiments.runs.manifest import IMPORTED
 from probes.sweeps.results import write_csv
-from wack_lens.errors import WackError
+from wack_lens import LabelRow, Labels, WackError
 from wack_lens.files import set_aside
 from wack_lens.hashing import file_digest
 from wack_lens.judge import JUDGE_VERSION
 from wack_lens.knowledge.scores import score_questions
 from wack_lens.labels.labeller import Labeller, chat_format
-from wack_lens.labels.rows import LabelRow
-from wack_lens.labels.table import Labels
 from wack_lens.labels.twins import ask_draws
 from wack_lens.prompts.settings import with_floors
 from wack_lens.run_files import DRAWS, LABELS, labels_stamp, read_marks

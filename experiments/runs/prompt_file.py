@@ -7,11 +7,10 @@ from typing import Any
 
 from experiments.runs.compute import Compute
 from experiments.runs.config import DEFAULT_MODEL
-from wack_lens.errors import WackError
+from wack_lens import WackError, collect_cache
 from wack_lens.models.hook_names import DEFAULT_HOOKS
 from wack_lens.prompts.prompt import is_conversation
 from wack_lens.questions.tables import read_rows
-from wack_lens.store.cache import collect_cache
 
 
 def collect_file(

@@ -11,15 +11,13 @@ from pydantic import TypeAdapter
 
 from experiments.runs.config import run_names
 from experiments.runs.manifest import IMPORTED, Manifest
+from wack_lens import Labels, Protocol, Question
 from wack_lens.errors import WackError, located
 from wack_lens.files import locked
 from wack_lens.labels.builder import PromptBuilder
 from wack_lens.labels.rows import LABELS, LabelRow
-from wack_lens.labels.table import Labels
 from wack_lens.prompts.settings import BUILT_IN
 from wack_lens.prompts.shots import load_shots
-from wack_lens.protocol import Protocol
-from wack_lens.questions import Question
 from wack_lens.questions.tables import read_text
 from wack_lens.run_files import MANIFEST
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from experiments.runs.config import options_of
 from experiments.runs.context import RunContext
-from experiments.runs.options import positions_of
+from experiments.runs.manifest import positions_of
 from probes.fitting.files import load_probes, save_probes
 from probes.fitting.linear import Fitter
 from probes.sweeps.results import PREDICTION_COLUMNS, Results, read_csv, write_csv

@@ -11,7 +11,7 @@ import pandas as pd
 
 from experiments.runs.context import RunContext
 from experiments.runs.keeper import STATES
-from experiments.runs.options import positions_of
+from experiments.runs.manifest import positions_of
 from wack_lens.errors import DamagedFile, StaleJournal, WackError
 from wack_lens.files import drop_journal, parts_folder, set_aside
 from wack_lens.hashing import digest

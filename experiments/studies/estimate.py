@@ -11,16 +11,14 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from experiments.guard.repairs import STEPS
 from experiments.runs.config import QUESTION_OPTIONS, run_names
-from experiments.runs.manifest import Manifest
-from experiments.runs.options import positions_of
+from experiments.runs.manifest import Manifest, positions_of
 from experiments.studies.names import NEED_GENERATOR
 from experiments.studies.plan import Plan
 from experiments.studies.study import REPAIR_STEPS_PER_QUESTION, SAMPLES
-from wack_lens.errors import WackError
+from wack_lens import Question, WackError, load_questions
 from wack_lens.models.devices import choose_device, choose_dtype
 from wack_lens.models.kernels.matmul import matmul_rate
 from wack_lens.models.loading import explain
-from wack_lens.questions import Question, load_questions
 
 # The work of a knowledge test and of any other prompt, in lengths of the question, as counted on real runs.
 TEST, PROMPT, COLLECTED = 1.5, 1.3, 1.7

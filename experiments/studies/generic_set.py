@@ -9,14 +9,11 @@ from experiments.studies.comparisons import probed
 from experiments.studies.study import Study
 from probes.sweeps.tasks import ProbeRows
 from probes.sweeps.wack_labels import BINARY, stored_rows
+from wack_lens import Labels, Store, WackError, generate
 from wack_lens.engine.core import Engine
-from wack_lens.errors import WackError
-from wack_lens.generation import generate
 from wack_lens.hashing import digest, shuffled
 from wack_lens.labels.rows import LabelRow, prompt_of
-from wack_lens.labels.table import Labels
 from wack_lens.prompts.shots import method_texts
-from wack_lens.store.reader import Store
 
 INVENTED_TOKENS = 5
 # A generic example drops what its row says about the model's own answer.

@@ -5,12 +5,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from experiments.runs.config import DEFAULT_MODEL, NAMED_QUESTIONS, OPTIONS, check_value, run_names
 from experiments.studies.names import EXPERIMENTS, NEED_GENERATOR
 from experiments.studies.study import SAMPLES
-from wack_lens.errors import WackError
+from wack_lens.errors import WackError, located
 from wack_lens.files import FORMAT_VERSION, check_version, read_toml
 
 _PATH_KEYS = ("models", "folders", "generator", *(name for name, option in OPTIONS.items() if option.is_path))
@@ -53,11 +53,8 @@ class Plan(BaseModel):
 
 def make_plan(values: dict[str, Any], source: object) -> Plan:
     """Checks the keys of a study file, or the flags of `experiment`. `source` names them in errors."""
-    try:
+    with located(source):
         plan = Plan.model_validate(values)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise WackError(f"{source}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from error
     for options in (plan.model_extra or {}, *plan.runs):
         _check_options(options, source)
     if "model" in (plan.model_extra or {}):
@@ -74,11 +71,9 @@ def _check_options(options: dict[str, Any], source: object) -> None:
     for name, value in options.items():
         if name not in OPTIONS:
             raise WackError(f"{source}: {name}: neither a study nor a run has such a key.")
-        try:
+        with located(source):
             for entry in value if OPTIONS[name].each and isinstance(value, list | tuple) else [value]:
                 check_value(name, entry)
-        except WackError as error:
-            raise WackError(f"{source}: {error}") from error
 
 
 def read_plan(path: str | os.PathLike[str]) -> Plan:

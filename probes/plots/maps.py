@@ -10,8 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from probes.plots.style import SLANTED, FigurePath, panel_figure, readable
 from probes.sweeps.results import UNBALANCED, Results
-from wack_lens.errors import WackError
-from wack_lens.store.reader import Store
+from wack_lens import Store, WackError
 
 
 def plot_map(

@@ -17,8 +17,7 @@ from probes.spans.scope import Scope
 from probes.spans.states import StatesBackend
 from probes.spans.tagger import Rule, Tagger, check_labels
 from taxonomy import Sample, Span, Taxonomy
-from taxonomy.errors import located
-from taxonomy.samples import context_text
+from taxonomy.samples import context_text, located
 from wack_lens.errors import WackError
 from wack_lens.models.devices import choose_device
 from wack_lens.models.identity import check_same_model

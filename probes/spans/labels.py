@@ -14,8 +14,7 @@ from probes.embedding import load_embedder
 from probes.spans.answers import EncodedAnswer, LabelPair
 from probes.spans.tagger import Tagger
 from taxonomy import Span, Taxonomy
-from taxonomy.errors import located
-from taxonomy.samples import CATEGORIES, checked_text
+from taxonomy.samples import CATEGORIES, checked_text, located
 from wack_lens.errors import WackError
 from wack_lens.files import read_toml
 

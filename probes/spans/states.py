@@ -20,12 +20,11 @@ from probes.spans.backend import Backend, Batch
 from probes.spans.labels import Affinities, AnswerSpan, UserLabel
 from probes.spans.tagger import Rule, Tagger, WordScores, tune
 from taxonomy import Sample
+from wack_lens import WackError, load_model
 from wack_lens.engine.core import Engine
 from wack_lens.engine.tracing import ATTENTION, LIKELIHOOD, Bounds
-from wack_lens.errors import WackError
 from wack_lens.models.devices import choose_device
 from wack_lens.models.identity import model_key
-from wack_lens.models.loading import load_model
 from wack_lens.workers import as_workers
 
 WORDS = "words"  # the block of features that need no model

@@ -15,7 +15,7 @@ from probes.spans.answers import Answers, EncodedAnswer, LabelPair, PerWord, con
 from probes.spans.text.segments import segments
 from probes.spans.text.words import Words, group_means
 from taxonomy import Sample, Span, Taxonomy
-from taxonomy.errors import located
+from taxonomy.samples import located
 from wack_lens.errors import WackError
 from wack_lens.replies import is_refusal
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from taxonomy.errors import TaxonomyError, located
 from taxonomy.labels import Taxonomy
-from taxonomy.samples import Sample
+from taxonomy.samples import Sample, TaxonomyError, located
 from taxonomy.sources import fava, preprocessed, ragtruth, wack
 from taxonomy.sources.job import ConversionJob, Converters
 

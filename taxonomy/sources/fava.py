@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from taxonomy.errors import TaxonomyError
 from taxonomy.files import Row, read_rows
-from taxonomy.samples import Sample, Span
+from taxonomy.samples import Sample, Span, TaxonomyError
 from taxonomy.sources.job import ConversionJob, Converters
 
 # For each field that may hold the tags, in order of preference: the field of the context, that of the

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from taxonomy.errors import TaxonomyError
 from taxonomy.files import parse_sample
 from taxonomy.labels import Taxonomy
-from taxonomy.samples import OMISSION, Sample
+from taxonomy.samples import OMISSION, Sample, TaxonomyError
 
 # What a source's `read` yields: each row's place, and the call that converts it, so that the caller decides
 # what a row's failure means. The call returns its samples, or the reason why a valid row makes none.

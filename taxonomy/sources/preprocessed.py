@@ -2,9 +2,8 @@
 
 from functools import partial
 
-from taxonomy.errors import TaxonomyError, located
 from taxonomy.files import Row, read_rows
-from taxonomy.samples import Sample
+from taxonomy.samples import Sample, TaxonomyError, located
 from taxonomy.sources.job import ConversionJob, Converters
 
 

@@ -6,10 +6,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from taxonomy.errors import TaxonomyError, located
 from taxonomy.files import Row, read_rows
 from taxonomy.names import absent_names
-from taxonomy.samples import Sample, Span
+from taxonomy.samples import Sample, Span, TaxonomyError, located
 from taxonomy.sources.job import ConversionJob, Converters
 
 _BASELESS = ("Evident Baseless Info", "Subtle Baseless Info")

@@ -3,9 +3,8 @@
 import re
 from functools import partial
 
-from taxonomy.errors import TaxonomyError, located
 from taxonomy.names import MONTHS
-from taxonomy.samples import Sample
+from taxonomy.samples import Sample, TaxonomyError, located
 from taxonomy.sources.job import ConversionJob, Converters
 from wack_lens.labels.rows import LabelRow, read_rows
 from wack_lens.prompts.settings import is_floor

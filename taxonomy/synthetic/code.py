@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from random import Random
 
-from taxonomy.errors import TaxonomyError
+from taxonomy.samples import TaxonomyError
 from taxonomy.synthetic.code_usage import call_faults, description_faults
 from taxonomy.synthetic.code_variants import Function, Vocabulary, rewritten
 from taxonomy.synthetic.edits import Excerpt, Fault, Faults, other_constant

@@ -11,9 +11,8 @@ from os import PathLike
 from pathlib import Path
 from random import Random
 
-from taxonomy.errors import TaxonomyError
 from taxonomy.labels import Taxonomy
-from taxonomy.samples import Sample
+from taxonomy.samples import Sample, TaxonomyError
 from taxonomy.sources.conversion import Conversion, collect
 from taxonomy.sources.job import ConversionJob
 from taxonomy.synthetic import code, markdown

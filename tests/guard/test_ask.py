@@ -12,7 +12,7 @@ from experiments import Run, ask, calibrate
 from experiments.guard.rows import RunRows
 from probes import Detector, Steering
 from probes.guard.detection.familiarity import Familiarity
-from probes.guard.repair import steering_choice
+from probes.guard.repair import steering as steering_module
 from probes.guard.routing import Router
 from wack_lens import Labels, Question, WackError, load_questions
 from wack_lens.labels.rows import prompt_of
@@ -35,14 +35,14 @@ def sides(toy_run):
 def steered(toy_run, toy, tmp_path_factory):
     """A run after its first `ask(steer=True)`, with the questions and the number of edits in each trial."""
     folder, tried = shutil.copytree(toy_run[0], tmp_path_factory.mktemp("ask") / "run"), []
-    try_edits = steering_choice.try_edits
+    try_edits = steering_module.try_edits
 
     def noting(detector, grader, rows, edits):
         tried.append(({row.id for row in rows}, len(edits)))
         return try_edits(detector, grader, rows, edits)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(steering_choice, "try_edits", noting)
+        patch.setattr(steering_module, "try_edits", noting)
         ask(folder, QUESTIONS[0], model=toy, error_rate=1, steer=True)
     return folder, tried
 

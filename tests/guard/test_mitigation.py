@@ -1,7 +1,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from experiments.extra.mitigation.figure import draw_gap
+from experiments.extra.mitigation.experiment import draw_gap
 from experiments.guard.assessment import BROKEN, REPAIRED, UNEDITED, UNKNOWN_RIGHT
 from experiments.guard.reliability import share_estimate
 

@@ -8,8 +8,7 @@ from transformers import AutoModelForCausalLM
 from experiments import ask, train_repair
 from probes import Detector, Repair, Steering
 from probes.guard.repair import distillation
-from probes.guard.repair.distillation import Example, interventions_of, train
-from probes.guard.repair.gradient_pass import GradientPass
+from probes.guard.repair.distillation import Example, GradientPass, interventions_of, train
 from wack_lens import WackError
 from wack_lens.engine.core import Engine
 from wack_lens.generation import generate

@@ -12,7 +12,8 @@ from experiments.extra.mitigation.repair import compare_edits
 from experiments.guard.rows import RunRows
 from experiments.studies.study import Study
 from probes import Detector, Repair, Steering
-from probes.guard.repair import distillation, steering_choice
+from probes.guard.repair import distillation
+from probes.guard.repair import steering as steering_module
 from wack_lens import Protocol, Question, WackError
 from wack_lens.labels import grader
 
@@ -42,7 +43,7 @@ def small(toy_folder, toy_questions, tmp_path_factory):
 
 @pytest.fixture
 def run(small, tmp_path, monkeypatch):
-    monkeypatch.setattr(steering_choice, "RANDOM_DIRECTIONS", 2)
+    monkeypatch.setattr(steering_module, "RANDOM_DIRECTIONS", 2)
     return shutil.copytree(small, tmp_path / "run")
 
 
@@ -72,18 +73,18 @@ def test_a_function_judges_the_steering_and_the_experiment(
     run, path = tmp_path / "run", tmp_path / "dark.jsonl"
     path.write_text(toy_questions.read_text().replace('"answer": "', '"answer": "dark '))
     label(run, model=toy_folder, questions=path, judge=by_last_word, **OPTIONS)
-    monkeypatch.setattr(steering_choice, "RANDOM_DIRECTIONS", 2)
+    monkeypatch.setattr(steering_module, "RANDOM_DIRECTIONS", 2)
     ask(run, QUESTION, model=toy, error_rate=1)
     monkeypatch.setattr(grader, "_OWN_JUDGES", {})  # as in a new process
     with pytest.raises(WackError, match="pass it again as `judge`"):
         Steering.load(run, model=toy)
-    trials, try_edits = [], steering_choice.try_edits
+    trials, try_edits = [], steering_module.try_edits
 
     def noting(detector, grader, rows, edits):
         trials.append(([row.label == "correct" for row in rows], try_edits(detector, grader, rows, edits)))
         return trials[-1][1]
 
-    monkeypatch.setattr(steering_choice, "try_edits", noting)
+    monkeypatch.setattr(steering_module, "try_edits", noting)
     Steering.load(run, model=toy, judge=by_last_word)
     with Run(run) as opened:
         found = compare_edits(Study([opened], tmp_path), RunRows(opened), "typos", 3)
@@ -100,14 +101,14 @@ def test_marks_count_when_a_steering_is_chosen(run, toy, monkeypatch):
     }
     (run / "audit.json").write_text(json.dumps({"format_version": 3, "sampled": marks}))
     ask(run, QUESTION, model=toy, error_rate=1)
-    seen, try_edits = {}, steering_choice.try_edits
+    seen, try_edits = {}, steering_module.try_edits
 
     def noting(*arguments):
         trial = try_edits(*arguments)
         seen.update(zip(trial.ids, trial.unedited_right, strict=True))
         return trial
 
-    monkeypatch.setattr(steering_choice, "try_edits", noting)
+    monkeypatch.setattr(steering_module, "try_edits", noting)
     Steering.load(run, model=toy)
     marked = [seen[row.id] for row in rows[:8] if row.id in seen]
     assert marked and all(marked)

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from probes import Steering
-from probes.guard.repair.steering_choice import candidates, random_directions
+from probes.guard.repair.steering import candidates, random_directions
 from tests.studies.planted import labelled, plant_store, sign
 from wack_lens import WackError, generation
 

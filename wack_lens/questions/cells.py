@@ -6,8 +6,8 @@ import warnings
 from typing import Any
 
 from wack_lens.errors import WackError
+from wack_lens.questions.columns import as_text
 from wack_lens.questions.json_table import TEXT_DECODER
-from wack_lens.questions.values import as_text
 
 # The closing mark is optional, or an unclosed text would be searched again from each escaped mark in it.
 _QUOTED = re.compile(r"""('(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?)(\s+(?=['"]))?""")

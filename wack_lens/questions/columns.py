@@ -1,9 +1,14 @@
-"""Finds columns by name, whatever their case and spacing."""
+"""Reads a table's cells: columns by name, whatever their case and spacing, and typed values as text."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import date, datetime, time
+from decimal import Decimal
+from numbers import Integral, Real
 from typing import Any
 
 from wack_lens.errors import WackError
+from wack_lens.json_rows import MAX_NESTING
 
 # The columns that a reader needs, each as the names that it may go by, the preferred one first.
 Wanted = Sequence[Sequence[str]]
@@ -61,3 +66,29 @@ def reach(value: Any, path: str) -> Any:
     fields = {fold(key): item for key, item in value.items()}
     head, dot, rest = path.partition(".")
     return reach(fields.get(head), rest) if dot and path not in fields else fields.get(path)
+
+
+def as_text(value: Any, depth: int = 0) -> Any:
+    """Returns `value` with every number, truth value and date inside it as text. NaN becomes None."""
+    if value is None or isinstance(value, str):
+        return value
+    if depth > MAX_NESTING:
+        raise WackError(f"A value is nested more than {MAX_NESTING} levels deep.")
+    if isinstance(value, Mapping):
+        return {key: as_text(item, depth + 1) for key, item in value.items()}
+    if getattr(value, "ndim", 0) or getattr(value, "dtype", None) == "bool":  # from NumPy
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [as_text(item, depth + 1) for item in value]
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, Integral | Decimal):
+        return str(value)
+    if isinstance(value, Real):
+        # One gap in a column of years makes pandas store them all as floats.
+        return None if math.isnan(value) else str(value).removesuffix(".0")
+    if isinstance(value, datetime):
+        return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, date | time):
+        return str(value)
+    return value

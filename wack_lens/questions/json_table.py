@@ -6,8 +6,7 @@ from typing import Any, Literal
 
 from wack_lens.errors import WackError
 from wack_lens.json_rows import json_rows
-from wack_lens.questions.columns import Wanted, find, fold, fold_header
-from wack_lens.questions.values import as_text
+from wack_lens.questions.columns import Wanted, as_text, find, fold, fold_header
 
 _MAX_WRAPPERS = 4  # SQuAD has three: data, paragraphs and qas.
 

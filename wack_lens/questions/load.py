@@ -12,12 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from wack_lens.errors import WackError
-from wack_lens.questions.columns import find, fold_header, require
+from wack_lens.questions.columns import as_text, find, fold_header, require
 from wack_lens.questions.layout import CHOICE_COLUMN, OPTIONAL_COLUMNS, Layout
 from wack_lens.questions.question import Question
 from wack_lens.questions.records import from_rows
 from wack_lens.questions.tables import file_format, read_table
-from wack_lens.questions.values import as_text
 
 _UNREAD_SUFFIXES = {".xlsx", ".xls", ".ods", ".txt", ".zip", ".gz", ".yaml", ".yml", ".pkl"}
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import regex
 
 from wack_lens.errors import WackError
-from wack_lens.questions.values import as_text
+from wack_lens.questions.columns import as_text
 from wack_lens.replies import MARKED_RESULT
 
 MAX_QUESTION_CHARS = 100_000

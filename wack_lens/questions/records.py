@@ -10,10 +10,9 @@ from rapidfuzz.fuzz import token_set_ratio
 from rapidfuzz.utils import default_process
 
 from wack_lens.errors import WackError, located
-from wack_lens.questions.columns import fold_header, require
+from wack_lens.questions.columns import as_text, fold_header, require
 from wack_lens.questions.layout import ChoiceLookup, Layout, choices_in, choose_lookup
 from wack_lens.questions.question import Question, deduplicate, text_id
-from wack_lens.questions.values import as_text
 
 _SHOWN_NUMBERS = 20
 

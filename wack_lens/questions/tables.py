@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from wack_lens.errors import WackError
-from wack_lens.questions.columns import Wanted, find, fold, fold_header, require
+from wack_lens.questions.columns import Wanted, as_text, find, fold, fold_header, require
 from wack_lens.questions.delimited import delimited_rows
 from wack_lens.questions.json_table import json_table
 from wack_lens.questions.question import LONE_SURROGATE
-from wack_lens.questions.values import as_text
 
 MAX_FILE_BYTES = 512 << 20
 MAX_LINE_BYTES = 16 << 20

@@ -1,7 +1,5 @@
 """`Store`: activations in one HDF5 file, read a hook point at a time."""
 
-from __future__ import annotations
-
 import errno
 import json
 import os
@@ -9,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Self
 
 import h5py
 import numpy as np
@@ -60,7 +58,7 @@ class Store:
         self.hook_names: list[str] = self.info["hooks"]
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> Store:
+    def open(cls, path: str | os.PathLike[str]) -> Self:
         """Opens a finished store for reading.
 
         Parameters
@@ -103,7 +101,7 @@ class Store:
         if self._scratch is not None:
             self._scratch.cleanup()
 
-    def __enter__(self) -> Store:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:

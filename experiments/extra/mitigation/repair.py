@@ -10,10 +10,9 @@ from experiments.guard.repairs import METHOD, STEPS, trained_edits
 from experiments.guard.rows import RunRows
 from experiments.studies.generic_set import generic_examples
 from experiments.studies.study import REPAIR_STEPS_PER_QUESTION, Study
-from probes.guard.detection.detector import Detector
+from probes import Detector, Repair
 from probes.guard.provenance import stamp_inputs
-from probes.guard.repair import steering_choice as steering
-from probes.guard.repair.learned import Repair
+from probes.guard.repair import steering
 from probes.guard.repair.trials import GATES, try_edits
 from wack_lens.labels.rows import LabelRow, question_id
 

@@ -11,15 +11,14 @@ from experiments.extra.patching.pairs import tokenise
 from experiments.runs.run import Run
 from probes.fitting.probe import Probe
 from probes.stats import mean_interval
+from wack_lens import LabelRow, Protocol
 from wack_lens.engine.core import Engine
 from wack_lens.engine.edits import Intervention
 from wack_lens.engine.interventions import edits_of
 from wack_lens.labels.answers import generate_rows
 from wack_lens.labels.places import locate_rows
-from wack_lens.labels.rows import LabelRow
 from wack_lens.labels.twins import Twin
 from wack_lens.models.hook_names import full_name
-from wack_lens.protocol import Protocol
 
 TOP_HEADS = 5
 RANDOM_DRAWS = 10

@@ -1,12 +1,10 @@
 """`Repair`: a learned low-rank edit that keeps a user's mistakes from changing the model's answer."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from probes.fitting.files import save_tensors
 from probes.guard.provenance import load_current
@@ -43,7 +41,7 @@ class Repair:
         return f"<Repair at {len(self.interventions)} layers, helps={self.info.get('helps')}>"
 
     @classmethod
-    def load(cls, run: str | os.PathLike[str]) -> Repair:
+    def load(cls, run: str | os.PathLike[str]) -> Self:
         """Reads a run's repair. It is refused if the run's labels have changed since it was trained.
 
         Parameters

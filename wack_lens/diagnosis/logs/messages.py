@@ -12,8 +12,8 @@ from wack_lens.diagnosis.logs.row import Messages
 from wack_lens.errors import WackError
 from wack_lens.json_rows import MAX_NESTING, parse_literal
 from wack_lens.questions.cells import unpacked
+from wack_lens.questions.columns import as_text
 from wack_lens.questions.question import LONE_SURROGATE
-from wack_lens.questions.values import as_text
 
 _SPELLED_MESSAGES = re.compile(r"""\s*\[\s*\{(?=.*['"]role['"]\s*:)(?=.*\}\s*\]\s*$)""", re.DOTALL)
 _OPENS_RECORDS = re.compile(r"""\s*\[\s*\{\s*['"]""")

@@ -16,9 +16,8 @@ from wack_lens.diagnosis.logs.records import DEFAULT_TEMPLATE, RecordReader
 from wack_lens.diagnosis.logs.row import Log, LogRow
 from wack_lens.errors import WackError, located
 from wack_lens.json_rows import file_rows
-from wack_lens.questions.columns import fold
+from wack_lens.questions.columns import as_text, fold
 from wack_lens.questions.tables import file_format, read_table
-from wack_lens.questions.values import as_text
 
 EXAMPLE_LOG = Path(__file__).with_name("example.jsonl")
 _FIRST_ROWS = 100  # which tell the kind of log

@@ -7,10 +7,9 @@ from typing import Any
 from wack_lens.diagnosis.logs.messages import content_text, holds_messages, parsed, plain, read_messages
 from wack_lens.diagnosis.logs.row import LogRow, Messages
 from wack_lens.errors import WackError
-from wack_lens.questions.columns import fold, reach, require
+from wack_lens.questions.columns import as_text, fold, reach, require
 from wack_lens.questions.layout import Layout
 from wack_lens.questions.question import MAX_QUESTION_CHARS, clean_golds, clean_text
-from wack_lens.questions.values import as_text
 
 # Each field of a row, and the columns in which it is looked for.
 COLUMNS = {
