@@ -26,7 +26,8 @@ def sections(thing):
 
 
 def described(found, *kinds):
-    return {entry.name.lstrip("*") for kind in kinds for entry in found.get(kind, ()) if entry.description}
+    entries = [entry for kind in kinds for entry in found.get(kind, ()) if entry.description]
+    return {name.strip(" *") for entry in entries for name in entry.name.split(",")}
 
 
 def parameters(function):
