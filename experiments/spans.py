@@ -14,14 +14,7 @@ from probes.spans.backend import Backend
 from probes.spans.detector import FILE, SpanDetector, backend_class, file_of, read_detector
 from probes.spans.entailment.backend import DEFAULT_ENCODER
 from probes.spans.entailment.encoder import Encoder
-from probes.spans.evaluation.comparison import (
-    DETECTOR,
-    check_splits,
-    hold_out,
-    make_folds,
-    predict,
-    score_methods,
-)
+from probes.spans.evaluation import comparison
 from probes.spans.scope import Scope
 from probes.spans.states import StatesBackend
 from probes.spans.tagger import check_labels
@@ -72,22 +65,24 @@ def evaluate(compute: Compute, data: Sequence[Path], out: Path, seed: int, **fla
     outputs = [out / name for name in ([HELD_OUT] if held_out else [SCORES, TRIALS, PREDICTIONS])]
     samples, taxonomy = _read(data, flags["taxonomy"], outputs)
     if folds is None:
-        check_splits(samples, training=saved is None)
+        comparison.check_splits(samples, training=saved is None)
     with locked(out / FILE):
         if detector := _load_detector(compute, saved, flags) if saved else None:
             detector.scope.warn([sample for sample in samples if sample.split == "test"])
         backend = detector.backend if detector else _open_backend(compute, flags)
         answers = backend.encode(samples, out, compute.progress)
-        splits = make_folds(answers, folds, seed)
+        splits = comparison.make_folds(answers, folds, seed)
         if held_out:
-            table = hold_out(backend, answers, splits, held_out, taxonomy, seed)
+            table = comparison.hold_out(backend, answers, splits, held_out, taxonomy, seed)
             write_csv(table, out / HELD_OUT)
             say(table.round(3).to_string(index=False))
             return show_files(out)
         given = detector.tagger if detector else None
-        found, trials = predict(backend, answers, splits, seed, given, compute.progress)
-        table = score_methods(samples, found, seed)
-        write_predictions(out / PREDICTIONS, [(samples[n], s) for n, s in sorted(found[DETECTOR].items())])
+        found, trials = comparison.predict(backend, answers, splits, seed, given, compute.progress)
+        table = comparison.score_methods(samples, found, seed)
+        write_predictions(
+            out / PREDICTIONS, [(samples[n], s) for n, s in sorted(found[comparison.DETECTOR].items())]
+        )
         write_csv(trials.assign(blocks=trials["blocks"].str.join(" ")), out / TRIALS)
         write_csv(table, out / SCORES)
     show_scores(table)

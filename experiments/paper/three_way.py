@@ -6,11 +6,7 @@ from itertools import combinations
 from experiments.finding import Finding
 from experiments.runs.run import Run
 from experiments.studies import comparisons
-from experiments.studies.comparisons import (
-    probed,
-    probed_settings,
-    states,
-)
+from experiments.studies.comparisons import probed, probed_settings, states
 from experiments.studies.study import Study
 from probes.sweeps.results import Results
 from wack_lens.labels.selection import CLASSES
