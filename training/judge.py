@@ -18,7 +18,7 @@ from sklearn.ensemble import GradientBoostingClassifier
 
 from wack_lens.hashing import uniform
 from wack_lens.judge.comparison import Comparison
-from wack_lens.judge.phrase import read_key
+from wack_lens.judge.golds import read_key
 from wack_lens.judge.rules import ruling
 from wack_lens.judge.second_model import SecondModel
 from wack_lens.judge.trees import Weights, features

@@ -5,24 +5,20 @@ from matplotlib.figure import Figure
 from probes.plots.style import COLOURS, PLACES, FigurePath, add_legend, labelled, new_figure, readable
 from probes.sweeps.results import UNBALANCED, Results
 
+_SIGNIFICANCE = {True: "significant", False: "not significant once corrected for the many tests"}
+
 
 def plot_added_value(results: Results, path: FigurePath = None) -> Figure:
     """Draws each task's accuracy with the probe and with the controls, and what the probe adds to them."""
-    best = (
-        results.best()
-        .dropna(subset="added_value")[::-1]
-        .sort_values("main", kind="stable", ignore_index=True)
-    )
+    tested = results.best().dropna(subset="added_value")
+    best = tested[::-1].sort_values("main", kind="stable", ignore_index=True)
     with new_figure(9.4, 0.27 * len(best) + 1.6, path) as figure:
         scores, added = figure.subplots(1, 2, sharey=True)
         controls = "all controls, without activations"
         scores.plot(best["joint_accuracy"], best.index, "s", color="0.45", ms=4, label=controls)
         scores.plot(best["accuracy"], best.index, "o", color=COLOURS[1], ms=4, label="the probe alone")
         added.hlines(best.index, best["added_value_low"], best["added_value_high"], color=COLOURS[0], lw=1)
-        for significant, name in (
-            (True, "significant"),
-            (False, "not significant once corrected for the many tests"),
-        ):
+        for significant, name in _SIGNIFICANCE.items():
             rows, fill = best[best["significant"] == significant], COLOURS[0] if significant else "white"
             added.plot(rows["added_value"], rows.index, "o", color=COLOURS[0], mfc=fill, ms=5, label=name)
         added.axvline(0, color="0.3", linestyle=":", linewidth=1, label="adds nothing")

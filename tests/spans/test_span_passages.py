@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from probes.spans.answers import checked_text_of, words_of
 from probes.spans.detector import sample_to_check
-from probes.spans.entailment.backend import claims_of
+from probes.spans.entailment.claims import claims_of
 from probes.spans.text.citations import HIDDEN
 from probes.spans.text.passages import Passages, field_lines, parse_record
 from probes.spans.text.segments import segments

@@ -3,8 +3,9 @@
 import re
 from itertools import dropwhile, groupby, takewhile
 
+from wack_lens.judge.golds import AnswerKey, Gold
 from wack_lens.judge.lexicon import WORDS
-from wack_lens.judge.phrase import AnswerKey, Gold, Phrase, read_phrase
+from wack_lens.judge.phrase import Phrase, read_phrase
 from wack_lens.matching import match
 from wack_lens.replies import FILLER
 

@@ -8,18 +8,10 @@ from itertools import compress
 from typing import NamedTuple
 
 from wack_lens.judge.claim import asserted
+from wack_lens.judge.golds import AnswerKey, Gold
 from wack_lens.judge.lexicon import WORDS, known_names
 from wack_lens.judge.notation import plain_notation
-from wack_lens.judge.phrase import (
-    AnswerKey,
-    Gold,
-    Phrase,
-    is_number,
-    names_in,
-    read_phrase,
-    related,
-    starts_of,
-)
+from wack_lens.judge.phrase import Phrase, is_number, names_in, read_phrase, related, starts_of
 from wack_lens.judge.values import Agreement, agreement, asked_unit, read_values
 from wack_lens.matching import match
 from wack_lens.replies import FILLER, final_answer

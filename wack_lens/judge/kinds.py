@@ -7,8 +7,9 @@ from typing import Literal
 
 from wack_lens.judge.claim import picks
 from wack_lens.judge.comparison import Comparison
+from wack_lens.judge.golds import read_key
 from wack_lens.judge.lexicon import LEXICON, WORDS, known_names
-from wack_lens.judge.phrase import Phrase, is_number, names_in, read_key, read_phrase, related
+from wack_lens.judge.phrase import Phrase, is_number, names_in, read_phrase, related
 from wack_lens.matching import match
 from wack_lens.replies import is_refusal
 

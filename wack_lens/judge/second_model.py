@@ -9,7 +9,7 @@ import transformers as hf
 
 from wack_lens.errors import WackError
 from wack_lens.judge.comparison import Comparison
-from wack_lens.judge.phrase import read_key
+from wack_lens.judge.golds import read_key
 
 _MAX_GOLDS_SHOWN = 8
 _MAX_CHARS_SHOWN = 600
