@@ -14,9 +14,9 @@ from wack_lens.judge.comparison import Comparison
 from wack_lens.judge.golds import read_key
 from wack_lens.judge.rules import Outcome, ruling
 from wack_lens.judge.trees import default_weights, features
+from wack_lens.questions.columns import as_text
 from wack_lens.questions.question import MAX_QUESTION_CHARS, clean_golds, clean_text
 from wack_lens.questions.records import map_items
-from wack_lens.questions.values import as_text
 
 # Raise it whenever a change alters verdicts, so that stored runs are judged again.
 JUDGE_VERSION = 2
