@@ -48,7 +48,7 @@ class Reply:
         The model's best answer from memory, if it was not given.
     hk_plus_if_wrong
         The probability that the model knows the answer, given that its first, unedited answer is wrong.
-        Where it is high, asking in another way may help. Where it is low, only retrieval can.
+        Where it is high, asking in another way may help. Where it is low, it more likely needs a source.
 
     Examples
     --------

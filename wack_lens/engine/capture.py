@@ -82,10 +82,10 @@ class StateReader:
             visible = torch.where(value <= torch.finfo(self._adapter.dtype).min / 2, 0, value)  # 0 if masked
             chosen = _by_key_position(visible, places, depth[step.keys], int(depth.max()) + 1)
         else:
-            chosen = by_position(name, value, step.nodes.shape)[places].float()
+            chosen = by_position(name, value, step.nodes.shape).index_select(0, places).float()
         if name not in self._found:
             self._found[name] = chosen.new_zeros(self._n_groups, *chosen.shape[1:])
-        self._found[name].index_add_(0, rows, chosen * weights.view(-1, *[1] * (chosen.ndim - 1)))
+        self._found[name].index_add_(0, rows, chosen.mul_(weights.view(-1, *[1] * (chosen.ndim - 1))))
         self._silent.remove(name)
         if self._ends_passes and not self._silent:
             raise _AllRead
@@ -118,7 +118,9 @@ class LogprobReader:
 
     def sums(self) -> list[list[float]]:
         """Returns the summed log-probability of each scored group of each prompt."""
-        return [[sum(map(self._found.get, group), 0.0) for group in groups] for groups in self._groups]
+        return [
+            [sum((self._found[node] for node in group), 0.0) for group in groups] for groups in self._groups
+        ]
 
 
 def capture(
