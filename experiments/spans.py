@@ -24,7 +24,7 @@ from taxonomy.files import files_under, write_predictions
 from wack_lens.errors import WackError
 from wack_lens.files import locked, read_toml, refuse_overwrite
 from wack_lens.models.tokens import MAX_CHARACTERS
-from wack_lens.run_files import Stamps
+from wack_lens.stamps import Stamps
 from wack_lens.terminal import say
 from wack_lens.workers import Workers
 

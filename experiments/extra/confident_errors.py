@@ -7,7 +7,8 @@ import pandas as pd
 
 from experiments.finding import Finding
 from experiments.studies.comparisons import probed_settings, stored_sweep
-from experiments.studies.study import Study, draw_shares, names_of, panels, tidy
+from experiments.studies.figures import draw_shares, panels
+from experiments.studies.study import Study, names_of, tidy
 from probes.stats import share, share_text
 
 THRESHOLDS = (0.1, 0.2, 0.3, 0.5, 0.7, 0.9)

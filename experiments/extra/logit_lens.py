@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 
 from experiments.finding import Finding
 from experiments.runs.run import Run
-from experiments.studies.study import Study, names_of, panels, tidy
+from experiments.studies.figures import panels
+from experiments.studies.study import Study, names_of, tidy
 from probes.plots.style import COLOURS
 from wack_lens.engine.core import Engine
 from wack_lens.labels.answers import encode

@@ -3,7 +3,8 @@
 from collections import Counter
 
 from experiments.finding import Finding
-from experiments.studies.study import Study, names_of, panels, tidy
+from experiments.studies.figures import panels
+from experiments.studies.study import Study, names_of, tidy
 from probes.plots.style import COLOURS
 from wack_lens import LabelRow, Protocol
 from wack_lens.labels.grader import Grader

@@ -3,7 +3,8 @@
 import pandas as pd
 
 from experiments.finding import Finding
-from experiments.studies.study import Study, draw_shares, names_of, panels, tidy
+from experiments.studies.figures import draw_shares, panels
+from experiments.studies.study import Study, names_of, tidy
 from probes.stats import ALPHA, share
 
 

@@ -10,7 +10,8 @@ import pandas as pd
 
 from experiments.finding import Finding
 from experiments.runs.run import Run
-from experiments.studies.study import Study, draw_shares, names_of, panels, tidy
+from experiments.studies.figures import draw_shares, panels
+from experiments.studies.study import Study, names_of, tidy
 from probes.stats import share, share_text
 from wack_lens.knowledge.scores import score_questions
 from wack_lens.labels.builder import question_of

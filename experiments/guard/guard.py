@@ -31,7 +31,8 @@ from wack_lens.labels.grader import Grader, read_grader
 from wack_lens.labels.rows import prompt_of
 from wack_lens.models.identity import check_same_model
 from wack_lens.questions.question import text_id
-from wack_lens.run_files import LABELS, MANIFEST, Stamps, labels_stamp
+from wack_lens.run_files import LABELS, MANIFEST, labels_stamp
+from wack_lens.stamps import Stamps
 
 log = logging.getLogger("wack_lens")
 

@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 
 from experiments.finding import Finding
 from experiments.report.sentences import flip_sentence, label_sentences
-from experiments.studies.study import Study, names_of, panels, tidy
+from experiments.studies.figures import panels
+from experiments.studies.study import Study, names_of, tidy
 from probes.plots.style import COLOURS
 from wack_lens.labels.rows import LABELS
 

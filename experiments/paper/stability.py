@@ -9,7 +9,8 @@ import pandas as pd
 
 from experiments.finding import Finding
 from experiments.runs.run import Run
-from experiments.studies.study import Study, draw_matrices, names_of, tidy
+from experiments.studies.figures import draw_matrices
+from experiments.studies.study import Study, names_of, tidy
 from probes.stats import mean_interval
 from wack_lens.labels.answers import sample_rows
 from wack_lens.labels.builder import PromptBuilder, question_of

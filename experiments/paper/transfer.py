@@ -2,7 +2,8 @@
 
 from experiments.finding import Finding
 from experiments.studies.comparisons import add_sweep, compare_sources, probed_settings, states
-from experiments.studies.study import Study, draw_matrices
+from experiments.studies.figures import draw_matrices
+from experiments.studies.study import Study
 from probes.sweeps.results import UNBALANCED
 
 

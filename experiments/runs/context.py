@@ -20,7 +20,8 @@ from wack_lens.prompts.prompt import ChatFormat
 from wack_lens.prompts.settings import Setting
 from wack_lens.prompts.shots import Shot, load_shots
 from wack_lens.questions import Question
-from wack_lens.run_files import ANSWERS, DRAWS, LABELS, Stamps, protocol_of
+from wack_lens.run_files import ANSWERS, DRAWS, LABELS, protocol_of
+from wack_lens.stamps import Stamps
 from wack_lens.workers import Workers
 
 

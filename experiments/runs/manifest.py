@@ -17,7 +17,8 @@ from wack_lens.prompts.prompt import Message
 from wack_lens.prompts.settings import BUILT_IN, as_json, as_settings
 from wack_lens.prompts.shots import read_shots
 from wack_lens.protocol import as_protocol
-from wack_lens.run_files import ANSWERS, LABELS, MANIFEST, OWN_JUDGE, Stamps, protocol_of, read_manifest
+from wack_lens.run_files import ANSWERS, LABELS, MANIFEST, OWN_JUDGE, protocol_of, read_manifest
+from wack_lens.stamps import Stamps
 from wack_lens.workers import Workers
 
 BUILT_IN_LIMIT = 1500  # enough for 100 rows a class from the default model, in minutes on two cores

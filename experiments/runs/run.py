@@ -24,7 +24,8 @@ from wack_lens.errors import WackError
 from wack_lens.files import drop_journal, locked, refuse_overwrite
 from wack_lens.labels.rows import LabelRow
 from wack_lens.labels.table import Labels
-from wack_lens.run_files import ANSWERS, AUDIT, DRAWS, LABELS, MANIFEST, Stamp, labels_stamp
+from wack_lens.run_files import ANSWERS, AUDIT, DRAWS, LABELS, MANIFEST, labels_stamp
+from wack_lens.stamps import Stamp
 from wack_lens.store.reader import Store
 from wack_lens.workers import Workers
 

@@ -13,7 +13,8 @@ from probes.splits import Side, side_of
 from wack_lens.errors import DamagedFile, WackError
 from wack_lens.labels.grader import read_grader
 from wack_lens.protocol import Protocol
-from wack_lens.run_files import OWN_JUDGE, Stamps, labels_stamp, read_manifest
+from wack_lens.run_files import OWN_JUDGE, labels_stamp, read_manifest
+from wack_lens.stamps import Stamps
 
 
 def split_questions(ids: Iterable[str], protocol: Protocol, seed: int) -> dict[Side, list[str]]:

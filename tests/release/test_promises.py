@@ -17,7 +17,8 @@ from tests.runs.checks import rows_of
 from wack_lens import Labels, WackError
 from wack_lens.judge import Judge
 from wack_lens.labels.rows import read_rows
-from wack_lens.run_files import Stamps, labels_stamp
+from wack_lens.run_files import labels_stamp
+from wack_lens.stamps import Stamps
 
 HERE = Path(__file__).parent
 ARCHIVES = sorted(path.stem for path in HERE.glob("format-*.zip"))

@@ -9,7 +9,7 @@ from experiments.studies.study import Study
 from tests.toys import PLANTED_MODEL, row, write_store
 from wack_lens import Labels
 from wack_lens.labels.states import stored_text
-from wack_lens.run_files import Stamps
+from wack_lens.stamps import Stamps
 
 HOOKS = [f"blocks.{layer}.hook_resid_post" for layer in range(3)]
 WIDTH = 10

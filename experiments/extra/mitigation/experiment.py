@@ -17,7 +17,8 @@ from experiments.guard.detectors import make_detector
 from experiments.guard.reliability import AFTER, BEFORE, LOGPROB, Estimate, Mask, Signals, auroc_estimates
 from experiments.guard.repairs import METHOD
 from experiments.guard.rows import PLAIN, RunRows
-from experiments.studies.study import SAMPLES, Study, names_of, panels, tidy
+from experiments.studies.figures import panels
+from experiments.studies.study import SAMPLES, Study, names_of, tidy
 from probes.guard.detection.files import MIN_QUESTIONS
 from probes.guard.repair.trials import GATES
 from probes.guard.routing import Outcomes

@@ -13,7 +13,8 @@ from experiments.extra.patching.ablation import TOP_HEADS, effects, head_ablatio
 from experiments.extra.patching.pairs import tokenise, twins_or_plain
 from experiments.finding import Finding
 from experiments.runs.run import Run
-from experiments.studies.study import SAMPLES, Study, names_of, panels, tidy
+from experiments.studies.figures import panels
+from experiments.studies.study import SAMPLES, Study, names_of, tidy
 from probes.fitting.linear import Fitter, unit_rows
 from probes.fitting.probe import Probe
 from probes.plots.maps import draw_map

@@ -33,7 +33,8 @@ from wack_lens.labels.grader import Grader, read_grader
 from wack_lens.labels.rows import LabelRow, question_id
 from wack_lens.models.hook_names import has_key_axis, split_name
 from wack_lens.questions.question import text_id
-from wack_lens.run_files import LABELS, Stamps, read_manifest
+from wack_lens.run_files import LABELS, read_manifest
+from wack_lens.stamps import Stamps
 
 log = logging.getLogger("wack_lens")
 

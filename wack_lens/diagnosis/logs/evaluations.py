@@ -8,7 +8,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from wack_lens.diagnosis.logs.records import RecordReader, last_turn, plain, read_grade
+from wack_lens.diagnosis.logs.messages import plain
+from wack_lens.diagnosis.logs.records import RecordReader, last_turn, read_grade
 from wack_lens.diagnosis.logs.row import LogRow
 from wack_lens.errors import WackError, first_sentence
 from wack_lens.questions.columns import reach
