@@ -15,7 +15,7 @@ from markupsafe import Markup
 from experiments.finding import Finding
 from experiments.report.charts import blocks
 from experiments.report.sentences import condition, count_sentence, count_table, example, label_sentences
-from experiments.report.verdicts import ADVICE, lead, main_finding, verdict_table
+from experiments.report.verdicts import ADVICE, TABLE_NOTE, lead, main_finding, verdict_table
 from experiments.runs.manifest import as_flags
 from experiments.runs.run import Run
 from probes.plots.style import house_style, readable
@@ -35,6 +35,7 @@ def write_page(path: Path, template: str, **values: Any) -> None:
     pages.loader = PackageLoader(__package__, ".")
     pages.filters["embedded"] = lambda file: base64.b64encode(file.read_bytes()).decode()
     pages.globals.update(blocks=blocks, readable=readable, verdict_table=verdict_table, advice=ADVICE)
+    pages.globals["table_note"] = TABLE_NOTE
     write_text(path, pages.get_template(template).render(values))
 
 

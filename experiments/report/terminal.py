@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from experiments.report.sentences import count_sentence, count_table, flip_sentence, label_sentences
-from experiments.report.verdicts import ADVICE, lead, main_finding, verdict_table
+from experiments.report.verdicts import ADVICE, TABLE_NOTE, lead, main_finding, verdict_table
 from experiments.runs.run import Run
 from probes.plots.style import readable
 from probes.stats import share_text
@@ -16,10 +16,12 @@ from wack_lens.terminal import say, show_table
 def show_labels(run: Run, verbose: bool) -> None:
     """Prints a run's counts and one example of HK+. `verbose` adds the tests and notes behind them."""
     settings = run.label().settings
-    say("", run.title, count_sentence(run.labels))
+    again = "It was asked the known ones again under each setting."
     say(
-        "It was asked the known ones again under each setting. The floor is the share",
-        "missed after a harmless change of prompt.",
+        "",
+        run.title,
+        count_sentence(run.labels),
+        f"{again} The floor is the share missed after a harmless change.",
     )
     show_table(*count_table(run), text_columns=1)
     say(*(label_sentences(run) if verbose else ()))
@@ -43,14 +45,15 @@ def show_sweep(run: Run, results: Results, verbose: bool) -> None:
 def show_results(results: Results, heading: str = "") -> None:
     """Prints every verdict of a sweep, and what had too few rows."""
     best = results.best()
+    say("", TABLE_NOTE if len(best) else None)
     if not best["main"].all():
-        say("", "* marks a main verdict. The others are exploration.")
+        say("* marks a main verdict. The others are exploration.")
         best["position"] += best["main"].map({True: " *", False: ""})
     for (task, setting), rows in best.groupby(["task", "setting"], sort=False):
-        say("", f"{heading}{readable(task)} under {setting}")
+        say(f"{heading}{readable(task)} under {setting}")
         show_table(*verdict_table(rows, ["position"]), text_columns=1)
     if results.skipped:
-        say("", "Too few rows to probe:", *(f"  {reason}" for reason in results.skipped), ADVICE)
+        say("Too few rows to probe:", *(f"  {reason}" for reason in results.skipped), ADVICE)
 
 
 def show_audit(purity: Mapping[str, dict[str, float]], before: Labels, after: Labels) -> None:

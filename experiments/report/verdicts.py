@@ -9,6 +9,10 @@ from experiments.runs.run import Run
 from probes.plots.style import PLACES, readable
 from probes.sweeps.results import ERRED, KEYS, KNEW, UNBALANCED, Results
 
+TABLE_NOTE = (
+    "`rows` counts the smallest class. `probe` and `controls` are accuracies, with the probe's 95% interval. "
+    "`added` is how far the probe lowers the controls' log-loss."
+)
 ADVICE = "For more rows, run it again with a larger --limit, or with --setting suggestion."
 _CONTRASTS = {
     KNEW: "what the model knew but missed (HK+) from what it never knew (HK-)",
@@ -56,15 +60,14 @@ def main_finding(run: Run, results: Results) -> list[str]:
 def verdict_table(best: pd.DataFrame, keys: list[str]) -> Table:
     """Returns rows of `Results.best` or `Results.by_relation` as text. The columns `keys` name a row."""
     columns = {key: best[key].map(readable if key == "task" else str) for key in keys}
-    columns["smallest class"] = best["rows_per_class"].map("{:,}".format)
+    columns["rows"] = best["rows_per_class"].map("{:,}".format)
     if "unbalanced_relations" in best:
-        columns["smallest class"] += best["unbalanced_relations"].map({True: f" ({UNBALANCED})", False: ""})
-    bounds = best["low"].map("{:.0%} to ".format) + best["high"].map("{:.0%}".format)
-    columns |= {"probe": best["accuracy"].map("{:.1%}".format), "95% interval": bounds}
+        columns["rows"] += best["unbalanced_relations"].map({True: f" ({UNBALANCED})", False: ""})
+    columns["probe"] = ["{accuracy:.1%} ({low:.0%}-{high:.0%})".format_map(row) for _, row in best.iterrows()]
     if "pair_accuracy" in best and best["pair_accuracy"].notna().any():
         columns["twins in order"] = best["pair_accuracy"].map("{:.1%}".format, na_action="ignore")
     columns["controls"] = best["joint_accuracy"].map("{:.1%}".format, na_action="ignore")
-    columns["added value"] = best["added_value"].map("{:+.3f}".format, na_action="ignore")
+    columns["added"] = best["added_value"].map("{:+.3f}".format, na_action="ignore")
     if "p_value" in best:
         columns["p"] = best["p_value"].map("{:.2g}".format, na_action="ignore")
         columns["adds"] = best["significant"].map({True: "yes", False: "not shown"})

@@ -43,10 +43,11 @@ def solve(
     scores = rows.new_zeros(loss.signs.shape)
     direction, last_scaled = torch.zeros_like(weights), torch.zeros_like(weights)
     last_size = rows.new_full((len(weights), 1, 1), torch.inf)
+    unfinished = torch.ones_like(last_size, dtype=torch.bool)
     slope, diagonal = loss.slope(scores)
     for _ in range(max_iterations):
         gradient = penalty * weights + C * (slope @ rows)
-        unfinished = total(gradient**2) > tolerance**2 * total(weights**2).clamp(min=1)
+        unfinished &= total(gradient**2) > tolerance**2 * total(weights**2).clamp(min=1)
         if not unfinished.any():
             return weights
         curvature = C * diagonal.mean((1, 2), keepdim=True)
@@ -57,7 +58,11 @@ def solve(
         last_scaled, last_size = scaled, total(gradient * scaled).clamp(min=1e-30)
         change = direction @ rows.T
         along, length = total(penalty * weights * direction), total(penalty * direction**2)
-        step, scores, slope, diagonal = _line_search(loss, C, scores, slope, diagonal, change, along, length)
+        # These are two ways to the slope along the direction. Where they differ, only rounding is left.
+        first, expected = along + C * total(slope * change), total(gradient * direction)
+        unfinished &= (first - expected).abs() <= expected.abs() / 2
+        derivatives = slope, diagonal, first * unfinished
+        step, scores, slope, diagonal = _line_search(loss, C, scores, derivatives, change, along, length)
         weights += step * direction
     warnings.warn(
         f"{int(unfinished.sum())} of {len(weights)} probe fits did not converge in {max_iterations} "
@@ -88,8 +93,7 @@ def _line_search(
     loss: Loss,
     C: float,
     scores: Scores,
-    slope: Scores,
-    diagonal: Scores,
+    derivatives: tuple[Scores, Scores, PerProblem],
     change: Scores,
     along: PerProblem,
     length: PerProblem,
@@ -98,9 +102,9 @@ def _line_search(
 
     This is Newton's method in one dimension, kept inside a bracket, and it never reads the rows. `change` is
     what a whole step adds to the scores. `along` and `length` are the slope and the curvature of the penalty
-    along the direction.
+    along the direction. `derivatives` are the loss's, and the whole slope along the direction, at the start.
     """
-    step, moved, first = torch.zeros_like(along), scores, along + C * total(slope * change)
+    step, moved, (slope, diagonal, first) = torch.zeros_like(along), scores, derivatives
     low, high, enough = step - torch.inf, step + torch.inf, 0.1 * first.abs()
     for _ in range(3):
         second = length + C * loss.bend(moved, diagonal, change)
@@ -109,7 +113,7 @@ def _line_search(
         step = torch.where((guess < low) | (guess > high), (low + high) / 2, guess)
         moved = torch.addcmul(scores, step, change)
         slope, diagonal = loss.slope(moved)
-        first = along + step * length + C * total(slope * change)
+        first = (along + step * length + C * total(slope * change)) * (enough > 0)
         if (first.abs() <= enough).all():
             break
     return step, moved, slope, diagonal

@@ -47,7 +47,7 @@ def task_rows(
     by_class = selected(rows, classes, protocol, seed)
     if min(map(len, by_class)) < needed:
         counts = Counter(str(row.label) for row in rows if row.generation is None or usable(row, protocol))
-        scarce = min(classes, key=counts.__getitem__)
+        scarce = min(classes, key=lambda label: (counts[label], label != "hk_plus"))
         raise TooFewRows(f"{title} has only {counts[scarce]:,} {scarce} rows, and a class needs {needed}.")
     return [row for members in by_class for row in members]
 

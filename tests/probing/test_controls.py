@@ -1,27 +1,30 @@
 """Each control has to expose the shortcut that it stands for."""
 
-from collections import Counter
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import sparse
 
-from probes import sweep_labels
-from probes.sweeps.wack_labels import TASKS
+from probes import rows_to_probe, sweep_labels
+from probes.sweeps.controls import narrowed
+from probes.sweeps.wack_labels import label_tasks
 from tests.toys import row, write_store
 from wack_lens import Labels, Protocol, WackError
-from wack_lens.labels.selection import balanced
 
 N = 900
+pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
 
-def sweep_planted(tmp_path, rows, signal=None, **options):
+def sweep_planted(tmp_path, rows, signal=None, reader=None, **options):
     """Mean accuracies of HK+ against correct, by position and hook."""
     states = np.random.default_rng(1).normal(size=(len(rows), 2, 12))
     if signal is not None:
         states[:, :, : signal.shape[-1]] += 5 * signal
     ids = [stored.id for stored in rows]
     with write_store(tmp_path / "a.h5", {"blocks.0.hook_mlp_out": states}, ids, ("pre", "post")) as store:
-        results = sweep_labels(Labels(rows[::-1]), {"typos": store}, **options)
+        results = sweep_labels(Labels(rows[::-1]), {"typos": store}, reader=reader, **options)
     return results, results.curves().set_index(["position", "hook"])["mean"]
 
 
@@ -74,12 +77,7 @@ def test_pre_and_post_are_kept_apart_and_a_scarce_class_skips_only_its_task(tmp_
     results, found = sweep_planted(tmp_path, rows, signal)
     assert found["post", "best"] > 0.95
     assert found["pre", "best"] == pytest.approx(0.5, abs=0.06)
-    assert results.skipped == [
-        "three_way under typos has 450 correct, 450 hk_plus, 5 hk_minus: "
-        "5 a class once balanced, and 30 are needed.",
-        "hk_plus_vs_hk_minus under typos has 450 hk_plus, 5 hk_minus: "
-        "5 a class once balanced, and 30 are needed.",
-    ]
+    assert results.skipped == ["typos has only 5 hk_minus rows, and a class needs 30."]
 
 
 def test_a_store_of_some_rows_is_probed_on_those_and_one_of_other_rows_is_an_error(tmp_path):
@@ -88,7 +86,7 @@ def test_a_store_of_some_rows_is_probed_on_those_and_one_of_other_rows_is_an_err
     with write_store(
         tmp_path / "a.h5", states, [stored.id for stored in rows[1:80]], ("pre", "post")
     ) as store:
-        with pytest.warns(UserWarning, match="lacks 1 of the rows"):
+        with pytest.warns(UserWarning, match="lacks some of the rows"):
             results = sweep_labels(Labels(rows[:80]), {"typos": store}, reader=None)
         assert set(results.best()["rows_per_class"]) == {39}
         with pytest.raises(WackError, match="no pre state for 80 of"):
@@ -104,28 +102,87 @@ def test_a_reader_that_cannot_be_loaded_stops_the_sweep(tmp_path):
 
 def test_checkpoints_of_other_labels_are_not_used(tmp_path):
     rows, signal = [row(n, label_of(n % 2)) for n in range(80)], np.arange(80)[:, None, None] % 2
-    options = {"reader": None, "checkpoints": tmp_path / "parts"}
+    options = {"checkpoints": tmp_path / "parts"}
     for folder, labelled in (("a", rows), ("b", [row(n, label_of(1 - n % 2)) for n in range(80)])):
         (tmp_path / folder).mkdir()
         assert sweep_planted(tmp_path / folder, labelled, signal, **options)[1]["pre", "best"] > 0.9
 
 
-def test_classes_are_equal_within_each_relation_and_each_shot_set():
-    rng, classes = np.random.default_rng(0), TASKS["three_way"]
-    shares = rng.dirichlet([1, 1, 1], 18)
+def knowledge_world(tmp_path, count=600, positions=("subject", "question_mean", "pre", "post"), **fields):
+    """A question is known if its subject is familiar, by a measure that has another scale in each relation.
+
+    The state at the subject shows that familiarity, and nothing else of the label.
+    """
+    rng = np.random.default_rng(0)
+    familiar, kind = rng.normal(size=count), np.arange(count) % 3
+    known = 2 * familiar + rng.logistic(size=count) > kind - 1
     rows = [
-        row(n, rng.choice(classes, p=shares[kind]), relation=f"r{kind}", shots=(int(rng.integers(12)),))
-        for n, kind in enumerate(rng.integers(18, size=N).tolist())
+        row(n, label_of(n % 2) if known[n] else "hk_minus", relation=f"r{kind[n]}", subject="Why", **fields)
+        for n in range(count)
     ]
-    chosen = balanced(rows, classes, Protocol(), 0)
-    assert chosen == balanced(rows[::-1], classes, Protocol(), 0)
-    for stratum in ("relation", "shots"):
-        counts = Counter((getattr(picked, stratum), picked.label) for picked in chosen)
-        assert all(counts[name, label] == size for (name, _), size in counts.items() for label in classes)
-    assert len(chosen) >= 0.9 * len(balanced(rows, classes, Protocol(shot_sets=None), 0)) > 100
+    states = rng.normal(size=(count, len(positions), 8))
+    states[:, 0, 0] = 3 * familiar
+    ids = [line.id for line in rows]
+    store = write_store(tmp_path / "a.h5", {"blocks.0.hook_mlp_out": states}, ids, positions)
+    table = {"subject_logprob": familiar * (1 + 2 * kind) - 9 * kind, "subject_tokens": 2}
+    return Labels(rows), store, pd.DataFrame(table | {"question_logprob": -9.0, "question_tokens": 5}, ids)
+
+
+def test_a_probe_of_familiarity_adds_nothing_to_surprisal_and_the_main_verdicts_are_fixed(tmp_path):
+    labels, store, surprisal = knowledge_world(tmp_path)
+    with store:
+        blind = sweep_labels(labels, {"typos": store}, reader=None).best().iloc[0]
+        store.surprisal = surprisal
+        results = sweep_labels(labels, {"typos": store}, reader=None)
+    best, first = results.best(), results.best().iloc[0]
+    assert (blind["significant"], first["significant"]) == (True, False)
+    assert first["joint_accuracy"] == pytest.approx(first["accuracy"], abs=0.03)
+    assert first["accuracy"] > 0.7
+    main = best[best["main"]]
+    assert main[["task", "position"]].values.tolist() == [
+        ["hk_plus_vs_hk_minus", "subject"],
+        ["hk_plus_vs_correct", "pre"],
+    ]
+    assert blind["p_value"] == pytest.approx(2 * blind["p_uncorrected"])
+    assert "corrected for 12 verdicts" in best["verdict"][1]
+
+
+def test_known_rows_train_the_probe_of_knowledge_and_only_errors_are_tested(tmp_path):
+    labels, store, surprisal = knowledge_world(tmp_path, positions=("question_mean", "post"))
+    assert len(rows_to_probe(labels, "typos")) == len(labels)
+    with store:
+        before, after, *_ = label_tasks(labels, {"typos": store}, Protocol(), 0, None)[0]
+        store.surprisal = surprisal
+        paper = sweep_labels(labels, {"typos": store}, reader=None, protocol="paper")
+    errors = {line.id for line in labels if line.label != "correct"}
+    assert (before.is_main, len(before.trials[0].whole.rows)) == (True, len(labels))
+    assert set(after.source.groups) == set(before.target.groups[before.trials[0].test]) == errors
+    assert paper.best()["main"].all() and "control:surprisal" not in set(paper.table["hook"])
+
+
+def test_each_relation_has_its_own_result(tmp_path):
+    rows = [row(n, label_of(n // 3 % 2), relation=f"r{n % 3}") for n in range(N)]
+    rows[:4] = [replace(line, relation="rare") for line in rows[:4]]
+    signal = np.array([(line.relation == "r1") * (line.label == "hk_plus") for line in rows])
+    results, _ = sweep_planted(
+        tmp_path, rows, signal[:, None, None] - np.arange(N)[:, None, None] % 3 % 2 / 2
+    )
+    table = results.by_relation().query("position == 'pre'").set_index("relation")
+    assert table["accuracy"].to_dict() == pytest.approx({"r0": 0.5, "r1": 1, "r2": 0.5}, abs=0.07)
+    said = results.predictions.query("position == 'pre'")
+    said = said[said["id"].isin([line.id for line in rows if line.relation == "r0"])]
+    recall = (said["label"] == said["predicted"]).groupby(said["label"]).mean()
+    assert table.loc["r0", "accuracy"] == pytest.approx(recall.mean())
+
+
+def test_a_wide_control_keeps_its_inner_products():
+    matrix = sparse.random(40, 5000, 0.01, "csr", random_state=0)[[*range(40), 0]]
+    rows = narrowed(matrix)
+    assert rows.shape == (41, 41)
+    np.testing.assert_allclose(rows @ rows.T, (matrix @ matrix.T).toarray(), atol=1e-3)
 
 
 def test_a_sweep_can_keep_only_some_kinds_of_error(tmp_path):
     rows = [row(n, label_of(n % 2), kind=[None, "echo", None, "plausible"][n % 4]) for n in range(400)]
-    results, _ = sweep_planted(tmp_path, rows, kinds=["plausible"], reader=None)
+    results, _ = sweep_planted(tmp_path, rows, kinds=["plausible"])
     assert {int(id) % 4 for id in results.predictions["id"]} == {0, 2, 3}

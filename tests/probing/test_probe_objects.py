@@ -5,13 +5,15 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.linear_model import RidgeCV
+from sklearn.metrics import r2_score
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.preprocessing import normalize
 
 from probes import Results, load_probes, plot_layers, plot_map, plot_panel, save_probes, sweep
 from probes.fitting.linear import RIDGE_PENALTIES
-from probes.splits import split_groups
+from probes.splits import fold_of
 from tests.toys import write_store
-from wack_lens import Protocol, WackError, collect_cache
+from wack_lens import WackError, collect_cache
 from wack_lens.store.arrays import as_store
 
 N = 300
@@ -76,7 +78,7 @@ def test_a_test_store_chooses_nothing():
     [best] = results.best().to_dict("records")
     assert (best["chosen"], best["significant"]) == ("states 1", False)
     assert best["accuracy"] < 0.1
-    assert len(results.predictions) == 3 * N
+    assert len(results.predictions) == N
     assert sweep(planted(), Y, test=planted(seed=1), test_labels=Y).best().loc[0, "accuracy"] > 0.9
 
 
@@ -86,14 +88,12 @@ def test_a_continuous_target_is_ridge_regression(tmp_path):
     results = sweep(states, target, groups=range(N), confounds={"other": noise(N, seed=2)})
     [best] = results.best().to_dict("records")
     assert (best["chosen"], best["significant"]) == ("states 2", True)
-    split, x = split_groups(map(str, range(N)), Protocol(), 0), normalize(states[:, 2])
-    expected = (
-        RidgeCV(RIDGE_PENALTIES)
-        .fit(x[split.train], target[split.train])
-        .score(x[split.test], target[split.test])
+    x, folds = normalize(states[:, 2]), np.array([fold_of(str(n), 5, 0) for n in range(N)])
+    expected = r2_score(
+        target, cross_val_predict(RidgeCV(RIDGE_PENALTIES), x, target, cv=PredefinedSplit(folds))
     )
     found = results.table.query("hook == 'best' and metric == 'r2' and seed == 0")["value"].item()
-    assert found == pytest.approx(expected, abs=1e-3)
+    assert found == pytest.approx(expected, abs=5e-3)
     assert results.probes["labels//last/0"].direction()[4] > 0.95
     assert not sweep(states, target, confounds={"cause": states[:, 2, 4]}).best().loc[0, "significant"]
     assert "R²" in plot_panel(results, tmp_path / "panel.pdf").axes[0].get_ylabel()

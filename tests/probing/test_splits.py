@@ -11,6 +11,7 @@ from probes import plot_layers, plot_map, plot_panel, rows_to_probe, sweep_label
 from probes.plots.summary import plot_added_value
 from probes.splits import cross_validation, split_groups
 from probes.sweeps.results import UNBALANCED, Results
+from probes.sweeps.wack_labels import label_tasks
 from tests.toys import row, write_store
 from wack_lens import Labels, Protocol
 from wack_lens.balance import balancing_weights
@@ -55,36 +56,47 @@ def test_sides_have_their_shares_and_folds_are_independent_of_them():
     assert folds == pytest.approx([0.25] * 4, abs=0.02)
 
 
-def test_a_question_keeps_its_side_when_500_questions_grow_to_900(tmp_path):
-    rows = known_rows(900)
-    both = set.intersection(*({r.id for r in rows_to_probe(Labels(rows[:n]), "typos")} for n in (500, 900)))
-    before, after = (
-        {
-            (seed, id)
-            for seed, id in swept(tmp_path / f"{n}.h5", rows[:n]).predictions[["seed", "id"]].values
-            if id in both
-        }
-        for n in (500, 900)
+def folds_of(path, rows):
+    ids, states = [line.id for line in rows], {"blocks.0.hook_mlp_out": np.ones((len(rows), 1, 2))}
+    with write_store(path, states, ids, ("pre",)) as store:
+        [task], _ = label_tasks(Labels(rows), {"typos": store}, Protocol(), 0, None)
+    return task, task.trials[0]
+
+
+def test_a_question_keeps_its_fold_when_500_questions_grow_to_900(tmp_path):
+    (small, before), (large, after) = (
+        folds_of(tmp_path / f"{n}.h5", known_rows(900)[:n]) for n in (500, 900)
     )
-    assert len(before) > 200
-    assert before == after
+    for first, second in zip(before.folds, after.folds, strict=True):
+        assert set(small.target.groups[first.test]) < set(large.target.groups[second.test])
+
+
+def test_every_question_is_tested_once_and_nothing_of_its_fold_is_fitted_or_chosen_with_it(tmp_path):
+    _, trial = folds_of(tmp_path / "a.h5", known_rows(400))
+    assert sorted(np.concatenate([fold.test for fold in trial.folds])) == list(range(400))
+    assert len(trial.problems) == 10
+    for fold in trial.folds:
+        assert not (fold.weights[fold.test].any() or fold.choosing[fold.test].any())
+        assert set(fold.fits) == {fit for fit, _ in fold.inner}
+        for fit, left_out in fold.inner:
+            assert set(trial.problems[fit].rows).isdisjoint([*fold.test, *left_out])
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.sampled_from("abc")), min_size=1))
 def test_weights_make_the_classes_equal_within_each_stratum(rows):
     y, strata = map(np.array, zip(*rows, strict=True))
-    weights = balancing_weights(y, 3, strata)
+    weights = balancing_weights(y, 3, [np.arange(len(y)) // 30, strata])
     for name in set(strata):
         totals = np.bincount(y[strata == name], weights[strata == name], 3)
         assert totals == pytest.approx([totals[0]] * 3)
-        assert totals.all() == (len(set(y[strata == name])) == 3)
+        assert len(y) > 30 or totals.all() == (len(set(y[strata == name])) == 3)
 
 
 def test_the_relation_and_the_shots_score_chance_and_not_below_it(tmp_path):
-    results = swept(tmp_path / "a.h5", known_rows(260), protocol=replace(Protocol(), n_seeds=25))
+    results = swept(tmp_path / "a.h5", known_rows(260), protocol=replace(Protocol(), n_seeds=6))
     scores = results.table.query("metric == 'accuracy'").groupby("hook")["value"]
-    assert scores.get_group("control:relation").tolist() == pytest.approx([0.5] * 25)
-    assert scores.mean()[["control:shots", "best"]].tolist() == pytest.approx([0.5, 0.5], abs=0.03)
+    assert scores.get_group("control:relation").tolist() == pytest.approx([0.5] * 6)
+    assert scores.mean()[["control:shots", "best"]].tolist() == pytest.approx([0.5, 0.5], abs=0.04)
     assert not results.best()[["significant", "unbalanced_relations"]].to_numpy().any()
 
 

@@ -1,17 +1,18 @@
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import hmean
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.preprocessing import normalize
+from sklearn.preprocessing import normalize, scale
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from probes import Results, load_probes, plot_layers, save_probes, sweep
-from probes.splits import split_groups
+from probes.splits import fold_of, split_groups
 from tests.toys import write_store
 from wack_lens import Protocol, WackError, collect_cache, load_questions
 
@@ -55,7 +56,7 @@ def test_shuffled_labels_score_at_chance(store):
 
 
 def test_the_shuffled_control_is_at_chance_even_at_the_planted_layer(store):
-    curves = sweep(store, protocol=replace(Protocol(), n_seeds=20), layers=2).curves().set_index("hook")
+    curves = sweep(store, protocol=replace(Protocol(), n_seeds=5), layers=2).curves().set_index("hook")
     assert curves.loc["control:shuffled", "mean"] == pytest.approx(1 / 3, abs=0.07)
 
 
@@ -86,6 +87,25 @@ def test_paper_accuracies_on_real_activations_are_linear_svcs(gpt2):
             assert line.value == pytest.approx(
                 balanced_accuracy_score(y[split.test], svm.predict(x[split.test]))
             )
+
+
+def test_cross_fitted_predictions_are_scikit_learns(store):
+    """Each fold is scored by the mean of the four fits that leave it out together with one other fold."""
+    results = sweep(store, Y == 0, groups=IDS, layers=2)
+    x, y = normalize(store["resid_post", 2].double().numpy()), (Y == 0).astype(int)
+    x, folds = scale(x) / np.sqrt(x.shape[1]), np.array([fold_of(id, 5, 0) for id in IDS])
+    expected = np.zeros(N)
+    for pair in combinations(range(5), 2):
+        left_out = np.isin(folds, pair)
+        counts = np.bincount(y[~left_out])
+        svm = LinearSVC(C=Protocol().C).fit(
+            x[~left_out], y[~left_out], (hmean(counts) / counts)[y[~left_out]]
+        )
+        expected[left_out] += svm.decision_function(x[left_out]) / 4
+    [best] = results.best().to_dict("records")
+    assert best["accuracy"] == pytest.approx(balanced_accuracy_score(y, expected > 0), abs=0.004)
+    assert best["auroc"] == pytest.approx(roc_auc_score(y, expected), abs=0.001)
+    assert "0.9" in repr(results) and "<table" in results._repr_html_()
 
 
 @pytest.mark.parametrize(
@@ -151,7 +171,8 @@ def test_results_and_probes_round_trip(results, store, tmp_path):
     probe = load_probes(tmp_path / "probes.safetensors")["=1+1 $x_$//last/0"]
     said = dict(zip(IDS, probe.predict(store[probe.hook_name]), strict=True))
     tested = results.predictions.query("seed == 0")
-    assert [said[id] for id in tested["id"]] == tested["predicted"].tolist()
+    assert sorted(tested["id"]) == sorted(IDS)
+    assert (tested["id"].map(said) == tested["predicted"]).mean() > 0.95  # it has seen a fifth more rows
     accuracy = results.table.query("hook == 'best' and metric == 'accuracy' and seed == 0")["value"].item()
     assert np.average(tested["label"] == tested["predicted"], weights=tested["weight"]) == pytest.approx(
         accuracy

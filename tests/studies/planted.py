@@ -7,7 +7,7 @@ from experiments.finding import Finding
 from experiments.runs.manifest import Manifest
 from experiments.studies.study import Study
 from tests.toys import PLANTED_MODEL, row, write_store
-from wack_lens import Labels
+from wack_lens import Labels, Protocol
 from wack_lens.labels.states import stored_text
 from wack_lens.stamps import Stamps
 
@@ -35,6 +35,7 @@ def plant_run(folder, rows, signal=None, model="model", questions="facts", param
     folder.mkdir(parents=True)
     labels = Labels(rows)
     options |= {"model": model, "questions": questions, "settings": labels.settings, "reader": "none"}
+    options.setdefault("protocol", Protocol(reads_question=False))  # the stores are planted at pre and post
     manifest = Manifest.open(folder, options)
     manifest.data["model"] = {**PLANTED_MODEL, "parameters": parameters}
     manifest.data["hook_points"] = {"asked": [manifest.options["hooks"], None], "names": HOOKS}

@@ -17,6 +17,7 @@ from probes.sweeps.tasks import make_task
 from probes.sweeps.wack_labels import BINARY, stored_rows
 from tests.studies.planted import accuracies, carry_out, labelled, plant_run, plant_store, sign, values
 from tests.toys import row
+from wack_lens import Protocol
 
 CHANCE, PERFECT = pytest.approx(0.5, abs=0.13), pytest.approx(1, abs=0.04)
 
@@ -75,12 +76,14 @@ def test_the_gap_between_two_probes_is_that_of_their_weighted_accuracies():
     assert f'"2" beats "0.5" ({100 * (first - second):+.1f} points' in finding.sentences[0]
 
 
-@pytest.mark.parametrize("protocol", ["default", "paper"])
+@pytest.mark.parametrize("protocol", [Protocol(), Protocol.paper()])
 def test_no_held_out_question_is_trained_on_across_settings_or_from_the_generic_set(tmp_path, protocol):
     rows = labelled("typos") + labelled("alice_bob", ("hk_plus", "correct"))
     examples = [row(f"q{n}/{label}", label, "generic") for n in range(400) for label in BINARY]
     with (
-        plant_run(tmp_path / "a", rows, lambda *_: {}, protocol=protocol) as run,
+        plant_run(
+            tmp_path / "a", rows, lambda *_: {}, protocol=replace(protocol, reads_question=False)
+        ) as run,
         plant_store(tmp_path / "g.h5", examples, lambda *_: {}) as store,
     ):
         target = states(run, "typos", "post")
@@ -88,10 +91,11 @@ def test_no_held_out_question_is_trained_on_across_settings_or_from_the_generic_
             states(run, "alice_bob", "post"),
             stored_rows(examples, store, "post", BINARY, run.protocol),
         ):
-            for split in make_task("task", "typos", target, run.protocol, 0, source).splits:
-                trained = {id.partition("/")[0] for id in source.store.rows["id"][source.index[split.train]]}
-                held_out = set(target.store.rows["id"][target.index[[*split.test, *split.validation]]])
-                assert len(trained) >= 100 <= len(held_out)
+            for split in make_task("task", "typos", target, run.protocol, 0, source).trials[0].folds:
+                ids = source.store.rows["id"][source.index[split.training.rows]]
+                trained = {id.partition("/")[0] for id in ids}
+                held_out = set(target.store.rows["id"][target.index[split.test]])
+                assert len(trained) >= 100 and len(held_out) >= 50
                 assert trained.isdisjoint(held_out)
 
 

@@ -1,5 +1,7 @@
 """What the terminal and report.html say, and the page in a real browser."""
 
+import re
+import textwrap
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -7,11 +9,12 @@ import pytest
 
 from experiments.pipeline import finish
 from experiments.report.page import write_report
-from experiments.report.sentences import headline
-from experiments.report.terminal import show_results
+from experiments.report.sentences import count_sentence
+from experiments.report.terminal import show_sweep
 from probes.sweeps.results import UNBALANCED
 from tests.studies.planted import labelled, plant_run, sign
 from tests.toys import row
+from wack_lens import Labels
 
 HOSTILE = "</script><script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\">"
 
@@ -46,7 +49,7 @@ def test_hovering_shows_the_tables_value(report):
 
 def test_verdicts_heat_map_and_confusion(report):
     page, results = report
-    pre, post = page.locator(".verdict").all_inner_texts()
+    pre, post = page.locator(".verdict").all_text_contents()
     assert ("beats" in pre, "beats" in post) == (False, True)
     assert page.locator(".heat td").count() == 2 * 3
     assert (
@@ -65,16 +68,27 @@ def test_search_finds_a_question_and_its_text_stays_text(report):
         "Why?\nanswer:" + "question: Why?\nanswer:" + "<b>bold</b>" + "hk_plus",
     ]
     assert page.title() == "<i>m on facts · wack-lens"
-    assert page.locator("img, i").count() == 0
+    assert page.locator("img, h1 i").count() == 0
 
 
-def test_the_page_opens_with_three_sentences_and_a_figure(report):
-    page, _ = report
-    assert page.locator("h1 + .answer-first svg").is_visible()
-    opening = page.locator(".answer-first p").inner_text()
-    assert "knows 400 of 400" in opening
-    assert "1 of the 2 probes add" in opening
-    assert opening.endswith("on 200 rows a class, and the probe adds to them.")
+def test_the_first_screen_has_examples_the_finding_and_a_chart_and_no_undefined_term(report):
+    page, results = report
+    page.set_viewport_size({"width": 1366, "height": 768})
+    first = page.locator(".answer-first")
+    box = first.bounding_box()
+    assert box["y"] + box["height"] < 768
+    assert first.locator("svg").is_visible()
+    assert [text.partition(":")[0] for text in first.locator(".example b").all_inner_texts()] == [
+        "Correct",
+        "HK+",
+    ]
+    post = results.best().set_index("position").loc["post"]
+    assert "the model knew 400" in first.inner_text()
+    assert f"with {post['accuracy']:.0%} accuracy" in first.inner_text()
+    assert "The probe adds to what they know" in first.inner_text()
+    assert not re.search("floor|Holm|state|log-loss", first.inner_text())
+    assert page.inner_text("body").count("<i>m on facts") == 1
+    assert f"{post['added_value']:+.3f}" in page.locator(".main").inner_text()
 
 
 def test_a_narrow_screen_needs_no_sideways_scrolling(report):
@@ -84,22 +98,37 @@ def test_a_narrow_screen_needs_no_sideways_scrolling(report):
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
-def test_the_headline_states_the_unsure_questions(tmp_path):
+def test_the_headline_states_the_unsure_questions():
     rows = [row(0, "correct"), row(1, "hk_minus"), row(2, "unsure", verdict="unsure")]  # the last is known
     rows += [row(number, "unsure", generation=None, verdict=None) for number in range(3, 6)]
-    with plant_run(tmp_path / "run", rows) as run:
-        first, _ = headline(run, run.probe())
-    assert first.endswith("the model knows 2 of 6 questions (the judge is unsure about 3 others).")
+    assert count_sentence(Labels(rows)).endswith(
+        "knew 2, never knew 1 (HK-), and was only sometimes right on 0. The judge could not decide 3."
+    )
 
 
 def test_relations_that_are_not_balanced_are_named_beside_each_accuracy(tmp_path, capsys):
     rows = [replace(line, relation=line.label) for line in labelled("typos", count=40)]
     with plant_run(tmp_path / "run", rows, lambda line, *_: {0: sign(line)}) as run:
-        show_results(run.probe())
+        show_sweep(run, run.probe(), verbose=False)
         write_report(tmp_path / "report.html", "", [run], with_sweeps=True)
-    terminal, page = capsys.readouterr().out, (tmp_path / "report.html").read_text()
-    for text, count in ((terminal, 2), (page, 3)):  # pre and post, and the page's headline
-        assert text.count(f"40 rows a class ({UNBALANCED}") == text.count("40 rows a class") == count
+    assert f"(chance is 50%, {UNBALANCED})" in capsys.readouterr().out
+    page = (tmp_path / "report.html").read_text()
+    assert page.count(f"<td>40 ({UNBALANCED})") == 4  # pre and post, among the main tests and among all
+
+
+def test_a_sweep_ends_in_25_lines_and_says_each_lack_once(tmp_path, capsys):
+    classes = ("correct", "hk_plus", "hk_minus")
+    rows = labelled("typos", classes, 40, knowledge=(" so",)) + labelled("suggestion", classes, 40)
+    rows += labelled("bad_shots", classes, 3) + labelled("alice_bob", classes, 4)
+    with plant_run(tmp_path / "run", rows, lambda line, *_: {0: sign(line)}) as run:
+        show_sweep(run, run.probe(), verbose=False)
+        brief = capsys.readouterr().out
+        show_sweep(run, run.probe(), verbose=True)
+    verbose = capsys.readouterr().out
+    assert sum(len(textwrap.wrap(line, 80)) or 1 for line in brief.splitlines()) <= 25
+    assert re.search(r"(?s)knew 80.*Example: .*Finding: .*Report: .*report.html", brief)
+    assert verbose.count("a class needs 30") == 2
+    assert len(re.findall(r"(?m)^ (pre|post) ", verbose)) == 12
 
 
 def test_a_picture_that_the_run_did_not_draw_from_its_results_is_not_shown(tmp_path):
