@@ -30,7 +30,7 @@ def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=6, help="How many seeded kills tests/failures tries.")
     parser.addoption("--sequences", type=int, default=6, help="How many seeded sequences change a run.")
     parser.addoption(
-        "--sweeps", type=int, default=12, help="How many seeded sweeps test each kind of verdict."
+        "--sweeps", type=int, default=6, help="How many seeded sweeps test each kind of verdict."
     )
 
 

@@ -20,7 +20,7 @@ from experiments.runs.manifest import as_flags
 from experiments.runs.run import Run
 from probes.plots.style import house_style, readable
 from probes.plots.summary import plot_added_value
-from probes.sweeps.results import KEYS, Results
+from probes.sweeps.results import KEYS, KNEW, Results
 from wack_lens.files import write_text
 from wack_lens.labels.rows import LabelRow, as_asked
 from wack_lens.labels.table import Labels
@@ -69,16 +69,16 @@ def _describe(run: Run, results: Results | None) -> dict[str, Any]:
 
 def _opening(run: Run, results: Results) -> dict[str, Any]:
     """Returns the first screen: an example of each label and the main finding, with the tables behind it."""
-    best, leading = results.best(), lead(results)
+    leading = lead(best := results.best())
     setting = leading["setting"] if leading else run.labels.settings[0]
     shown = {label: example(run, setting, label) for label in ("correct", "hk_plus", "hk_minus", "mixed")}
     return {
         "counts": count_sentence(run.labels),
         "condition": condition(run, setting),
         "examples": {label: (row, _as_shown(row)) for label, row in shown.items() if row},
-        "finding": main_finding(run, results),
+        "finding": main_finding(run, best),
         "lead": leading,
-        "main": best[best["main"]],
+        "main": best[best["main"]].sort_values("task", key=lambda tasks: tasks != KNEW, kind="stable"),
         "relations": results.by_relation().merge(best.loc[best["main"], KEYS]),
         "figure": _summary_figure(results) if best["added_value"].notna().any() else None,
     }

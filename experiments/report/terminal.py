@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from experiments.report.sentences import count_sentence, count_table, flip_sentence, label_sentences
-from experiments.report.verdicts import ADVICE, TABLE_NOTE, lead, main_finding, verdict_table
+from experiments.report.verdicts import ADVICE, TABLE_NOTE, main_finding, verdict_table
 from experiments.runs.run import Run
 from probes.plots.style import readable
 from probes.stats import share_text
@@ -34,9 +34,9 @@ def show_sweep(run: Run, results: Results, verbose: bool) -> None:
     show_labels(run, verbose)
     if verbose:
         show_results(results)
-    elif lead(results) is None:
+    elif results.table.empty:
         say(*results.skipped[:1], ADVICE)
-    say("", "Finding: " + " ".join(main_finding(run, results)))
+    say("", "Finding: " + " ".join(main_finding(run, results.best())))
     if verbose:
         show_files(run.folder)
     say(f"Report: {run.folder / 'report.html'}" + ("" if verbose else " (or add --verbose)"))

@@ -7,7 +7,7 @@ import pandas as pd
 from experiments.report.sentences import condition
 from experiments.runs.run import Run
 from probes.plots.style import PLACES, readable
-from probes.sweeps.results import ERRED, KEYS, KNEW, UNBALANCED, Results
+from probes.sweeps.results import ERRED, KEYS, KNEW, UNBALANCED
 
 TABLE_NOTE = (
     "`rows` counts the smallest class. `probe` and `controls` are accuracies, with the probe's 95% interval. "
@@ -22,19 +22,21 @@ _CONTRASTS = {
 Table = tuple[list[str], list[list[str]]]  # the headings, and the rows
 
 
-def lead(results: Results) -> dict[Any, Any] | None:
-    """Returns the row of `best` that a summary leads with, or None if there is none.
+def lead(verdicts: pd.DataFrame) -> dict[Any, Any] | None:
+    """Returns the row of `Results.best` that a summary leads with, or None if there is none.
 
     That is HK+ against HK- where it has the most rows, and never the task that happened to score best.
     """
-    main = results.best().query("main").assign(is_other=lambda best: best["task"] != KNEW)
+    main = verdicts.query("main").assign(is_other=lambda best: best["task"] != KNEW)
     ranked = main.sort_values(["is_other", "rows_per_class", "position"], ascending=[True, False, True])
     return next(iter(ranked.to_dict("records")), None)
 
 
-def main_finding(run: Run, results: Results) -> list[str]:
+def main_finding(run: Run, verdicts: pd.DataFrame) -> list[str]:
     """Returns what the leading probe found, what that means, and how the other main verdicts came out."""
-    if (best := lead(results)) is None or pd.isna(best["p_value"]):  # scores of an early release have no test
+    if (best := lead(verdicts)) is None or pd.isna(
+        best["p_value"]
+    ):  # scores of an early release have no test
         return [best["verdict"] if best else "No setting gave enough rows to probe."]
     contrast = _CONTRASTS.get(best["task"], readable(best["task"]))
     how, where = condition(run, best["setting"]).capitalize(), PLACES[best["position"]]
@@ -50,10 +52,10 @@ def main_finding(run: Run, results: Results) -> list[str]:
     ]
     if best["task"] == KNEW and best["position"] not in ("pre", "post"):
         sentences.append("This is about what the model knows, not whether it is about to err.")
-    others = results.best().query("main").set_index(KEYS).drop([tuple(best[key] for key in KEYS)])
+    others = verdicts.query("main").set_index(KEYS).drop([tuple(best[key] for key in KEYS)])
     if len(others):
         count = others["significant"].sum()
-        sentences.append(f"The probe adds to its controls in {count} of {len(others)} other main tests.")
+        sentences.append(f"Other main tests in which a probe adds to its controls: {count} of {len(others)}.")
     return sentences
 
 

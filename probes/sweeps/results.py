@@ -144,8 +144,9 @@ class Results:
             class. `unbalanced_relations` is true where the rows were too few to make the classes equal
             within each relation, so that `accuracy` may partly reflect the relation.
         """
-        curves, rows = self.curves().set_index("hook").groupby(KEYS, sort=False), []
-        for key, table in self.table.groupby(KEYS, sort=False):
+        needed = self.table[self.table["layer"].isna() | (self.table["metric"] == "selected")]
+        curves, rows = Results(needed).curves().set_index("hook").groupby(KEYS, sort=False), []
+        for key, table in needed.groupby(KEYS, sort=False):
             series, picks = curves.get_group(key), table[table["metric"] == "selected"]
             controls = series["mean"].filter(regex="^control:")
             row = table[table["hook"] == "best"].groupby("metric")["value"].mean().to_dict()

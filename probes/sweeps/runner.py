@@ -2,9 +2,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice, product
+from itertools import compress, islice, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ from probes.splits import Indices
 from probes.sweeps.added_value import FittedControls, fit_controls, merits
 from probes.sweeps.results import COLUMNS, PREDICTION_COLUMNS, Results, head_series
 from probes.sweeps.table import Outcome, Series, hits, task_lines, weighted_mean
-from probes.sweeps.tasks import ProbeRows, Scores, Task, Trial
+from probes.sweeps.tasks import Fold, ProbeRows, Scores, Task, Trial
 from wack_lens.errors import WackError
 from wack_lens.hashing import digest
 from wack_lens.models.devices import choose_device, full_precision
@@ -177,9 +177,12 @@ def _conclude(
         judged = (merit.T - barred).argmax(1).tolist()
         kept = int(((accuracy if task.chooses_by_test else merit.mean(1)) - barred).argmax())
         chosen = [kept] if task.chooses_by_test else judged
-        refitted = {at: _refit(task, trial, sites[at], states, fitter) for at in {*judged, *chosen, kept}}
+        folds_at = {at: list(compress(trial.folds, np.equal(chosen, at))) for at in {*judged, *chosen, kept}}
+        refitted = {
+            at: _refit(task, trial, folds, sites[at], states, fitter) for at, folds in folds_at.items()
+        }
         best = trial.stitched([by_site[at] for at in chosen])
-        shuffled = trial.stitched([refitted[at].shuffled[number] for number, at in enumerate(chosen)])
+        shuffled = trial.stitched([next(refitted[at].shuffled) for at in chosen])
         probe = trial.picked([refitted[at].scores for at in judged])
         outcomes.append(Outcome(trial, by_site, merit.mean(1), chosen, best, shuffled, probe, fitted))
         if isinstance(fit := refitted[kept].whole, Linear):
@@ -200,19 +203,22 @@ class _Refitted(NamedTuple):
 
     whole: object  # the probe, on all the training rows
     scores: Scores
-    shuffled: Float[np.ndarray, "fold permutation row class"]  # of probes that learnt shuffled labels
+    shuffled: Iterator[Float[np.ndarray, "permutation row class"]]  # for each fold that chose the site
 
 
-def _refit(task: Task, trial: Trial, site: Site, states: _States, fitter: Fitter) -> _Refitted:
+def _refit(
+    task: Task, trial: Trial, folds: list[Fold], site: Site, states: _States, fitter: Fitter
+) -> _Refitted:
+    """Fits the trial again at a site, and for each of `folds` also probes that learn shuffled labels."""
     draw, count = np.random.default_rng(abs(trial.seed)), len(trial.problems)
     # A label moves together with its weight, so the classes still weigh the same.
     permuted = [
         replace(fold.training, rows=draw.permutation(fold.training.rows))
-        for fold in trial.folds
+        for fold in folds
         for _ in range(PERMUTATIONS)
     ]
     source, target = states.at(site, task.source), states.at(site, task.target)
     whole, *fits = fitter(source, [trial.whole, *trial.problems, *permuted])
     on_target = scores_of(fits, target)
-    shuffled = on_target[count:].reshape(len(trial.folds), PERMUTATIONS, *on_target.shape[1:])
-    return _Refitted(whole, trial.scores(scores_of(fits[:count], source), on_target[:count]), shuffled)
+    shuffled = on_target[count:].reshape(len(folds), PERMUTATIONS, *on_target.shape[1:])
+    return _Refitted(whole, trial.scores(scores_of(fits[:count], source), on_target[:count]), iter(shuffled))

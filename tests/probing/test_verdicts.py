@@ -51,33 +51,38 @@ def test_how_often_a_sweep_claims_something(kind, protocol, request):
     assert strays <= binom.ppf(0.975, count, 0.05)
 
 
-def test_how_often_a_run_claims_what_its_relations_shots_and_text_explain(request, tmp_path):
-    """Here the rows are matched within relations and shots, and so the weights are far from even."""
-    count, claims = request.config.getoption("--sweeps"), 0
+def test_how_often_a_run_claims_what_its_relations_shots_text_and_surprisal_explain(request, tmp_path):
+    """A claim is any of a run's six verdicts. The classes are uneven, so the weights are far from even."""
+    count, claims, main_claims = request.config.getoption("--sweeps"), 0, 0
     for seed in range(count):
         states, _, texts = world("noise", seed)
         rng, rows = np.random.default_rng([seed, 1]), []
+        familiar = rng.normal(size=ROWS)
+        states[:, 3:, 7] += 2 * familiar[:, None]
         for number, text in enumerate(texts):
             name, topic, shots = text.split()[2], text.split()[-1][:-1], int(rng.integers(8))
             states[number, 3:, 8 + shots] += 3
             log_odds = (len(name) - 7.5) / 2 + (TOPICS.index(topic) - 2.5) / 2 + (shots - 3.5) / 4
             label = "hk_plus" if log_odds + rng.logistic() > 0 else "correct"
+            is_known = 1.5 * familiar[number] + TOPICS.index(topic) / 3 + rng.logistic() > 0
+            fields = {"question": text, "prompt": text, "question_span": (0, len(text)), "subject": name}
             rows.append(
-                row(
-                    number,
-                    label,
-                    question=text,
-                    prompt=text,
-                    question_span=(0, len(text)),
-                    relation=topic,
-                    shots=(shots,),
-                )
+                row(number, label if is_known else "hk_minus", relation=topic, shots=(shots,), **fields)
             )
-        named = {f"blocks.{layer}.hook_mlp_out": states[:, layer : layer + 1] for layer in range(LAYERS)}
-        with write_store(tmp_path / f"{seed}.h5", named, [line.id for line in rows], ("pre",)) as store:
-            results = sweep_labels(Labels(rows), {"typos": store}, reader=None, seed=seed)
-        claims += results.best()["significant"].item()
-    print(f"relations, shots and text, default: {claims} claims in {count}")
+        ids = [line.id for line in rows]
+        named = {
+            f"blocks.{layer}.hook_mlp_out": states[:, layer : layer + 2] for layer in range(0, LAYERS, 2)
+        }
+        with write_store(tmp_path / f"{seed}.h5", named, ids, ("subject", "pre")) as store:
+            lengths = {"subject_tokens": 2, "question_tokens": 7}
+            store.surprisal = pd.DataFrame(
+                {"subject_logprob": familiar, "question_logprob": -9.0} | lengths, ids
+            )
+            best = sweep_labels(Labels(rows), {"typos": store}, reader=None, seed=seed).best()
+        assert len(best) == 6
+        claims += best["significant"].any()
+        main_claims += best.query("main")["significant"].any()
+    print(f"a run: {claims} claims, {main_claims} of them main, in {count}")
     assert claims <= binom.ppf(0.975, count, 0.05)
 
 
