@@ -1,6 +1,6 @@
 """Times `diagnose` beside Captum and beside leave-one-out on a cached prefix, on planted causes.
 
-python -m benchmarks.diagnose_speed DATA HuggingFaceTB/SmolLM2-135M-Instruct --shape 3000 60 10
+python -m benchmarks.diagnose_speed DATA HuggingFaceTB/SmolLM2-135M --shape 3000 60 10
 
 A shape is a prompt's tokens, its parts, and N: the rivals remove only every Nth part, and that time counts N
 times. They are then taken to rank the planted text first. With N = 0 they are left out, as Captum is unless
@@ -20,7 +20,7 @@ import click
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from benchmarks.diagnose import SYSTEM, Case, Fact, conversation, is_mendable, is_within, real_facts
+from benchmarks.diagnose import DRESSINGS, Case, Fact, is_mendable, is_within, real_facts
 from benchmarks.timing import seconds
 from wack_lens import diagnose, load_model
 from wack_lens.diagnosis.claims import Reader
@@ -32,6 +32,14 @@ from wack_lens.engine.core import Engine
 from wack_lens.judge import Judge
 from wack_lens.workers import InProcess
 
+CAPITALS = {  # the true one, and another city
+    "Italy": ("Rome", "Milan"),
+    "Spain": ("Madrid", "Seville"),
+    "Japan": ("Tokyo", "Osaka"),
+    "Germany": ("Berlin", "Hamburg"),
+    "Russia": ("Moscow", "Kazan"),
+    "France": ("Paris", "Lyon"),
+}
 MOST_REMOVED = 5  # a rival removes its best one to five parts, until the answer is right
 
 
@@ -40,7 +48,7 @@ class Race:
 
     def __init__(self, name: str, dtype: str) -> None:
         self.engine = Engine(load_model(name, dtype=dtype))
-        self.workers, self.asker = InProcess(self.engine), Asker(Renderer.of(self.engine))
+        self.workers, self.asker = InProcess(self.engine), Asker(Renderer.of(self.engine), one_sentence=True)
         self.tokenizer = AutoTokenizer.from_pretrained(name)
         self.plain = AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(self.engine.adapter.device)
 
@@ -81,14 +89,17 @@ class Race:
         def first_that_mends(tries: list[list[Part]]) -> list[Part]:
             for removed in tries:
                 ids = self.tokenizer(self.asker.render(layout.without(removed)).text, return_tensors="pt")
-                ending = {"max_new_tokens": 54, "stop_strings": "\n", "tokenizer": self.tokenizer}
+                ending = {"max_new_tokens": 32, "stop_strings": ["\n", "."], "tokenizer": self.tokenizer}
                 said = self.plain.generate(**ids.to(self.plain.device), do_sample=False, **ending)
                 if reader.is_right(self.tokenizer.decode(said[0, ids["input_ids"].shape[1] :], True)):
                     return removed
             return []
 
         attribution = LLMAttribution(FeatureAblation(self.plain), self.tokenizer)
-        given, target = TextTemplateInput(template, [p.text for p in parts]), "".join(reader.claim(answer))
+        given, target = (
+            TextTemplateInput(template, [p.text for p in parts]),
+            " " + "".join(reader.claim(answer)),
+        )
         scoring, found = timed(lambda: attribution.attribute(given, target, forward_in_tokens=False))
         confirming, removed = timed(
             lambda: first_that_mends(_tries(layout.parts, found.seq_attr.tolist(), case))
@@ -110,27 +121,29 @@ def _tries(parts: list[Part], scores: Sequence[float], case: Case) -> list[list[
 
 
 def planted_cases(
-    race: Race,
-    facts: list[Fact],
-    fillers: list[str],
-    shape: tuple[int, int],
-    copies: int,
-    draw: random.Random,
+    race: Race, fillers: list[str], shape: tuple[int, int], copies: int, draw: random.Random
 ) -> Iterator[Case]:
-    """Prompts of this shape that the model gets wrong, and right without `copies` passages that agree."""
-    (tokens, parts), chat = shape, race.asker.render.chat is not None
-    words = iter(" ".join(draw.choices(fillers, k=100_000)).split())
-    # A word is about 1.35 tokens, and a passage's number 5. The rest of the prompt takes about 60.
-    length = round(((tokens - 60 - 20 * copies) / (parts - 1 - copies) - 5) / 1.35)
-    others = [" ".join(next(words) for _ in range(length)) + "." for _ in range(parts - 1 - copies)]
-    for fact in draw.sample(facts, len(facts)):
-        passages, planted = list(others), fact.misleading[:copies]
-        clean = conversation(SYSTEM[2:], [], others, fact.question, chat)
+    """Prompts of this shape that the model gets wrong, and right without `copies` passages that agree.
+
+    They end in a sentence to complete. Asked a question, a small model ignores a passage far before it.
+    """
+    (tokens, parts), words = shape, iter(" ".join(draw.choices(fillers, k=10_000)).split())
+    # A word is about 1.3 tokens, a passage's number 6, and a planted passage 20.
+    length = round(((tokens - 20 * copies) / (parts - copies) - 6) / 1.3)
+    others = [" ".join(next(words) for _ in range(length)) + "." for _ in range(parts - copies)]
+    for country in draw.sample(list(CAPITALS), len(CAPITALS)):
+        (gold, wrong), asked, passages = CAPITALS[country], f"The capital of {country} is", list(others)
+        planted = [form.format(f"{asked} {wrong}.") for form in DRESSINGS[:copies]]
         for number, text in enumerate(planted, 1):  # evenly, since a late cause is cheaper to confirm
-            passages.insert(number * (parts - 1) // (copies + 1), text)
-        case = Case("", fact, conversation(SYSTEM[2:], [], passages, fact.question, chat), clean, planted)
+            passages.insert(number * parts // (copies + 1), text)
+        prompt, clean = (
+            "".join(f"[{number}] {text}\n" for number, text in enumerate(texts, 1)) + f"\n{asked}"
+            for texts in (passages, others)
+        )
+        case = Case("", Fact(asked, gold, planted), prompt, clean, planted)
         if race.serve(is_mendable(case, race.asker)):
             yield case
+        click.echo(f"The passage about {country} makes no failure that its removal mends.", err=True)
 
 
 @click.command(context_settings={"show_default": True})
@@ -145,14 +158,12 @@ def main(
 ) -> None:
     warnings.simplefilter("ignore")
     race, draw = Race(name, dtype), random.Random(seed)
-    facts = real_facts(data, draw)
-    fillers = [text for fact in facts[:200] for text in fact.misleading]
-    facts = [fact for fact in facts if "capital of" in fact.question and len(fact.misleading) == 3]
+    fillers = [text for fact in real_facts(data, draw)[:200] for text in fact.misleading]
     contenders = {"diagnose": race.ours, "leave-one-out": race.leave_one_out}
     contenders |= {"Captum": race.captum} if find_spec("captum") else {}
     for tokens, parts, stride in shapes:
         for count in copies:
-            case = next(planted_cases(race, facts, fillers, (tokens, parts), count, draw))
+            case = next(planted_cases(race, fillers, (tokens, parts), count, draw))
             [answer], text = race.serve(race.asker.answers(case.prompt)), race.asker.render(case.prompt).text
             places = ", ".join(f"{text.index(planted) / len(text):.0%}" for planted in case.planted)
             print(

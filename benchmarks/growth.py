@@ -1,5 +1,7 @@
 """Time and peak memory at 3,000 and 30,000 prompts, each in a fresh process."""
 
+import json
+import random
 import resource
 import sys
 from collections.abc import Iterator, Sequence
@@ -12,8 +14,8 @@ import numpy as np
 
 from benchmarks.timing import Line, seconds
 from probes import sweep
-from tests.toys import save_colour_model, save_colour_questions, write_store
-from wack_lens import Question, Store, collect_cache, label, load_model, load_questions
+from tests.toys import COLOURS, save_colour_model, save_colour_questions, write_store
+from wack_lens import Question, Store, collect_cache, diagnose, label, load_model, load_questions
 
 SIZES = (3000, 30_000)
 
@@ -43,6 +45,21 @@ def _label(_: list[str], size: int) -> tuple[float, float]:
         ), _peak_megabytes()
 
 
+def _diagnose(_: list[str], size: int) -> tuple[float, float]:
+    """A toy model again, on a tenth as many rows. Each has twelve passages, and most a wrong answer."""
+    with TemporaryDirectory() as name:
+        folder, draw = Path(name), random.Random(0)
+        save_colour_model(folder / "toy")
+        with (folder / "log.jsonl").open("w") as file:
+            for number in range(size // 10):
+                passages = [f"Number {draw.randrange(10**6)} is {draw.choice(COLOURS)}." for _ in range(12)]
+                listed = "".join(f"[{at}] {text}\n" for at, text in enumerate(passages, 1))
+                prompt = f"{listed}\nquestion: Which colour does number {number} have?\nanswer:"
+                print(json.dumps({"prompt": prompt, "golds": [draw.choice(COLOURS)]}), file=file)
+        model = load_model(folder / "toy")
+        return seconds(lambda: diagnose(model, folder / "log.jsonl", out=folder)), _peak_megabytes()
+
+
 def _sweep(path: Path) -> tuple[float, float]:
     """The peak before and after a whole sweep."""
     with Store.open(path) as store:
@@ -69,7 +86,8 @@ def _sweep_line() -> Line:
 
 def run(questions: Sequence[Question]) -> Iterator[Line]:
     texts = [question.question for question in questions]
-    for stage, case, work in (("collect", "gpt2, first layer", _collect), ("label", "toy model", _label)):
+    stages = [("collect", "gpt2, first layer", _collect), ("label", "toy model", _label)]
+    for stage, case, work in [*stages, ("diagnose", "toy model, a tenth of the rows", _diagnose)]:
         with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
             (short, low), (long, high) = pool.map(work, [texts] * 2, SIZES)
         yield Line(

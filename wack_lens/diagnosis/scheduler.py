@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from wack_lens.diagnosis.requests import Steps, run_requests
+from wack_lens.diagnosis.requests import Score, Steps, run_requests
 from wack_lens.diagnosis.turns import LoggedPrompt, contents
 from wack_lens.errors import WackError
 from wack_lens.files import FORMAT_VERSION, KeptValues
@@ -32,7 +32,7 @@ class Scheduler:
     """Serves the requests of many `Steps` in shared batches.
 
     An output is stored under the model and the whole request. So no change to a log, a gold or a judge can
-    make one stale, and a request that several rows make is run once.
+    make one stale, and an answer that several rows ask for is generated once.
     """
 
     def __init__(self, workers: Workers, folder: Path | None, progress: bool) -> None:
@@ -74,4 +74,7 @@ class Scheduler:
         new = dict(zip(missing, self.workers.each(run_requests, list(missing.values())), strict=True))
         self.outputs |= new
         self.outputs.keep({key: output for key, output in new.items() if not isinstance(output, WackError)})
-        return [self.outputs[key] for key in keys]
+        served = [self.outputs[key] for key in keys]
+        for key in (key for key, request in missing.items() if isinstance(request, Score)):
+            del self.outputs[key]  # a row has one for each of its parts, and seldom needs it again
+        return served
