@@ -38,6 +38,8 @@ class Intervention:
     position
         "all", "last", a token index, a name from the call's `positions`, or "answer": the prompt's last
         token and every one after it. A name edits all the tokens of its place.
+    record
+        Leave it out. Once the edit has been checked against a model, it holds what a store records of it.
 
     Examples
     --------
@@ -50,7 +52,6 @@ class Intervention:
     value: Any = field(default=None, repr=False)
     head: int | None = field(default=None, kw_only=True)
     position: str | int = field(default="all", kw_only=True)
-    # What a store says of it. `bind` fills this in when it has checked the edit against a model.
     record: Mapping[str, Any] | None = field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
