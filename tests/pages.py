@@ -14,11 +14,11 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
-def run_blocks(page, names=None):
-    """Runs a page's Python blocks in order, and returns the variables that they set."""
+def run_blocks(page, names=None, swap=("", "")):
+    """Runs a page's Python blocks in order, with one text swapped for another. Returns their variables."""
     names = dict(names or {})
     for block in blocks(page, "python"):
-        exec(block, names)
+        exec(block.replace(*swap), names)
     return names
 
 

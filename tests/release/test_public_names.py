@@ -74,7 +74,7 @@ def function_faults(function):
 def members(cls):
     """The public methods and properties that the project defines for a class."""
     for base in cls.__mro__:
-        if base.__module__.partition(".")[0] in PACKAGES:
+        if base is cls or base.__module__.partition(".")[0] in PACKAGES:
             yield from ((name, member) for name, member in vars(base).items() if name[0] != "_")
 
 
