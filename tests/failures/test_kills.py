@@ -38,7 +38,9 @@ def unbroken(toy_folder, toy_questions, tmp_path_factory):
         "samples = { stability = 10 }"
     )
     asking = ["--model", toy_folder, "--questions", toy_questions, "--setting", "typos"]
+    lean = [*asking, "--hook", "resid_post", "--reader", "none"]
     special = {
+        "probe-sweep": lean,
         "study": [folder / "plan.toml"],
         "spans train": ["--model", toy_folder, "--data", folder / "samples"],
     }
@@ -47,7 +49,7 @@ def unbroken(toy_folder, toy_questions, tmp_path_factory):
     def run(command):
         if command == "growth":
             small = ["--limit", 400, "--layer", 0, "--out", folder / "small"]
-            assert child.run("probe-sweep", *asking, *small).status == 0
+            assert child.run("probe-sweep", *lean, *small).status == 0
             words = ["probe-sweep", "--limit", 600, "--layer", 0, "--layer", 1, "--setting", "typos"]
             words += ["--setting", "suggestion", "--draws", 2, "--batch-tokens", 256]
             out = shutil.copytree(folder / "small", folder / command)
@@ -82,6 +84,8 @@ def assert_same(found, expected):
     elif found.suffix == ".h5":
         with Store.open(found) as one, Store.open(expected) as other:
             assert one.rows.equals(other.rows)
+            if other.surprisal is not None:
+                assert (one.surprisal - other.surprisal).abs().max(axis=None) < 0.01
             torch.testing.assert_close({n: one[n] for n in one}, {n: other[n] for n in other}, **close)
     elif found.suffix == ".csv":
         assert_same_table(found, expected)
@@ -107,7 +111,8 @@ def test_a_killed_command_resumes_to_the_unbroken_result(unbroken, seed, tmp_pat
     resumed = child.run(*words, "--out", out, watched=out)
     assert resumed.status == 0, resumed.output
     rewritten = finished & set(resumed.committed)
-    assert all(name.endswith("answer-cache.jsonl") for name in rewritten)  # which several stages add to
+    # Several stages add to the cache, and a batch's states are written just before its answers.
+    assert all(name.endswith("answer-cache.jsonl") or "states.parts" in name for name in rewritten)
     assert names(out) == names(expected)
     for name in names(out):
         assert_same(out / name, expected / name)

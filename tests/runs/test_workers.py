@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from experiments import Compute
-from wack_lens import Labels, WackError, collect_cache, label, load_questions, start_workers
+from wack_lens import Labels, WackError, collect_answers, collect_cache, label, load_questions, start_workers
 from wack_lens.labels import answer_cache
 from wack_lens.store import collection
 
@@ -29,11 +29,11 @@ def pids(workers):
 def test_two_workers_give_one_processs_results_though_one_is_killed(
     workers, toy, toy_questions, tmp_path, monkeypatch
 ):
-    questions = load_questions(toy_questions, limit=150)
+    questions = load_questions(toy_questions, limit=100)
     before, save = pids(workers), answer_cache.write_rows
 
     def kills_a_worker_mid_run(path, rows):
-        if path.name.startswith("part-0000001"):
+        if len(list(path.parent.glob("part-*"))) == 1:
             os.kill(before[1], signal.SIGKILL)
         save(path, rows)
 
@@ -47,6 +47,10 @@ def test_two_workers_give_one_processs_results_though_one_is_killed(
     ]
     after = pids(workers)
     assert (after[0] == before[0], after[1] == before[1]) == (True, False)
+
+    known = [row for row in alone.under("typos").values() if row.known][:12]
+    with collect_answers(workers, known) as found, collect_answers(toy, known) as expected:
+        assert (found.surprisal - expected.surprisal).abs().max(axis=None) < 1e-3
 
     def prompts(victim=None):
         for number, question in enumerate(questions):

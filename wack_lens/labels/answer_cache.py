@@ -81,7 +81,8 @@ class AnswerCache:
 
     def answer(self, rows: Sequence[LabelRow], stage: str = "Answering") -> list[LabelRow]:
         """Returns the rows with their greedy answers."""
-        missing = self._missing(rows, self.answered, _answer_key)
+        # Without `knowledge`, so that after a crash no such row is taken for its question's own test.
+        missing = [replace(row, knowledge=()) for row in self._missing(rows, self.answered, _answer_key)]
         for _ in self._generate(stage, "prompts", answer_rows, missing, len(missing)):
             pass
         return [_with(row, self.answered[_answer_key(row)], _ANSWER_FIELDS) for row in rows]
