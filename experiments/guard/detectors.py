@@ -49,6 +49,8 @@ def make_detector(rows: RunRows) -> DetectorFile:
         with run.stamps.making("detector", [FILE, routing.FILE], **inputs):
             detector.save(run.folder / FILE)
             router.save(run.folder / FILE)
+    if run.keeper:
+        run.keeper.features.clear()  # a study holds many runs open
     return read_detector(run.folder)
 
 

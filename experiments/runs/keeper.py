@@ -17,7 +17,7 @@ from wack_lens.files import parts_folder
 from wack_lens.generation import CHAT_TOKENS, Generation
 from wack_lens.hashing import digest, uniform
 from wack_lens.labels.answers import generate_rows, with_answer
-from wack_lens.labels.rows import LabelRow
+from wack_lens.labels.rows import LabelRow, question_id
 from wack_lens.labels.selection import CLASSES
 from wack_lens.labels.states import row_item
 from wack_lens.models.devices import free_bytes
@@ -48,7 +48,9 @@ class StateKeeper:
         run, detected = self._run, candidate_hooks(engine.adapter.cfg.n_layers)
         # A store takes the first rows of each class in this order, so a large run keeps only those.
         read = [row for row in rows if uniform(run.seed, "select", row.id) < self._share]
-        read = [row for row in read if row.setting in (KNOWLEDGE.name, *run.options["settings"])]
+        settings = (KNOWLEDGE.name, *run.options["settings"])
+        # Further draws are left out, since few of them become twins and reach a store.
+        read = [row for row in read if row.setting in settings and row.id == question_id(row.id)]
         if not read or engine.adapter.device.type != "cpu":
             return generate_rows(engine, rows, protocol, **options)
         stored = {row.prompt: row for row in read if row.label in CLASSES and row.setting != KNOWLEDGE.name}
@@ -68,7 +70,7 @@ class StateKeeper:
         for row, said in zip(rows, found, strict=True):
             if row.prompt in prompts:
                 self.features[row.prompt, said.tokens] = Features.of_generation(said, detected)
-            if row.prompt in stored:
+            if row.prompt in located:
                 item = row_item(with_answer(row, said, protocol), located[row.prompt], positions, {})
                 by_setting[row.setting].append((item, said))
         for setting, pairs in by_setting.items():

@@ -280,6 +280,7 @@ class Run(RunContext):
             else:
                 self._made["results"] = make_results(self, labels, draws, self.collect, again)
             self.manifest.keep("collect", "probe")
+            drop_journal(self.folder / STATES)  # what is left belongs to settings that got no store
         return self._made["results"]
 
     def check_ahead(self, probing: bool) -> None:

@@ -85,3 +85,21 @@ def test_answers_that_are_all_in_the_cache_do_not_rewrite_it(options, tmp_path):
         before = (tmp_path / "run/answer-cache.jsonl").stat()
         assert [row.tokens for row in run.answer(rows)] == [row.tokens for row in rows]
         assert (tmp_path / "run/answer-cache.jsonl").stat().st_mtime_ns == before.st_mtime_ns
+
+
+def test_further_draws_keep_no_states(options, tmp_path):
+    with Run(tmp_path / "run", draws=2, **options) as run:
+        run.check_ahead(probing=False)
+        n_features = run.labels and len(run.keeper.features)
+        parts = set((tmp_path / "run/states.parts").rglob("*.h5"))
+        assert parts and run.draws() and len(run.keeper.features) == n_features
+        assert set((tmp_path / "run/states.parts").rglob("*.h5")) == parts
+
+
+def test_a_run_shows_its_counts_in_a_notebook_and_starts_no_work(options, tmp_path, work):
+    with Run(tmp_path / "run", **options) as run:
+        assert "no labels yet" in run._repr_html_() and not work["generated"]
+        expected = run.labels._repr_html_()
+    work["generated"].clear()
+    with Run(tmp_path / "run", settings="alice_bob") as run:
+        assert run._repr_html_().endswith(expected) and not (work["generated"] or run.compute._loaded)
