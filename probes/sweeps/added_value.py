@@ -127,7 +127,7 @@ def _candidates(
     The last is sparse. It finds the single telling word or step that a dense fit would spread thin.
     """
     if problems[0].n_classes:  # weighing every row C times as much is the same as setting C
-        scaled = [replace(p, weights=C * p.weights) for C in _STRENGTHS for p in problems]  # type: ignore[operator]
+        scaled = [replace(p, weights=C * p.weights) for C in _STRENGTHS for p in problems]  # type: ignore[arg-type, operator]
         dense = fit_linear(smooth, scaled, "svm", 1.0, ROUGH_TOLERANCE)
         estimator = LinearSVC(penalty="l1", random_state=0, tol=ROUGH_TOLERANCE, max_iter=200)
     else:

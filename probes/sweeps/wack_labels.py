@@ -280,7 +280,7 @@ def _by_position(
         here = [
             row for row in (*rows, *(helping if is_before else ())) if row.subject or position != "subject"
         ]
-        if min(Counter(row.label for row in here)[label] for label in classes) < protocol.min_rows_per_class:
+        if min(sum(row.label == label for row in here) for label in classes) < protocol.min_rows_per_class:
             continue
         if (is_before, len(here)) not in made:
             target = stored_rows(here, store, position, classes, protocol, reader)
