@@ -6,6 +6,8 @@ preconditioner shrinks those. No matrix of rows by rows is made, so memory grows
 """
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from jaxtyping import Float
@@ -21,6 +23,21 @@ TOLERANCE = 1e-4
 ROUGH_TOLERANCE = 1e-2  # leaves an error far below that from the choice of rows, in half the iterations
 MAX_ITERATIONS = 1000
 SKETCH_RANK = 32
+
+
+@contextmanager
+def one_thread() -> Iterator[int]:
+    """Gives torch one thread inside the block, and yields how many it had.
+
+    A fit is thousands of small operations. Threads that share each one wait for one another every time,
+    which takes over ten times as long once another process needs a core.
+    """
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield threads
+    finally:
+        torch.set_num_threads(threads)
 
 
 @full_precision()  # with TF32 matmuls, the gradient would never get small enough

@@ -15,7 +15,7 @@ from sklearn.svm import LinearSVC
 
 from probes.fitting.combiner import combine, losses
 from probes.fitting.linear import FittedEstimator, Fitter, Problem, fit_linear, scores_of
-from probes.fitting.solver import ROUGH_TOLERANCE
+from probes.fitting.solver import ROUGH_TOLERANCE, one_thread
 from probes.stats import auroc
 from probes.sweeps.controls import Controls, as_matrix, narrowed
 from probes.sweeps.tasks import ProbeRows, Scores, Task, Trial, make_task
@@ -118,6 +118,7 @@ def _fit_control(task: Task, trial: Trial, smooth: np.ndarray, stepped: sparse.c
     return trial.picked([candidates[best] for best in np.argmax(merit, axis=0)])
 
 
+@one_thread()
 @sklearn.config_context(assume_finite=True, skip_parameter_validation=True)  # most of a small fit's time
 def _candidates(
     problems: list[Problem], smooth: torch.Tensor, stepped: sparse.csr_matrix

@@ -1,8 +1,9 @@
-"""Fits the probes of many tasks at every hook point, holding one hook point in memory at a time."""
+"""Fits the probes of many tasks at every hook point, with one hook point in memory for each thread."""
 
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import compress, islice, product
 from pathlib import Path
@@ -17,6 +18,7 @@ from torch import Tensor
 from probes.fitting.files import load_tensors, save_tensors
 from probes.fitting.linear import Fitter, Linear, scores_of
 from probes.fitting.probe import Probe
+from probes.fitting.solver import one_thread
 from probes.splits import Indices
 from probes.sweeps.added_value import FittedControls, fit_controls, merits
 from probes.sweeps.results import COLUMNS, PREDICTION_COLUMNS, Results, head_series
@@ -28,8 +30,10 @@ from wack_lens.models.devices import choose_device, full_precision
 from wack_lens.models.hook_names import split_name
 from wack_lens.progress import bar
 from wack_lens.protocol import Protocol
+from wack_lens.store.reader import Store
 
 PERMUTATIONS = 10  # of the training labels, for each seed's shuffled control
+_MAX_THREADS = 8  # each holds one hook point in memory
 
 
 class Site(NamedTuple):
@@ -82,18 +86,24 @@ def run_tasks(
     Each finished hook point is kept in the folder `checkpoints`, where a later call for the same tasks
     finds it. With `heads`, each head of the hook `z` is scored as well.
     """
-    states = _States(torch.device(choose_device(device)))
+    place = torch.device(choose_device(device))
     inputs = checkpoints and digest([task.fingerprint() for task in tasks], repr(fitter), heads)
-    sites, by_hook_point, parts = [], [], []
+    by_name = {name: _sites(tasks[0].target.store, name, heads) for name in names}
+    sites, states = [site for here in by_name.values() for site in here], _States(place)
+
+    def fit(name: str) -> dict[str, Tensor]:
+        part = Path(checkpoints, f"{name}-{inputs}.safetensors") if checkpoints else None
+        return _hook_point(tasks, by_name[name], _States(place), fitter, part)
+
+    by_hook_point, parts = [], []
     controls: dict[tuple, list[FittedControls]] = {}  # tasks that differ only in their position share them
     with bar("Probing", len(names) + len(tasks), "steps", progress and bool(tasks)) as shown:
-        for name in names:
-            shape = tasks[0].target.store.read(name, []).shape[1:]
-            n_heads = shape[0] if heads and split_name(name)[0] == "z" and len(shape) == 2 else 0
-            sites += (here := [Site(name, head) for head in (None, *range(n_heads))])
-            part = Path(checkpoints, f"{name}-{inputs}.safetensors") if checkpoints else None
-            by_hook_point.append(_hook_point(tasks, here, states, fitter, part))
-            shown.update()
+        with one_thread() as threads, ThreadPoolExecutor(min(threads, _MAX_THREADS)) as pool:
+            # scikit-learn's SVM has one random generator for all threads, so its fits must take turns.
+            is_ours = fitter.solver == "torch" and isinstance(fitter.classifier, str)
+            for tensors in (pool.map if threads > 1 and is_ours and place.type == "cpu" else map)(fit, names):
+                by_hook_point.append(tensors)
+                shown.update()
         for number, task in enumerate(tasks):
             found = [
                 [
@@ -109,6 +119,13 @@ def run_tasks(
             parts.append(_conclude(task, sites, found, controls[key], fitter, protocol, states))
             shown.update()
     return Results.join(parts)
+
+
+def _sites(store: Store, name: str, heads: bool) -> list[Site]:
+    """Returns a hook point's site, and with `heads` also one for each head of the hook `z`."""
+    shape = store.read(name, []).shape[1:]
+    n_heads = shape[0] if heads and split_name(name)[0] == "z" and len(shape) == 2 else 0
+    return [Site(name, head) for head in (None, *range(n_heads))]
 
 
 def _hook_point(
@@ -151,6 +168,7 @@ def _hook_point(
     return found
 
 
+@one_thread()
 def _conclude(
     task: Task,
     sites: Sequence[Site],

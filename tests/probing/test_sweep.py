@@ -4,6 +4,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.stats import hmean
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
@@ -47,6 +48,16 @@ def test_a_planted_signal_is_found_at_its_layer(results):
     noise = curves[curves["layer"].isin([0, 1, 3])]
     assert noise["mean"].tolist() == pytest.approx([1 / 3] * 3, abs=0.06)
     assert curves.loc["control:chance", "mean"] == pytest.approx(1 / 3)
+
+
+def test_threads_that_share_the_hook_points_give_the_same_table(store, results):
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        pd.testing.assert_frame_equal(sweep(store, name="=1+1 $x_$").table, results.table)
+        assert torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_shuffled_labels_score_at_chance(store):
