@@ -20,6 +20,7 @@ from wack_lens.models.devices import upload
 from wack_lens.models.hook_names import has_key_axis
 
 Picks = Sequence[Sequence[int]]  # one prompt's output rows; each is the mean over its token indices
+Step = tuple[int, int]  # a node, and a token that follows it
 LOGPROBS = "logprobs"  # read like a hook point, [row, group]: the summed log-probability of each scored group
 
 
@@ -92,35 +93,36 @@ class StateReader:
 
 
 class LogprobReader:
-    """Takes the log-probabilities of the prompts' scored tokens from the logits at the nodes before them."""
+    """Takes the log-probabilities of tokens from the logits at the nodes before them.
 
-    def __init__(self, forest: Forest, lines: Sequence[list[int]], picks: Sequence[Picks]) -> None:
-        self._forest, self._found = forest, dict[int, float]()
-        self._groups = [
-            [[line[at] for at in group] for group in getattr(own, "scored", ())]
-            for line, own in zip(lines, picks, strict=True)
-        ]
-        self.following: dict[int, set[int]] = defaultdict(set)  # by each node whose logits are needed
-        for node in (node for groups in self._groups for group in groups for node in group):
-            self.following[forest.parent[node]].add(node)
+    `groups` has, for each prompt, the groups of steps whose log-probabilities are summed.
+    """
+
+    def __init__(self, groups: Sequence[Sequence[Sequence[Step]]]) -> None:
+        self._groups, self._found = groups, dict[Step, float]()
+        self.following: dict[int, set[int]] = defaultdict(set)  # tokens, by each node whose logits are needed
+        for node, token in (step for own in groups for group in own for step in group):
+            self.following[node].add(token)
 
     def take(self, nodes: Sequence[int], logits: Float[Tensor, "node d_vocab"]) -> None:
         """Reads the logits of `nodes`."""
-        asked = [(row, child) for row, node in enumerate(nodes) for child in self.following.pop(node, ())]
+        asked = [(row, token) for row, node in enumerate(nodes) for token in self.following.pop(node, ())]
         if asked:
-            children = [child for _, child in asked]
-            rows, tokens = upload([(row, self._forest.token[n]) for row, n in asked], logits.device).T
+            rows, tokens = upload(asked, logits.device).T
             parts = logits.split(16 if logits.is_cpu else 1024)
             totals = torch.cat([part.float().logsumexp(-1) for part in parts])
             values = (logits[rows, tokens].float() - totals[rows]).tolist()
             check_finite(values)
-            self._found.update(zip(children, values, strict=True))
+            self._found.update(zip(((nodes[row], token) for row, token in asked), values, strict=True))
 
     def sums(self) -> list[list[float]]:
-        """Returns the summed log-probability of each scored group of each prompt."""
-        return [
-            [sum((self._found[node] for node in group), 0.0) for group in groups] for groups in self._groups
-        ]
+        """Returns the summed log-probability of each group of each prompt."""
+        return [[sum((self._found[step] for step in group), 0.0) for group in own] for own in self._groups]
+
+
+def scored_steps(line: Sequence[int], tokens: Sequence[int], picks: Picks) -> list[list[Step]]:
+    """Returns the steps of each group of a prompt's tokens that its picks score. `line` has its nodes."""
+    return [[(line[at - 1], tokens[at]) for at in group] for group in getattr(picks, "scored", ())]
 
 
 def capture(
@@ -138,7 +140,7 @@ def capture(
     reader = StateReader(adapter, path.forest, groups, points, ends_passes=LOGPROBS not in names)
     found = {}
     if LOGPROBS in names:
-        scores = LogprobReader(path.forest, lines, picks)
+        scores = LogprobReader(list(map(scored_steps, lines, prompts, picks)))
         for nodes, logits in logits_at(adapter, path, tips, list(scores.following), reader.hooks):
             scores.take(nodes, logits)
         found[LOGPROBS] = torch.tensor([s for s, own in zip(scores.sums(), picks, strict=True) for _ in own])

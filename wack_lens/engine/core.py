@@ -4,9 +4,10 @@ import logging
 import warnings
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -171,18 +172,13 @@ class Engine:
         """Frees the memory that the packed path keeps for keys between calls."""
         self._pool, self._last_path = KeyPool(), None
 
-    @contextmanager
-    def reusing_keys(self) -> Iterator[None]:
+    def reusing_keys(self) -> AbstractContextManager:
         """Lets `decode` and `score` start from the keys of prompts that were decoded in such a block lately.
 
         A prompt with a part removed then costs only its tokens from that part on. The model must not change
         between the blocks, and no states may be read in them.
         """
-        self._reuses_keys = True
-        try:
-            yield
-        finally:
-            self._reuses_keys = False
+        return patch.object(self, "_reuses_keys", True)
 
     def path_for(self, longest: int) -> str:
         """Returns the name of the path that sequences of up to `longest` tokens take."""

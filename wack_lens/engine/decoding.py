@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from wack_lens.engine.capture import LogprobReader, Picks, StateReader
+from wack_lens.engine.capture import LogprobReader, Picks, StateReader, scored_steps
 from wack_lens.engine.edits import Edits, Intervention
 from wack_lens.engine.forward import check_finite, logits_at
 from wack_lens.engine.passes import Path
@@ -49,9 +49,8 @@ class Answer:
 
 # An answer that is being written, with its request and its number. Number 0 is the greedy one.
 Unfinished = tuple[Request, int, Answer]
-Row = tuple[
-    dict[str, Tensor], list[int]
-]  # the field of an answer that gets a state, and the nodes it averages
+# The field of an answer that gets a state, and the nodes that the state averages.
+Row = tuple[dict[str, Tensor], list[int]]
 
 
 def decode(
@@ -61,7 +60,8 @@ def decode(
     forest = path.forest
     answers = [[Answer() for _ in range(1 + request.n_samples)] for request in requests]
     lines = [forest.insert(request.tokens, request.edits) for request in requests]
-    scores = LogprobReader(forest, lines, [request.picks for request in requests])
+    pairs = zip(lines, requests, strict=True)
+    scores = LogprobReader([scored_steps(line, request.tokens, request.picks) for line, request in pairs])
     tips: dict[int, list[Unfinished]] = defaultdict(list)
     rows: list[Row] = []
     for request, drawn, line in zip(requests, answers, lines, strict=True):
@@ -99,10 +99,8 @@ def _hand_out(steps: Sequence[dict[str, Tensor]], rows: Sequence[Row]) -> None:
     by_owner: dict[int, list[int]] = defaultdict(list)
     for number, (owner, _) in enumerate(rows):
         by_owner[id(owner)].append(number)
-    order, sizes = (
-        torch.tensor([n for own in by_owner.values() for n in own]),
-        list(map(len, by_owner.values())),
-    )
+    order = torch.tensor([number for own in by_owner.values() for number in own])
+    sizes = list(map(len, by_owner.values()))
     for name in list(steps[0]):
         states = torch.cat([step.pop(name) for step in steps]).cpu()[order]
         for own, part in zip(by_owner.values(), states.split(sizes), strict=True):
@@ -125,9 +123,8 @@ def _extend(unfinished: list[list[Unfinished]], logits: Float[Tensor, "node d_vo
     chunk = 16 if logits.device.type == "cpu" else 1024
     results, most = [logits.new_zeros(0).float()], max(map(len, sampled.values()), default=0)
     if greedy:
-        results += [
-            most_likely(logits[part].float()) for part in upload(list(greedy), logits.device).split(chunk)
-        ]
+        chunks = upload(list(greedy), logits.device).split(chunk)
+        results += [most_likely(logits[part].float()) for part in chunks]
     if sampled:
         draws = [[draw for _, draw in group] + [0.0] * (most - len(group)) for group in sampled.values()]
         columns = ([row for row, _ in sampled], [heat for _, heat in sampled], draws)

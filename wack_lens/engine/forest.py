@@ -118,19 +118,15 @@ def split_runs(
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
     """Returns the length of the prefix that two prompts share."""
-    for index, (one, other) in enumerate(zip(first, second, strict=False)):
-        if one != other:
-            return index
-    return min(len(first), len(second))
+    differing = (at for at, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
+    return next(differing, min(len(first), len(second)))
 
 
 def tree_waves(prompts: Sequence[Sequence[int]], extra: Sequence[int], limit: int) -> Iterator[list[int]]:
     """Yields waves of prompts that share prefixes, of about `limit` nodes with their `extra`."""
     order = sorted(range(len(prompts)), key=lambda index: list(prompts[index]))
-    costs = [
-        len(prompts[index]) + extra[index] - (shared_length(prompts[before], prompts[index]) if rank else 0)
-        for rank, (before, index) in enumerate(zip(order[:1] + order, order, strict=False))
-    ]
+    shared = [0, *(shared_length(prompts[before], prompts[index]) for before, index in pairwise(order))]
+    costs = [len(prompts[index]) + extra[index] - saved for index, saved in zip(order, shared, strict=False)]
     total = sum(costs)
     even = total / max(1, -(-total // limit))  # even waves: a small last one would waste its decode steps
     wave: list[int] = []

@@ -45,10 +45,9 @@ def run_pass(
     if resume:
         states = resume.states[upload(resume.twin[step.nodes], resume.states.device)]
         hooks = [(full_name("resid_pre", resume.layer), lambda value: states.to(value)), *hooks]
+    first_layer = resume.layer if resume else 0
     with adapter.hooked(hooks):
-        return adapter.forward(
-            tokens, upload(keep, adapter.device), step.inputs, resume.layer if resume else 0
-        )
+        return adapter.forward(tokens, upload(keep, adapter.device), step.inputs, first_layer)
 
 
 def logits_at(

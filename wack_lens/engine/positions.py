@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
 from numbers import Integral
 from typing import Any
 
@@ -11,6 +12,8 @@ from wack_lens.models.tokens import Tokens
 from wack_lens.prompts.prompt import Prompt, Range, is_conversation
 
 POOLS = ("first", "last", "mean")
+
+Entry = tuple[int, Any, dict[str, Any]]  # a prompt's number, the prompt, and its places by name
 
 
 @dataclass(frozen=True)
@@ -92,10 +95,7 @@ class Located:
 
 
 def locate_prompts(
-    tokenizer: Tokens,
-    entries: Sequence[tuple[int, Any, Mapping[str, Any]]],
-    special: bool,
-    noun: str = "Prompt",
+    tokenizer: Tokens, entries: Sequence[Entry], special: bool, noun: str = "Prompt"
 ) -> list[Located]:
     """Tokenises prompts.
 
@@ -163,12 +163,5 @@ class Positions:
         return cls(names, columns, stacked)
 
 
-@dataclass(frozen=True)
-class Everywhere:
+class Everywhere(repeat):
     """One place that holds for every prompt."""
-
-    place: Any
-
-    def __iter__(self) -> Any:
-        while True:
-            yield self.place

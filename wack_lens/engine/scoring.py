@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wack_lens.engine.capture import LogprobReader
 from wack_lens.engine.edits import Edits, Intervention, by_position
-from wack_lens.engine.forward import Resume, check_finite, logits_at, run_pass
+from wack_lens.engine.forward import Resume, logits_at, run_pass
 from wack_lens.engine.passes import KeyPool, Packed, Pass, Path
 from wack_lens.models.adapter import Adapter
-from wack_lens.models.devices import is_device_error, upload
+from wack_lens.models.devices import is_device_error
 from wack_lens.models.hook_names import full_name, split_name
 
 Lines = Sequence[list[int]]  # the nodes of each sequence
@@ -28,24 +29,14 @@ def score(adapter: Adapter, path: Path, sequences: Sequence[Scored]) -> list[lis
 def _read(
     adapter: Adapter, path: Path, sequences: Sequence[Scored], lines: Lines, resume: Resume | None = None
 ) -> list[list[float]]:
-    steps = [
-        list(zip(line[start - 1 :], tokens[start:], strict=True))
+    groups = [
+        [[(line[at - 1], tokens[at])] for at in range(start, len(tokens))]
         for line, (tokens, start, _) in zip(lines, sequences, strict=True)
     ]
-    following: dict[int, set[int]] = defaultdict(set)
-    for node, token in (step for line in steps for step in line):
-        following[node].add(token)
-    found: dict[tuple[int, int], float] = {}
-    tips = list(dict.fromkeys(line[-1] for line in lines))
-    for nodes, logits in logits_at(adapter, path, tips, list(following), resume=resume):
-        asked = [(row, token) for row, node in enumerate(nodes) for token in following[node]]
-        rows, tokens = upload(asked, logits.device).T
-        parts = logits.split(16 if logits.is_cpu else 1024)
-        totals = torch.cat([part.float().logsumexp(-1) for part in parts])
-        values = (logits[rows, tokens].float() - totals[rows]).tolist()
-        check_finite(values)
-        found.update({(nodes[row], token): value for (row, token), value in zip(asked, values, strict=True)})
-    return [[found[step] for step in line] for line in steps]
+    reader, tips = LogprobReader(groups), list(dict.fromkeys(line[-1] for line in lines))
+    for nodes, logits in logits_at(adapter, path, tips, list(reader.following), resume=resume):
+        reader.take(nodes, logits)
+    return reader.sums()
 
 
 def score_downstream(

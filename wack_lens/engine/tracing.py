@@ -39,10 +39,8 @@ def trace(
 ) -> list[dict[str, Float[Tensor, "token ..."]]]:
     """Returns the hook points `names`, LIKELIHOOD and any ATTENTION at each token of each answer."""
     # Marking the bounds keeps a token that is one prompt's context from being another's answer.
-    lines = [
-        path.forest.insert(prompt, dict(zip(bound[:3], (1, 2, 3), strict=True)))
-        for prompt, bound in zip(prompts, bounds, strict=True)
-    ]
+    marks = [dict(zip(bound[:3], (1, 2, 3), strict=True)) for bound in bounds]
+    lines = list(map(path.forest.insert, prompts, marks))
     answers = [line[bound.answer :] for line, bound in zip(lines, bounds, strict=True)]
     node = np.concatenate(answers)
     before, token = np.array(path.forest.parent)[node], np.array(path.forest.token)[node]

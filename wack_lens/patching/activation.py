@@ -25,17 +25,8 @@ from wack_lens.progress import bar
 from wack_lens.store.columns import one_column, side_by_side
 from wack_lens.workers import as_workers
 
-COLUMNS = [
-    "pair",
-    "hook",
-    "layer",
-    "head",
-    "position",
-    "token",
-    "logprob",
-    "source_logprob",
-    "target_logprob",
-]
+_PLACE = ["pair", "hook", "layer", "head", "position", "token"]  # the columns that say what was patched
+_LOGPROBS = ["logprob", "source_logprob", "target_logprob"]
 _WITH_HEADS = ("z", "result", "q", "k", "v")
 _FEWEST_PAIRS, _MOST_PAIRS = 4, 64  # in a batch
 _SITES_A_BATCH = 512  # so that the progress bar of a wide sweep moves
@@ -161,7 +152,7 @@ def patch(
         for found in workers.map(job, (pairs[start : start + size] for start in range(0, len(pairs), size))):
             lines += found
             shown.update(len({line[0] for line in found}))
-    table = pd.DataFrame(lines, columns=COLUMNS).astype({"layer": "Int64", "head": "Int64"})
+    table = pd.DataFrame(lines, columns=_PLACE + _LOGPROBS).astype({"layer": "Int64", "head": "Int64"})
     gap = table["source_logprob"] - table["target_logprob"]
     table["recovered"] = (table["logprob"] - table["target_logprob"]) / gap.where(gap.abs() > _MIN_GAP)
     return table.sort_values("pair", kind="stable", ignore_index=True)

@@ -9,12 +9,10 @@ from jaxtyping import Float
 
 from wack_lens.engine.core import Engine
 from wack_lens.engine.interventions import Intervention, as_interventions, bind, edits_of
-from wack_lens.engine.positions import Located, Positions, locate_prompts
+from wack_lens.engine.positions import Entry, Located, Positions, locate_prompts
 from wack_lens.errors import WackError
 from wack_lens.store.columns import one_column, side_by_side
 from wack_lens.workers import as_workers
-
-Entry = tuple[int, Any, dict[str, Any]]  # a prompt's number, the prompt, and its places
 
 
 def score_answers(

@@ -9,9 +9,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from wack_lens.engine.core import Engine
-from wack_lens.engine.positions import Located, locate_prompts, pooled
+from wack_lens.engine.positions import Entry, Located, locate_prompts, pooled
 from wack_lens.errors import WackError
-from wack_lens.patching.answers import Entry, answer_tokens
+from wack_lens.patching.answers import answer_tokens
 
 POOLS = ("first", "last", "mean", "all")
 

@@ -11,7 +11,7 @@ import torch
 
 from wack_lens.engine.core import Engine
 from wack_lens.engine.interventions import Intervention, as_interventions, bind, edits_of
-from wack_lens.engine.positions import POOLS, Everywhere, Located, Positions, locate_prompts, pooled
+from wack_lens.engine.positions import POOLS, Entry, Everywhere, Located, Positions, locate_prompts, pooled
 from wack_lens.errors import WackError
 from wack_lens.models.hook_names import DEFAULT_HOOKS
 from wack_lens.store import collection
@@ -20,8 +20,7 @@ from wack_lens.store.columns import by_id, id_text, label_text, one_column, side
 from wack_lens.store.reader import Store
 from wack_lens.workers import as_workers
 
-Entry = tuple[int, Any, dict[str, Any]]  # a prompt's number, the prompt, and its id, label and places
-_PLACES = "places of "
+_PLACES = "places of "  # begins the name of a column of places, beside those of the ids and the labels
 
 
 def collect_cache(
