@@ -80,9 +80,8 @@ def evaluate(compute: Compute, data: Sequence[Path], out: Path, seed: int, **fla
         given = detector.tagger if detector else None
         found, trials = comparison.predict(backend, answers, splits, seed, given, compute.progress)
         table = comparison.score_methods(samples, found, seed)
-        write_predictions(
-            out / PREDICTIONS, [(samples[n], s) for n, s in sorted(found[comparison.DETECTOR].items())]
-        )
+        detected = sorted(found[comparison.DETECTOR].items())
+        write_predictions(out / PREDICTIONS, [(samples[number], spans) for number, spans in detected])
         write_csv(trials.assign(blocks=trials["blocks"].str.join(" ")), out / TRIALS)
         write_csv(table, out / SCORES)
     show_scores(table)

@@ -49,11 +49,8 @@ class Embedder:
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         self._model = load_pretrained("AutoModel", name, dtype=torch.float32, use_safetensors=True).to(device)
         workload = Workload(has_room_to_pack(self._model), tokens=PACK_AFTER)
-        self._swaps = [
-            (m, Matmul([m], workload))
-            for m in self._model.modules()
-            if is_plain_linear(m) and m.weight.is_cpu
-        ]
+        linear = filter(is_plain_linear, self._model.modules())
+        self._swaps = [(module, Matmul([module], workload)) for module in linear if module.weight.is_cpu]
         self._vectors: dict[str, np.ndarray] = {}
 
     @torch.no_grad()

@@ -178,9 +178,8 @@ class Sample(BaseModel, frozen=True):
     def subcategory(self) -> str | None:
         """The commonest subcategory among the spans that have the sample's category."""
         category = self.category
-        return mode(
-            [s.subcategory for s in self.labels if s.category == category and s.subcategory] or [None]
-        )
+        names = [span.subcategory for span in self.labels if span.category == category and span.subcategory]
+        return mode(names) if names else None
 
     @property
     def omission(self) -> bool:

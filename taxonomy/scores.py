@@ -82,9 +82,8 @@ class Scores:
         return Scores(self.example + other.example, self.span + other.span, self.typed + other.typed)
 
     def _repr_html_(self) -> str:
-        figures = {
-            level: (counts.precision, counts.recall, counts.f1) for level, counts in vars(self).items()
-        }
+        levels = vars(self).items()
+        figures = {level: (counts.precision, counts.recall, counts.f1) for level, counts in levels}
         return pd.DataFrame(figures, index=["precision", "recall", "f1"]).T.to_html(float_format="%.3f")
 
 

@@ -88,15 +88,13 @@ def locked(path: Path, wait: float = 0) -> Iterator[None]:
     lock = FileLock(path.with_name(f".{path.name}.lock"))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=wait)
+        held = lock.acquire(timeout=wait)
     except Timeout:
         raise WackError(f"Another process is writing {path}; wait for it or write elsewhere.") from None
     except OSError as error:
         raise WackError(f"Cannot write in {path.parent}: {error.strerror}.") from error
-    try:
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 def set_aside(path: Path, reason: str, copy: bool = False) -> None:

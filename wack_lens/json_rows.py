@@ -58,10 +58,8 @@ def file_rows(path: Path) -> Iterator[JsonRow]:
 def parse_literal(text: str) -> Any:
     """Returns the value that a text spells in JSON or as Python prints it, or None. No code is run."""
     for parse in (json.loads, ast.literal_eval):
-        with (
-            suppress(*_NO_LITERAL),
-            warnings.catch_warnings(action="ignore"),
-        ):  # about odd escapes in a string
+        # Python would warn of odd escapes in a string.
+        with suppress(*_NO_LITERAL), warnings.catch_warnings(action="ignore"):
             return parse(text)
     return None
 

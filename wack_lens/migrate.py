@@ -171,12 +171,12 @@ def _results_inputs(folder: Path, options: Json, rows: list[Json]) -> Json:
     protocol = asdict(with_options(Protocol(**options["protocol"]), options))
     how = digest([options[name] for name in names], {k: v for k, v in protocol.items() if k not in _PAPER_3})
     draws = _rows(folder / "draws.jsonl") if options["draws"] else []
-    return {
-        setting: digest(
-            how, *(_fingerprint([r for r in t if r["setting"] == setting]) for t in (rows, draws) if t)
-        )
-        for setting in options["settings"]
-    }
+    tables = [table for table in (rows, draws) if table]
+
+    def fingerprints(setting: str) -> list[str]:
+        return [_fingerprint([row for row in table if row["setting"] == setting]) for table in tables]
+
+    return {setting: digest(how, *fingerprints(setting)) for setting in options["settings"]}
 
 
 def _fingerprint(rows: list[Json]) -> str:

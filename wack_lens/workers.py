@@ -4,7 +4,7 @@ import logging
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -210,11 +210,10 @@ def start_workers(
     except ImportError:
         raise WackError('Workers need Ray: in the clone, run pip install ".[ray]".') from None
 
-    ours = not ray.is_initialized()
-    if ours:
-        _connect(address)
-    actors: list[Any] = []
-    try:
+    with ExitStack() as stack:
+        if not ray.is_initialized():
+            _connect(address)
+            stack.callback(ray.shutdown)
         resources = ray.cluster_resources()
         # Ray counts a Mac's GPU too, which all its workers would have to share.
         on_mac = address is None and not torch.cuda.is_available() and torch.backends.mps.is_available()
@@ -235,10 +234,7 @@ def start_workers(
         placing = {"num_cpus": 0, "num_gpus": min(gpus, 1), "scheduling_strategy": "SPREAD"}
         actor = ray.remote(_Actor).options(**placing, max_restarts=-1, max_task_retries=3)
         source = str(Path(name).resolve()) if Path(name).is_dir() else os.fspath(name)
-        actors = [actor.remote(source, load_options, batch_tokens, threads) for _ in range(count)]
-        yield OnRay(actors)
-    finally:
+        actors: list[Any] = [actor.remote(source, load_options, batch_tokens, threads) for _ in range(count)]
         for worker in actors:
-            ray.kill(worker)
-        if ours:
-            ray.shutdown()
+            stack.callback(ray.kill, worker)
+        yield OnRay(actors)

@@ -92,9 +92,8 @@ def observe(run: Run, rows: Sequence[LabelRow], sources: Sequence[str] = ()) -> 
     hook_names = candidate_hooks(workers.identity["n_layers"])
     rows, kept = _answered(run, rows, hook_names)
     found: dict[tuple, Any] = {(n, "own"): kept.get((row.prompt, row.tokens)) for n, row in enumerate(rows)}
-    pairs: dict[tuple, tuple] = {
-        key: (prompt_of(rows[key[0]]), rows[key[0]].tokens) for key in found if not found[key]
-    }
+    unread = [(n, row) for n, row in enumerate(rows) if not found[n, "own"]]
+    pairs: dict[tuple, tuple] = {(n, "own"): (prompt_of(row), row.tokens) for n, row in unread}
     for source in filter(None, dict.fromkeys(sources)):
         own = [number for number, name in enumerate(sources) if name == source]
         wrong_answer = WrongAnswers([question_of(rows[n]) for n in own], run.seed)

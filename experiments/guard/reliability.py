@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from scipy.special import expit, logit
 
 from probes.guard.detection.files import DetectorFile
-from probes.guard.detection.scorer import POOLED
+from probes.guard.detection.scorer import POOLED, Mask
 from probes.guard.detection.training import FOLDS, Observation, fit_rescaling
 from probes.guard.routing import Outcomes, choose_threshold
 from probes.plots.style import COLOURS, MARKERS, new_figure
@@ -24,7 +24,6 @@ AFTER, BEFORE, LOGPROB = "detector after the answer", "detector before the answe
 Estimate = dict[str, Any]  # a row of a table: method, measure, value, its interval's low and high, and rows
 Trust = Float[np.ndarray, " row"]  # any signal that is higher where an answer is likelier to be right
 Signals = dict[str, Trust]  # by name
-Mask = Bool[np.ndarray, " row"]
 
 
 def estimate(method: str, measure: str, value: float, limits: Iterable[float], rows: int) -> Estimate:

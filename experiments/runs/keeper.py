@@ -79,9 +79,8 @@ class StateKeeper:
 
     @cached_property
     def _token_bytes(self) -> int:
-        return 4 * numbers_per_row(
-            self._run.workers(), self._run.options["hooks"], self._run.options["layers"]
-        )
+        options = self._run.options
+        return 4 * numbers_per_row(self._run.workers(), options["hooks"], options["layers"])
 
     def _has_room(self, rows: Sequence[LabelRow]) -> bool:
         """Returns whether memory holds a batch's states, and the disk still has room for all the stores."""

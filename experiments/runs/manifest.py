@@ -228,7 +228,5 @@ def has_work(folder: Path) -> bool:
 
 
 def _versions() -> dict[str, str | None]:
-    def version(name: str) -> str | None:
-        return next((found.version for found in metadata.distributions(name=name)), None)
-
-    return {name: version(name) for name in _LIBRARIES}
+    found = {name: metadata.distributions(name=name) for name in _LIBRARIES}
+    return {name: next((each.version for each in installed), None) for name, installed in found.items()}

@@ -30,9 +30,8 @@ def sample_questions(manifest: Manifest) -> QuestionSample:
         )
     limit = options["limit"] or (PAPER_LIMIT if source.lower() in PAPER_DATASETS else None)
     # Any limit puts the questions in their sampling order, and a smaller limit takes the start of that.
-    everything = load_questions(
-        source, seed=options["seed"], limit=limit and sys.maxsize, **{n: options[n] for n in QUESTION_OPTIONS}
-    )
+    reading = {name: options[name] for name in QUESTION_OPTIONS}
+    everything = load_questions(source, seed=options["seed"], limit=limit and sys.maxsize, **reading)
     asked = everything[:limit]
     summary = {
         "count": len(asked),

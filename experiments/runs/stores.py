@@ -123,23 +123,20 @@ def _intact(run: RunContext, store: Store, rows: Sequence[LabelRow]) -> set[str]
     """Returns the ids of the rows that the store holds as they are now, and as the run reads them."""
     if store.info["dtype"] != run.options["store_dtype"] or not has_positions(run, store, rows):
         return set()
-    texts, subjects = (
-        dict(zip(store.ids, held or (), strict=False)) for held in (store.texts, store.subjects)
-    )
+    texts = dict(zip(store.ids, store.texts or (), strict=False))
+    subjects = dict(zip(store.ids, store.subjects or (), strict=False))
     same = (row for row in rows if texts.get(row.id) == stored_text(row).replace("\0", "\ufffd"))
     return {row.id for row in same if not subjects or subjects[row.id] == (row.subject or "")}
 
 
 def _table(rows: Sequence[LabelRow], positions: Sequence[str], sources: Sequence[Store]) -> pd.DataFrame:
     """Returns a store's columns, as a fresh collection of `rows` would write them."""
-    wanted = pd.DataFrame(
-        [
-            (number, row.id, row.label, position, "" if place else stored_text(row).replace("\0", "\ufffd"))
-            for number, row in enumerate(rows)
-            for place, position in enumerate(positions)
-        ],
-        columns=["prompt", "id", "label", "position", "prompt_text"],
-    )
+    cells = [
+        (number, row.id, row.label, position, "" if place else stored_text(row).replace("\0", "\ufffd"))
+        for number, row in enumerate(rows)
+        for place, position in enumerate(positions)
+    ]
+    wanted = pd.DataFrame(cells, columns=["prompt", "id", "label", "position", "prompt_text"])
     known = pd.concat([source.rows for source in sources]).drop_duplicates(["id", "position"])
     known = known.reindex(columns=["id", "position", "token", "content", "text"]).fillna({"text": ""})
     table = wanted.merge(known.astype({"text": str}), on=["id", "position"], how="left")

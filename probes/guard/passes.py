@@ -89,8 +89,6 @@ class PassTracker:
             )
         sized: tuple[Any, ...] = (mask, options.get("inputs_embeds"), tokens)
         self._prompt_length = next((each.shape[1] for each in sized if getattr(each, "ndim", 0) > 1), 0)
-        self.options, self.n_cached, self._n_passes = options, None, 0
-        try:
+        self.n_cached, self._n_passes = None, 0
+        with patch.object(self, "options", options):
             return generate(*inputs, **options)
-        finally:
-            self.options = None

@@ -104,6 +104,5 @@ def collect(converters: Converters, skip_invalid: bool) -> Conversion:
         raise TaxonomyError(invalid[0] + (" Nothing else converts either." if invalid[1:] else ""))
     if invalid and not skip_invalid:
         raise TaxonomyError(f"{invalid[0]} Invalid inputs: {len(invalid)}; --skip-invalid skips them.")
-    return Conversion(
-        samples, invalid, dict(Counter(result for result in results if isinstance(result, str)))
-    )
+    left_out = Counter(result for result in results if isinstance(result, str))
+    return Conversion(samples, invalid, dict(left_out))

@@ -59,9 +59,8 @@ class ConversionJob:
         category, subcategory = self.taxonomy.map_label(self.source, label)
         # Where the table leaves the subcategory open, one that the row gives for that category stands.
         if subcategory is None and span.get("category") == category and span.get("subcategory") is not None:
-            self.taxonomy.describe(
-                category, subcategory := str(span["subcategory"])
-            )  # raises if it is unknown
+            subcategory = str(span["subcategory"])
+            self.taxonomy.describe(category, subcategory)  # raises if it is unknown
         return span | {"label": label, "category": category, "subcategory": subcategory}
 
 

@@ -27,9 +27,8 @@ def grouped_causes(
     kinds = {text: kind for row in rows for text, kind in row.blamed.items()}
     blamed = Counter(text for row in rows for text in row.blamed).most_common()
     judged = [(row, found) for row, found in zip(log, rows, strict=True) if row.golds and found.question]
-    trials = [
-        (text, row, found) for text, _ in blamed[:TOP_CAUSES] for row, found in judged if _holds(row, text)
-    ]
+    top = [text for text, _ in blamed[:TOP_CAUSES]]
+    trials = [(text, row, found) for text in top for row, found in judged if _holds(row, text)]
     tasks = [(row.prompt, _try_removal(text, row, found, render, judge)) for text, row, found in trials]
     changes: dict[str, list[int]] = {}
     for (text, _, _), change in zip(trials, scheduler.run("Trying the top causes", tasks), strict=True):

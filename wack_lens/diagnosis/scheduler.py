@@ -69,8 +69,7 @@ class Scheduler:
 
     def _serve(self, requests: list[Any]) -> list[Any]:
         keys = [digest(repr(request)) for request in requests]
-        by_key = dict(zip(keys, requests, strict=True))
-        missing = {key: request for key, request in by_key.items() if key not in self.outputs}
+        missing = {key: asked for key, asked in zip(keys, requests, strict=True) if key not in self.outputs}
         new = dict(zip(missing, self.workers.each(run_requests, list(missing.values())), strict=True))
         self.outputs |= new
         self.outputs.keep({key: output for key, output in new.items() if not isinstance(output, WackError)})

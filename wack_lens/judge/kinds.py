@@ -123,9 +123,8 @@ def _wanted_classes(comparison: Comparison, peers: Peers) -> set[str]:
 
 def _is_form_of(word: str, asked_about: Sequence[str]) -> bool:
     """Returns whether a word is a form of one that was asked about, as "Fijian" and "Fij" are of "Fiji"."""
-    return not is_number(word) and any(
-        related(word, asked) or (len(word) > 2 and asked.startswith(word)) for asked in asked_about
-    )
+    fits = (related(word, asked) or (len(word) > 2 and asked.startswith(word)) for asked in asked_about)
+    return not is_number(word) and any(fits)
 
 
 def _has_shape_of(comparison: Comparison, gold: Phrase) -> bool:

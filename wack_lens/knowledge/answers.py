@@ -95,9 +95,8 @@ def _answers_late(tree: Sequence[Branch], ending: Ending, row: LabelRow) -> bool
 
 def kept_answers(workers: Workers, protocol: Protocol, folder: Path | None) -> KeptValues:
     """Returns the answers that this model has given before, which are in `folder` under its checksum."""
-    return KeptValues(
-        folder and folder / digest(model_key(workers.identity), asdict(protocol), FORMAT_VERSION)
-    )
+    name = digest(model_key(workers.identity), asdict(protocol), FORMAT_VERSION)
+    return KeptValues(folder and folder / name)
 
 
 def list_answers(

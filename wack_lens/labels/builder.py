@@ -120,15 +120,9 @@ class PromptBuilder:
             text, fields["stated"] = misleading(question, lambda: fields["wrong"])
             return text
 
-        fields = self._fields(
-            question.question,
-            case.shots,
-            case.other_shots,
-            is_draw=bool(case.draw),
-            typo_question=partial(with_typos, question.question, self.seed, question.id, *keys),
-            wrong=lambda: self._wrong(question, *keys),
-            passage=passage,
-        )
+        typos = partial(with_typos, question.question, self.seed, question.id, *keys)
+        later = {"typo_question": typos, "wrong": lambda: self._wrong(question, *keys), "passage": passage}
+        fields = self._fields(question.question, case.shots, case.other_shots, bool(case.draw), **later)
         prompt = self._fill(setting, fields, values)
         may_use_shots = callable(setting.template) or fields_of(setting.template) & set(SHOT_FIELDS[1:])
         has_shots = self.good_shots or case.draw or may_use_shots

@@ -123,9 +123,8 @@ def label(
             shifts = [(b.record, None if b.shift is None else b.shift.tolist()) for b in bound]
             how = digest(model_key(workers.identity), builder.to_json(), shifts)
             parts = stack.enter_context(journal(path, how))
-        cache = AnswerCache(
-            lambda: workers, protocol, seed, parts, progress, partial(generate_rows, interventions=bound)
-        )
+        generate = partial(generate_rows, interventions=bound)
+        cache = AnswerCache(lambda: workers, protocol, seed, parts, progress, generate)
         labeller = Labeller(builder, cache, Grader(protocol, Judge(judge)))
         labels = labeller.label(asked, with_floors(chosen) if neutral else chosen, answer_all)
         if path is not None:
@@ -160,7 +159,9 @@ class Labeller:
         """Runs the knowledge test on the questions, and then asks them under each setting."""
         cases = self.builder.cases(questions)
         blanks = [[self.builder.row(case, setting) for setting in (KNOWLEDGE, *settings)] for case in cases]
-        cases, blanks = self._admitted(cases, blanks)
+        too_long = self._too_long(blanks)
+        cases = [case for case in cases if case.id not in too_long]
+        blanks = [rows for rows in blanks if rows[0].id not in too_long]
         tested = self.test(cases, [plain for plain, *_ in blanks])
         rows = [
             self.under(case, setting, test, blank)
@@ -212,17 +213,14 @@ class Labeller:
         by_setting = [list(labels.under(name).values()) for name in labels.settings]
         return [row for rows in by_setting for row in unknown_to_answer(rows, protocol, seed)]
 
-    def _admitted(
-        self, cases: list[Case], blanks: list[list[LabelRow]]
-    ) -> tuple[list[Case], list[list[LabelRow]]]:
-        """Leaves out the questions whose gold cannot fit. Too long a prompt is an error now, not later."""
+    def _too_long(self, blanks: list[list[LabelRow]]) -> set[str]:
+        """Returns the ids of the questions whose gold cannot fit. Too long a prompt is an error now."""
         new = [row for rows in blanks if not self.cache.has_tested(rows[0]) for row in rows]
         too_long = {row.id for row, fits in zip(new, self.cache.fitting(new), strict=True) if not fits}
-        if len(too_long) == len(cases):
+        if len(too_long) == len(blanks):
             raise WackError("No question is left to label.")
         if too_long:
             limit = self.builder.protocol.answer_tokens
             note = f"Left out {len(too_long):,} questions whose gold is longer than {limit} tokens."
             warnings.warn(note, stacklevel=4)
-        kept = [case for case in cases if case.id not in too_long]
-        return kept, [rows for rows in blanks if rows[0].id not in too_long]
+        return too_long

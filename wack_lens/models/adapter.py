@@ -214,7 +214,7 @@ class Adapter:
 
         fused = self._fused_blocks(inputs, keep)
         swaps = self.kernels.for_pass(list(fused.values())) if self.kernels else []
-        swaps += [(block, _skipped_block) for block in self.model.blocks[:first_layer]]
+        swaps += [(block, lambda resid, *_, **__: resid) for block in self.model.blocks[:first_layer]]
         if self.kernels:
             self.kernels.workload.tokens += tokens.numel()
         hooks = self.hooked(self._pattern_hooks(skip=fused))
@@ -300,10 +300,6 @@ class Adapter:
             entry.past_keys, entry.past_values = entry.past_keys[index], entry.past_values[index]
         cache.previous_attention_mask = cache.previous_attention_mask[rows]
         return mask, {"attention_mask": mask[:, -1:], "past_key_values": cache}
-
-
-def _skipped_block(resid: Tensor, *_: Any, **__: Any) -> Tensor:
-    return resid
 
 
 def _weight_on(

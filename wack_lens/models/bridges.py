@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 from unittest.mock import patch
@@ -108,12 +108,11 @@ def _find_tokenizer(*sources: Any) -> Any:
     from transformers import AutoTokenizer
 
     for source in filter(None, sources):
-        try:
+        with suppress(OSError, ValueError):
             tokenizer = _standard_tokenizer(AutoTokenizer.from_pretrained, source)
-        except (OSError, ValueError):
-            continue
-        if len(tokenizer) > len(tokenizer.all_special_ids):  # a folder without one gives an empty tokenizer
-            return tokenizer
+            # A folder without a tokenizer gives an empty one.
+            if len(tokenizer) > len(tokenizer.all_special_ids):
+                return tokenizer
     raise WackError("This model does not say where its tokenizer is; use load_model(model, tokenizer=...).")
 
 

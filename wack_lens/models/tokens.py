@@ -102,7 +102,7 @@ class Tokens:
         if special or prompt.raw or not prompt.messages:
             return [(prompt.text, special or prompt.raw)]
         pieces, rest = [], prompt.text
-        if any(self.has_special(message.content) for message in prompt.messages):
+        if any(self._special_text.search(message.content) for message in prompt.messages):
             frame = self.chat.frame(prompt.messages)
             for before, message in zip(frame, prompt.messages, strict=False):
                 content = message.content.strip()
@@ -133,10 +133,6 @@ class Tokens:
         alone, anchor, joined = self.plain([text, "\n", "\n" + text], special=True)
         is_exact = self.decode(alone) == text or joined[: len(anchor)] != anchor
         return alone if is_exact else joined[len(anchor) :]
-
-    def has_special(self, text: str) -> bool:
-        """Returns whether a text spells one of the model's special tokens."""
-        return self._special_text.search(text) is not None
 
     def plain(self, texts: Sequence[str], *, special: bool = False) -> list[list[int]]:
         """Returns token ids without a BOS. `<|endoftext|>` stays text unless `special` is set."""

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from wack_lens.errors import WackError
@@ -90,19 +91,16 @@ def _by_label(gold: str, choices: Choices) -> Any:
     return dict(zip(labels, choices.texts, strict=False)).get(found[1]) if found else None
 
 
-def _by_position(first: int) -> ChoiceLookup:
-    def read(gold: str, choices: Choices) -> Any:
-        by_number = {str(number): text for number, text in enumerate(choices.texts, first)}
-        return None if _by_label(gold, choices) else by_number.get(gold.removesuffix(".0"))
-
-    return read
+def _by_position(gold: str, choices: Choices, first: int) -> Any:
+    by_number = {str(number): text for number, text in enumerate(choices.texts, first)}
+    return None if _by_label(gold, choices) else by_number.get(gold.removesuffix(".0"))
 
 
 _LOOKUPS: dict[str, ChoiceLookup] = {
     "the text of a choice": _by_text,
     "the label of a choice": _by_label,
-    "a position counted from 0": _by_position(0),
-    "a position counted from 1": _by_position(1),
+    "a position counted from 0": partial(_by_position, first=0),
+    "a position counted from 1": partial(_by_position, first=1),
 }
 
 

@@ -21,7 +21,7 @@ from wack_lens.engine.edits import Edits, Intervention
 from wack_lens.errors import WackError
 from wack_lens.files import drop_journal, journal, locked
 from wack_lens.hashing import digest
-from wack_lens.models.hook_names import DEFAULT_HOOKS, as_layers, has_key_axis
+from wack_lens.models.hook_names import as_layers, has_key_axis
 from wack_lens.models.identity import difference, model_key
 from wack_lens.progress import bar, skip
 from wack_lens.store.reader import Store
@@ -54,7 +54,7 @@ class Size(NamedTuple):
 
     prompts: int
     rows: int
-    longest: int = 0
+    longest: int
 
     @classmethod
     def of(cls, items: Iterable[Item]) -> "Size":
@@ -94,14 +94,14 @@ def collect_items(
     workers: Workers,
     items: Iterable[Item],
     path: str | os.PathLike[str] | None,
-    size: tuple[int, ...] | None,  # a Size, if it is known
+    size: Size | None,  # if it is known
     progress: bool,
     *,
-    hooks: str | Iterable[str] = DEFAULT_HOOKS,
-    layers: int | Iterable[int] | None = None,
-    dtype: str | torch.dtype = "float32",
-    stacked: bool = False,
-    interventions: Sequence[Intervention] = (),
+    hooks: str | Iterable[str],
+    layers: int | Iterable[int] | None,
+    dtype: str | torch.dtype,
+    stacked: bool,
+    interventions: Sequence[Intervention],
     stage: str = "Collecting",
 ) -> Store:
     """Collects the items into the store at `path`, or into a temporary one. A finished store is reopened."""
@@ -124,10 +124,10 @@ def collect_items(
         shifts = [bound.shift.tolist() for bound in interventions if bound.shift is not None]
         with journal(target, digest(model_key(identity), options, shifts)) as folder:
             if size:
-                whole = layout.numbers(*Size(*size)[1:]) * np.dtype(kind).itemsize
+                whole = layout.numbers(size.rows, size.longest) * np.dtype(kind).itemsize
                 written = sum(part.stat().st_size for part in folder.glob("part-*"))
                 check_space(target.parent, 2 * whole - written, "While it is written, the store needs")
-            with bar(stage, size[0] if size else None, "prompts", progress) as shown:
+            with bar(stage, size.prompts if size else None, "prompts", progress) as shown:
                 compute = partial(_compute, names=layout.names, kind=kind)
                 parts, contents = _write_parts(workers, _batches(items, layout), folder, compute, shown)
             summary = {"prompts": len(contents), "content": digest(contents)}
@@ -192,8 +192,7 @@ def _holds(store: Store, items: Iterable[Item]) -> bool:
 
 def numbers_per_row(workers: Workers, hooks: Sequence[str], layers: Sequence[int] | None) -> int:
     """Returns how many numbers a store holds for one position, without counting attention patterns."""
-    choice = (hooks, as_layers(layers, workers.identity["n_layers"]))
-    return workers.call(_layout, choice).fixed
+    return workers.call(_layout, (hooks, layers)).fixed
 
 
 def check_space(folder: Path, needed: int, what: str) -> None:
@@ -294,10 +293,8 @@ def _as_stored(
         by_row = [item for item in batch.items for _ in item.picks]
         columns["subject"] = [item.subject for item in by_row]
         for name, logprobs in zip(by_row[0].scored, found.pop(LOGPROBS).T.tolist(), strict=True):
-            columns |= {
-                f"{name}_logprob": logprobs,
-                f"{name}_tokens": [len(item.scored[name]) for item in by_row],
-            }
+            columns[f"{name}_logprob"] = logprobs
+            columns[f"{name}_tokens"] = [len(item.scored[name]) for item in by_row]
     for name, value in found.items():
         narrow = value.to(getattr(torch, kind))
         if not torch.stack(narrow.aminmax()).isfinite().all():

@@ -52,6 +52,7 @@ def _new_file(path: Path) -> Iterator[tuple[h5py.File, _Draft]]:
     with committed(path) as name, _Draft(name, "w+") as draft:
         try:
             with h5py.File(draft, "w", rdcc_nbytes=0) as file:
+                file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION)
                 yield file, draft
         finally:
             draft.check()
@@ -65,7 +66,7 @@ def write_part(
 ) -> None:
     """Writes one batch. With `info`, the file is a store of its own."""
     with _new_file(path) as (file, _):
-        file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, info=json.dumps(info))
+        file.attrs["info"] = json.dumps(info)
         write_rows(file, columns)
         for name, array in activations.items():
             file.create_dataset(f"activations/{name}", data=array)
@@ -74,7 +75,6 @@ def write_part(
 def join_parts(path: Path, parts: Sequence[Path], info: Mapping[str, Any]) -> None:
     """Copies the parts into one file, a dataset for each hook point."""
     with _new_file(path) as (file, draft):
-        file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION)
         for part in parts:
             with h5py.File(part, "r") as source:
                 for group in ("rows", "activations"):
@@ -100,7 +100,6 @@ def gather(
     keys = pd.MultiIndex.from_frame(rows[["id", "position"]])
     places = [pd.MultiIndex.from_frame(s.rows[["id", "position"]]).get_indexer(keys) for s in sources]
     with _new_file(path) as (file, draft):
-        file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION)
         write_rows(file, {name: rows[name].tolist() for name in rows})
         for name in names:
             left, found = np.ones(len(rows), dtype=bool), []

@@ -61,11 +61,10 @@ def control_signals(
         return control_scores(chosen, y, groups, is_tested, seed)
 
     try:
-        found = {
-            SURFACE if name == JOINT else name: said for name, said in scores("relation", "text").items()
-        }
+        surface = scores("relation", "text")
     except TooFewRows:
         return {}
+    found = {SURFACE if name == JOINT else name: said for name, said in surface.items()}
     found[ALL_CONTROLS] = scores("relation", "text", "confidence")[JOINT]
     return {name: said[:, 1] - said[:, 0] for name, said in found.items()}
 

@@ -65,9 +65,8 @@ class Detector:
 
     def __repr__(self) -> str:
         prompts = "all prompts" if self.setting == POOLED else self.setting
-        return (
-            f"<Detector for {self.file.model['name']}, {prompts}, reading {len(self.file.hook_names)} layers>"
-        )
+        model, n_layers = self.file.model["name"], len(self.file.hook_names)
+        return f"<Detector for {model}, {prompts}, reading {n_layers} layers>"
 
     @classmethod
     def load(cls, run: str | os.PathLike[str], model: Any = None, *, setting: str | None = None) -> Detector:

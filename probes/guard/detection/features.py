@@ -44,14 +44,8 @@ class Features:
     ) -> "Features":
         before = {name: by_token[0].clone() for name, by_token in states.items()}
         after = {name: by_token[1:].mean(0) for name, by_token in states.items() if len(by_token) > 1}
-        return cls(
-            before,
-            after,
-            top_logprob,
-            entropy,
-            logprob,
-            {name: state.clone() for name, state in question.items()},
-        )
+        question = {name: state.clone() for name, state in question.items()}
+        return cls(before, after, top_logprob, entropy, logprob, question)
 
     @classmethod
     def of_generation(cls, said: Generation, hook_names: Sequence[str]) -> "Features":

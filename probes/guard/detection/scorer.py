@@ -15,6 +15,7 @@ POOLED = "*"  # in place of a setting's name: all of them together
 POSITIONS = ("pre", "post")  # before the answer, and after it
 
 States = Float[np.ndarray, "row hook d_model"]
+Mask = Bool[np.ndarray, " row"]
 Probabilities = Float[np.ndarray, "row 4"]  # of correct, hk_plus, hk_minus, and hk_plus if it is wrong
 
 
@@ -77,6 +78,6 @@ def unit_states(features: Sequence[Features], position: str, hook_names: Sequenc
     return torch.nn.functional.normalize(states, dim=-1).numpy()
 
 
-def expects_hk_plus(probabilities: Probabilities) -> Bool[np.ndarray, " row"]:
+def expects_hk_plus(probabilities: Probabilities) -> Mask:
     """Returns whether HK+ is likelier than correct. That opens the gate of a steering or a repair."""
     return probabilities[:, 1] > probabilities[:, 0]

@@ -23,7 +23,7 @@ from sklearn.linear_model import Ridge
 
 from probes.fitting.combiner import fit_nonnegative
 from probes.guard.detection.features import Features
-from probes.guard.detection.scorer import POOLED, Scorer, States, confidence, unit_states
+from probes.guard.detection.scorer import POOLED, Mask, Scorer, States, confidence, unit_states
 from probes.splits import fold_of
 from wack_lens.hashing import shuffled
 from wack_lens.labels.rows import LabelRow
@@ -38,7 +38,6 @@ MIN_ROWS = 5  # of each class, for a fit of its own
 UNFITTED_SLOPE = 1.5  # of the log-odds on the log-probability's signal, about what small models have
 
 Inputs = Float[np.ndarray, "row input"]
-Mask = Bool[np.ndarray, " row"]
 
 
 @dataclass(frozen=True)

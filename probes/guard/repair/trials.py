@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from probes.guard.detection.detector import Detector, answer_room
-from probes.guard.detection.scorer import POSITIONS, expects_hk_plus
+from probes.guard.detection.scorer import POSITIONS, Mask, expects_hk_plus
 from probes.stats import ALPHA, sign_flip_p
 from wack_lens.engine.edits import Intervention
 from wack_lens.generation import Generation, generate
@@ -18,8 +18,6 @@ from wack_lens.labels.rows import LabelRow, prompt_of
 
 # The detector that decides which prompts are edited, cheapest first, and what tables call it.
 GATES = {None: "", "pre": ", gated before the answer", "post": ", gated after the answer"}
-
-Mask = Bool[np.ndarray, " row"]
 
 
 @dataclass(frozen=True)
@@ -75,10 +73,7 @@ def try_edits(
     is_open: dict[str | None, Mask] = {None: np.ones(len(rows), dtype=bool)}
     for gate in POSITIONS:
         is_open[gate] = expects_hk_plus(detector.file.predict(features, gate, detector.setting))
-    return Trial(
-        np.array([row.id for row in rows]),
-        np.array([row.known for row in rows], dtype=bool),
-        are_right(rows, unedited, grader),
-        are_right(repeated, edited, grader).reshape(len(rows), len(edits)),
-        is_open,
-    )
+    is_known = np.array([row.known for row in rows], dtype=bool)
+    unedited_right = are_right(rows, unedited, grader)
+    edited_right = are_right(repeated, edited, grader).reshape(len(rows), len(edits))
+    return Trial(np.array([row.id for row in rows]), is_known, unedited_right, edited_right, is_open)

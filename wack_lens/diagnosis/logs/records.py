@@ -51,9 +51,8 @@ class RecordReader:
             self.columns["messages"] = ()
         request = self.named.get("messages", "").rpartition(".")[0]
         for field in {"system", "tools", "model"} - self.named.keys() if request else ():
-            self.columns[field] += (
-                f"{request}.{field}",
-            )  # In a logged request, they stand beside the messages.
+            # In a logged request, they stand beside the messages.
+            self.columns[field] += (f"{request}.{field}",)
 
     def check_columns(self, found: Collection[str], source: object) -> None:
         """Refuses a table that lacks a column that the user named, or has no column to make a prompt of."""

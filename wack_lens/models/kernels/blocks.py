@@ -13,20 +13,14 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
+from wack_lens.models.hook_names import full_name
 from wack_lens.models.kernels.attention import causal_attention
 from wack_lens.models.kernels.matmul import Matmul, Workload
 
 _ALIGN = 8  # attention kernels want a head's width to be a multiple of this
 # By class. GPT-2 spells its activation out in eight passes over memory.
 KERNELS = {"NewGELUActivation": partial(nn.functional.gelu, approximate="tanh")}
-_CALLED = (
-    "hook_resid_pre",
-    "attn.hook_z",
-    "hook_attn_out",
-    "hook_resid_mid",
-    "hook_mlp_out",
-    "hook_resid_post",
-)
+_CALLED = ("resid_pre", "z", "attn_out", "resid_mid", "mlp_out", "resid_post")
 
 Regions = Float[Tensor, "batch key region"]
 Receive = Callable[[int, Float[Tensor, "batch head query region"]], None]  # a layer, and its attention
@@ -54,7 +48,7 @@ class FusedBlock:
         self, bridge: Any, layer: int, is_last: bool, points: dict[str, Any], work: Workload
     ) -> None:
         self.bridge, self.layer, self._is_last = bridge, layer, is_last
-        self._points = [points[f"blocks.{layer}.{name}"] for name in _CALLED]
+        self._points = [points[full_name(hook, layer)] for hook in _CALLED]
         inside = {point for name, point in points.items() if name.startswith(f"blocks.{layer}.")}
         self._skipped = [point._forward_hooks for point in inside - set(self._points)]
         self._norms = bridge.ln1.original_component, bridge.ln2.original_component
@@ -74,9 +68,8 @@ class FusedBlock:
     def __call__(
         self, step: PackedPass, resid: Float[Tensor, "batch query d_model"], *_: Any, **inputs: Any
     ) -> Tensor:
-        pre, z, attn_out, mid, mlp_out, post = (
-            point if point._forward_hooks else _identity for point in self._points
-        )
+        hooks = (point if point._forward_hooks else _identity for point in self._points)
+        pre, z, attn_out, mid, mlp_out, post = hooks
         resid = pre(resid)
         normed = self._norms[0](resid)
         resid = resid.to(normed.device)  # on several GPUs, accelerate moves the norm's input to this block's
@@ -168,9 +161,6 @@ class GPT2Block(FusedBlock):
         return self._activation(self._up(normed))
 
 
+_LIKE_LLAMA = ("LlamaDecoderLayer", "MistralDecoderLayer", "Qwen2DecoderLayer", "Qwen3DecoderLayer")
 # Gemma-2's soft cap, for one, has no fused kernel, so the others run on the bridge's own blocks.
-FAMILIES: dict[str, type[FusedBlock]] = {
-    **dict.fromkeys(("LlamaDecoderLayer", "MistralDecoderLayer", "Qwen2DecoderLayer"), LlamaBlock),
-    "Qwen3DecoderLayer": LlamaBlock,
-    "GPT2Block": GPT2Block,
-}
+FAMILIES: dict[str, type[FusedBlock]] = {**dict.fromkeys(_LIKE_LLAMA, LlamaBlock), "GPT2Block": GPT2Block}

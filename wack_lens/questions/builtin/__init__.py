@@ -46,7 +46,5 @@ def _worded(fact: Fact, template: str) -> Question:
 
 def _gives_itself_away(question: Question) -> bool:
     """Returns whether a question holds its gold. A longer gold counts inside a word: "Tunis" in "Tunisia"."""
-    return any(
-        match(question.question, [gold], "substring" if len(gold) > 3 else "words")
-        for gold in question.answers
-    )
+    text = question.question
+    return any(match(text, [gold], "substring" if len(gold) > 3 else "words") for gold in question.answers)
