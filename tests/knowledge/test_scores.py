@@ -32,7 +32,7 @@ def test_branches_have_the_probabilities_that_transformers_gives(tiny, architect
     trees = engine.run(
         prompts,
         [Growth(3)] * 3,
-        lambda path, wave: enumerate_answers(engine.adapter, path, [searches[at] for at in wave], heat),
+        lambda path, wave: enumerate_answers(path, [searches[at] for at in wave], heat),
     )
     for prompt, tree in zip(prompts, trees, strict=True):
         finished = [branch for branch in tree if branch.finished]

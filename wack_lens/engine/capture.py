@@ -11,11 +11,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from wack_lens.engine.edits import Edits, by_position
-from wack_lens.engine.forest import NONE, Forest
+from wack_lens.engine.forest import NONE
 from wack_lens.engine.forward import check_finite, locate, logits_at, run_pass
 from wack_lens.engine.passes import Pass, Path
 from wack_lens.errors import WackError
-from wack_lens.models.adapter import Adapter, Hook
+from wack_lens.models.adapter import Hook
 from wack_lens.models.devices import upload
 from wack_lens.models.hook_names import has_key_axis
 
@@ -42,11 +42,9 @@ class StateReader:
     No other state is kept beyond its hook. With `ends_passes`, the last hook of a pass raises `_AllRead`.
     """
 
-    def __init__(
-        self, adapter: Adapter, forest: Forest, groups: Picks, names: Sequence[str], ends_passes: bool = False
-    ) -> None:
-        self._adapter, self._forest, self._names, self._ends_passes = adapter, forest, names, ends_passes
-        self._n_groups = len(groups)
+    def __init__(self, path: Path, groups: Picks, names: Sequence[str], ends_passes: bool = False) -> None:
+        self._adapter, self._forest = path.adapter, path.forest
+        self._n_groups, self._names, self._ends_passes = len(groups), names, ends_passes
         row = np.repeat(np.arange(len(groups)), [len(nodes) for nodes in groups])
         node = np.array([node for nodes in groups for node in nodes], dtype=np.int64)
         self._left = row, node, (1 / np.bincount(row)[row]).astype(np.float32)
@@ -126,7 +124,6 @@ def scored_steps(line: Sequence[int], tokens: Sequence[int], picks: Picks) -> li
 
 
 def capture(
-    adapter: Adapter,
     path: Path,
     prompts: Sequence[Sequence[int]],
     picks: Sequence[Picks],
@@ -137,17 +134,17 @@ def capture(
     lines = list(map(path.forest.insert, prompts, edits))
     groups = [[line[at] for at in pick] for line, own in zip(lines, picks, strict=True) for pick in own]
     tips, points = list(dict.fromkeys(line[-1] for line in lines)), [n for n in names if n != LOGPROBS]
-    reader = StateReader(adapter, path.forest, groups, points, ends_passes=LOGPROBS not in names)
+    reader = StateReader(path, groups, points, ends_passes=LOGPROBS not in names)
     found = {}
     if LOGPROBS in names:
         scores = LogprobReader(list(map(scored_steps, lines, prompts, picks)))
-        for nodes, logits in logits_at(adapter, path, tips, list(scores.following), reader.hooks):
+        for nodes, logits in logits_at(path, tips, list(scores.following), reader.hooks):
             scores.take(nodes, logits)
         found[LOGPROBS] = torch.tensor([s for s, own in zip(scores.sums(), picks, strict=True) for _ in own])
     else:
         for step in path.passes(tips):
             with suppress(_AllRead):
-                run_pass(adapter, path.forest, step, np.zeros(0, dtype=np.int64), reader.hooks(step))
+                run_pass(path, step, np.zeros(0, dtype=np.int64), reader.hooks(step))
     return found | {name: states.cpu() for name, states in reader.states().items()}
 
 

@@ -85,7 +85,7 @@ class Engine:
         def work(path: Path, wave: list[int]) -> list[list[Answer]]:
             if isinstance(path, Packed):
                 path.prompts += [requests[index].tokens for index in wave]
-            return decode(self.adapter, path, [requests[index] for index in wave], read)
+            return decode(path, [requests[index] for index in wave], read)
 
         growth = [
             Growth(r.max_new, r.spare, 1 + r.n_samples, _branch_length(r.tokens, r.edits)) for r in requests
@@ -99,7 +99,7 @@ class Engine:
         scored = list(zip(sequences, starts, edits or [{}] * len(sequences), strict=True))
 
         def work(path: Path, wave: list[int]) -> list[list[float]]:
-            return score(self.adapter, path, [scored[index] for index in wave])
+            return score(path, [scored[index] for index in wave])
 
         growth = [Growth(edited=_branch_length(tokens, changes)) for tokens, _, changes in scored]
         return self.run(sequences, growth, work)
@@ -115,7 +115,7 @@ class Engine:
         def work(path: Path, wave: list[int]) -> list[list[list[float]]]:
             assert isinstance(path, Packed)
             scored = [(sequences[n], starts[n], edits) for n in wave for edits in variants[n]]
-            found = iter(score_downstream(self.adapter, path, scored, self.budget.per_wave // 2 + 1))
+            found = iter(score_downstream(path, scored, self.budget.per_wave // 2 + 1))
             return [[next(found) for _ in variants[n]] for n in wave]
 
         with self.adapter.lock:
@@ -142,7 +142,7 @@ class Engine:
 
         def work(path: Path, wave: list[int]) -> dict[str, Tensor]:
             tokens, rows, edited = ([column[index] for index in wave] for column in (prompts, picks, changes))
-            return capture(self.adapter, path, tokens, rows, names, edited)  # type: ignore[arg-type]
+            return capture(path, tokens, rows, names, edited)  # type: ignore[arg-type]
 
         growth = [Growth(edited=length) for length in map(_branch_length, prompts, changes)]
         offsets = np.cumsum([0, *map(len, picks)])
@@ -164,7 +164,7 @@ class Engine:
         """Returns, for each token of each prompt's answer, its states, attention and likelihood."""
 
         def work(path: Path, wave: list[int]) -> list[dict[str, Tensor]]:
-            return trace(self.adapter, path, [prompts[i] for i in wave], [bounds[i] for i in wave], names)
+            return trace(path, [prompts[i] for i in wave], [bounds[i] for i in wave], names)
 
         return self.run(prompts, [Growth()] * len(prompts), work)
 
@@ -270,7 +270,7 @@ class Engine:
             return last
         if name == "packed":
             return Packed(self.adapter, self._pool, self.budget.per_pass)
-        return Single() if name == "single" else Padded(self.adapter)
+        return Single(self.adapter) if name == "single" else Padded(self.adapter)
 
 
 def _branch_length(tokens: Sequence[int], edits: Edits) -> int:

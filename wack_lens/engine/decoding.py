@@ -13,7 +13,6 @@ from wack_lens.engine.edits import Edits, Intervention
 from wack_lens.engine.forward import check_finite, logits_at
 from wack_lens.engine.passes import Path
 from wack_lens.hashing import uniform
-from wack_lens.models.adapter import Adapter
 from wack_lens.models.devices import upload
 
 
@@ -53,9 +52,7 @@ Unfinished = tuple[Request, int, Answer]
 Row = tuple[dict[str, Tensor], list[int]]
 
 
-def decode(
-    adapter: Adapter, path: Path, requests: Sequence[Request], read: Sequence[str] = ()
-) -> list[list[Answer]]:
+def decode(path: Path, requests: Sequence[Request], read: Sequence[str] = ()) -> list[list[Answer]]:
     """Returns each request's greedy answer and then its samples. Answers share nodes while they agree."""
     forest = path.forest
     answers = [[Answer() for _ in range(1 + request.n_samples)] for request in requests]
@@ -70,15 +67,15 @@ def decode(
     readers, n_read = [], 0
     while tips:
         rows += [(answer.states, [tip]) for tip in tips for _, n, answer in tips[tip] if read and n == 0]
-        readers.append(StateReader(adapter, forest, [nodes for _, nodes in rows[n_read:]], read))
+        readers.append(StateReader(path, [nodes for _, nodes in rows[n_read:]], read))
         wanted, n_read = [*tips, *(node for node in scores.following if node not in tips)], len(rows)
         branches: dict[tuple[int, int, tuple[Intervention, ...]], list[Unfinished]] = defaultdict(list)
-        for nodes, logits in logits_at(adapter, path, list(tips), wanted, readers[-1].hooks):
+        for nodes, logits in logits_at(path, list(tips), wanted, readers[-1].hooks):
             scores.take(nodes, logits)
             groups = [[entry for entry in tips.get(node, ()) if not entry[2].is_finished] for node in nodes]
             _extend(groups, logits)
             for node, group in zip(nodes, groups, strict=True):
-                has_room = forest.depth[node] + 2 < adapter.cfg.n_ctx
+                has_room = forest.depth[node] + 2 < path.adapter.cfg.n_ctx
                 for request, number, answer in group:
                     may_go_on = has_room and len(answer.tokens) < request.max_new + request.spare
                     answer.is_finished = not may_go_on or request.is_finished(answer.tokens)

@@ -15,7 +15,6 @@ from torch import Tensor
 
 from wack_lens.engine.forward import check_finite, logits_at
 from wack_lens.engine.passes import Path
-from wack_lens.models.adapter import Adapter
 
 LIKELY = 0.05  # a branch with this probability is followed
 FAINT = 0.002  # a branch with this probability is followed if the search wants it
@@ -42,9 +41,7 @@ _Tip = tuple[int, Branch]  # an answer that is being followed, after the number 
 _Choices = list[tuple[int, float]]  # tokens with their probabilities, the likeliest first
 
 
-def enumerate_answers(
-    adapter: Adapter, path: Path, searches: Sequence[Search], temperature: float
-) -> list[list[Branch]]:
+def enumerate_answers(path: Path, searches: Sequence[Search], temperature: float) -> list[list[Branch]]:
     """Returns each search's branches. They do not overlap, and their probabilities add up to 1.
 
     The greedy answer is always followed, so at least one branch of each search is finished.
@@ -56,9 +53,9 @@ def enumerate_answers(
         tips[forest.insert(search.tokens)[-1]].append((number, Branch((), 1.0, False, True)))
     while tips:
         followed: dict[tuple[int, int], list[_Tip]] = defaultdict(list)
-        for nodes, logits in logits_at(adapter, path, list(tips), list(tips)):
+        for nodes, logits in logits_at(path, list(tips), list(tips)):
             for node, choices in zip(nodes, _next_tokens(logits, temperature), strict=True):
-                has_room = forest.depth[node] + 2 < adapter.cfg.n_ctx
+                has_room = forest.depth[node] + 2 < path.adapter.cfg.n_ctx
                 for number, tip in tips[node]:
                     branches, longer = _split(tip, choices, searches[number], has_room)
                     found[number] += branches

@@ -11,7 +11,7 @@ from wack_lens.engine.edits import edit_hooks
 from wack_lens.engine.forest import NONE, Forest
 from wack_lens.engine.passes import Pass, Path
 from wack_lens.errors import WackError
-from wack_lens.models.adapter import Adapter, Hook
+from wack_lens.models.adapter import Hook
 from wack_lens.models.devices import upload
 from wack_lens.models.hook_names import full_name
 
@@ -32,14 +32,14 @@ def locate(step: Pass, forest: Forest) -> Int[np.ndarray, " node"]:
 
 
 def run_pass(
-    adapter: Adapter,
-    forest: Forest,
+    path: Path,
     step: Pass,
     keep: Int[np.ndarray, " kept"],
     hooks: Sequence[tuple[str, Hook]] = (),
     resume: Resume | None = None,
 ) -> Float[Tensor, "kept d_vocab"]:
     """Runs one pass and returns the logits at the flat positions `keep`. `hooks` see states after edits."""
+    adapter, forest = path.adapter, path.forest
     tokens = upload(np.append(forest.token, 0)[step.nodes], adapter.device)
     hooks = [*edit_hooks(forest.marks, step.nodes), *hooks] if forest.marks else hooks
     if resume:
@@ -51,7 +51,6 @@ def run_pass(
 
 
 def logits_at(
-    adapter: Adapter,
     path: Path,
     tips: Sequence[int],
     wanted: Sequence[int],
@@ -70,7 +69,7 @@ def logits_at(
     while step:
         where = locate(step, forest)[copies]
         nodes, places = left[where != NONE].tolist(), where[where != NONE]
-        logits = run_pass(adapter, forest, step, places, hooks(step), resume)
+        logits = run_pass(path, step, places, hooks(step), resume)
         step = next(steps, None)  # planned while a GPU runs this pass, and before the caller waits for it
         if nodes:
             yield nodes, logits

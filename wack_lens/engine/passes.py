@@ -37,6 +37,7 @@ class Pass:
 class Path(Protocol):
     """A way to run the nodes of a forest through the model."""
 
+    adapter: Adapter
     forest: Forest
 
     def passes(self, tips: Sequence[int]) -> Iterator[Pass]:
@@ -108,9 +109,9 @@ class Packed:
     """The packed path: every distinct token is computed once, under a tree mask."""
 
     def __init__(self, adapter: Adapter, pool: KeyPool, tokens_per_pass: int, wide: bool = False) -> None:
-        self.forest = Forest()
+        self.adapter, self.forest = adapter, Forest()
         self._widths = _WIDE if wide or adapter.device.type != "cpu" else _NARROW
-        self._adapter, self._pool, self._limit = adapter, pool, tokens_per_pass
+        self._pool, self._limit = pool, tokens_per_pass
         self.prompts: list[list[int]] = []  # those whose keys are worth keeping for a later wave
 
     def keep_latest(self, limit: int) -> None:
@@ -141,10 +142,10 @@ class Packed:
             for nodes in np.array_split(stretch, list(cuts) if is_run else len(cuts) + 1):
                 if is_run:
                     queries, keys = nodes[None], forest.paths(nodes[-1:])
-                    mask = self._adapter.causal_mask(len(nodes), keys.size)
+                    mask = self.adapter.causal_mask(len(nodes), keys.size)
                 else:
                     rows = pack(forest, nodes, width)
-                    queries, keys, mask = rows.queries, rows.keys, self._adapter.tree_mask(rows.visible)
+                    queries, keys, mask = rows.queries, rows.keys, self.adapter.tree_mask(rows.visible)
                 self._pool.aim(nodes[0], nodes[-1] + 1, len(forest), keys, is_run)
                 inputs = {"attention_mask": mask, "position_ids": upload(depth[queries], mask.device)}
                 yield Pass(queries, keys, {**inputs, "past_key_values": self._pool})
@@ -154,14 +155,13 @@ class Padded:
     """The padded path: a left-padded batch with the model's own cache. Later calls add one token."""
 
     def __init__(self, adapter: Adapter) -> None:
-        self.forest = Forest()
-        self._adapter = adapter
+        self.adapter, self.forest = adapter, Forest()
         self._row_of: dict[int, int] = {}
         self._cache: Any = None
         self._mask = torch.empty(0)
 
     def passes(self, tips: Sequence[int]) -> Iterator[Pass]:
-        adapter = self._adapter
+        adapter = self.adapter
         lines = self.forest.paths(np.array(tips))
         if self._row_of:
             parents = [self._row_of[self.forest.parent[tip]] for tip in tips]
@@ -180,8 +180,8 @@ class Padded:
 class Single:
     """The single path, with no batch, mask or cache. It suits any model, and is the trial's reference."""
 
-    def __init__(self) -> None:
-        self.forest = Forest()
+    def __init__(self, adapter: Adapter) -> None:
+        self.adapter, self.forest = adapter, Forest()
 
     def passes(self, tips: Sequence[int]) -> Iterator[Pass]:
         for tip in tips:

@@ -20,28 +20,26 @@ Lines = Sequence[list[int]]  # the nodes of each sequence
 Scored = tuple[Sequence[int], int, Edits]  # tokens, the index of the first one to score, and their edits
 
 
-def score(adapter: Adapter, path: Path, sequences: Sequence[Scored]) -> list[list[float]]:
+def score(path: Path, sequences: Sequence[Scored]) -> list[list[float]]:
     """Returns the log-probability of each sequence's tokens from its start on, teacher-forced."""
     lines = [path.forest.insert(tokens[:-1], edits) for tokens, _, edits in sequences]
-    return _read(adapter, path, sequences, lines)
+    return _read(path, sequences, lines)
 
 
 def _read(
-    adapter: Adapter, path: Path, sequences: Sequence[Scored], lines: Lines, resume: Resume | None = None
+    path: Path, sequences: Sequence[Scored], lines: Lines, resume: Resume | None = None
 ) -> list[list[float]]:
     groups = [
         [[(line[at - 1], tokens[at])] for at in range(start, len(tokens))]
         for line, (tokens, start, _) in zip(lines, sequences, strict=True)
     ]
     reader, tips = LogprobReader(groups), list(dict.fromkeys(line[-1] for line in lines))
-    for nodes, logits in logits_at(adapter, path, tips, list(reader.following), resume=resume):
+    for nodes, logits in logits_at(path, tips, list(reader.following), resume=resume):
         reader.take(nodes, logits)
     return reader.sums()
 
 
-def score_downstream(
-    adapter: Adapter, path: Packed, sequences: Sequence[Scored], limit: int
-) -> list[list[float]]:
+def score_downstream(path: Packed, sequences: Sequence[Scored], limit: int) -> list[list[float]]:
     """Returns what `score` does, faster, for many edits of few prompts.
 
     Each sequence must edit a token before the first that it scores. The unedited prompts run once. An edited
@@ -55,7 +53,7 @@ def score_downstream(
         layers = [split_name(edit.hook)[1] or 0 for group in edits.values() for edit in group]
         by_layer[min(layers)].append(number)
     plain = [forest.insert(tokens[:-1]) for tokens, _, _ in sequences]
-    size, states = len(forest), _block_inputs(adapter, path, [layer for layer in by_layer if layer])
+    size, states = len(forest), _block_inputs(path, [layer for layer in by_layer if layer])
     found: dict[int, list[float]] = {}
     for layer, waiting in by_layer.items():
         while waiting:
@@ -66,13 +64,13 @@ def score_downstream(
             twin = np.zeros(len(forest), dtype=np.int64)
             twin[np.concatenate(lines)] = np.concatenate([plain[number] for number in numbers])
             resume = Resume(layer, states[layer], twin) if layer else None
-            scored = _read(adapter, path, [sequences[number] for number in numbers], lines, resume)
+            scored = _read(path, [sequences[number] for number in numbers], lines, resume)
             found.update(zip(numbers, scored, strict=True))
             forest.prune(size)
     return [found[number] for number in range(len(sequences))]
 
 
-def _block_inputs(adapter: Adapter, path: Packed, layers: Sequence[int]) -> dict[int, Tensor]:
+def _block_inputs(path: Packed, layers: Sequence[int]) -> dict[int, Tensor]:
     """Runs the whole forest, and returns each node's residual stream before each of `layers`."""
     parts: dict[int, list[Tensor]] = {layer: [] for layer in layers}
 
@@ -82,7 +80,7 @@ def _block_inputs(adapter: Adapter, path: Packed, layers: Sequence[int]) -> dict
 
     for step in path.passes([]):
         hooks = [(full_name("resid_pre", layer), partial(save, layer, step)) for layer in layers]
-        run_pass(adapter, path.forest, step, np.zeros(0, dtype=np.int64), hooks)
+        run_pass(path, step, np.zeros(0, dtype=np.int64), hooks)
     return {layer: torch.cat(states) for layer, states in parts.items()}
 
 
@@ -91,10 +89,10 @@ def can_resume(adapter: Adapter) -> bool:
     name = full_name("resid_pre", adapter.cfg.n_layers - 1)
     trial: list[Scored] = [([11, 5, 9, 14, 3, 8], 3, {1: (Intervention("scale", name, value=0.5),)})]
     try:
-        found = score_downstream(adapter, Packed(adapter, KeyPool(), 64), trial, 64)
+        found = score_downstream(Packed(adapter, KeyPool(), 64), trial, 64)
     except Exception as failure:  # a block can miss its predecessors in any way
         if is_device_error(failure):
             raise
         return False
-    expected = score(adapter, Packed(adapter, KeyPool(), 64), trial)
+    expected = score(Packed(adapter, KeyPool(), 64), trial)
     return np.allclose(found, expected, atol=1e-3 if adapter.dtype == torch.float32 else 0.5)

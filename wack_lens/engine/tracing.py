@@ -15,7 +15,6 @@ from wack_lens.engine.decoding import most_likely
 from wack_lens.engine.forest import NONE
 from wack_lens.engine.forward import locate, run_pass
 from wack_lens.engine.passes import Pass, Path
-from wack_lens.models.adapter import Adapter
 
 ATTENTION = "attention"  # [token, head of any layer, 2]: the weight on the context, and on the answer so far
 LIKELIHOOD = "likelihood"  # [token, 3]: its log-probability, the likeliest token's, and the entropy
@@ -31,11 +30,7 @@ class Bounds(NamedTuple):
 
 
 def trace(
-    adapter: Adapter,
-    path: Path,
-    prompts: Sequence[Sequence[int]],
-    bounds: Sequence[Bounds],
-    names: Sequence[str],
+    path: Path, prompts: Sequence[Sequence[int]], bounds: Sequence[Bounds], names: Sequence[str]
 ) -> list[dict[str, Float[Tensor, "token ..."]]]:
     """Returns the hook points `names`, LIKELIHOOD and any ATTENTION at each token of each answer."""
     # Marking the bounds keeps a token that is one prompt's context from being another's answer.
@@ -52,7 +47,7 @@ def trace(
         [[node] for node in answer] + [[line[at] for at in pick] for pick in bound.picks]
         for line, answer, bound in zip(lines, answers, bounds, strict=True)
     ]
-    reader = StateReader(adapter, path.forest, [group for own in groups for group in own], names)
+    reader = StateReader(path, [group for own in groups for group in own], names)
     found: dict[str | int, Tensor] = {}  # a layer's number stands for its attention
 
     def put(name: str | int, rows: np.ndarray, value: Tensor) -> None:
@@ -68,9 +63,9 @@ def trace(
         def attention(layer: int, value: Tensor) -> None:
             put(layer, rows, rearrange(value, "batch head query region -> (batch query) head region")[places])
 
-        watching = adapter.watching(regions[step.keys].to(adapter.device), attention)
+        watching = path.adapter.watching(regions[step.keys].to(path.adapter.device), attention)
         with watching if len(rows) else nullcontext():
-            logits = run_pass(adapter, path.forest, step, where[before[predicted]], reader.hooks(step))
+            logits = run_pass(path, step, where[before[predicted]], reader.hooks(step))
         if len(predicted):
             put(LIKELIHOOD, predicted, _likelihood(logits, torch.from_numpy(token[predicted])))
 
@@ -78,7 +73,7 @@ def trace(
         run(step)
     whole = {name: states.cpu().split(list(map(len, groups))) for name, states in reader.states().items()}
     whole[LIKELIHOOD] = found[LIKELIHOOD].cpu().split(list(map(len, answers)))
-    if heads := [found[layer].cpu() for layer in range(adapter.cfg.n_layers) if layer in found]:
+    if heads := [found[layer].cpu() for layer in range(path.adapter.cfg.n_layers) if layer in found]:
         whole[ATTENTION] = torch.cat(heads, 1).split(list(map(len, answers)))
     return [dict(zip(whole, parts, strict=True)) for parts in zip(*whole.values(), strict=True)]
 

@@ -31,35 +31,35 @@ _BRANCHES = (517, 749)  # one more token after each prompt that is read, as in d
 
 def agrees(adapter: Adapter, new_path: Callable[[], Path]) -> bool:
     """Returns whether the path that `new_path` makes gives the logits of single prompts."""
-    expected, found = _readings(adapter, Single()), _readings(adapter, new_path())
+    expected, found = _readings(Single(adapter)), _readings(new_path())
     error = distance(found, expected)
     if error.max() < TOLERANCE:
         return True
     if adapter.dtype == torch.float32 and not adapter.is_quantised:
         return False
-    allowed = distance(_readings(adapter, Single(), seen=1), expected).median() / _MARGIN
-    leak = distance(_readings(adapter, new_path(), unseen=1), found)
+    allowed = distance(_readings(Single(adapter), seen=1), expected).median() / _MARGIN
+    leak = distance(_readings(new_path(), unseen=1), found)
     isolated = leak.median() < allowed if adapter.mixes_rounding else leak.max() == 0
     return bool(isolated and error.median() < allowed)
 
 
-def _readings(adapter: Adapter, path: Path, seen: int = 0, unseen: int = 0) -> Logits:
+def _readings(path: Path, seen: int = 0, unseen: int = 0) -> Logits:
     """Returns the trial's logits on a path.
 
     `seen` changes one token of each prompt that is read, and `unseen` every token of the other prompts.
     """
-    forest, size = path.forest, adapter.cfg.d_vocab
+    forest, size = path.forest, path.adapter.cfg.d_vocab
     lines = [forest.insert(prompt) for prompt in _PROMPTS]
     read = {node for line in lines[1::2] for node in line}
     changed = {line[-2] for line in lines[1::2]}
     for node, token in enumerate(forest.token):
         forest.token[node] = (token + 101 * (seen * (node in changed) + unseen * (node not in read))) % size
     tips = [line[-1] for line in lines]
-    found = [logits for _, logits in logits_at(adapter, path, tips, tips[1::2])]
+    found = [logits for _, logits in logits_at(path, tips, tips[1::2])]
     branches = [
         forest.grow(tip, (token + 101 * unseen * (number == 0)) % size)
         for tip in tips[1::2]
         for number, token in enumerate(_BRANCHES)
     ]
-    found += [logits for _, logits in logits_at(adapter, path, branches, branches[1::2])]
+    found += [logits for _, logits in logits_at(path, branches, branches[1::2])]
     return torch.cat(found).float().cpu()

@@ -52,7 +52,7 @@ def likely_answers(engine: Engine, rows: Sequence[LabelRow], protocol: Protocol)
     ]
 
     def work(path: passes.Path, wave: list[int]) -> list[list[Branch]]:
-        return enumerate_answers(engine.adapter, path, [searches[at] for at in wave], protocol.temperature)
+        return enumerate_answers(path, [searches[at] for at in wave], protocol.temperature)
 
     growth = [Growth(ending.max_tokens, ending.spare_tokens, _PLANNED_ANSWERS) for ending in endings]
     trees = engine.run(prompts, growth, work)
