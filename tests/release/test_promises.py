@@ -68,15 +68,21 @@ def test_a_kill_at_any_moment_of_the_upgrade_loses_nothing(unpack, tmp_path):
     original, out = Path(shutil.copytree("run", "original")), tmp_path / "run"
     moments = child.run("label", "--out", out, watched=out).changes
     assert len(moments) >= 4
+    labels, n_unchanged = [(row.id, row.label) for row in read_rows(original / "labels.jsonl")], 0
     for moment in moments:
         shutil.rmtree(out)
         shutil.copytree(original, out)
         assert child.run("label", "--out", out, watched=out, kill=(moment, signal.SIGKILL, 0)).status != 0
         with Run(out) as run:
-            assert len(run.results.table) == 880
-        assert Stamps(out).is_current("detector", labels=labels_stamp(out))
-        assert (out / "labels.jsonl").read_bytes() == (original / "labels.jsonl").read_bytes()
+            assert [(row.id, row.label) for row in run.labels] == labels
+            # After the upgrade, the command goes on to answer the HK- rows that that release did not probe.
+            if (out / "labels.jsonl").read_bytes() == (original / "labels.jsonl").read_bytes():
+                n_unchanged += 1
+                assert len(run.results.table) == 880
+                assert Stamps(out).is_current("detector", labels=labels_stamp(out))
+        assert (out / "results.csv").read_bytes() == (original / "results.csv").read_bytes()
         assert answers <= {row.prompt for row in read_rows(out / "answer-cache.jsonl") if row.generation}
+    assert n_unchanged >= 4
 
 
 @pytest.mark.parametrize("archive", ARCHIVES)
