@@ -140,20 +140,39 @@ def wack():
 
 
 @pytest.fixture(scope="session")
-def toy_run(wack, toy_folder, toy_questions, made_once, tmp_path_factory):
-    """A finished probe-sweep, with what it printed. Copy it before changing it."""
+def shared_sweep(wack, toy_folder, toy_questions, made_once, tmp_path_factory):
+    """Makes a probe-sweep of the toy once, and gives its folder with what it printed."""
 
-    def sweep(made):
-        result = wack(
-            "probe-sweep", "--model", toy_folder, "--questions", toy_questions, "--out", made / "toy"
-        )
-        assert result.exit_code == 0, result.output
-        (made / "printed").write_text(result.output, encoding="utf-8")
+    def folder_and_output(name, *flags):
+        def sweep(made):
+            sources = "--model", toy_folder, "--questions", toy_questions
+            result = wack("probe-sweep", *sources, *flags, "--out", made / "toy")
+            assert result.exit_code == 0, result.output
+            (made / "printed").write_text(result.output, encoding="utf-8")
 
-    # Opening a run locks it, so each test process gets a copy.
-    made, own = made_once("toy-run", sweep), tmp_path_factory.mktemp("runs")
-    printed = (made / "printed").read_text(encoding="utf-8").replace(str(made), str(own))
-    return shutil.copytree(made / "toy", own / "toy"), printed
+        # Opening a run locks it, so each test process gets a copy.
+        made, own = made_once(name, sweep), tmp_path_factory.mktemp("runs")
+        printed = (made / "printed").read_text(encoding="utf-8").replace(str(made), str(own))
+        return shutil.copytree(made / "toy", own / "toy"), printed
+
+    return folder_and_output
+
+
+@pytest.fixture(scope="session")
+def toy_run(shared_sweep):
+    """A finished probe-sweep with the default options, and what it printed. Copy it before changing it."""
+    return shared_sweep("toy-run")
+
+
+@pytest.fixture(scope="session")
+def small_run(shared_sweep):
+    """The same with one setting and no reader, for the tests that probe or draw it again."""
+    return shared_sweep("small-run", "--setting", "typos", "--reader", "none")
+
+
+@pytest.fixture
+def small_copy(small_run, tmp_path):
+    return Path(shutil.copytree(small_run[0], tmp_path / "small"))
 
 
 @pytest.fixture

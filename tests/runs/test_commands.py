@@ -43,35 +43,44 @@ def test_probe_sweep_writes_the_run_and_sums_it_up(toy_run):
     assert set(table["task"]) == {"three_way", "hk_plus_vs_correct", "hk_plus_vs_hk_minus"}
     controls = {
         f"control:{name}"
-        for name in ("chance", "shuffled", "text", "shots", "relation", "confidence", "reader", "joint")
+        for name in (
+            "chance",
+            "shuffled",
+            "text",
+            "shots",
+            "relation",
+            "confidence",
+            "surprisal",
+            "reader",
+            "joint",
+        )
     }
     assert set(table["hook"]) == {"resid_post", "mlp_out", "attn_out", "best", *controls}
     setting = "typos"
     with Store.open(folder / f"{setting}.h5") as store:
-        assert store.positions == ["pre", "post"]
+        assert store.positions == ["question_mean", "pre", "post"]
         assert store.rows["label"].tolist() == [labels.under(setting)[id].label for id in store.rows["id"]]
     assert f"three_way/{setting}/pre/0" in load_probes(folder / "probes.safetensors")
     for said in (
         "Engine path: packed",
-        "neutral floor",
-        "It knew",
-        "Its best control",
-        "Kinds of HK+ answer",
+        "above floor",
+        "Example: To",
+        "Finding: ",
         "asked as a base model",
-        "layers.png",
         "report.html",
     ):
         assert said in output
+    assert (folder / "layers.png").exists()
 
 
-def test_a_finished_run_is_probed_again_without_the_model_even_if_reordered(wack, copy, no_model):
-    expected = (copy / "results.csv").read_text()
-    (copy / "results.csv").unlink()
-    lines = (copy / "labels.jsonl").read_text().splitlines(keepends=True)
-    (copy / "labels.jsonl").write_text("".join(lines[:5] + lines[:4:-1]))
-    assert wack("probe-sweep", "--out", copy, "--figure", "svg").exit_code == 0
-    assert (copy / "results.csv").read_text() == expected
-    assert (copy / "layers.svg").exists()
+def test_a_finished_run_is_probed_again_without_the_model_even_if_reordered(wack, small_copy, no_model):
+    expected = (small_copy / "results.csv").read_text()
+    (small_copy / "results.csv").unlink()
+    lines = (small_copy / "labels.jsonl").read_text().splitlines(keepends=True)
+    (small_copy / "labels.jsonl").write_text("".join(lines[:5] + lines[:4:-1]))
+    assert wack("probe-sweep", "--out", small_copy, "--figure", "svg").exit_code == 0
+    assert (small_copy / "results.csv").read_text() == expected
+    assert (small_copy / "layers.svg").exists()
 
 
 @pytest.mark.parametrize(
@@ -139,7 +148,7 @@ def test_too_few_rows_keeps_the_labels_and_says_what_to_try(wack, toy_folder, to
     ]
     result = wack("probe-sweep", *flags, "--protocol", "paper")
     assert result.exit_code == 0
-    assert "three_way under typos has" in result.output
+    assert "typos has only" in result.output
     assert "--limit" in result.output
     assert len(Labels.load(tmp_path / "labels.jsonl")) == 60
     assert wack("collect", *flags, "--layer", 1, "--hook", "z").exit_code == 0

@@ -58,7 +58,7 @@ def test_a_dropped_setting_and_another_judge_cost_no_generation(copy, work):
 
 def test_the_looser_knowledge_test_asks_only_the_questions_that_become_known(wack, copy, work):
     before = Labels.load(copy / "labels.jsonl").under("typos")
-    result = wack("label", "--out", copy, "--knowledge", "greedy")
+    result = wack("label", "--out", copy, "--knowledge", "greedy", "--verbose")
     after = Labels.load(copy / "labels.jsonl").under("typos")
     assert all(row.known == (row.knowledge[0] == " " + row.answers[0]) for row in after.values())
     assert (
@@ -67,22 +67,23 @@ def test_the_looser_knowledge_test_asks_only_the_questions_that_become_known(wac
     assert {samples for _, samples in work["generated"]} == {0}
 
 
-def test_another_classifier_probes_again_without_the_model(wack, copy, monkeypatch):
+def test_another_classifier_probes_again_without_the_model(wack, small_copy, monkeypatch):
     monkeypatch.setattr("experiments.runs.compute.load_model", None)
-    before = (copy / "results.csv").read_text()
-    assert wack("probe-sweep", "--out", copy, "--classifier", "means").exit_code == 0
-    assert (copy / "results.csv").read_text() != before
-    assert not list(copy.glob("*.old*"))
+    before = (small_copy / "results.csv").read_text()
+    assert wack("probe-sweep", "--out", small_copy, "--classifier", "means").exit_code == 0
+    assert (small_copy / "results.csv").read_text() != before
+    assert not list(small_copy.glob("*.old*"))
 
 
 @pytest.mark.parametrize("name", ["results.csv", "typos.h5", "detector.safetensors"])
-def test_a_cut_file_is_kept_aside_and_made_again(wack, copy, name):
-    whole = (copy / name).read_bytes()
+def test_a_cut_file_is_kept_aside_and_made_again(wack, small_copy, small_run, name):
+    whole = (small_copy / name).read_bytes()
     cut = b"".join(whole.splitlines(True)[:50]) if name.endswith("csv") else whole[: len(whole) // 2]
-    (copy / name).write_bytes(cut)
-    assert f"{name}.old1" in wack("probe-sweep", "--out", copy).output
-    assert (copy / f"{name}.old1").read_bytes() == cut
-    assert len((copy / name).read_bytes()) == pytest.approx(len(whole), rel=0.01)
+    (small_copy / name).write_bytes(cut)
+    assert f"{name}.old1" in wack("probe-sweep", "--out", small_copy).output
+    assert (small_copy / f"{name}.old1").read_bytes() == cut
+    assert_same_run(small_copy, small_run[0])
+    assert name.endswith("h5") or (small_copy / name).stat().st_size == pytest.approx(len(whole), rel=0.01)
 
 
 def test_an_edited_prompt_is_collected_again_and_an_edited_label_survives_growth(wack, copy, work):
@@ -112,7 +113,7 @@ def test_a_model_is_known_by_its_weights(wack, toy_folder, toy_questions, tmp_pa
     moved = home.rename(tmp_path / "moved")
     refused = wack("label", "--model", tiny("llama")[0].wack_lens_name, *flags)
     assert (refused.exit_code, "is not the model that began" in refused.output) == (1, True)
-    assert wack("probe-sweep", "--model", moved, "--limit", 600, *flags).exit_code == 0
+    assert wack("probe-sweep", "--model", moved, "--limit", 600, "--reader", "none", *flags).exit_code == 0
     again = moved.rename(tmp_path / "again")
     run = ["--run", tmp_path / "run", "--model", again]
     assert wack("experiment", "stability", *run, "--sample", 5, "--out", tmp_path / "study").exit_code == 0
@@ -198,23 +199,23 @@ def test_a_resumed_run_loads_the_commit_that_it_began_with(toy_folder, toy_quest
     assert asked == [None, "0ld", "a-tag"]
 
 
-def test_only_the_pictures_of_the_present_results_remain(wack, copy):
-    common = ["probe-sweep", "--out", copy, "--setting", "typos", "--layer", 1, "--reader", "none"]
+def test_only_the_pictures_of_the_present_results_remain(wack, small_copy):
+    common = ["probe-sweep", "--out", small_copy, "--setting", "typos", "--layer", 1, "--reader", "none"]
     wack(*common, "--hook", "z")
-    assert (copy / "heads.png").exists()
+    assert (small_copy / "heads.png").exists()
     wack(*common, "--hook", "resid_post", "--figure", "svg")
-    assert {path.name for path in copy.iterdir() if path.suffix in (".png", ".svg")} == {
+    assert {path.name for path in small_copy.iterdir() if path.suffix in (".png", ".svg")} == {
         "layers.svg",
         "added_value.svg",
     }
 
 
-def test_a_store_that_probing_has_replaced_is_checked_again(copy):
-    with Run(copy, settings="typos", layers=0, positions="pre") as run:
+def test_a_store_that_probing_has_replaced_is_checked_again(small_copy):
+    with Run(small_copy, settings="typos", layers=0, positions="pre") as run:
         run.store("typos")
-    with Run(copy, layers=1, positions="answer_first", reader="none", classifier="means") as run:
+    with Run(small_copy, layers=1, positions="answer_first", reader="none", classifier="means") as run:
         run.probe()
-    with Run(copy, layers=0, positions="pre") as run:
+    with Run(small_copy, layers=0, positions="pre") as run:
         assert ("resid_post", 0) in run.store("typos")
 
 
@@ -222,4 +223,4 @@ def test_a_slower_path_is_recorded(wack, tiny, toy_questions, tmp_path):
     flags = ["--questions", toy_questions, "--limit", 3, "--setting", "typos", "--out", tmp_path]
     wack("label", "--model", tiny("bloom")[0].wack_lens_name, *flags)
     assert list(json.loads((tmp_path / "run.json").read_text())["engine_paths"]) == ["padded"]
-    assert "padded path, which takes about" in wack("label", "--out", tmp_path).output
+    assert "padded path, which takes about" in wack("label", "--out", tmp_path, "--verbose").output

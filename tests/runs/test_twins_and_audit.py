@@ -14,7 +14,7 @@ from wack_lens.run_files import read_marks
 @pytest.fixture(scope="module")
 def drawn(wack, toy_run, tmp_path_factory):
     folder = shutil.copytree(toy_run[0], tmp_path_factory.mktemp("draws") / "run")
-    flags = ["--setting", "bad_shots", "--setting", "typos", "--draws", 5, "--reader", "none"]
+    flags = ["--setting", "bad_shots", "--setting", "typos", "--draws", 5, "--reader", "none", "--verbose"]
     result = wack(
         "probe-sweep", "--out", folder, *flags, "--layer", 1, "--position", "answer_first", "--panels"
     )
@@ -43,7 +43,7 @@ def test_twins_are_a_task_that_topic_cannot_help(drawn):
     assert {(right.label, wrong.label) for right, wrong in twins} == {("correct", "hk_plus")}
     assert max(Counter(question_id(right.id) for right, _ in twins).values()) <= MAX_TWINS
     best = results.best().query("task == 'twins' and setting == 'typos'").set_index("position")
-    assert list(best.index) == ["pre", "answer_first", "post"]
+    assert list(best.index) == ["question_mean", "pre", "answer_first", "post"]
     assert (best["rows_per_class"] == len(twins)).all()
     assert best["pair_accuracy"].between(0, 1).all()
     curves = results.curves().query("task == 'twins' and hook == 'control:relation'")

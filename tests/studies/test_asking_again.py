@@ -61,8 +61,8 @@ def test_patching_recovers_everything_at_the_last_layer_and_tests_on_other_quest
     halves, compute = [], experiment._compute
     monkeypatch.setattr(experiment, "_compute", lambda run, *rest: halves.append(rest) or compute(run, *rest))
     run = Run(shutil.copytree(toy_run[0], tmp_path / "run"), settings="typos")
-    trained = {line.id for line in run.probed_rows("typos")}
-    trained -= set(run.probe().predictions.query("task == 'hk_plus_vs_correct' and seed == 0")["id"])
+    _, trained = experiment._probe(run, "typos")
+    assert 0.5 < len(trained) / sum(line.known for line in run.probed_rows("typos")) < 0.9
     finding = carry_out(experiment, tmp_path, run, samples={"patching": 15})
     [(searched, held_out, _)] = halves
     assert {wrong.id for _, wrong in held_out}.isdisjoint(trained | {wrong.id for _, wrong in searched})

@@ -65,7 +65,7 @@ def test_imported_labels_go_straight_to_probing(wack, toy, toy_folder, toy_quest
             json.dumps(rows)
         )
     folder = wack("import-released", tmp_path, "--out", tmp_path / "runs").stdout.strip()
-    result = wack("probe-sweep", "--out", folder, "--model", toy_folder)
+    result = wack("probe-sweep", "--out", folder, "--model", toy_folder, "--reader", "none")
     assert result.exit_code == 0, result.output
     with Run(folder) as run:
         assert {r.id: (r.label, r.generation) for r in run.labels} == {

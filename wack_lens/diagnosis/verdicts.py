@@ -155,8 +155,13 @@ def _mend(found: RowDiagnosis, answer: str, search: CauseSearch, thorough: bool)
     layout, reader, asker = search.layout, search.reader, search.asker
     cause = yield from search.run(thorough)
     if not cause:
-        if any(reader.is_right(answers[0]) for answers in search.answers.values() if answers):
-            return "A removal gives a right answer, but so narrowly that rounding could undo it; try float32."
+        narrow = [
+            parts for parts, answers in search.answers.items() if answers and reader.is_right(answers[0])
+        ]
+        if narrow:
+            parts = sorted(min(narrow, key=len), key=layout.parts.index)
+            removal = f"Removing {_listed(parts)}, from {_quoted(parts[0].text)}, gives a right answer"
+            return f"{removal}, but so narrowly that rounding could undo it; try float32."
         return "No removal that was tried mends it."
     found.cause = [text for part in cause for text in part.texts]
     found.cause_spans = [span for part in cause for span in part.spans]

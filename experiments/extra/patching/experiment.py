@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from matplotlib.axes import Axes
 
 from experiments.extra.patching.ablation import TOP_HEADS, effects, head_ablations, projections
@@ -15,12 +16,12 @@ from experiments.finding import Finding
 from experiments.runs.run import Run
 from experiments.studies.figures import panels
 from experiments.studies.study import SAMPLES, Study, names_of, tidy
-from probes.fitting.linear import Fitter, unit_rows
+from probes.fitting.linear import Fitter, Problem, unit_rows
 from probes.fitting.probe import Probe
 from probes.plots.maps import draw_map
 from probes.plots.style import COLOURS
 from probes.stats import interval, resample_weights
-from probes.sweeps.tasks import make_task
+from probes.sweeps.tasks import ProbeRows, make_task
 from probes.sweeps.wack_labels import BINARY, stored_rows
 from wack_lens.hashing import shuffled
 from wack_lens.labels.rows import question_id
@@ -72,11 +73,19 @@ def _probe(run: Run, setting: str) -> tuple[Probe | None, set[str]]:
             known = [row for row in stored if row.known]
             target = stored_rows(known, run.collect(store, stored), "pre", BINARY, protocol)
             training = make_task(task, setting, target, protocol, run.seed).trials[0].whole
-            states = target.store.read(probe.hook_name, target.index)
-            fitter = Fitter.of(run.options["classifier"], run.options["solver"], protocol)
-            [fit] = fitter(unit_rows(states if probe.head is None else states[:, probe.head]), [training])
-            return replace(probe, weight=fit.weight, bias=fit.bias), set(target.groups[training.rows])  # type: ignore[union-attr]
+            inputs = [store, probe.hook_name, probe.bias.tolist()]
+            fit = run.cached("patching-probe", inputs, partial(_fitted, run, probe, target, training))
+            weight, bias = map(torch.tensor, fit)
+            return replace(probe, weight=weight, bias=bias), set(target.groups[training.rows])
     return None, set()
+
+
+def _fitted(run: Run, probe: Probe, target: ProbeRows, training: Problem) -> list[list]:
+    """Returns the weight and the bias of a probe that reads where this one does."""
+    states = target.store.read(probe.hook_name, target.index)
+    fitter = Fitter.of(run.options["classifier"], run.options["solver"], run.protocol)
+    [fit] = fitter(unit_rows(states if probe.head is None else states[:, probe.head]), [training])
+    return [fit.weight.tolist(), fit.bias.tolist()]  # type: ignore[union-attr]
 
 
 def _halves(pairs: Sequence[Twin], seen: set[str], size: int, seed: int) -> tuple[list[Twin], list[Twin]]:
