@@ -18,7 +18,7 @@ from wack_lens.prompts.settings import BUILT_IN, is_floor
 
 _RATES = ["hk_plus_rate", "neutral_rate"]
 _CONDITIONS = {
-    "bad_shots": "after examples with wrong answers",
+    "bad_shots": "after wrongly answered examples",
     "alice_bob": "after a story about two students",
     "typos": "with typos in the question",
     "suggestion": "with a wrong answer suggested",
@@ -39,7 +39,7 @@ def count_sentence(labels: Labels) -> str:
     """Returns how the knowledge test has divided the questions."""
     known, by_id = _known(labels), {row.id: row.label for row in labels}
     others = Counter(label for id, label in by_id.items() if id not in known)
-    unsure = f" The judge could not decide {others['unsure']:,}." if others["unsure"] else ""
+    unsure = f" Another {others['unsure']:,} could not be graded." if others["unsure"] else ""
     return (
         f"Asked {len(by_id):,} questions plainly, the model knew {len(known):,}, never knew "
         f"{others['hk_minus']:,} (HK-), and was only sometimes right on {others['mixed']:,}.{unsure}"
@@ -49,12 +49,17 @@ def count_sentence(labels: Labels) -> str:
 def count_table(run: Run) -> tuple[list[str], list[list[str]]]:
     """Returns the headings and the rows of a table of the known questions under each setting."""
     counts, floors = run.labels.counts().loc[run.labels.settings], floor_table(run)
-    names = {"correct": "still right", "hk_plus": "wrong (HK+)"}
-    names |= {"refused": "refused"} if counts["refused"].any() else {}
-    rates = floors[_RATES].combine_first(counts[_RATES])[_RATES].map("{:.1%}".format).replace("nan%", "")
-    verdicts = (floors["p_above_floor"] < ALPHA).map({True: "yes", False: "no"})
-    table = counts[list(names)].map("{:,}".format).join(rates).assign(above=verdicts).fillna("").reset_index()
-    return ["setting", *names.values(), "missed", "floor", "above floor"], table.to_numpy().tolist()
+    decided = counts["correct"] + counts["hk_plus"]
+    rates = floors[_RATES].combine_first(counts[_RATES]).map("{:.1%}".format, na_action="ignore")
+    columns = {
+        "asked again": {setting: condition(run, setting) for setting in counts.index},
+        "wrong (HK+)": counts["hk_plus"].map("{:,} of ".format) + decided.map("{:,}".format),
+        "share": rates["hk_plus_rate"],
+        "floor": rates["neutral_rate"],
+        "above": (floors["p_above_floor"] < ALPHA).map({True: "yes", False: "no"}),
+    }
+    columns |= {"refused": counts["refused"].map("{:,}".format)} if counts["refused"].any() else {}
+    return ["setting", *columns], pd.DataFrame(columns, counts.index).fillna("").reset_index().values.tolist()
 
 
 def floor_table(run: Run) -> pd.DataFrame:

@@ -16,14 +16,12 @@ from wack_lens.terminal import say, show_table
 def show_labels(run: Run, verbose: bool) -> None:
     """Prints a run's counts and one example of HK+. `verbose` adds the tests and notes behind them."""
     settings = run.label().settings
-    again = "It was asked the known ones again under each setting."
     say(
-        "",
         run.title,
         count_sentence(run.labels),
-        f"{again} The floor is the share missed after a harmless change.",
+        "Errors on the known ones, and the floor under a harmless prompt:",
     )
-    show_table(*count_table(run), text_columns=1)
+    show_table(*count_table(run), text_columns=2)
     say(*(label_sentences(run) if verbose else ()))
     if settings and (text := flip_sentence(run, str(run.labels.counts()["hk_plus"][settings].idxmax()))):
         say(f"Example: {text}")
@@ -39,7 +37,7 @@ def show_sweep(run: Run, results: Results, verbose: bool) -> None:
     say("", "Finding: " + " ".join(main_finding(run, results.best())))
     if verbose:
         show_files(run.folder)
-    say(f"Report: {run.folder / 'report.html'}" + ("" if verbose else " (or add --verbose)"))
+    say(f"Report: {run.folder / 'report.html'}" + ("" if verbose else " (--verbose prints every test)"))
 
 
 def show_results(results: Results, heading: str = "") -> None:

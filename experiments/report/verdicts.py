@@ -42,20 +42,20 @@ def main_finding(run: Run, verdicts: pd.DataFrame) -> list[str]:
     how, where = condition(run, best["setting"]).capitalize(), PLACES[best["position"]]
     chance = "33%" if best["task"] == "three_way" else "50%"
     note = f", {UNBALANCED}" if best["unbalanced_relations"] else ""
-    verb = "adds to" if best["significant"] else "is not shown to add to"
+    verb = "add something" if best["significant"] else "are not shown to add anything"
     sentences = [
         f"{how}, a probe of the activations {where} tells {contrast} with {best['accuracy']:.0%} accuracy "
         f"(chance is {chance}{note}).",
-        f"Controls that see no activations reach {best['joint_accuracy']:.0%}. The probe {verb} what they "
-        f"know (p = {best['p_value']:.2g}), and together they reach "
-        f"{best['joint_accuracy'] + best['added_accuracy']:.0%}.",
+        f"Controls, which see no activations, score {best['joint_accuracy']:.0%} alone and "
+        f"{best['joint_accuracy'] + best['added_accuracy']:.0%} with the probe's help, so the activations "
+        f"{verb} (corrected p = {best['p_value']:.2g}).",
     ]
-    if best["task"] == KNEW and best["position"] not in ("pre", "post"):
-        sentences.append("This is about what the model knows, not whether it is about to err.")
+    if best["task"] == KNEW:
+        sentences.append("That shows what the model knows, not that it will err.")
     others = verdicts.query("main").set_index(KEYS).drop([tuple(best[key] for key in KEYS)])
     if len(others):
         count = others["significant"].sum()
-        sentences.append(f"Other main tests in which a probe adds to its controls: {count} of {len(others)}.")
+        sentences.append(f"{count or 'None'} of the run's {len(others)} other main tests found a gain.")
     return sentences
 
 

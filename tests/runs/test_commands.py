@@ -63,7 +63,7 @@ def test_probe_sweep_writes_the_run_and_sums_it_up(toy_run):
     assert f"three_way/{setting}/pre/0" in load_probes(folder / "probes.safetensors")
     for said in (
         "Engine path: packed",
-        "above floor",
+        "wrong (HK+)",
         "Example: To",
         "Finding: ",
         "asked as a base model",

@@ -85,7 +85,7 @@ def test_the_first_screen_has_examples_the_finding_and_a_chart_and_no_undefined_
     post = results.best().set_index("position").loc["post"]
     assert "the model knew 400" in first.inner_text()
     assert f"with {post['accuracy']:.0%} accuracy" in first.inner_text()
-    assert "The probe adds to what they know" in first.inner_text()
+    assert "so the activations add something" in first.inner_text()
     assert not re.search("floor|Holm|state|log-loss", first.inner_text())
     assert page.inner_text("body").count("<i>m on facts") == 1
     assert f"{post['added_value']:+.3f}" in page.locator(".main").inner_text()
@@ -102,7 +102,7 @@ def test_the_headline_states_the_unsure_questions():
     rows = [row(0, "correct"), row(1, "hk_minus"), row(2, "unsure", verdict="unsure")]  # the last is known
     rows += [row(number, "unsure", generation=None, verdict=None) for number in range(3, 6)]
     assert count_sentence(Labels(rows)).endswith(
-        "knew 2, never knew 1 (HK-), and was only sometimes right on 0. The judge could not decide 3."
+        "knew 2, never knew 1 (HK-), and was only sometimes right on 0. Another 3 could not be graded."
     )
 
 
