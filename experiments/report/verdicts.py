@@ -51,7 +51,7 @@ def main_finding(run: Run, verdicts: pd.DataFrame) -> list[str]:
         f"{verb} (corrected p = {best['p_value']:.2g}).",
     ]
     if best["task"] == KNEW:
-        sentences.append("That shows what the model knows, not that it will err.")
+        sentences.append("This tests what it knows, not whether it will err.")
     others = verdicts.query("main").set_index(KEYS).drop([tuple(best[key] for key in KEYS)])
     if len(others):
         count = others["significant"].sum()
