@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-from pydantic import ValidationError
+from typing import Any
 
 
 class WackError(ValueError):
@@ -36,16 +35,17 @@ def first_sentence(error: BaseException) -> str:
 @contextmanager
 def located(where: object, kind: type[WackError] = WackError) -> Iterator[None]:
     """Raises any complaint about the input again, as an error of this `kind` that begins with `where`."""
+    from pydantic import ValidationError  # not at the top, which `--help` would wait for
+
     try:
         yield
     except ValidationError as error:
-        raise kind(f"{where}: {_first_cause(error)}") from None
+        raise kind(f"{where}: {_first_cause(error.errors()[0])}") from None
     except WackError as error:
         raise kind(f"{where}: {error}") from None
 
 
-def _first_cause(error: ValidationError) -> str:
-    first = error.errors()[0]
+def _first_cause(first: Any) -> str:
     field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"]).lstrip(".")
     if first["type"] == "missing":
         return f"the field {field!r} is missing."

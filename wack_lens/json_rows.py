@@ -8,6 +8,7 @@ import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -90,7 +91,11 @@ def json_rows(
                 if skip_broken_lines:
                     yield JsonRow(number, None, None, _cause(error))
                     continue
-        yield from _document_rows(line + stream.read(MAX_DOCUMENT_CHARS), decoder, number)
+        # In pieces, since one read of the limit would reserve that much memory even for a tiny file.
+        pieces = islice(
+            iter(lambda: stream.read(MAX_LINE_CHARS), ""), MAX_DOCUMENT_CHARS // MAX_LINE_CHARS + 1
+        )
+        yield from _document_rows("".join([line, *pieces]), decoder, number)
 
 
 def _document_rows(text: str, decoder: json.JSONDecoder, first_line: int) -> Iterator[JsonRow]:

@@ -184,11 +184,11 @@ def test_bad_input_gets_one_sentence_and_leaves_no_folder(wack, toy_folder, tmp_
 def test_the_disk_that_all_stores_need_is_checked_before_labelling(
     wack, toy_folder, toy_questions, tmp_path, monkeypatch
 ):
-    # Each store alone fits twice over: 180 prompts, 2 positions, 6 hook points and 32 floats are 276 kB.
-    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=700_000))
+    # Each store alone fits twice over: 360 prompts, 4 positions, 6 hook points and 32 floats are 1.1 MB.
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=2_500_000))
     monkeypatch.setattr("wack_lens.labels.answer_cache.sample_rows", None)
     result = wack("collect", "--model", toy_folder, "--questions", toy_questions, "--out", tmp_path / "run")
-    assert "states need about 1.4 MB" in result.output
+    assert "states need about 5.5 MB" in result.output
 
 
 def test_every_option_is_a_flag_a_study_key_and_a_typed_keyword():
@@ -251,4 +251,6 @@ def test_a_terminal_without_unicode_gets_escapes(toy_folder, tmp_path):
 
     (tmp_path / "é.csv").write_text("question,answer\nWhy?,red\nHow?,blue\n")
     words = ["label", "--model", toy_folder, "--questions", tmp_path / "é.csv", "--out", tmp_path]
-    assert "toy on \\xe9: 2 questions" in CliRunner("ascii").invoke(cli.main, list(map(str, words))).output
+    assert (
+        "toy on \\xe9\nAsked 2 questions" in CliRunner("ascii").invoke(cli.main, list(map(str, words))).output
+    )

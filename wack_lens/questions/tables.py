@@ -95,17 +95,18 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _content(path: Path, by_line: bool) -> bytes:
-    """Returns a file's bytes, unpacked. No more than the limit is read of an outsized one."""
+    """Returns a file's bytes, unpacked. An outsized file is refused before any of it is held in memory."""
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-        content = file.read(MAX_FILE_BYTES + 1)
-    if len(content) > MAX_FILE_BYTES:
-        raise WackError(f"The file holds more than {MAX_FILE_BYTES >> 20} MiB.")
-    for number, line in enumerate(io.BytesIO(content) if by_line else (), 1):
-        if len(line) > MAX_LINE_BYTES + len(b"\n"):
-            raise WackError(f"Line {number} is longer than {MAX_LINE_BYTES >> 20} MiB.")
-        if number > MAX_ROWS:
-            raise WackError(f"The file has more than {MAX_ROWS:,} lines.")
-    return content
+        read = file.readline if by_line else file.read
+        for number, piece in enumerate(iter(lambda: read(MAX_LINE_BYTES + 2), b""), 1):
+            if by_line and len(piece) > MAX_LINE_BYTES + len(b"\n"):
+                raise WackError(f"Line {number} is longer than {MAX_LINE_BYTES >> 20} MiB.")
+            if number > MAX_ROWS:
+                raise WackError(f"The file has more than {MAX_ROWS:,} lines.")
+            if file.tell() > MAX_FILE_BYTES:
+                raise WackError(f"The file holds more than {MAX_FILE_BYTES >> 20} MiB.")
+        file.seek(0)
+        return file.read()
 
 
 def _text(content: bytes) -> str:

@@ -1,6 +1,9 @@
 """Opens a log, tells which kind it is, and reads its rows."""
 
+import gzip
 import os
+import re
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -15,7 +18,7 @@ from wack_lens.diagnosis.logs.evaluations import HarnessReader, inspect_records,
 from wack_lens.diagnosis.logs.records import DEFAULT_TEMPLATE, RecordReader
 from wack_lens.diagnosis.logs.row import Log, LogRow
 from wack_lens.errors import WackError, located
-from wack_lens.json_rows import file_rows
+from wack_lens.json_rows import MAX_LINE_CHARS, file_rows
 from wack_lens.questions.columns import as_text, fold
 from wack_lens.questions.tables import file_format, read_table
 
@@ -97,11 +100,13 @@ def is_log(path: str | os.PathLike[str]) -> bool:
     Only its first row is looked at. A file that cannot be read is not a log.
     """
     file, names = Path(path).expanduser(), []
-    with suppress(OSError, EOFError, ValueError):
+    with suppress(OSError, EOFError, ValueError, zlib.error):
         if file_format(file) == "parquet":
             names = pq.read_schema(file).names
         elif file_format(file) in {"csv", "tsv"}:
-            names = pd.read_csv(file, sep='[,;\t|"]', header=None, nrows=1, engine="python").iloc[0]
+            opener = gzip.open if file.suffix.lower() == ".gz" else open
+            with opener(file, "rt", encoding="utf-8-sig", errors="replace") as text:
+                names = re.split('[,;\t|"]', text.read(MAX_LINE_CHARS).lstrip().partition("\n")[0])
         else:
             names = list(_columns(islice(_file_records(file, RecordReader({}, None)), 1)))
     found = set(map(fold, names))
