@@ -35,6 +35,9 @@ class StateKeeper:
     A store's states go to disk, where `make_store` finds them, and the detector's stay in `features`. Both
     stages compute whatever is missing, so the keeper is free to keep nothing. It keeps nothing on a GPU,
     which computes a state faster than a disk writes it, nor where memory or the disk is short.
+
+    It keeps nothing in half precision either. Known and unknown questions are answered in different passes,
+    and there a pass leaves its own rounding on every state, from which a probe can read the label.
     """
 
     def __init__(self, run: RunContext, n_questions: int) -> None:
@@ -51,7 +54,7 @@ class StateKeeper:
         settings = (KNOWLEDGE.name, *run.options["settings"])
         # Further draws are left out, since few of them become twins and reach a store.
         read = [row for row in read if row.setting in settings and row.id == question_id(row.id)]
-        if not read or engine.adapter.device.type != "cpu":
+        if not read or engine.adapter.device.type != "cpu" or engine.adapter.dtype != torch.float32:
             return generate_rows(engine, rows, protocol, **options)
         stored = {row.prompt: row for row in read if row.label in CLASSES and row.setting != KNOWLEDGE.name}
         stored = stored if stored and self._has_room(rows) else {}

@@ -38,6 +38,9 @@ def make_store(run: RunContext, name: str, rows: Sequence[LabelRow]) -> Store:
         return _collect(run, rows, path, names, positions)
     with ExitStack() as stack:
         intact = set() if old is None else _intact(run, stack.enter_context(old), rows)
+        # New rows may be mostly of one class, and in half precision their rounding would give that away.
+        if len(intact) < len(rows) and run.options["dtype"] != "float32":
+            intact = set()
         new_names = [name for name in names if name not in (old or ())]
         if old is not None and len(intact) == len(rows):
             labels = dict(zip(old.rows["id"], old.rows["label"], strict=True))

@@ -70,6 +70,15 @@ def test_nothing_is_kept_without_the_memory_for_it(options, tmp_path, monkeypatc
         assert run.labels and not (tmp_path / "run/states.parts").exists()
 
 
+def test_in_half_precision_every_class_is_collected_in_the_same_passes(options, tmp_path, work):
+    for limit in (30, 40):
+        work["collected"].clear()
+        with Run(tmp_path / "run", dtype="float16", limit=limit, **options) as run:
+            run.check_ahead(probing=False)
+            assert len(run.store("typos")) == len({tokens for tokens, _ in work["collected"]}) > 0
+            assert not run.keeper.features
+
+
 def test_a_corrected_subject_is_read_again(options, toy, tmp_path):
     with Run(tmp_path / "run", **options) as run:
         run.store("typos")
