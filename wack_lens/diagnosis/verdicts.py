@@ -159,7 +159,8 @@ def _mend(found: RowDiagnosis, answer: str, search: CauseSearch, thorough: bool)
             parts for parts, answers in search.answers.items() if answers and reader.is_right(answers[0])
         ]
         if narrow:
-            parts = sorted(min(narrow, key=len), key=layout.parts.index)
+            fewest = min(narrow, key=len)
+            parts = [part for part in layout.parts if part in fewest]
             removal = f"Removing {_listed(parts)}, from {_quoted(parts[0].text)}, gives a right answer"
             return f"{removal}, but so narrowly that rounding could undo it; try float32."
         return "No removal that was tried mends it."
