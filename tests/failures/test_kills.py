@@ -112,7 +112,7 @@ def test_a_killed_command_resumes_to_the_unbroken_result(unbroken, seed, tmp_pat
     assert resumed.status == 0, resumed.output
     rewritten = finished & set(resumed.committed)
     # Several stages add to the cache, and a batch's states are written just before its answers.
-    assert all(name.endswith("answer-cache.jsonl") or "states.parts" in name for name in rewritten)
+    assert not {name for name in rewritten if not re.search(r"answer-cache\.jsonl$|states\.parts", name)}
     assert names(out) == names(expected)
     for name in names(out):
         assert_same(out / name, expected / name)

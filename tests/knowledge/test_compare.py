@@ -144,14 +144,8 @@ def test_the_page_plots_counts_and_searches(finished, page):
     assert "The largest loss:" in page.inner_text("body") and page.is_visible("a[href='#facts']")
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    assert page.locator(".relations tbody tr").first.inner_text().split() == [
-        "r0",
-        "3",
-        "0",
-        "0",
-        "1.00",
-        "0.00",
-    ]
+    first = page.locator(".relations tbody tr").first.inner_text().split()
+    assert first == ["r0", "3", "0", "0", "100%", "0%"]
     page.fill("#facts input", "onerror")
     assert HOSTILE in page.locator("#facts tr.lost").text_content()
     assert page.locator("img").count() == 0
