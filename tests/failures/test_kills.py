@@ -107,6 +107,9 @@ def test_a_killed_command_resumes_to_the_unbroken_result(unbroken, seed, tmp_pat
     killed = child.run(*words, "--out", out, watched=out, kill=(moment, number, delay))
     assert killed.status != 0, killed.output
     finished = {name for name in killed.committed if WORK.search(name) and Path(name).exists()}
+    # The detector and its router are stamped together, so a kill just before that stamp loses both.
+    if any(name.endswith(("detector.safetensors", "router.json")) for name in killed.committed[-2:]):
+        finished.discard(str(out / "detector.safetensors"))
 
     resumed = child.run(*words, "--out", out, watched=out)
     assert resumed.status == 0, resumed.output
