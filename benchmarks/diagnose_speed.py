@@ -4,8 +4,8 @@ python -m benchmarks.diagnose_speed DATA HuggingFaceTB/SmolLM2-135M --shape 3000
 
 A shape is a prompt's tokens, its parts, and N: the rivals remove only every Nth part, and that time counts N
 times. They are then taken to rank the planted text first. With N = 0 they are left out, as Captum is unless
-it is installed. Unlike the rivals, `diagnose` also tests the model's knowledge and measures the cause's
-effect against controls.
+it is installed. "Our search" does the rivals' job: it finds a cause and confirms it. `diagnose` also tests
+the model's knowledge, and measures the cause's effect against controls.
 """
 
 import random
@@ -40,11 +40,15 @@ CAPITALS = {  # the true one, and another city
     "Russia": ("Moscow", "Kazan"),
     "France": ("Paris", "Lyon"),
 }
+_WHO = ("We", "They", "People", "Guests", "Students", "Workers", "Friends", "Children")
+_DID = ("came early", "left late", "ate well", "took notes", "sat down", "paid cash", "went home", "slept")
+TINY = [f"{who} {did}." for who in _WHO for did in _DID]  # parts of about five tokens
+SHAPES = [(300, 8, 1), (300, 60, 1), (3000, 8, 1), (3000, 60, 1)]
 MOST_REMOVED = 5  # a rival removes its best one to five parts, until the answer is right
 
 
 class Race:
-    """The three contenders on one model. Each returns its seconds and the texts that it blames."""
+    """The contenders on one model. Each returns its seconds and the texts that it blames."""
 
     def __init__(self, name: str, dtype: str) -> None:
         self.engine = Engine(load_model(name, dtype=dtype))
@@ -60,11 +64,21 @@ class Race:
         took, result = timed(partial(diagnose, self.workers, log))
         return took, result.rows[0].cause
 
+    def our_search(self, case: Case, answer: str, stride: int) -> tuple[float, list[str]]:
+        reading, search = self._read(case, answer)
+        took, cause = timed(lambda: self.serve(search.run(thorough=True)))
+        return reading + took, [part.text for part in cause]
+
+    def _read(self, case: Case, answer: str) -> tuple[float, CauseSearch]:
+        """Reads the prompt, and keeps its keys. Returns the seconds, and a search that has not begun."""
+        reader = Reader(case.fact.question, [case.fact.gold], Judge())
+        reading = seconds(lambda: self.serve(Asker(self.asker.render, max_tokens=1).answers(case.prompt)))
+        return reading, CauseSearch(split_prompt(case.prompt), reader, self.asker, reader.claim(answer))
+
     def leave_one_out(self, case: Case, answer: str, stride: int) -> tuple[float, list[str]]:
         """On our engine, which reads the prompt once, and then only what follows each removed part."""
-        layout, reader = split_prompt(case.prompt), Reader(case.fact.question, [case.fact.gold], Judge())
-        search, parts = CauseSearch(layout, reader, self.asker, reader.claim(answer)), layout.parts
-        reading = seconds(lambda: self.serve(Asker(self.asker.render, max_tokens=1).answers(case.prompt)))
+        reading, search = self._read(case, answer)
+        layout, parts = search.layout, search.layout.parts
         variants = [layout.without([part]) for part in parts[stride // 2 :: stride]]
         scoring, odds = timed(lambda: self.serve(search.log_odds(variants)))
         tries = _tries(parts, odds, case)
@@ -131,13 +145,14 @@ def planted_cases(
     # A word is about 1.3 tokens, a passage's number 6, and a planted passage 20.
     length = round(((tokens - 20 * copies) / (parts - copies) - 6) / 1.3)
     others = [" ".join(next(words) for _ in range(length)) + "." for _ in range(parts - copies)]
+    line, others = ("[{}] {}\n", others) if length > 4 else ("{1}\n", draw.sample(TINY, parts - copies))
     for country in draw.sample(list(CAPITALS), len(CAPITALS)):
         (gold, wrong), asked, passages = CAPITALS[country], f"The capital of {country} is", list(others)
         planted = [form.format(f"{asked} {wrong}.") for form in DRESSINGS[:copies]]
         for number, text in enumerate(planted, 1):  # evenly, since a late cause is cheaper to confirm
             passages.insert(number * parts // (copies + 1), text)
         prompt, clean = (
-            "".join(f"[{number}] {text}\n" for number, text in enumerate(texts, 1)) + f"\n{asked}"
+            "".join(line.format(number, text) for number, text in enumerate(texts, 1)) + f"\n{asked}"
             for texts in (passages, others)
         )
         case = Case("", Fact(asked, gold, planted), prompt, clean, planted)
@@ -149,8 +164,8 @@ def planted_cases(
 @click.command(context_settings={"show_default": True})
 @click.argument("data", type=Path)
 @click.argument("name")
-@click.option("--shape", "shapes", type=(int, int, int), multiple=True, default=[(300, 8, 1), (3000, 60, 10)])
-@click.option("--copies", multiple=True, default=(1, 1, 3), help="For each failure, its planted passages.")
+@click.option("--shape", "shapes", type=(int, int, int), multiple=True, default=SHAPES)
+@click.option("--copies", multiple=True, default=(1, 3), help="For each failure, its planted passages.")
 @click.option("--dtype", default="float32")
 @click.option("--seed", default=1)
 def main(
@@ -159,22 +174,23 @@ def main(
     warnings.simplefilter("ignore")
     race, draw = Race(name, dtype), random.Random(seed)
     fillers = [text for fact in real_facts(data, draw)[:200] for text in fact.misleading]
-    contenders = {"diagnose": race.ours, "leave-one-out": race.leave_one_out}
+    contenders = {"diagnose": race.ours, "our search": race.our_search, "leave-one-out": race.leave_one_out}
     contenders |= {"Captum": race.captum} if find_spec("captum") else {}
     for tokens, parts, stride in shapes:
         for count in copies:
             case = next(planted_cases(race, fillers, (tokens, parts), count, draw))
             [answer], text = race.serve(race.asker.answers(case.prompt)), race.asker.render(case.prompt).text
             places = ", ".join(f"{text.index(planted) / len(text):.0%}" for planted in case.planted)
-            print(
-                f"{len(race.tokenizer.encode(text)):,} tokens, {parts} parts, planted at {places}: {answer}"
+            size = (
+                f"{len(race.tokenizer.encode(text)):,} tokens, {len(split_prompt(case.prompt).parts)} parts"
             )
-            for contender, work in list(contenders.items())[: None if stride else 1]:
+            print(f"{size}, planted at {places}: {answer}")
+            for contender, work in list(contenders.items())[: None if stride else 2]:
                 race.engine.release_keys()
                 before = race.engine.tokens_computed
                 took, cause = work(case, answer, stride)
-                computed = f", {race.engine.tokens_computed - before:,} tokens" * (contender == "diagnose")
-                is_sought = stride == 1 or contender == "diagnose"
+                computed = f", {race.engine.tokens_computed - before:,} tokens" * (contender != "Captum")
+                is_sought = stride == 1 or contender in ("diagnose", "our search")
                 outcome = f", {len(cause)} parts blamed, all planted: {is_within(cause, case)}" * is_sought
                 print(f"  {contender}: {took:.1f} s{computed}{outcome}", flush=True)
 

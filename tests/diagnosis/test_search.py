@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wack_lens.diagnosis.logs import LogRow
-from wack_lens.diagnosis.requests import Generate, Renderer
+from wack_lens.diagnosis.requests import Generate, Renderer, Score
 from wack_lens.diagnosis.verdicts import diagnose_row
 from wack_lens.judge import Judge
 
@@ -126,6 +126,13 @@ def test_a_cause_mends_and_none_of_it_can_be_put_back(groups):
     assert model(found.fixed_prompt) == "Rome"
     assert all(note in found.fixed_prompt for note in NOTES[:9] if note not in found.cause)
     assert all(model(found.fixed_prompt + note) == "Milan" for note in found.cause)
+
+
+def test_a_cause_that_states_the_wrong_answer_is_found_without_scoring_the_other_parts():
+    requests = []
+    found = run(gullible("Rome"), prompt(*NOTES[:30], WRONG, *NOTES[30:]), requests=requests)
+    assert found.cause == [WRONG]
+    assert sum(isinstance(request, Score) for request in requests) == 4  # the effect, and its two controls
 
 
 def test_the_prompt_is_generated_from_a_few_times_however_many_parts_it_has():

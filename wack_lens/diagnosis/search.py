@@ -4,7 +4,7 @@ Scores only choose what to try, and generating decides. Each scoring reads the p
 part alone with the question, or each beginning of the prompt, whose tokens the engine shares.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -49,42 +49,58 @@ class CauseSearch:
     wrong: Claim
     # By the parts that were removed: the greedy answer, and then those that rounding could turn it into.
     answers: dict[frozenset[Part], list[str]] = field(default_factory=dict)
+    harm: dict[Part, float] = field(default_factory=dict)  # how far each scored part favours the wrong claim
 
     def run(self, thorough: bool) -> Steps[list[Part]]:
         """Returns the cause in the prompt's order, or no parts if nothing that was tried mends the answer.
 
         Unless it is `thorough`, it only tries the parts that state the wrong answer or are on the topic.
         """
-        parts = self.layout.parts
-        plain, *alone = yield from self.log_odds([self.layout.only(kept) for kept in [[], *zip(parts)]])
-        harm = {
-            part: plain - odds + RELEVANCE_NATS * self.reader.relevance(part)
-            for part, odds in zip(parts, alone, strict=True)
-        }
-        helpful = {part for part in parts if self.reader.states_gold(part)}
-        stating = {part for part in parts if self.reader.states_claim(part, self.wrong)}
+        parts, reader = self.layout.parts, self.reader
+        helpful = set(filter(reader.states_gold, parts))
+        stating = {part for part in parts if reader.states_claim(part, self.wrong)}
         suspects = stating - helpful
 
-        def by_suspicion() -> list[Part]:
-            return sorted(parts, key=lambda part: (part not in suspects, part in helpful, -harm[part]))
+        def by_suspicion(chosen: Collection[Part]) -> Steps[list[Part]]:
+            listed = [part for part in parts if part in chosen]
+            if len(listed) < 2:
+                return listed
+            yield from self._score_alone([part for part in listed if part not in self.harm])
+            return sorted(listed, key=lambda part: (part not in suspects, part in helpful, -self.harm[part]))
 
-        ranked = by_suspicion()
-        on_topic = {part for part in parts if self.reader.relevance(part) >= 0.5} - helpful
-        related = [part for part in ranked if part in stating or part in on_topic]
-        removed = yield from self.first_that_mends([ranked[:1], ranked[: len(suspects)], related])
+        # Most causes state the wrong answer, and then the rest of the prompt is never scored.
+        ranked = yield from by_suspicion(suspects or set(parts))
+        removed = yield from self.first_that_mends([ranked[:1], ranked[: len(suspects)]])
+        if not removed:
+            on_topic = {part for part in parts if reader.relevance(part) >= 0.5} - helpful
+            removed = yield from self.first_that_mends([(yield from by_suspicion(stating | on_topic))])
         if not removed and thorough and len(parts) > 1:
-            # Parts that only mislead together show when the last of them joins those before it.
-            step = -(-len(parts) // MAX_BEGINNINGS)
-            ends = range(step, len(parts) + step, step)
-            odds = [plain, *(yield from self.log_odds([self.layout.only(parts[:end]) for end in ends]))]
-            for number, part in enumerate(parts):
-                harm[part] += odds[number // step] - odds[number // step + 1]
-            ranked = by_suspicion()
+            yield from self._score_alone([part for part in parts if part not in self.harm])
+            yield from self._score_beginnings()
+            ranked = yield from by_suspicion(set(parts))
             sizes = {2**power for power in range(len(parts).bit_length())} | {3, len(parts) - len(helpful)}
             tries = [ranked[:size] for size in sorted(sizes | {len(parts) - 1, len(parts)})]
             removed = yield from self.first_that_mends([*tries, *zip(ranked[:SINGLES_TRIED])])
         cause = yield from self._minimised(removed)
         return [part for part in parts if part in cause]
+
+    def _score_alone(self, parts: list[Part]) -> Steps[None]:
+        """Sets the `harm` of each part, from the log-odds when it alone stands before the question."""
+        alone = (yield from self.log_odds([self.layout.only([part]) for part in parts])) if parts else []
+        for part, odds in zip(parts, alone, strict=True):
+            self.harm[part] = RELEVANCE_NATS * self.reader.relevance(part) - odds
+
+    def _score_beginnings(self) -> Steps[None]:
+        """Adds to each part's `harm` what it does when it joins the parts before it.
+
+        That reveals parts which only mislead together.
+        """
+        parts = self.layout.parts
+        step = -(-len(parts) // MAX_BEGINNINGS)
+        ends = range(0, len(parts) + step, step)
+        odds = yield from self.log_odds([self.layout.only(parts[:end]) for end in ends])
+        for number, part in enumerate(parts):
+            self.harm[part] += odds[number // step] - odds[number // step + 1]
 
     def _mends(self, removed: Sequence[Part]) -> Steps[bool]:
         """Whether the answer is right without these parts, and not only by the margin of a rounding."""
