@@ -33,6 +33,18 @@ SHAPES = {
         num_key_value_heads=8,
         **COMMON,
     ),
+    # Five layers in six have a window of 512 tokens, which the stage `long` goes past.
+    "gemma-3": hf.Gemma3TextConfig(
+        architectures=["Gemma3ForCausalLM"],
+        vocab_size=8000,
+        hidden_size=640,
+        intermediate_size=2048,
+        num_hidden_layers=18,
+        num_attention_heads=4,
+        num_key_value_heads=1,
+        sliding_window=512,
+        **COMMON,
+    ),
     # As many layers and next to no arithmetic, for trying this script on a CPU and for the stage `host`.
     "host": hf.LlamaConfig(
         vocab_size=8000,
@@ -77,7 +89,7 @@ def main(
             print(line, flush=True)
         for line in collection.run(*case) if "collect" in stages else ():
             print(line, flush=True)
-        lengths = long_prompts.LENGTHS if device == "cuda" else long_prompts.LENGTHS[:1]
+        lengths = long_prompts.LENGTHS if device == "cuda" else long_prompts.LENGTHS[:2]
         for line in (
             long_prompts.run(shape, model, plain, lengths, 8 * size, repeats) if "long" in stages else ()
         ):

@@ -62,6 +62,7 @@ def run(
         for length in (length for length in lengths if length + WRITTEN <= model.cfg.n_ctx):
             prompts = random_prompts(max(1, tokens // length), length)
             size = len(prompts) * length
+            workers.engine.path_for(length + WRITTEN)  # a model's first use of a path runs a trial
             for name, (ours, theirs) in jobs.items():
                 turns = {"ours": (partial(ours, prompts), size), "theirs": (partial(theirs, prompts), size)}
                 case = f"{title}, {len(prompts)} × {length:,} tokens"

@@ -1,5 +1,7 @@
 """Long prompts take passes of their own, and keys are used again between calls. Neither changes a result."""
 
+import math
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -9,6 +11,7 @@ from wack_lens.engine import passes
 from wack_lens.engine.core import Engine
 from wack_lens.engine.decoding import Request
 from wack_lens.engine.tracing import Bounds
+from wack_lens.models.kernels import attention
 
 TOKENS = torch.randint(100, 50000, (460,), generator=torch.Generator().manual_seed(0)).tolist()
 # A run from the first token, one behind a shared beginning, and short branches before and between them.
@@ -27,8 +30,16 @@ def plain_logprobs(plain, tokens, start):
     return logits.log_softmax(-1)[range(len(logits)), tokens[start:]].tolist()
 
 
+@pytest.fixture(params=["fused", "in blocks"])
+def kernel(request, monkeypatch):
+    """Each way to attend on a CPU, whichever of them this processor is faster at."""
+    monkeypatch.setattr(attention, "_LEAST_LEAD", {"fused": math.inf, "in blocks": -1}[request.param])
+    monkeypatch.setattr(attention, "_BLOCK_ROWS", 64)
+    return request.param
+
+
 @pytest.mark.parametrize("architecture", ["llama", "gpt2", "neox", "mixtral", "opt"])
-def test_scores_equal_plain_transformers(tiny, architecture):
+def test_scores_equal_plain_transformers(tiny, architecture, kernel):
     model, plain = tiny(architecture)
     engine, starts = Engine(model, 100), [len(prompt) - 3 for prompt in PROMPTS]
     for found, prompt, start in zip(engine.score(PROMPTS, starts), PROMPTS, starts, strict=True):
@@ -36,8 +47,20 @@ def test_scores_equal_plain_transformers(tiny, architecture):
     assert list(engine.paths) == ["packed"]
 
 
+def test_past_a_sliding_window_a_block_of_queries_reads_only_its_own_keys(tiny, monkeypatch):
+    monkeypatch.setattr(attention, "_BLOCK_ROWS", 64)
+    model, plain = tiny("mistral")
+    engine, starts = Engine(model), [len(prompt) - 3 for prompt in PROMPTS]
+    with torch.profiler.profile(record_shapes=True) as profile:
+        scores = engine.score(PROMPTS, starts)
+    for found, prompt, start in zip(scores, PROMPTS, starts, strict=True):
+        assert found == pytest.approx(plain_logprobs(plain, prompt, start), abs=1e-3)
+    calls = [event.input_shapes for event in profile.events() if event.name.endswith("product_attention")]
+    assert any(queries[2] == 64 < keys[2] < 100 for queries, keys, *_ in calls)
+
+
 @pytest.mark.parametrize("architecture", ["llama", "neox"])
-def test_runs_give_the_states_and_attention_of_a_tree_mask(tiny, architecture, monkeypatch):
+def test_runs_give_the_states_and_attention_of_a_tree_mask(tiny, architecture, kernel, monkeypatch):
     def read():
         engine, prompts = Engine(tiny(architecture)[0], 100), PROMPTS[1:]
         names = ["blocks.1.hook_resid_post", "blocks.0.attn.hook_pattern"]
@@ -50,15 +73,14 @@ def test_runs_give_the_states_and_attention_of_a_tree_mask(tiny, architecture, m
 
 
 @pytest.mark.parametrize("architecture", ["llama", "neox"])
-def test_a_long_prompt_needs_no_mask_and_no_table_of_scores(tiny, architecture):
+def test_a_long_prompt_needs_no_mask_and_no_table_of_scores(tiny, architecture, kernel):
     engine = Engine(tiny(architecture)[0])
     engine.path_for(300)
     with torch.profiler.profile(record_shapes=True) as profile:
         engine.score([TOKENS[:300]], [299])
-    shapes = [
-        shape for event in profile.events() if "attention" in event.name for shape in event.input_shapes
-    ]
-    assert [1, 4, 299, 8] in shapes
+    name = {"fused": "attention", "in blocks": "softmax"}[kernel]
+    shapes = [shape for event in profile.events() if name in event.name for shape in event.input_shapes]
+    assert any(299 in shape for shape in shapes)
     assert not any(shape[-2:] == [299, 299] for shape in shapes)
 
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from jaxtyping import Float, Int
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import DynamicCache
 
 from wack_lens.engine.forest import NONE, Forest, pack, split_runs
@@ -19,7 +19,6 @@ from wack_lens.models.devices import upload
 # A "run" is a piece of one prompt that is long enough to fill a pass of its own, and so needs no tree mask.
 _NARROW, _WIDE = {"prefill": 16, "decode": 4, "run": 192}, {"prefill": 32, "decode": 8, "run": 1024}
 _CPU_CACHE_BYTES = 2**20
-_CPU_STRIDED_KEYS = 384  # past this many keys, a copy that lays each head's side by side pays for itself
 
 NewKeys = Float[Tensor, "row query head d_head"]
 RowKeys = Float[Tensor, "row head key d_head"]
@@ -65,7 +64,7 @@ class KeyPool(DynamicCache):
         """
         self._start, self._stop, self._capacity = start, stop, capacity
         self._keys, self.is_run = keys, is_run
-        self._keys_on: dict[torch.device, Tensor] = {}  # a model split over GPUs has layers on each
+        self._indices: dict[tuple[torch.device, int], Tensor] = {}  # layers may differ in device and heads
 
     def update(self, keys: Tensor, values: Tensor, layer: int, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         """Stores a layer's new keys and values and returns each row's, for Hugging Face's attention."""
@@ -84,13 +83,13 @@ class KeyPool(DynamicCache):
 
     def read(self, layer: int, rows: slice) -> tuple[RowKeys, RowKeys]:
         pools = self._slots[layer, "keys"], self._slots[layer, "values"]
-        if (device := pools[0].device) not in self._keys_on:
-            self._keys_on[device] = upload(self._keys, device)
-        index = self._keys_on[device][rows]
-        keys, values = (pool.index_select(0, index.flatten()).unflatten(0, index.shape) for pool in pools)
-        keys, values = keys.transpose(1, 2), values.transpose(1, 2)
-        if keys.is_cpu and index.shape[1] > _CPU_STRIDED_KEYS:
-            return keys.contiguous(), values.contiguous()
+        device, n_heads = pools[0].device, pools[0].shape[1]
+        if (device, n_heads) not in self._indices:
+            # Each head is gathered on its own, so that its keys lie side by side, as attention reads them.
+            heads = torch.arange(n_heads, device=device)[:, None]
+            self._indices[device, n_heads] = upload(self._keys, device)[:, None] * n_heads + heads
+        index = self._indices[device, n_heads][rows]
+        keys, values = (nn.functional.embedding(index, pool.flatten(0, 1)) for pool in pools)
         return keys, values
 
     def keep_only(self, slots: Sequence[int]) -> None:

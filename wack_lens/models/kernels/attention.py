@@ -1,6 +1,7 @@
 """Attention without a table of all scores: for a stretch of one prompt, and inside the bridge's layers."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.overrides import TorchFunctionMode
 
 from wack_lens.models.internals import private
+from wack_lens.models.kernels import matmul
 
 Keys = Float[Tensor, "batch kv_head key d_head"]
 Queries = Float[Tensor, "batch head query d_head"]
@@ -18,11 +20,16 @@ Queries = Float[Tensor, "batch head query d_head"]
 # add terms of their own, such as ALiBi's.
 _JOINT = ("JointQKVAttentionBridge", "JointQKVPositionEmbeddingsAttentionBridge")
 _SEPARATE = "PositionEmbeddingsAttentionBridge"
+# torch's fused attention uses torch's own matmul. Where oneDNN's is this much faster, it wins even unfused.
+_LEAST_LEAD = 1.5
+_BLOCK_ROWS = 384  # of scores at a time, which keeps them in the processor's cache
 
 
 def causal_attention(q: Queries, k: Keys, v: Keys, scale: float) -> Queries:
     """Attention for queries that are the last of the keys, in order. It never computes a masked block."""
     count, earlier = q.shape[2], k.shape[2] - q.shape[2]
+    if q.is_cpu and matmul.onednn_lead(torch.float32) > _LEAST_LEAD:
+        return _in_blocks(q, k, v, scale)
     if q.shape[1] > k.shape[1]:
         k, v = (part.repeat_interleave(q.shape[1] // k.shape[1], 1) for part in (k, v))
     if not (q.is_cpu and earlier):
@@ -34,6 +41,40 @@ def causal_attention(q: Queries, k: Keys, v: Keys, scale: float) -> Queries:
     before, log_before = flash(q, k[:, :, :earlier], v[:, :, :earlier], scale=scale)
     own, log_own = flash(q, k[:, :, earlier:], v[:, :, earlier:], is_causal=True, scale=scale)
     return torch.lerp(before.float(), own.float(), (log_own - log_before).sigmoid()[..., None]).to(q.dtype)
+
+
+def _in_blocks(q: Queries, k: Keys, v: Keys, scale: float) -> Queries:
+    """`causal_attention` on oneDNN's matmul, in float32, for a block of queries at a time."""
+    grouped = (q[0].float() * scale).unflatten(0, (k.shape[1], -1))  # [kv_head, group, query, d_head]
+    size, end = -(-_BLOCK_ROWS // grouped.shape[1]), k.shape[2] - q.shape[2]
+    later, found = torch.full((size, size), -torch.inf).triu(1), []
+    k, v = k[0].float().contiguous(), v[0].float().contiguous()
+    for block in grouped.split(size, 2):
+        count, end, mixed = block.shape[2], end + block.shape[2], []
+        for queries, keys, values in zip(block, k[:, :end], v[:, :end], strict=True):
+            scores = matmul.linear(queries, keys)
+            scores[..., -count:] += later[:count, :count]
+            mixed.append(matmul.linear(torch.softmax(scores, -1, out=scores), values.T))
+        found.append(torch.cat(mixed))
+    return torch.cat(found, 1)[None].to(q.dtype)
+
+
+def _masked_attention(
+    q: Queries, k: Keys, v: Keys, mask: Float[Tensor, "batch 1 query key"], scale: float
+) -> Queries:
+    """Attention under any mask. Each block of many queries reads only the stretch of keys that it can see.
+
+    Under a sliding window, that is a small part of a long prompt.
+    """
+    attend = partial(nn.functional.scaled_dot_product_attention, scale=scale)
+    if q.shape[2] <= _BLOCK_ROWS:
+        return attend(q, k, v, mask)
+    found = []
+    for queries, rows in zip(q.split(_BLOCK_ROWS, 2), mask.split(_BLOCK_ROWS, 2), strict=True):
+        seen = (rows.amax((0, 1, 2)) > torch.finfo(rows.dtype).min / 2).nonzero().flatten().tolist() or [0]
+        keys = slice(seen[0], seen[-1] + 1)
+        found.append(attend(queries, k[:, :, keys], v[:, :, keys], rows[..., keys].contiguous()))
+    return torch.cat(found, 2)
 
 
 def has_two_matmuls(bridge: nn.Module) -> bool:
@@ -91,7 +132,7 @@ class _Fused(TorchFunctionMode):
         q, k, v = self.factors[0].to(args[1]), self.factors[1].mT.to(args[1]), args[1]
         if self.is_run:
             return causal_attention(q, k, v, self.scale)
-        return nn.functional.scaled_dot_product_attention(q, k, v, self.mask.to(q), scale=self.scale)
+        return _masked_attention(q, k, v, self.mask.to(q), self.scale)
 
 
 class _Float32Scores(TorchFunctionMode):

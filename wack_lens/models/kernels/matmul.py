@@ -65,6 +65,16 @@ def onednn_linear(x: Tensor, packed: Tensor, bias: Tensor | None = None) -> Tens
     return torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
 
 
+def linear(x: Float[Tensor, "... d_in"], weight: Float[Tensor, "d_out d_in"]) -> Float[Tensor, "... d_out"]:
+    """Returns `x @ weight.T`, without gradients.
+
+    In float32 on a CPU it uses oneDNN, since torch's own matmul runs at half speed on AMD's processors.
+    """
+    if x.is_cpu and x.dtype == torch.float32 and x.numel() and onednn_lead(x.dtype):
+        return onednn_linear(x, weight)
+    return x @ weight.T
+
+
 def best_seconds(call: Callable[[], object], repeats: int = 5) -> float:
     """Returns the shortest of a few timings of `call`."""
     times = []
@@ -76,18 +86,22 @@ def best_seconds(call: Callable[[], object], repeats: int = 5) -> float:
 
 
 @cache
-def onednn_is_faster(dtype: torch.dtype) -> bool:
-    """Returns whether oneDNN beats torch's own matmul. It is timed, since that varies between processors."""
+def onednn_lead(dtype: torch.dtype) -> float:
+    """Returns how many times as fast as torch's own matmul oneDNN is here, or 0 if it cannot be used."""
     if not torch.backends.mkldnn.is_available():
-        return False
+        return 0.0
     x, weight = torch.ones(96, 768, dtype=dtype), torch.full((1536, 768), 2**-10, dtype=dtype)
     try:
         packed = _pack(weight)
         seconds = best_seconds(lambda: onednn_linear(x, packed))
     except RuntimeError:  # the processor lacks this dtype
-        return False
-    # Packed weights gain most on the few tokens of a late decode step, so a near tie goes to them.
-    return seconds < 1.15 * best_seconds(lambda: nn.functional.linear(x, weight))
+        return 0.0
+    return best_seconds(lambda: nn.functional.linear(x, weight)) / seconds
+
+
+def onednn_is_faster(dtype: torch.dtype) -> bool:
+    """Packed weights gain most on the few tokens of a late decode step, so a near tie goes to them."""
+    return onednn_lead(dtype) > 0.87
 
 
 class Matmul:
