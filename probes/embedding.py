@@ -1,7 +1,7 @@
 """Loads the small encoders that wack-lens uses beside a language model, and embeds texts with one."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -57,12 +57,12 @@ class Embedder:
     def __call__(self, texts: Sequence[str]) -> Float[np.ndarray, "text d_model"]:
         if len(self._vectors) > _MAX_REMEMBERED_TEXTS:
             self._vectors.clear()
-        new = sorted(set(texts) - self._vectors.keys(), key=lambda text: (len(text), text))
+        new = sorted(set(texts) - self._vectors.keys())
+        encode = partial(self._tokenizer, truncation=True, max_length=MAX_TOKENS)
+        new.sort(key=lambda text: len(encode(text)["input_ids"]))  # so that a batch needs little padding
         for start in range(0, len(new), _BATCH_TEXTS):
             batch = new[start : start + _BATCH_TEXTS]
-            inputs = self._tokenizer(
-                [text or " " for text in batch], padding=True, truncation=True, max_length=MAX_TOKENS
-            ).convert_to_tensors("pt")
+            inputs = encode([text or " " for text in batch], padding=True).convert_to_tensors("pt")
             with swapped(self._swaps):
                 states = self._model(**inputs.to(self._model.device)).last_hidden_state
             means = torch.nn.functional.normalize((states * inputs["attention_mask"][..., None]).sum(1))

@@ -17,6 +17,7 @@ from torch import Tensor
 from probes.fitting.losses import Logistic, Multinomial, SquaredHinge
 from probes.fitting.solver import ROUGH_TOLERANCE, TOLERANCE, solve
 from wack_lens.errors import WackError
+from wack_lens.models.kernels import matmul
 from wack_lens.protocol import Protocol
 
 CLASSIFIERS = ("svm", "logistic", "means")
@@ -90,7 +91,7 @@ def scores_of(fits: Sequence[Linear | FittedEstimator], rows: Any) -> Float[np.n
     if not linear:
         return np.array([fit.scores(rows).numpy() for fit in fits])
     weight, bias = torch.cat([fit.weight for fit in linear]), torch.cat([fit.bias for fit in linear])
-    outputs = Linear(weight, bias, continuous=True).scores(rows).cpu().unflatten(1, (len(fits), -1))
+    outputs = (matmul.linear(rows, weight.to(rows)).cpu() + bias).unflatten(1, (len(fits), -1))
     return (outputs if linear[0].continuous else per_class(outputs)).transpose(0, 1).numpy()
 
 

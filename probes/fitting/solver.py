@@ -16,6 +16,7 @@ from torch import Tensor
 
 from probes.fitting.losses import Loss, PerProblem, Scores, total
 from wack_lens.models.devices import full_precision
+from wack_lens.models.kernels.matmul import linear
 
 Weights = Float[Tensor, "problem output feature"]
 
@@ -63,7 +64,7 @@ def solve(
     unfinished = torch.ones_like(last_size, dtype=torch.bool)
     slope, diagonal = loss.slope(scores)
     for _ in range(max_iterations):
-        gradient = penalty * weights + C * (slope @ rows)
+        gradient = penalty * weights + C * linear(slope, rows.T)
         unfinished &= total(gradient**2) > tolerance**2 * total(weights**2).clamp(min=1)
         if not unfinished.any():
             return weights
@@ -73,7 +74,7 @@ def solve(
         momentum = (total(gradient * (scaled - last_scaled)) / last_size).clamp(min=0)  # Polak-Ribière
         direction = (momentum * direction - scaled) * unfinished
         last_scaled, last_size = scaled, total(gradient * scaled).clamp(min=1e-30)
-        change = direction @ rows.T
+        change = linear(direction, rows)
         along, length = total(penalty * weights * direction), total(penalty * direction**2)
         # These are two ways to the slope along the direction. Where they differ, only rounding is left.
         first, expected = along + C * total(slope * change), total(gradient * direction)
@@ -97,10 +98,10 @@ def _sketch(
     rank = min(SKETCH_RANK, *rows.shape)
     # The small factorisations run on the CPU: they need float64, which Apple's GPUs lack.
     probe = torch.linalg.qr(rows[torch.linspace(0, len(rows) - 1, rank).long()].T.cpu()).Q
-    image = rows @ probe.to(rows)
+    image = linear(rows, probe.to(rows).T)
     values, vectors = torch.linalg.eigh((image.T @ image).cpu().double())
     whiten = vectors / values.clamp(min=values[-1] * 1e-7).sqrt()
-    factor = ((image @ whiten.float().to(rows)).T @ rows).cpu().double()
+    factor = linear((image @ whiten.float().to(rows)).T, rows.T).cpu().double()
     spectrum, mix = torch.linalg.eigh(factor @ factor.T)
     spectrum = spectrum.clamp(min=spectrum[-1] * 1e-10)
     return ((mix / spectrum.sqrt()).T @ factor).float().to(rows), spectrum.float().to(rows)

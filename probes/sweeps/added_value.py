@@ -17,7 +17,7 @@ from probes.fitting.combiner import combine, losses
 from probes.fitting.linear import FittedEstimator, Fitter, Problem, fit_linear, scores_of
 from probes.fitting.solver import ROUGH_TOLERANCE, one_thread
 from probes.stats import auroc
-from probes.sweeps.controls import Controls, as_matrix, narrowed
+from probes.sweeps.controls import Block, Controls, as_matrix, narrowed
 from probes.sweeps.tasks import ProbeRows, Scores, Task, Trial, make_task
 from wack_lens.protocol import Protocol
 
@@ -28,6 +28,7 @@ _STRENGTHS = (1, 0.1, 10)  # the values of an SVM's C from which a control choos
 LEAST_LOSS = -np.log(0.95)
 
 Outputs = Float[np.ndarray, "row class"]
+SharedControls = dict[str, list[Sequence[Block]]]  # by name, a control's blocks on each side
 FittedControls = dict[str, Scores]  # one trial's controls by name, with `joint` as the last
 
 
@@ -45,15 +46,19 @@ def merits(task: Task, trial: Trial, scores: Scores) -> Float[np.ndarray, " fold
     return quality(scores.inner, task.source.y, np.array([fold.choosing for fold in trial.folds]))
 
 
-def fit_controls(task: Task) -> list[FittedControls]:
-    """Returns each trial's controls. They are fitted and tuned on the same rows as the probe is."""
+def control_features(task: Task) -> SharedControls:
+    """Returns the features of the controls that a task's source and target both have."""
     sides = [] if task.source is task.target else [task.source.controls()]
     sides.append(task.target.controls())
-    shared = {
+    return {
         name: [side[name] for side in sides]
         for name in sides[-1]
         if name in sides[0] and [b.shape[1] for b in sides[0][name]] == [b.shape[1] for b in sides[-1][name]]
     }
+
+
+def fit_controls(task: Task, shared: SharedControls) -> list[FittedControls]:
+    """Returns each trial's controls. They are fitted and tuned on the same rows as the probe is."""
     smooth = {name: narrowed(as_matrix(blocks, stepped=False)) for name, blocks in shared.items()}
     stepped = {name: as_matrix(blocks, stepped=True) for name, blocks in shared.items()}
     if len(shared) > 1:
@@ -93,7 +98,8 @@ def control_scores(
     """Fits controls to two classes, without a probe or weights. Returns their scores on the `tested` rows."""
     rows = ProbeRows(None, "", np.arange(len(y)), ("0", "1"), y, np.array(groups), lambda: controls, False)  # type: ignore[arg-type]
     task = make_task("", "", replace(rows, only_tests=tested), Protocol(min_rows_per_class=10), seed)
-    return {name: scores[tested] for name, scores in reported(fit_controls(task)[0]).items()}
+    fitted = fit_controls(task, control_features(task))[0]
+    return {name: scores[tested] for name, scores in reported(fitted).items()}
 
 
 def gains(alone: Outputs, with_probe: Outputs, y: np.ndarray) -> Float[np.ndarray, " row"]:
@@ -134,7 +140,9 @@ def _candidates(
     else:
         dense = list(Fitter()(smooth, problems))  # type: ignore[arg-type]
         estimator = Lasso(0.002 * (problems[0].y.std() or 1.0), max_iter=300)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # it ranks the rows as well
+    with warnings.catch_warnings():
+        # An unfinished fit ranks the rows as well. Our solver's warnings in other threads must still show.
+        warnings.filterwarnings("ignore", category=ConvergenceWarning, module="sklearn")
         thin = [FittedEstimator.fit(estimator, stepped, problem) for problem in problems]
     said = np.concatenate([scores_of(dense, smooth), scores_of(thin, stepped)])
     return said.reshape(-1, len(problems), *said.shape[1:])

@@ -2,12 +2,13 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import compress, islice, product
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ from probes.fitting.linear import Fitter, Linear, scores_of
 from probes.fitting.probe import Probe
 from probes.fitting.solver import one_thread
 from probes.splits import Indices
-from probes.sweeps.added_value import FittedControls, fit_controls, merits
+from probes.sweeps.added_value import FittedControls, control_features, fit_controls, merits
 from probes.sweeps.results import COLUMNS, PREDICTION_COLUMNS, Results, head_series
 from probes.sweeps.table import Outcome, Series, hits, task_lines, weighted_mean
 from probes.sweeps.tasks import Fold, ProbeRows, Scores, Task, Trial
@@ -32,6 +33,7 @@ from wack_lens.progress import bar
 from wack_lens.protocol import Protocol
 from wack_lens.store.reader import Store
 
+T = TypeVar("T")
 PERMUTATIONS = 10  # of the training labels, for each seed's shuffled control
 _MAX_THREADS = 8  # each holds one hook point in memory
 
@@ -95,13 +97,17 @@ def run_tasks(
         part = Path(checkpoints, f"{name}-{inputs}.safetensors") if checkpoints else None
         return _hook_point(tasks, by_name[name], _States(place), fitter, part)
 
-    by_hook_point, parts = [], []
-    controls: dict[tuple, list[FittedControls]] = {}  # tasks that differ only in their position share them
-    with bar("Probing", len(names) + len(tasks), "steps", progress and bool(tasks)) as shown:
-        with one_thread() as threads, ThreadPoolExecutor(min(threads, _MAX_THREADS)) as pool:
-            # scikit-learn's SVM has one random generator for all threads, so its fits must take turns.
-            is_ours = fitter.solver == "torch" and isinstance(fitter.classifier, str)
-            for tensors in (pool.map if threads > 1 and is_ours and place.type == "cpu" else map)(fit, names):
+    # Tasks that differ only in their position share their controls.
+    distinct, controls, by_hook_point, parts = {_controls_key(task): task for task in tasks}, {}, [], []
+    # scikit-learn's SVM has one random generator for all threads, so only this thread may use it.
+    in_threads = fitter.solver == "torch" and isinstance(fitter.classifier, str) and place.type == "cpu"
+    with bar("Probing", len(distinct) + len(names) + len(tasks), "steps", progress and bool(tasks)) as shown:
+        features = {key: control_features(task) for key, task in distinct.items()}
+        with one_thread() as threads, _worked_ahead(fit, names, threads - 1 if in_threads else 0) as fitted:
+            for key, task in distinct.items():
+                controls[key] = fit_controls(task, features.pop(key))
+                shown.update()
+            for tensors in fitted:
                 by_hook_point.append(tensors)
                 shown.update()
         for number, task in enumerate(tasks):
@@ -114,11 +120,26 @@ def run_tasks(
                 ]
                 for trial in task.trials
             ]
-            if (key := (id(task.trials), task.target.controls)) not in controls:
-                controls[key] = fit_controls(task)
-            parts.append(_conclude(task, sites, found, controls[key], fitter, protocol, states))
+            parts.append(
+                _conclude(task, sites, found, controls[_controls_key(task)], fitter, protocol, states)
+            )
             shown.update()
     return Results.join(parts)
+
+
+@contextmanager
+def _worked_ahead(work: Callable[[str], T], names: Sequence[str], helpers: int) -> Iterator[Iterator[T]]:
+    """Gives an iterator like `map(work, names)`, while other threads start on the names from the last one."""
+    pool = ThreadPoolExecutor(min(helpers, _MAX_THREADS) or 1)
+    jobs = {name: pool.submit(work, name) for name in reversed(names) if helpers}
+    try:
+        yield (work(name) if not helpers or jobs[name].cancel() else jobs[name].result() for name in names)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _controls_key(task: Task) -> tuple:
+    return id(task.trials), task.target.controls
 
 
 def _sites(store: Store, name: str, heads: bool) -> list[Site]:
@@ -235,7 +256,8 @@ def _refit(
         for fold in folds
         for _ in range(PERMUTATIONS)
     ]
-    source, target = states.at(site, task.source), states.at(site, task.target)
+    source = states.at(site, task.source)
+    target = source if task.target is task.source else states.at(site, task.target)
     whole, *fits = fitter(source, [trial.whole, *trial.problems, *permuted])
     on_target = scores_of(fits, target)
     shuffled = on_target[count:].reshape(len(folds), PERMUTATIONS, *on_target.shape[1:])
