@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import torch
 
 from wack_lens.engine.core import Engine
+from wack_lens.engine.decoding import Chores
 from wack_lens.errors import WackError
 from wack_lens.models.fingerprints import forget_checksums
 from wack_lens.models.internals import private
@@ -34,6 +35,11 @@ class Workers:
     def call(self, function: Callable[[Engine, Job], Result], job: Job) -> Result:
         """Returns the result of one job. It may be called while a `map` is under way."""
         raise NotImplementedError
+
+    def meanwhile(self, chores: Iterable[Callable[[], object]]) -> None:
+        """Takes short jobs for this process to do while the model works: now, later or never."""
+        for chore in chores:
+            chore()
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -65,6 +71,9 @@ class InProcess(Workers):
 
     def call(self, function: Callable[[Engine, Job], Result], job: Job) -> Result:
         return function(self.engine, job)
+
+    def meanwhile(self, chores: Iterable[Callable[[], object]]) -> None:
+        self.engine.chores = Chores(chores)
 
 
 def as_workers(model: Any, batch_tokens: int | None = None) -> Workers:
@@ -111,9 +120,11 @@ class OnRay(Workers):
         pool = ActorPool(self.actors)
         with _plain_errors():
             for job in jobs:
-                if not pool.has_free():  # so that jobs are drawn no faster than they finish
-                    yield self._received(*pool.get_next_unordered())
+                # Jobs are drawn no faster than they finish. The next one runs while a result is used.
+                finished = None if pool.has_free() else pool.get_next_unordered()
                 pool.submit(lambda actor, job: actor.run.remote(function, job), job)
+                if finished:
+                    yield self._received(*finished)
             while pool.has_next():
                 yield self._received(*pool.get_next_unordered())
 

@@ -6,10 +6,11 @@ import torch
 
 from tests.toys import row
 from wack_lens import Labels, Protocol, Question, Setting, WackError, collect_answers, label, load_questions
+from wack_lens.engine import decoding
 from wack_lens.engine.core import Engine
-from wack_lens.judge import Verdict
+from wack_lens.judge import Verdict, verdicts
 from wack_lens.labels import answer_cache
-from wack_lens.labels.grader import Grader
+from wack_lens.labels.grader import Grader, judge_ahead
 from wack_lens.labels.selection import CLASSES, selected
 
 REAL = [
@@ -233,3 +234,24 @@ def test_labels_show_as_a_table_and_convert_to_pandas():
     assert table["answers"][0] == ["so"] and list(Labels([]).to_pandas().columns) == list(table.columns)
     assert "<th>&lt;b&gt;</th>" in labels._repr_html_() and "<td>0.5</td>" in labels._repr_html_()
     assert repr(labels).startswith("Labels of 3 rows\n") and repr(Labels([])).startswith("Labels of 0 rows")
+
+
+def test_answers_are_judged_while_a_gpu_is_busy_with_the_next_batch(toy, questions, monkeypatch):
+    def judged_afterwards(is_busy):
+        """Returns the labels, and how many answers were judged when no pass was under way."""
+        ahead = []
+
+        def noted(row, protocol):
+            before = verdicts._first_stage.cache_info().misses
+            judge_ahead(row, protocol)
+            ahead.append(verdicts._first_stage.cache_info().misses - before)
+
+        verdicts._first_stage.cache_clear()
+        monkeypatch.setattr(decoding, "is_busy", lambda _: is_busy)
+        monkeypatch.setattr(answer_cache, "judge_ahead", noted)
+        labels = label(toy, questions[:90], "typos", batch_tokens=40)  # 16 questions in a batch
+        return outcome(labels), verdicts._first_stage.cache_info().misses - sum(ahead)
+
+    (expected, n_all), (found, n_left) = map(judged_afterwards, (False, True))
+    assert found == expected
+    assert n_left < n_all / 2

@@ -17,7 +17,7 @@ from torch import Tensor
 from wack_lens.engine.budget import choose_budget
 from wack_lens.engine.capture import Picks, capture
 from wack_lens.engine.choice import choose_path, slow_path_note
-from wack_lens.engine.decoding import Answer, Request, decode
+from wack_lens.engine.decoding import Answer, Chores, Request, decode
 from wack_lens.engine.edits import Edits
 from wack_lens.engine.forest import padded_waves, tree_waves
 from wack_lens.engine.passes import KeyPool, Packed, Padded, Path, Single
@@ -60,6 +60,7 @@ class Engine:
         self.budget = choose_budget(self.adapter, batch_tokens)
         self.tokens_computed = 0  # distinct tokens, for benchmarks
         self.paths: dict[str, str] = {}  # those taken so far, each with its reason
+        self.chores = Chores()
         self._pool = KeyPool()
         self._reuses_keys = False
         self._last_path: Path | None = None  # of the last wave, if its keys may be used again
@@ -85,7 +86,7 @@ class Engine:
         def work(path: Path, wave: list[int]) -> list[list[Answer]]:
             if isinstance(path, Packed):
                 path.prompts += [requests[index].tokens for index in wave]
-            return decode(path, [requests[index] for index in wave], read)
+            return decode(path, [requests[index] for index in wave], read, self.chores)
 
         growth = [
             Growth(r.max_new, r.spare, 1 + r.n_samples, _branch_length(r.tokens, r.edits)) for r in requests

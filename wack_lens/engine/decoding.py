@@ -1,6 +1,6 @@
 """Generating tokens: one pass over the prompts, then all their answers as branches of the same trie."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -13,7 +13,7 @@ from wack_lens.engine.edits import Edits, Intervention
 from wack_lens.engine.forward import check_finite, logits_at
 from wack_lens.engine.passes import Path
 from wack_lens.hashing import uniform
-from wack_lens.models.devices import upload
+from wack_lens.models.devices import is_busy, upload
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,19 @@ class Answer:
 
 # An answer that is being written, with its request and its number. Number 0 is the greedy one.
 Unfinished = tuple[Request, int, Answer]
+# Short jobs for the host that save time later, and that need never be done.
+Chores = deque[Callable[[], object]]
 # The field of an answer that gets a state, and the nodes that the state averages.
 Row = tuple[dict[str, Tensor], list[int]]
 
 
-def decode(path: Path, requests: Sequence[Request], read: Sequence[str] = ()) -> list[list[Answer]]:
-    """Returns each request's greedy answer and then its samples. Answers share nodes while they agree."""
+def decode(
+    path: Path, requests: Sequence[Request], read: Sequence[str] = (), chores: Chores | None = None
+) -> list[list[Answer]]:
+    """Returns each request's greedy answer and then its samples. Answers share nodes while they agree.
+
+    Where it would wait for a GPU, it takes `chores` from their queue and does them.
+    """
     forest = path.forest
     answers = [[Answer() for _ in range(1 + request.n_samples)] for request in requests]
     lines = [forest.insert(request.tokens, request.edits) for request in requests]
@@ -73,7 +80,7 @@ def decode(path: Path, requests: Sequence[Request], read: Sequence[str] = ()) ->
         for nodes, logits in logits_at(path, list(tips), wanted, readers[-1].hooks):
             scores.take(nodes, logits)
             groups = [[entry for entry in tips.get(node, ()) if not entry[2].is_finished] for node in nodes]
-            _extend(groups, logits)
+            _extend(groups, logits, chores)
             for node, group in zip(nodes, groups, strict=True):
                 has_room = forest.depth[node] + 2 < path.adapter.cfg.n_ctx
                 for request, number, answer in group:
@@ -104,7 +111,9 @@ def _hand_out(steps: Sequence[dict[str, Tensor]], rows: Sequence[Row]) -> None:
             rows[own[0]][0][name] = part
 
 
-def _extend(unfinished: list[list[Unfinished]], logits: Float[Tensor, "node d_vocab"]) -> None:
+def _extend(
+    unfinished: list[list[Unfinished]], logits: Float[Tensor, "node d_vocab"], chores: Chores | None
+) -> None:
     """Appends one token to every answer. It waits for the device only once."""
     greedy: dict[int, list[Answer]] = defaultdict(list)
     sampled: dict[tuple[int, float], list[tuple[Answer, float]]] = defaultdict(list)
@@ -126,7 +135,9 @@ def _extend(unfinished: list[list[Unfinished]], logits: Float[Tensor, "node d_vo
         draws = [[draw for _, draw in group] + [0.0] * (most - len(group)) for group in sampled.values()]
         columns = ([row for row, _ in sampled], [heat for _, heat in sampled], draws)
         parts = zip(*(upload(column, logits.device).split(chunk) for column in columns), strict=True)
-        results += [sample(logits[part].float().div_(heat[:, None]), u).float() for part, heat, u in parts]
+        results += [sample(logits, *part).float() for part in parts]
+    while chores and is_busy(logits.device):
+        chores.popleft()()
     found = torch.cat([result.flatten() for result in results]).tolist()  # float32 holds any token id exactly
     check_finite(found)
     for number, answers in enumerate(greedy.values()):
@@ -148,7 +159,13 @@ def most_likely(logits: Float[Tensor, "row d_vocab"]) -> Float[Tensor, "row 3"]:
     return torch.stack([token.float(), best, entropy], -1)
 
 
-def sample(logits: Float[Tensor, "row d_vocab"], draws: Float[Tensor, "row draw"]) -> Int[Tensor, "row draw"]:
-    """Returns a token for each uniform draw, with no top-k or top-p. Overwrites `logits`."""
+def sample(
+    logits: Float[Tensor, "node d_vocab"],
+    rows: Int[Tensor, " row"],
+    temperatures: Float[Tensor, " row"],
+    draws: Float[Tensor, "row draw"],
+) -> Int[Tensor, "row draw"]:
+    """Returns a token for each uniform draw, from those rows of `logits`, with no top-k or top-p."""
+    logits = logits[rows].float().div_(temperatures[:, None])
     cumulative = logits.sub_(logits.amax(-1, keepdim=True)).clamp_(min=-80).exp_().cumsum_(-1)
     return torch.searchsorted(cumulative, draws * cumulative[:, -1:]).clamp_(max=logits.shape[-1] - 1)

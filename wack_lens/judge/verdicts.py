@@ -124,7 +124,7 @@ def judge_answers(
     return table[["probability", "verdict"]].astype({"probability": float, "verdict": str})
 
 
-@lru_cache(maxsize=16384)
+@lru_cache(maxsize=2**18)  # the knowledge test of 40,000 questions
 def _first_stage(question: str, answer: str, golds: tuple[str, ...]) -> tuple[Outcome, float, str]:
     """Returns the verdict of the rules and trees, its probability, and the closest gold."""
     weights, comparison = default_weights(), Comparison(read_key(question, golds), answer)

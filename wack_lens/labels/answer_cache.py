@@ -7,6 +7,7 @@ from pathlib import Path
 
 from wack_lens.hashing import digest
 from wack_lens.labels.answers import Generate, answer_room, answer_rows, fitting, generate_rows, sample_rows
+from wack_lens.labels.grader import judge_ahead
 from wack_lens.labels.health import check_answers
 from wack_lens.labels.rows import LabelRow, question_id, read_rows, write_rows
 from wack_lens.progress import bar
@@ -117,6 +118,7 @@ class AnswerCache:
                 if self.journal:
                     write_rows(self.journal / f"part-{digest([row.prompt for row in batch])}.jsonl", batch)
                 self.remember(batch)
+                workers.meanwhile(partial(judge_ahead, row, self.protocol) for row in batch)
                 shown.update(len(batch))
                 yield batch
 

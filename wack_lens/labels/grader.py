@@ -68,6 +68,12 @@ class Grader:
         return row if row.generation is None else self.graded(replace(row, kind=None))
 
 
+def judge_ahead(row: LabelRow, protocol: Protocol) -> None:
+    """Has the default judge read a row's answers. It remembers its verdicts, so grading then costs little."""
+    for answer in row.knowledge or [row.generation or ""]:
+        Grader(protocol).verdict(row, answer)
+
+
 def read_grader(
     folder: Path,
     function: Callable | None = None,

@@ -60,6 +60,11 @@ def upload(values: Any, device: torch.device) -> torch.Tensor:
     return tensor.to(device, non_blocking=device.type != "mps")  # which could read it after it is freed
 
 
+def is_busy(device: torch.device) -> bool:
+    """Returns whether a CUDA GPU is still working through its queue. It does not wait."""
+    return device.type == "cuda" and not torch.cuda.current_stream(device).query()
+
+
 @contextmanager
 def full_precision() -> Iterator[None]:
     """Makes float32 matmuls exact for the block, where the user or a GPU image has allowed TF32 or bfloat16.
