@@ -198,7 +198,7 @@ def work(monkeypatch):
         collection,
         "_compute",
         "collected",
-        lambda batch, options: [(tuple(i.tokens), name) for i in batch.items for name in options["names"]],
+        lambda batch, options: [(tuple(i.tokens), name) for i in batch for name in options["names"]],
     )
     return done
 

@@ -3,6 +3,7 @@
 import shutil
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +28,7 @@ from wack_lens.protocol import Protocol
 from wack_lens.store.collection import Item, numbers_per_row, write_items
 
 STATES = "states"  # their parts lie in the folder states.parts, with a folder for each setting
+_FEWEST_ROWS = 200  # A batch is halved to fit in memory, but not below this: small batches are slow.
 
 
 class StateKeeper:
@@ -57,14 +59,17 @@ class StateKeeper:
         if not read or engine.adapter.device.type != "cpu" or engine.adapter.dtype != torch.float32:
             return generate_rows(engine, rows, protocol, **options)
         stored = {row.prompt: row for row in read if row.label in CLASSES and row.setting != KNOWLEDGE.name}
-        stored = stored if stored and self._has_room(rows) else {}
+        if stored and len(rows) > _FEWEST_ROWS and not self._has_memory(rows):
+            halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+            return [said for half in halves for said in self(engine, half, protocol, **options)]
+        stored = stored if stored and self._has_memory(rows) and self._can_store(rows) else {}
         positions, located = positions_of(run.options, [*stored.values()]), {}
 
         def pick(prompt: Any) -> ScoredPicks:
             """The detector's pick, and then a store's."""
             if (row := stored.get(prompt.prompt.text)) is None:
                 return ScoredPicks(pick_question(prompt))
-            item, located[row.prompt] = row_item(row, prompt, positions, {}), prompt
+            item, located[row.prompt] = row_item(0, replace(row, tokens=None), prompt, positions, {}), prompt
             return ScoredPicks(pick_question(prompt) + [at for _, at in item.picks], [*item.scored.values()])
 
         hooks = [*(run.hook_names() if stored else ()), *detected]
@@ -74,8 +79,8 @@ class StateKeeper:
             if row.prompt in prompts:
                 self.features[row.prompt, said.tokens] = Features.of_generation(said, detected)
             if row.prompt in located:
-                item = row_item(with_answer(row, said, protocol), located[row.prompt], positions, {})
-                by_setting[row.setting].append((item, said))
+                pairs, answered = by_setting[row.setting], with_answer(row, said, protocol)
+                pairs.append((row_item(len(pairs), answered, located[row.prompt], positions, {}), said))
         for setting, pairs in by_setting.items():
             self._write(engine, setting, pairs)
         return found
@@ -85,16 +90,18 @@ class StateKeeper:
         options = self._run.options
         return 4 * numbers_per_row(self._run.workers(), options["hooks"], options["layers"])
 
-    def _has_room(self, rows: Sequence[LabelRow]) -> bool:
-        """Returns whether memory holds a batch's states, and the disk still has room for all the stores."""
-        run, n_positions = self._run, len(positions_of(self._run.options, rows))
-        n_tokens = len(rows) * (n_positions + run.protocol.answer_tokens + CHAT_TOKENS * rows[0].chat)
-        n_stored = len(run.options["settings"]) * self._n_kept * n_positions
-        return (
-            not any(map(has_key_axis, run.hook_names()))
-            and n_tokens * self._token_bytes < free_bytes(torch.device("cpu")) / 4
-            and n_stored * self._token_bytes < shutil.disk_usage(run.folder).free
-        )
+    def _has_memory(self, rows: Sequence[LabelRow]) -> bool:
+        """Returns whether memory holds the states of these rows and of their answers."""
+        room = self._run.protocol.answer_tokens + CHAT_TOKENS * rows[0].chat
+        n_tokens = len(rows) * (len(positions_of(self._run.options, rows)) + room)
+        return n_tokens * self._token_bytes < free_bytes(torch.device("cpu")) / 4
+
+    def _can_store(self, rows: Sequence[LabelRow]) -> bool:
+        """Returns whether the hook points can be read while generating, and the disk has room for them."""
+        run = self._run
+        n_stored = len(run.options["settings"]) * self._n_kept * len(positions_of(run.options, rows))
+        has_room = n_stored * self._token_bytes < shutil.disk_usage(run.folder).free
+        return has_room and not any(map(has_key_axis, run.hook_names()))
 
     def _write(self, engine: Engine, setting: str, pairs: Sequence[tuple[Item, Generation]]) -> None:
         """Writes one setting's items as a small store, with the states of their generations."""

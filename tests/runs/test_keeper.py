@@ -70,6 +70,23 @@ def test_nothing_is_kept_without_the_memory_for_it(options, tmp_path, monkeypatc
         assert run.labels and not (tmp_path / "run/states.parts").exists()
 
 
+def test_a_batch_that_is_too_large_for_memory_is_kept_in_halves(options, toy, tmp_path, monkeypatch, work):
+    monkeypatch.setattr(keeper, "_FEWEST_ROWS", 10)
+    monkeypatch.setattr(keeper.StateKeeper, "_has_memory", lambda _, rows: len(rows) <= 20)
+    with Run(tmp_path / "run", **options) as run:
+        run.check_ahead(probing=False)
+        assert run.store("typos") and not work["collected"]
+        assert_as_collected(run, toy)
+
+
+def test_rows_that_were_answered_before_can_be_answered_again(options, tmp_path):
+    with Run(tmp_path / "run", **options) as run:
+        run.check_ahead(probing=False)
+        rows = [row for row in run.labels.under("typos").values() if row.tokens]
+        (tmp_path / "run/answer-cache.jsonl").write_text("damaged")
+        assert [row.tokens for row in run.answer(rows)] == [row.tokens for row in rows]
+
+
 def test_in_half_precision_every_class_is_collected_in_the_same_passes(options, tmp_path, work):
     for limit in (30, 40):
         work["collected"].clear()

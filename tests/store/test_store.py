@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from tests.toys import write_store
-from wack_lens import Store, WackError, collect_cache
+from wack_lens import Store, WackError, collect_cache, load_model
 from wack_lens.files import locked
-from wack_lens.store import collection
+from wack_lens.store import collection, writer
 
 PROMPTS = [f"Which colour does number {number} have?" for number in range(23)]
 NAME = "blocks.1.hook_mlp_out"
@@ -52,7 +52,7 @@ def test_a_temporary_store_is_removed(toy):
 def test_a_generator_is_read_a_batch_at_a_time_and_resumes(toy, tmp_path, small_batches, monkeypatch):
     path, computed, real = tmp_path / "acts.h5", [], collection._compute
     monkeypatch.setattr(
-        collection, "_compute", lambda e, batch, **o: computed.append(batch.first) or real(e, batch, **o)
+        collection, "_compute", lambda e, batch, **o: computed.append(batch[0].number) or real(e, batch, **o)
     )
 
     def dies():
@@ -208,3 +208,24 @@ def test_patterns_are_sized_by_their_real_rows(toy, monkeypatch):
         assert needed == [sum(store[name].nbytes for name in store)]
     assert len(sizes) > 2
     assert max(sizes) <= 2 * 400_000
+
+
+@pytest.mark.parametrize("options", [{}, {"positions": "all"}, {"hooks": "pattern"}])
+def test_half_precision_mixes_the_batches_and_keeps_the_order(
+    toy, toy_folder, tmp_path, small_batches, monkeypatch, options
+):
+    batches, real, half = [], collection._compute, load_model(toy_folder, dtype="float16")
+    prompts = [prompt + " Say it." * (number % 3) for number, prompt in enumerate(PROMPTS)]
+    options = options | {"labels": [number < 10 for number in range(23)]}
+    with collect_cache(toy, prompts, **options) as expected:
+        monkeypatch.setattr(collection, "_compute", lambda e, b, **o: batches.append(b) or real(e, b, **o))
+        monkeypatch.setattr(writer, "JOIN_BYTES", 1000)
+        for _ in range(2):  # the second call reopens the store
+            with collect_cache(half, iter(prompts), tmp_path / "acts.h5", **options) as store:
+                assert store.rows.equals(expected.rows) and store.texts == prompts
+                assert store.info["content"] == expected.info["content"]
+                for name in expected:
+                    found, wanted = store[name].flatten(1), expected[name].flatten(1)
+                    assert ((found - wanted).norm(dim=1) <= 0.03 * wanted.norm(dim=1)).all()
+    assert len(batches) == 5
+    assert sum(len({item.label for item in batch}) == 2 for batch in batches) >= 4

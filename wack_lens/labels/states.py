@@ -104,13 +104,13 @@ def bind_rows(
     return bind(engine, interventions, locate_rows(engine.tokens, rows))
 
 
-def row_item(row: LabelRow, prompt: Located, positions: Sequence[str], edits: Edits) -> Item:
+def row_item(number: int, row: LabelRow, prompt: Located, positions: Sequence[str], edits: Edits) -> Item:
     """Returns what to collect from a row: its prompt and answer as tokens, and where to read them."""
     tokens, picks = [*prompt.tokens, *(row.tokens or ())], [(p, tokens_at(p, row, prompt)) for p in positions]
     scored = {place: first_mention(place, row, prompt) for place in ("question", "subject")}
-    return Item(row.id, row.label, tokens, picks, stored_text(row), edits, row.subject or "", scored)
+    return Item(number, row.id, row.label, tokens, picks, stored_text(row), edits, row.subject or "", scored)
 
 
 def _items(engine: Engine, rows: list[LabelRow], names: list[str], bound: list[Intervention]) -> list[Item]:
-    pairs = zip(rows, locate_rows(engine.tokens, rows), strict=True)
-    return [row_item(row, at, names, edits_of(bound, at, len(row.tokens or ()))) for row, at in pairs]
+    pairs = enumerate(zip(rows, locate_rows(engine.tokens, rows), strict=True))
+    return [row_item(n, row, at, names, edits_of(bound, at, len(row.tokens or ()))) for n, (row, at) in pairs]

@@ -13,6 +13,7 @@ from wack_lens.engine.core import Engine
 from wack_lens.engine.interventions import Intervention, as_interventions, bind, edits_of
 from wack_lens.engine.positions import POOLS, Entry, Everywhere, Located, Positions, locate_prompts, pooled
 from wack_lens.errors import WackError
+from wack_lens.hashing import shuffled
 from wack_lens.models.hook_names import DEFAULT_HOOKS
 from wack_lens.store import collection
 from wack_lens.store.collection import Item, Size, collect_items
@@ -106,6 +107,10 @@ def collect_cache(
 
     def items() -> Iterator[Item]:
         entries = side_by_side(prompts, columns)
+        # In half precision a batch leaves its own rounding on its states. If the prompts came class by class,
+        # a probe could learn the class from that.
+        if workers.identity["dtype"] != "float32":
+            entries = iter(shuffled(entries, "batch", name=lambda entry: str(entry[0])))
         while chunk := list(islice(entries, collection.BATCH_PROMPTS * workers.count)):
             yield from workers.call(job, chunk)
 
@@ -165,5 +170,5 @@ def _items(
             picks = [("all", [index]) for index in picks[0][1]]
         id, label = id_text(row.get("ids", number)), label_text(row.get("labels"))
         text = prompt.prompt.text if prompt.prompt else None
-        items.append(Item(id, label, prompt.tokens, picks, text=text, edits=edits_of(bound, prompt)))
+        items.append(Item(number, id, label, prompt.tokens, picks, text=text, edits=edits_of(bound, prompt)))
     return items

@@ -38,6 +38,7 @@ BATCH_TOKENS = 65_536
 class Item:
     """One prompt as tokens, with the rows to store for it and any edits to apply while it runs."""
 
+    number: int  # its place in the store, whatever the order in which items are computed
     id: str
     label: str
     tokens: list[int]
@@ -75,19 +76,21 @@ class _Layout(NamedTuple):
         return rows * (self.fixed + self.per_key * longest)
 
 
-@dataclass(frozen=True)
-class _Batch:
-    first: int  # the number of its first prompt
-    items: list[Item]
+def _in_order(items: Iterable[Item]) -> list[Item]:
+    return sorted(items, key=lambda item: item.number)
 
-    @property
-    def name(self) -> str:
-        return f"part-{self.first:010}-{digest([(_content(i), i.scored, i.subject) for i in self.items])}.h5"
+
+def _part_name(batch: Sequence[Item]) -> str:
+    return f"part-{digest([(item.number, _content(item), item.scored, item.subject) for item in batch])}.h5"
 
 
 def _content(item: Item) -> str:
     picks = [(name, list(tokens)) for name, tokens in item.picks]
     return digest(item.id, item.label, item.tokens, picks, [(at, len(e)) for at, e in item.edits.items()])
+
+
+def _whole_content(contents: Mapping[int, str]) -> str:
+    return digest([contents[number] for number in sorted(contents)])
 
 
 def collect_items(
@@ -130,7 +133,7 @@ def collect_items(
             with bar(stage, size.prompts if size else None, "prompts", progress) as shown:
                 compute = partial(_compute, names=layout.names, kind=kind)
                 parts, contents = _write_parts(workers, _batches(items, layout), folder, compute, shown)
-            summary = {"prompts": len(contents), "content": digest(contents)}
+            summary = {"prompts": len(contents), "content": _whole_content(contents)}
             join_parts(target, parts, {"model": identity, **options, **summary})
     store = Store.open(target)
     store._scratch = scratch
@@ -148,23 +151,23 @@ def _layout(engine: Engine, choice: tuple) -> _Layout:
     return _Layout(names, list(trial), fixed, per_key, batch_bytes)
 
 
-def _batches(items: Iterable[Item], layout: _Layout) -> Iterator[_Batch]:
+def _batches(items: Iterable[Item], layout: _Layout) -> Iterator[list[Item]]:
     """Cuts the items into batches, each of which ends at the limit on its bytes, tokens or prompts."""
-    batch, rows, tokens, longest = _Batch(0, []), 0, 0, 0
-    for number, item in enumerate(items):
+    batch, rows, tokens, longest = list[Item](), 0, 0, 0
+    for item in items:
         # Patterns are padded to the longest prompt, so one long prompt can swell a batch many times over.
-        if batch.items and 4 * layout.numbers(rows, len(item.tokens)) > 2 * layout.batch_bytes:
-            yield batch
-            batch, rows, tokens, longest = _Batch(number, []), 0, 0, 0
-        batch.items.append(item)
+        if batch and 4 * layout.numbers(rows, len(item.tokens)) > 2 * layout.batch_bytes:
+            yield _in_order(batch)
+            batch, rows, tokens, longest = [], 0, 0, 0
+        batch.append(item)
         rows, tokens = rows + len(item.picks), tokens + len(item.tokens)
         longest = max(longest, len(item.tokens))
         memory = 4 * layout.numbers(rows, longest) / layout.batch_bytes
-        if max(memory, tokens / BATCH_TOKENS, len(batch.items) / BATCH_PROMPTS) >= 1:
-            yield batch
-            batch, rows, tokens, longest = _Batch(number + 1, []), 0, 0, 0
-    if batch.items:
-        yield batch
+        if max(memory, tokens / BATCH_TOKENS, len(batch) / BATCH_PROMPTS) >= 1:
+            yield _in_order(batch)
+            batch, rows, tokens, longest = [], 0, 0, 0
+    if batch:
+        yield _in_order(batch)
 
 
 def _reopened(path: Path, identity: dict[str, Any], options: dict[str, Any], items: Iterable[Item]) -> Store:
@@ -185,8 +188,8 @@ def _reopened(path: Path, identity: dict[str, Any], options: dict[str, Any], ite
 def _holds(store: Store, items: Iterable[Item]) -> bool:
     """Returns whether the store was made of these items: by their digest if it has one, else row by row."""
     if "content" in store.info:
-        return store.info["content"] == digest(list(map(_content, items)))
-    wanted = _columns(_Batch(0, list(items)))
+        return store.info["content"] == _whole_content({item.number: _content(item) for item in items})
+    wanted = _columns(_in_order(items))
     return all(store.rows[name].tolist() == list(column) for name, column in wanted.items())
 
 
@@ -205,18 +208,18 @@ def check_space(folder: Path, needed: int, what: str) -> None:
 
 
 def _write_parts(
-    workers: Workers, batches: Iterable[_Batch], folder: Path, compute: Callable, shown: Any
-) -> tuple[list[Path], list[str]]:
+    workers: Workers, batches: Iterable[list[Item]], folder: Path, compute: Callable, shown: Any
+) -> tuple[list[Path], dict[int, str]]:
     """Writes the batches that `folder` lacks. Returns the files of all of them, and each item's digest."""
     parts: list[Path] = []
-    contents: list[str] = []
+    contents: dict[int, str] = {}
 
-    def missing() -> Iterator[_Batch]:
+    def missing() -> Iterator[list[Item]]:
         for batch in batches:
-            parts.append(folder / batch.name)
-            contents.extend(map(_content, batch.items))
+            parts.append(folder / _part_name(batch))
+            contents.update((item.number, _content(item)) for item in batch)
             if parts[-1].exists():
-                skip(shown, len(batch.items))
+                skip(shown, len(batch))
             else:
                 yield batch
 
@@ -225,8 +228,8 @@ def _write_parts(
         for batch, columns, activations in workers.map(compute, missing()):
             if writing:
                 writing.result()
-            writing = writer.submit(write_part, folder / batch.name, columns, activations)
-            shown.update(len(batch.items))
+            writing = writer.submit(write_part, folder / _part_name(batch), columns, activations)
+            shown.update(len(batch))
             del activations
         if writing:
             writing.result()
@@ -235,13 +238,13 @@ def _write_parts(
     return parts, contents
 
 
-def _columns(batch: _Batch) -> dict[str, Sequence]:
+def _columns(batch: Sequence[Item]) -> dict[str, Sequence]:
     rows = []
-    for number, item in enumerate(batch.items, batch.first):
+    for item in batch:
         content = digest(item.tokens)
         for position, tokens in item.picks:
             token = -1 if position == "mean" or len(tokens) > 1 else tokens[0]
-            rows.append((number, item.id, item.label, position, token, content))
+            rows.append((item.number, item.id, item.label, position, token, content))
     names = ("prompt", "id", "label", "position", "token", "content")
     return dict(zip(names, zip(*rows, strict=True), strict=True))
 
@@ -267,11 +270,11 @@ def _texts(engine: Engine, items: Sequence[Item]) -> dict[str, Sequence]:
 
 
 def _compute(
-    engine: Engine, batch: _Batch, names: list[str], kind: str
-) -> tuple[_Batch, dict[str, Sequence], dict[str, np.ndarray]]:
-    picks = [ScoredPicks([at for _, at in item.picks], [*item.scored.values()]) for item in batch.items]
-    prompts, edits = [item.tokens for item in batch.items], [item.edits for item in batch.items]
-    found = engine.capture(prompts, picks, [*names, LOGPROBS] if batch.items[0].scored else names, edits)
+    engine: Engine, batch: list[Item], names: list[str], kind: str
+) -> tuple[list[Item], dict[str, Sequence], dict[str, np.ndarray]]:
+    picks = [ScoredPicks([at for _, at in item.picks], [*item.scored.values()]) for item in batch]
+    prompts, edits = [item.tokens for item in batch], [item.edits for item in batch]
+    found = engine.capture(prompts, picks, [*names, LOGPROBS] if batch[0].scored else names, edits)
     return batch, *_as_stored(engine, batch, found, kind)
 
 
@@ -279,18 +282,18 @@ def write_items(
     engine: Engine, items: list[Item], found: dict[str, torch.Tensor], path: Path, kind: str, model: Any
 ) -> None:
     """Writes a store of items whose states and LOGPROBS are at hand. `model` is the model's identity."""
-    columns, stored = _as_stored(engine, _Batch(0, items), found, kind)
+    columns, stored = _as_stored(engine, items, found, kind)
     info = {"model": model, "hooks": list(stored), "dtype": kind, "stacked": True, "interventions": []}
     write_part(path, columns, stored, info | {"prompts": len(items)})
 
 
 def _as_stored(
-    engine: Engine, batch: _Batch, found: dict[str, torch.Tensor], kind: str
+    engine: Engine, batch: list[Item], found: dict[str, torch.Tensor], kind: str
 ) -> tuple[dict[str, Sequence], dict[str, np.ndarray]]:
     """Returns a batch's columns, and its states in the store's dtype. Raises if one is not finite there."""
-    stored, columns = {}, _columns(batch) | _texts(engine, batch.items)
+    stored, columns = {}, _columns(batch) | _texts(engine, batch)
     if LOGPROBS in found:
-        by_row = [item for item in batch.items for _ in item.picks]
+        by_row = [item for item in batch for _ in item.picks]
         columns["subject"] = [item.subject for item in by_row]
         for name, logprobs in zip(by_row[0].scored, found.pop(LOGPROBS).T.tolist(), strict=True):
             columns[f"{name}_logprob"] = logprobs

@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from wack_lens.files import FORMAT_VERSION, committed
 from wack_lens.store.reader import FORMAT, Store
 
 CHUNK_BYTES = 2**18
+JOIN_BYTES = 2**26  # of one hook point, copied at a time
 
 
 class _Draft(io.FileIO):
@@ -73,15 +75,45 @@ def write_part(
 
 
 def join_parts(path: Path, parts: Sequence[Path], info: Mapping[str, Any]) -> None:
-    """Copies the parts into one file, a dataset for each hook point."""
+    """Copies the parts into one file, a dataset for each hook point, in the order of the prompts' numbers.
+
+    Each part must be in that order itself, and the parts may interleave.
+    """
+    numbers, row_bytes = [], Counter[str]()
+    for part in parts:
+        with h5py.File(part, "r") as source:
+            numbers.append(source["rows/prompt"][:])
+            datasets = [*source["rows"].values(), *source["activations"].values()]
+            row_bytes |= Counter({data.name: data.nbytes // len(data) for data in datasets})  # keeps the most
+    final = np.concatenate(numbers).argsort(kind="stable").argsort()  # each row's place in the file
+    places = np.split(final, np.cumsum(list(map(len, numbers))[:-1]))
     with _new_file(path) as (file, draft):
-        for part in parts:
-            with h5py.File(part, "r") as source:
-                for group in ("rows", "activations"):
-                    for name, data in source[group].items():
-                        _append(file, f"{group}/{name}", data)
-                        draft.check()
+        for name, size in row_bytes.items():
+            step = 1 + JOIN_BYTES // size
+            for start in range(0, len(final), step):
+                held = [slice(*np.searchsorted(place, [start, start + step])) for place in places]
+                found = [
+                    (place[rows] - start, _read(part, name, rows))
+                    for part, place, rows in zip(parts, places, held, strict=True)
+                    if len(place[rows])
+                ]
+                _append(file, name, _assembled(found))
+                draft.check()
         file.attrs["info"] = json.dumps(info)
+
+
+def _read(part: Path, name: str, rows: slice) -> np.ndarray:
+    with h5py.File(part, "r") as source:
+        return source[name][rows]
+
+
+def _assembled(found: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """Returns one array from pairs of row numbers and rows. Attention patterns are padded to the longest."""
+    shape = np.max([rows.shape[1:] for _, rows in found], 0).astype(int)
+    whole = np.zeros((sum(len(rows) for _, rows in found), *shape), found[0][1].dtype)
+    for numbers, rows in found:
+        whole[(numbers, *map(slice, rows.shape[1:]))] = rows
+    return whole
 
 
 def gather(
@@ -108,10 +140,7 @@ def gather(
                     found.append((here, source.read(name, place[here]).numpy()))
                     left[here] = False
             assert not left.any()
-            whole = np.zeros((len(rows), *np.max([part.shape[1:] for _, part in found], 0)), info["dtype"])
-            for here, part in found:
-                whole[..., : part.shape[-1]][here] = part
-            _append(file, f"activations/{name}", whole)
+            _append(file, f"activations/{name}", _assembled(found).astype(info["dtype"], copy=False))
             draft.check()
         before_commit()
         file.attrs["info"] = json.dumps(info)
@@ -123,13 +152,13 @@ def write_rows(file: h5py.File, columns: Mapping[str, Sequence]) -> None:
         file.create_dataset(f"rows/{name}", data=values, dtype=kind)
 
 
-def _append(file: h5py.File, name: str, data: h5py.Dataset | np.ndarray) -> None:
+def _append(file: h5py.File, name: str, data: np.ndarray) -> None:
     if name not in file:
         rows = max(1, min(len(data), CHUNK_BYTES * len(data) // max(1, data.nbytes)))
-        shape, unlimited = data.shape[1:], (None,) * data.ndim
-        file.create_dataset(name, (0, *shape), data.dtype, maxshape=unlimited, chunks=(rows, *shape))
+        file.create_dataset(name, data=data, maxshape=(None,) * data.ndim, chunks=(rows, *data.shape[1:]))
+        return
     target = file[name]
     start = len(target)
     # Only an attention pattern's key axis differs between parts: it is as long as the longest prompt.
     target.resize((start + len(data), *np.maximum(target.shape[1:], data.shape[1:]).astype(int)))
-    target[(slice(start, None), *map(slice, data.shape[1:]))] = data[:]
+    target[(slice(start, None), *map(slice, data.shape[1:]))] = data
