@@ -1,8 +1,11 @@
 """The wack-lens command."""
 
+import ctypes
+import gc
 import io
 import logging
 import os
+import platform
 import sys
 import warnings
 from typing import Any
@@ -28,6 +31,7 @@ FLAG_SECTIONS = {
     "--ray-address --batch-tokens --trust-remote-code --no-kernel-swaps",
 }
 STAGE_SECTIONS = {"label": "Judging and labelling", "collect": "Activations", "probe": "Probes"}
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # the options of glibc's mallopt
 
 
 def _section_of(parameter: click.Parameter) -> str:
@@ -82,6 +86,15 @@ class _Group(click.Group):
                 formatter.write_dl(rows)
 
 
+def _tune_process() -> None:
+    """Makes Python and glibc tidy up less often. The library leaves that to the program that imports it."""
+    gc.set_threshold(50_000)  # each full collection scans the million objects of torch and transformers
+    if platform.libc_ver()[0] == "glibc":
+        # Otherwise each pass's logits get fresh pages from the kernel, which has to zero them.
+        for option in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, 2**29)
+
+
 class _Program(_Group):
     """Turns what a user can mend into one sentence and exit status 1."""
 
@@ -92,6 +105,7 @@ class _Program(_Group):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
+        _tune_process()
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal that lacks a character must not end a run
             sys.stdout.reconfigure(errors="backslashreplace")
