@@ -74,7 +74,8 @@ class StateKeeper:
 
         hooks = [*(run.hook_names() if stored else ()), *detected]
         found = generate_rows(engine, rows, protocol, read=hooks, pick=pick, **options)
-        by_setting, prompts = defaultdict(list), {row.prompt for row in read}
+        by_setting: dict[str, list[tuple[Item, Generation]]] = defaultdict(list)
+        prompts = {row.prompt for row in read}
         for row, said in zip(rows, found, strict=True):
             if row.prompt in prompts:
                 self.features[row.prompt, said.tokens] = Features.of_generation(said, detected)

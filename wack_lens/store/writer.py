@@ -112,7 +112,7 @@ def _assembled(found: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     shape = np.max([rows.shape[1:] for _, rows in found], 0).astype(int)
     whole = np.zeros((sum(len(rows) for _, rows in found), *shape), found[0][1].dtype)
     for numbers, rows in found:
-        whole[(numbers, *map(slice, rows.shape[1:]))] = rows
+        whole[(slice(None), *map(slice, rows.shape[1:]))][numbers] = rows
     return whole
 
 
