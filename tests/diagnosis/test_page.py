@@ -63,7 +63,7 @@ def ids(page):
 
 def test_the_page_opens_with_notices_counts_and_causes(small):
     assert small.locator("h1 + .notice").inner_text() == "The log names <u>another</u> model."
-    example = small.locator(".example dd").all_text_contents()
+    example = small.locator(".opening dd").all_text_contents()
     assert [text.strip() for text in example] == [MISLED.question, MISLED.answer, MARKUP, MISLED.fixed_answer]
     assert "Remove or correct" not in small.inner_text(".next")  # its removal breaks more than it mends
     first = small.locator(".verdicts > div").first

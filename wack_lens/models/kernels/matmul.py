@@ -100,7 +100,7 @@ def onednn_lead(dtype: torch.dtype) -> float:
 
 
 def onednn_is_faster(dtype: torch.dtype) -> bool:
-    """Packed weights gain most on the few tokens of a late decode step, so a near tie goes to them."""
+    """Returns whether to use oneDNN. A near tie goes to it, since it gains most on a step of few tokens."""
     return onednn_lead(dtype) > 0.87
 
 
